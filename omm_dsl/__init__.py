@@ -1,0 +1,1 @@
+"""A modelling language for online minimax multiobjective optimization."""
