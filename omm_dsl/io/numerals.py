@@ -1,0 +1,58 @@
+"""Numbers as people write them: decimal points, decimal commas and grouped thousands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+# One mark before exactly three digits is a fraction in one country and thousands in the next.
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_PLAIN = re.compile(r"[+-]?(?:\d+(?:([.,])\d*)?|([.,])\d+)(?:[eE][+-]?\d+)?")
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}([.,'’ \xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?",
+)
+
+
+def parse_number(text: str, decimal: str = ".") -> float:
+    """The number that `text` spells, or a ValueError that says what is wrong with it.
+
+    `decimal` is the mark known to start a fraction here ("" if neither is). It matters only
+    for the likes of 1,234: every other spelling speaks for itself.
+    """
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if (match := _AMBIGUOUS.fullmatch(text)) and match[1] != decimal:
+        whole, fraction = text.replace(match[1], ""), text.replace(",", ".")
+        raise ValueError(
+            f"could mean {whole} or {fraction}.\nWrite {whole} or {fraction}0, or save the "
+            "file with decimal points and no thousands separators."
+        )
+    if _PLAIN.fullmatch(text):
+        return float(text.replace(",", "."))
+    if match := _GROUPED.fullmatch(text):
+        return float(text.replace(match[1], "").replace(",", "."))
+    if text.endswith("%"):
+        raise ValueError("is a percentage.\nWrite a plain number, such as 0.4 for 40%.")
+    raise ValueError(
+        "is not a number.\nWrite a plain number such as 0.25; a missing value is an empty cell."
+    )
+
+
+def is_number(text: str) -> bool:
+    """Whether `text` spells a number under either decimal mark."""
+    return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
+
+
+def decimal_mark(cells: Iterable[object], default: str) -> str:
+    """The decimal mark that `cells` prove: `default` if they prove none, "" if both."""
+    marks = set()
+    for text in {cell.strip() for cell in cells if isinstance(cell, str)}:
+        if _AMBIGUOUS.fullmatch(text):
+            continue
+        if match := _PLAIN.fullmatch(text):
+            marks.add(match[1] or match[2])
+        elif match := _GROUPED.fullmatch(text):
+            marks.add(match[2])
+    marks &= {".", ","}
+    if not marks:
+        return default
+    return marks.pop() if len(marks) == 1 else ""
