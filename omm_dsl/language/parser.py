@@ -1,0 +1,134 @@
+"""Text to tree: feeds each statement to the LALR parser for `grammars/omm.lark`."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import replace
+from functools import cache
+
+import lark
+
+from omm_dsl import limits
+from omm_dsl.errors import Diagnostic, Span, SpecError
+from omm_dsl.language import hints, scanner, tree
+from omm_dsl.language.assembler import Assembler
+from omm_dsl.language.scanner import Kind, Lexeme
+from omm_dsl.language.words import RESERVED, too_deep
+from omm_dsl.resources import shipped
+
+# A file that is not a spec at all would otherwise get one message for every line.
+MOST_ERRORS = 20
+
+# No level of nesting takes this many entries of the parser's stack, so whatever outgrows it
+# can be refused without reading the rest.
+_STACK_LIMIT = 16 * limits.NESTING
+
+
+def parse(text: str, file: str = "<spec>") -> tree.Program:
+    """Read a spec. Raises one `SpecError` that holds a diagnostic for each wrong statement."""
+    _check_size(text, file)
+    assembler = Assembler(file, scanner.source_lines(text))
+    statements: list[tree.Statement] = []
+    mistakes: list[Diagnostic] = []
+    for lexemes in scanner.statements(scanner.scan(text, file)):
+        try:
+            statements.append(assembler.assemble(_recognise(lexemes, "start")[0]))
+        except SpecError as error:
+            mistakes += error.diagnostics
+        if len(mistakes) == MOST_ERRORS:
+            mistakes.append(Diagnostic(f"Stopped after {MOST_ERRORS} errors."))
+            break
+    if mistakes:
+        raise SpecError.of(mistakes)
+    return tree.Program(tuple(statements))
+
+
+def parse_expression(text: str, file: str = "<option>") -> tree.Expr:
+    """Read one expression, such as the value in `--set r=40`."""
+    _check_size(text, file)
+    lexemes = [lexeme for part in scanner.statements(scanner.scan(text, file)) for lexeme in part]
+    lines = scanner.source_lines(text)
+    if not lexemes:
+        span = Span(file, 1, 1, 2, lines[0])
+        raise SpecError("expected a value", span, "Write a number, a string or an expression.")
+    return Assembler(file, lines).assemble(_recognise(lexemes, "expression")[0])
+
+
+def mark_keywords(statement: list[Lexeme]) -> list[Lexeme]:
+    """The lexemes of a statement, with the words that serve as keywords marked as such."""
+    terminals = _recognise(statement, "start")[1]
+    return [
+        replace(lexeme, kind=Kind.KEYWORD) if lexeme.kind is Kind.NAME and t != "NAME" else lexeme
+        for lexeme, t in zip(statement, terminals, strict=True)
+    ]
+
+
+def _check_size(text: str, file: str) -> None:
+    if len(text) > limits.SPEC_CHARACTERS:
+        raise SpecError(
+            f"{file} has {len(text):,} characters, and the limit is {limits.SPEC_CHARACTERS:,}",
+            fix="Check that this is the spec and not the data. Indices can replace repeated lines.",
+        )
+
+
+@cache
+def _grammar() -> lark.Lark:
+    source = (shipped("grammars") / "omm.lark").read_text(encoding="utf-8")
+    starts = ["start", "expression"]
+    return lark.Lark(source, parser="lalr", lexer="basic", start=starts, propagate_positions=True)
+
+
+@cache
+def _terminals() -> dict[str, str]:
+    """Lark's name for each keyword and symbol."""
+    return {t.pattern.value: t.name for t in _grammar().terminals if t.pattern.type == "str"}
+
+
+def _recognise(lexemes: list[Lexeme], start: str) -> tuple[lark.Tree, list[str]]:
+    """Lark's tree for these lexemes, and the terminal that each was taken for."""
+    parser = _grammar().parse_interactive("", start=start)
+    terminals: list[str] = []
+    depth = 0
+    try:
+        for position, lexeme in enumerate(lexemes):
+            depth += scanner.bracket_step(lexeme)
+            if depth > limits.NESTING or len(parser.parser_state.state_stack) > _STACK_LIMIT:
+                raise too_deep(lexeme.span)
+            terminal = _terminal(lexemes, position, parser.choices())
+            parser.feed_token(_token(terminal, lexeme))
+            terminals.append(terminal)
+        return parser.feed_eof(), terminals
+    except lark.UnexpectedToken:
+        expected = _expected_after(lexemes, terminals, start)
+    failure = hints.Failure(lexemes, len(terminals), expected, in_statement=start == "start")
+    raise SpecError.of([hints.explain(failure)])
+
+
+def _terminal(lexemes: list[Lexeme], position: int, choices: Container[str]) -> str:
+    lexeme = lexemes[position]
+    if lexeme.kind is Kind.SYMBOL or lexeme.text in RESERVED:
+        return _terminals()[lexeme.text]
+    keyword = _terminals().get(lexeme.text) if lexeme.kind is Kind.NAME else None
+    if keyword is None or keyword not in choices:
+        return lexeme.kind.name
+    # `each` is the one keyword that stands where a name could: a group may be called that.
+    following = [other.text for other in lexemes[position + 1 : position + 2]]
+    return "NAME" if lexeme.text == "each" and following in ([":"], ["["]) else keyword
+
+
+def _token(terminal: str, lexeme: Lexeme) -> lark.Token:
+    span = lexeme.span
+    return lark.Token(terminal, lexeme.text, 0, span.line, span.column, span.line, span.end, 0)
+
+
+def _expected_after(lexemes: list[Lexeme], terminals: list[str], start: str) -> frozenset[str]:
+    """What could have come next, spelt as `hints.Failure` describes.
+
+    The prefix is parsed afresh, because LALR may reduce before it notices a wrong token.
+    """
+    parser = _grammar().parse_interactive("", start=start)
+    for terminal, lexeme in zip(terminals, lexemes, strict=False):
+        parser.feed_token(_token(terminal, lexeme))
+    spellings = {name: text for text, name in _terminals().items()}
+    spellings |= {"NAME": hints.NAME, "NUMBER": hints.VALUE, "STRING": hints.STRING}
+    return frozenset(spellings.get(terminal, hints.END) for terminal in parser.accepts())

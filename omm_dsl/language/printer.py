@@ -1,0 +1,201 @@
+"""Tree to text. What it prints parses back to an equal tree, with no needless parentheses."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from itertools import pairwise
+
+from omm_dsl.language import tree
+from omm_dsl.language.layout import Block, Break, Part, flat, render
+from omm_dsl.language.precedence import Level, level
+from omm_dsl.language.words import CLOSERS
+
+# Beyond this many zeros beside the point, a number reads better with an exponent.
+_MOST_ZEROS = 6
+
+
+def show(expr: tree.Expr) -> str:
+    """An expression, on one line."""
+    return flat(_expression(expr))
+
+
+def show_statement(statement: tree.Statement) -> str:
+    """A statement, wrapped if it is too long for a line."""
+    return render(_statement(statement))
+
+
+def to_text(program: tree.Program) -> str:
+    """A whole spec, with a blank line between paragraphs and around each wrapped statement."""
+    shown = [(_paragraph(s), show_statement(s)) for s in program.statements]
+    lines = [text for _, text in shown[:1]]
+    for (previous_paragraph, previous), (paragraph, text) in pairwise(shown):
+        apart = paragraph != previous_paragraph or "\n" in previous or "\n" in text
+        lines += ["", text] if apart else [text]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _paragraph(statement: tree.Statement) -> str:
+    match statement:
+        case tree.Param() | tree.Set():
+            return "constants"
+        case tree.Declaration():
+            return "context" if statement.role == "context" else "moves"
+        case tree.Average():
+            return statement.keyword
+    return type(statement).__name__
+
+
+def _statement(node: tree.Statement) -> Block:
+    match node:
+        case tree.Param():
+            return _definition(_head(f"param {node.name}", node.indices), node.value)
+        case tree.Set():
+            return _definition(f"set {node.name}", node.value)
+        case tree.Let(parameters=tuple() as parameters):
+            return _definition(f"let {node.name}({', '.join(parameters)})", node.value)
+        case tree.Let():
+            return _definition(_head(f"let {node.name}", node.indices), node.value)
+        case tree.Emit():
+            return _definition(_head(f"emit {node.name}", node.indices), node.value)
+        case tree.Groups():
+            return Block(f"groups {node.name} = ", _listed("{", map(_member, node.members)))
+        case tree.Prefer():
+            return Block("prefer ", _expression(node.value))
+        case tree.Declaration():
+            return Block(
+                _head(f"{node.role} {node.name}", node.indices),
+                ": ",
+                _expression(node.domain),
+                " optional" if node.optional else "",
+                *_clause("from", node.column),
+                *_clause("=", node.value),
+                *_clause("where", node.where),
+                fill=True,
+            )
+        case tree.Average():
+            head = _head(f"{node.keyword} {node.name}", node.indices)
+            body = Block(_expression(node.value), *_clause("within", node.within))
+            return Block(Block(head, *_clause("when", node.when)), ":", Break(), body)
+    raise TypeError(f"not a statement: {node!r}")
+
+
+def _definition(head: Part, value: tree.Expr) -> Block:
+    if isinstance(value, tree.Braces | tree.Brackets):
+        return Block(head, " = ", _expression(value))
+    return Block(head, " =", Break(), _expression(value))
+
+
+def _head(name: str, indices: Sequence[tree.Index]) -> Part:
+    return Block(name, _listed("[", map(_index, indices))) if indices else name
+
+
+def _clause(keyword: str, value: tree.Expr | None) -> list[Part]:
+    return [] if value is None else [Break(), f"{keyword} ", _expression(value)]
+
+
+def _index(index: tree.Index) -> Block:
+    return Block(f"{index.name} in ", _expression(index.over), *_clause("where", index.where))
+
+
+def _member(member: tree.Group | tree.Each) -> Block:
+    if isinstance(member, tree.Group):
+        return Block(_head(member.name, member.indices), ": ", _expression(member.condition))
+    keys = _separated(map(_expression, member.keys))
+    # `each [` would begin a group that is called "each".
+    if len(member.keys) > 1 or flat(keys[0]).startswith("["):
+        keys = [Block("(", *keys, ")", fill=True, bracketed=True)]
+    return Block("each ", *keys, *_clause("max", member.limit), fill=True)
+
+
+def _expression(node: tree.Expr, loosest: int = Level.CONDITIONAL) -> Part:
+    """An expression, in parentheses if it binds looser than its place allows."""
+    bare = _bare(node)
+    return Block("(", bare, ")", bracketed=True) if level(node) < loosest else bare
+
+
+def _bare(node: tree.Expr) -> Part:
+    match node:
+        case tree.Number():
+            return _decimal(node.value)
+        case tree.Text():
+            return _quoted(node.value)
+        case tree.Boolean():
+            return "true" if node.value else "false"
+        case tree.Name():
+            return node.name
+        case tree.Subscript():
+            return Block(node.name, _values("[", node.indices))
+        case tree.Call():
+            return Block(node.name, _values("(", node.arguments))
+        case tree.Braces():
+            return _values("{", node.items)
+        case tree.Brackets():
+            return _values("[", node.items)
+        case tree.Reduction():
+            indices = Block("for ", *_separated(map(_index, node.indices)), fill=True)
+            inside = Break(""), _expression(node.body), Break(), indices
+            return Block(f"{node.name}(", *inside, Break("", closing=True), ")", bracketed=True)
+        case tree.Unary():
+            prefix = "not " if node.operator == "not" else node.operator
+            return Block(prefix, _expression(node.operand, level(node)))
+        case tree.Power():
+            base = _expression(node.base, Level.ATOM)
+            return Block(base, "^", _expression(node.exponent, Level.SIGN))
+        case tree.Range():
+            first = _expression(node.first, Level.SUM)
+            return Block(first, "..", _expression(node.last, Level.SUM))
+        case tree.Chain() | tree.Comparison():
+            head, *rest = (_expression(operand, level(node) + 1) for operand in node.operands)
+            parts = [head]
+            for operator, operand in zip(node.operators, rest, strict=True):
+                parts += [Break(), f"{operator} ", operand]
+            return Block(*parts, fill=True)
+        case tree.Conditional():
+            condition = Break(), "if ", _expression(node.condition, Level.OR)
+            return Block(
+                _expression(node.then, Level.OR), *condition, *_clause("else", node.otherwise)
+            )
+    raise TypeError(f"not an expression: {node!r}")
+
+
+def _values(opener: str, values: Sequence[tree.Expr]) -> Block:
+    """A bracketed list. Plain values fill their lines; anything larger gets a line of its own."""
+    plain = all(isinstance(v, tree.Number | tree.Text | tree.Name | tree.Unary) for v in values)
+    items = [_expression(value) for value in values]
+    if plain and items:
+        return _listed(opener, [Block(*_separated(items), fill=True)])
+    return _listed(opener, items)
+
+
+def _listed(opener: str, items: Iterable[Part]) -> Block:
+    if not (parts := _separated(items)):
+        return Block(opener, CLOSERS[opener])
+    end = Break("", ",", closing=True)
+    return Block(opener, Break(""), *parts, end, CLOSERS[opener], bracketed=True)
+
+
+def _separated(items: Iterable[Part]) -> list[Part]:
+    comma = Break(", ", ",")
+    return [part for item in items for part in (comma, item)][1:]
+
+
+def _decimal(value: Fraction) -> str:
+    places = value.denominator.bit_length()
+    scaled = value * 10**places
+    if scaled.denominator != 1:
+        return f"({value.numerator} / {value.denominator})"
+    if not (digits := str(scaled).rstrip("0")):
+        return "0"
+    exponent = len(str(scaled)) - len(digits) - places
+    number = Decimal(f"{digits}e{exponent}")
+    if exponent > _MOST_ZEROS or number.adjusted() < -_MOST_ZEROS:
+        return f"{number:e}".replace("+", "")
+    return f"{number:f}"
+
+
+def _quoted(text: str) -> str:
+    escaped = (c if c.isprintable() and c not in '"\\' else json.dumps(c)[1:-1] for c in text)
+    return f'"{"".join(escaped)}"'

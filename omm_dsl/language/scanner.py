@@ -1,0 +1,135 @@
+"""Cuts source text into lexemes, and those into statements.
+
+Scanning never fails. What is not part of the language becomes a stray lexeme, which the parser
+reports when it gets there, so that a mistake costs only the statement that holds it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from omm_dsl.errors import Span
+from omm_dsl.language.words import CLAUSES, CLOSERS, RESERVED, STATEMENTS, normal_name
+
+
+class Kind(Enum):
+    NAME = "name"
+    KEYWORD = "keyword"  # Only the parser can tell; to the scanner every word is a name.
+    NUMBER = "number"
+    STRING = "string"
+    SYMBOL = "symbol"
+    COMMENT = "comment"
+    STRAY = "stray"
+
+
+@dataclass(frozen=True, slots=True)
+class Lexeme:
+    kind: Kind
+    text: str
+    span: Span
+
+
+_LEXEME = re.compile(
+    r"""
+      (?P<comment> \#.* )
+    | (?P<string>  "(?:[^"\\]|\\.)*+" )
+    | (?P<number>  (?> [0-9]+ (?:\.[0-9]+)? (?:[eE][+-]?[0-9]+)? ) (?! \w | \.(?!\.) ) )
+    | (?P<symbol>  (?! \*\* | // | === | =[<>] | <> | <-(?=\s) | := | \.\.\. )
+                   (?: \.\. | [<>=!]= | [-+*/%^<>=:,()\[\]{}] ) )
+    | (?P<stray>   ".* | '[^']*' | [“”„][^“”"]*[“”"] | [‘’][^‘’]*[‘’]
+                 | \.?[0-9] (?: \w | \.(?!\.) )*
+                 | \*\* | // | === | =[<>] | <[>-] | := | \.\.\. | && | \|\| | . )
+    """,
+    re.VERBOSE,
+)
+_SPACE = re.compile(r"\s*")
+_COMMENTED = re.compile(r"""((?:[^"#]|"(?:[^"\\]|\\.)*+")*+)#.*""")
+
+
+def source_lines(text: str) -> list[str]:
+    """The lines as an editor counts them; `str.splitlines` also breaks at form feeds."""
+    return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+
+
+def scan(text: str, file: str) -> list[list[Lexeme]]:
+    """The lexemes of each line, comments included."""
+    return [list(_scan_line(line, n, file)) for n, line in enumerate(source_lines(text), 1)]
+
+
+def _scan_line(line: str, number: int, file: str) -> Iterator[Lexeme]:
+    end = 0
+    while space := _SPACE.match(line, end):
+        start = space.end()
+        if line[start : start + 1].isidentifier():
+            end = start + 1
+            while end < len(line) and f"_{line[end]}".isidentifier():
+                end += 1
+            kind, text = Kind.NAME, normal_name(line[start:end])
+        elif match := _LEXEME.match(line, start):
+            kind, text, end = Kind(match.lastgroup), match.group(), match.end()
+        else:
+            return
+        yield Lexeme(kind, text, Span(file, number, start + 1, end + 1, line))
+
+
+def statements(lines: list[list[Lexeme]]) -> Iterator[list[Lexeme]]:
+    """The lexemes of each statement, without comments.
+
+    Indentation counts from a statement's own first line, so an indented spec needs no dedenting.
+    """
+    current: list[Lexeme] = []
+    depth = margin = 0
+    for line in lines:
+        code = [lexeme for lexeme in line if lexeme.kind is not Kind.COMMENT]
+        if not code:
+            continue
+        indent = _indentation(code[0].span)
+        if current and indent <= margin and (depth == 0 or opens_statement(code)):
+            yield current
+            current, depth = [], 0
+        if not current:
+            margin = indent
+        current += code
+        for lexeme in code:
+            depth = max(0, depth + bracket_step(lexeme))
+    if current:
+        yield current
+
+
+def opens_statement(code: list[Lexeme]) -> bool:
+    """Whether these can only begin a statement: two names never follow each other inside one."""
+    return (
+        len(code) > 1
+        and code[0].text in STATEMENTS
+        and code[1].kind is Kind.NAME
+        and code[1].text not in RESERVED + CLAUSES
+    )
+
+
+def bracket_step(lexeme: Lexeme) -> int:
+    """1 for an opening bracket, -1 for a closing one, and otherwise 0."""
+    return (lexeme.text in CLOSERS) - (lexeme.text in CLOSERS.values())
+
+
+def open_brackets(lexemes: list[Lexeme]) -> list[int]:
+    """The positions of the brackets that are still open after these lexemes, outermost first."""
+    stack: list[int] = []
+    for position, lexeme in enumerate(lexemes):
+        if lexeme.text in CLOSERS:
+            stack.append(position)
+        elif stack and lexeme.text in CLOSERS.values():
+            stack.pop()
+    return stack
+
+
+def code_end(line: str) -> int:
+    """The column just past the last lexeme of a line that is not a comment."""
+    commented = _COMMENTED.match(line)
+    return len((commented[1] if commented else line).rstrip()) + 1
+
+
+def _indentation(span: Span) -> int:
+    return len(span.text[: span.column - 1].expandtabs())

@@ -1,0 +1,26 @@
+"""Visits the nodes of a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from omm_dsl.language import tree
+
+
+def children(node: tree.Located) -> Iterator[tree.Located]:
+    """The nodes directly under this one."""
+    for field in fields(node):
+        value = getattr(node, field.name)
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, tree.Located):
+                yield item
+
+
+def walk(node: tree.Located) -> Iterator[tree.Located]:
+    """This node and every node under it, each before its children."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += reversed([*children(node)])
