@@ -13,9 +13,7 @@ import numpy as np
 
 from omm_dsl.columns import Kind
 from omm_dsl.errors import DataError
-from omm_dsl.io.cells import SNAP, CellDecoder, is_blank
-
-_PLAIN_TYPES = {float, int, bool, np.float64, np.int64, type(None)}
+from omm_dsl.io.cells import PLAIN_NUMBERS, SNAP, CellDecoder, is_blank
 
 
 class BadCell(Exception):
@@ -59,7 +57,7 @@ def _as_numbers(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray | None:
         with suppress(TypeError, ValueError, OverflowError):
             if isinstance(values[0], str):
                 return _parse_plain(values, decoder.decimal)
-            if set(map(type, values)) <= _PLAIN_TYPES:
+            if set(map(type, values)) <= {*PLAIN_NUMBERS, type(None)}:
                 return cells.astype(float)
     return None
 

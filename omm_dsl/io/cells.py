@@ -17,10 +17,11 @@ import numpy as np
 from omm_dsl.columns import Column, Kind
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.io.dates import is_day_first, parse_date, show_date, to_seconds
-from omm_dsl.io.numerals import decimal_mark, parse_number
+from omm_dsl.io.numerals import decimal_mark, grouping_mark, parse_number
 
 SNAP = 1e-9
-TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "1": 1.0, "0": 0.0}
+PLAIN_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class CellDecoder:
         self.column = column
         self.date_format = options.date_format
         self.decimal = decimal_mark(sample, decimal) if column.kind is Kind.NUMBER else decimal
+        self.grouping = grouping_mark(sample) if column.kind is Kind.NUMBER else ""
         self.day_first = is_day_first(sample) if column.kind is Kind.DATE else None
         self.offsets: set[timedelta | None] = set()
 
@@ -61,22 +63,31 @@ class CellDecoder:
 
         self._is_text = column.kind is Kind.TEXT
         self._is_numeric = column.kind in (Kind.NUMBER, Kind.BOOL)
-        self._takes_truths = self.members == [0, 1] or (self.low, self.high) == (0, 1)
         self._exact = {m: m if self._is_text else float(m) for m in self.members or ()}
+        is_unit = self.members == [0, 1] or (not self.members and (self.low, self.high) == (0, 1))
+        self._truths = TRUTHS if self._is_numeric and is_unit else {}
 
     def decode(self, value: Any) -> float | str | None:
         """The decoded value, or a DataError that names the column and the value."""
-        given = type(value)
-        if given is float or given is int or given is bool or given is np.float64:
+        if type(value) in PLAIN_NUMBERS:
             if self._is_numeric:
-                if value in self._exact:
-                    return self._exact[value]
-                if self.members is None and self.low <= value <= self.high:
-                    return float(value)
-        elif given is str and self._is_text:
+                try:
+                    number = float(value)
+                except OverflowError:
+                    number = math.inf
+                if number in self._exact:
+                    return self._exact[number]
+                if self.members is None and self.low <= number <= self.high:
+                    return number
+        elif isinstance(value, str) and self._is_text:
             text = value.strip()
             if text and (self.members is None or text in self._exact):
                 return text
+        elif (
+            isinstance(value, str)
+            and (truth := self._truths.get(value.strip().lower())) is not None
+        ):
+            return truth
         return self._decode_with_care(value)
 
     def _decode_with_care(self, value: Any) -> float | str | None:
@@ -110,10 +121,8 @@ class CellDecoder:
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value.item()
         if isinstance(value, str):
-            if self._takes_truths and value.lower() in TRUTHS:
-                return TRUTHS[value.lower()]
             try:
-                return parse_number(value, self.decimal)
+                return parse_number(value, self.decimal, self.grouping)
             except ValueError:
                 if self.column.kind is Kind.BOOL:
                     raise self._not_a_member() from None

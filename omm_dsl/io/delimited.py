@@ -108,6 +108,8 @@ class _Scanner:
             )
         self._delimiter = max(found, key=lambda mark: found[mark][0])
         rows, index = readings[self._delimiter], found[self._delimiter][1]
+        if len(rows[index]) == 1 and max(map(len, readings[","][index:]), default=0) > 1:
+            self._delimiter = ";"  # A spreadsheet that saves one column leaves 0,5 unquoted.
         self._usual_width = usual_width(rows[index + 1 :])
 
         # The second copy of the lines is for rereading the rows that are out of the ordinary.

@@ -123,7 +123,10 @@ def _series_cells(series: Any) -> np.ndarray:
     import narwhals as nw
 
     dtype = series.dtype
-    if dtype.is_float() or dtype == nw.String or (dtype == nw.Datetime and not dtype.time_zone):
+    if dtype == nw.String and series.implementation.is_polars():
+        return series.to_native().to_numpy()  # narwhals would copy them again, to fixed width.
+    is_naive = dtype == nw.Date or (dtype == nw.Datetime and not dtype.time_zone)
+    if dtype.is_float() or dtype == nw.String or is_naive:
         return series.to_numpy()
     if (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count():
         return series.to_numpy()

@@ -13,15 +13,17 @@ _GROUPED = re.compile(
 )
 
 
-def parse_number(text: str, decimal: str = ".") -> float:
+def parse_number(text: str, decimal: str = ".", grouping: str = "") -> float:
     """The number that `text` spells, or a ValueError that says what is wrong with it.
 
-    `decimal` is the mark known to start a fraction here ("" if neither is). It matters only
-    for the likes of 1,234: every other spelling speaks for itself.
+    `decimal` and `grouping` are the marks known to start a fraction and to group thousands here,
+    or "". They matter only for the likes of 1,234: every other spelling speaks for itself.
     """
     text = text.replace("\N{MINUS SIGN}", "-")
     if (match := _AMBIGUOUS.fullmatch(text)) and match[1] != decimal:
         whole, fraction = text.replace(match[1], ""), text.replace(",", ".")
+        if decimal and match[1] == grouping:
+            return float(whole)
         raise ValueError(
             f"could mean {whole} or {fraction}.\nWrite {whole} or {fraction}0, or save the "
             "file with decimal points and no thousands separators."
@@ -51,8 +53,17 @@ def decimal_mark(cells: Iterable[object], default: str) -> str:
         if match := _PLAIN.fullmatch(text):
             marks.add(match[1] or match[2])
         elif match := _GROUPED.fullmatch(text):
-            marks.add(match[2])
+            marks.add(match[2] or {".": ",", ",": "."}.get(match[1], ""))
     marks &= {".", ","}
     if not marks:
         return default
     return marks.pop() if len(marks) == 1 else ""
+
+
+def grouping_mark(cells: Iterable[object]) -> str:
+    """The point or comma that one of `cells` proves to group thousands, as 1,234.5 does; or ""."""
+    for cell in cells:
+        match = _GROUPED.fullmatch(cell.strip()) if isinstance(cell, str) else None
+        if match and match[1] in ".," and not _AMBIGUOUS.fullmatch(match[0]):
+            return match[1]
+    return ""

@@ -157,7 +157,7 @@ class ParquetSink:
 
         values: Any = cells
         if field.type == pa.string():
-            values = [x if x is None else _spell(x, ".") for x in plain_values(cells)]
+            values = [x if isinstance(x, str) else _spell(x, ".") or None for x in cells]
         try:
             return pa.array(values, field.type, from_pandas=True)
         except pa.ArrowException as error:

@@ -106,7 +106,7 @@ def _describe_unreadable(name: str, error: OSError) -> str:
 def _decimal_mark(block: Block) -> str:
     """The table's decimal mark, for the columns whose own cells do not prove one."""
     origin = block.origin
-    if origin.delimiter in (None, ","):
+    if origin.delimiter in (None, ",") or len(origin.header) == 1:
         return "."
     sample = chain.from_iterable(block.column(j)[:SAMPLE_ROWS] for j in range(len(origin.header)))
     return decimal_mark(sample, "," if origin.delimiter == ";" else ".")
