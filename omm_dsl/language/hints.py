@@ -142,7 +142,7 @@ def _brackets(f: Failure) -> Diagnostic | None:
     if word in CLOSERS.values() and word != closer:
         place = f"{bracket.span.line}:{bracket.span.column}"
         cause = f"this `{word}` does not match the `{bracket.text}` at {place}"
-        return Diagnostic(cause, f.span, f"Close that one first, with `{closer}`.")
+        return Diagnostic(cause, f.span, f"Close the `{bracket.text}` with `{closer}`.")
     unclosed = [f.lexemes[position] for position in open_brackets(f.lexemes)]
     ran_on = not word or f.starts_line and opens_statement(f.lexemes[f.position :])
     if ran_on or bracket in unclosed and closer in f.expected:
@@ -214,9 +214,7 @@ def _missing(f: Failure) -> Diagnostic | None:
     word, before = f.text(), shorten(f.text(-1))
     value_follows = f.found is not None and _starts_value(f.found)
     if VALUE in f.expected and before:
-        fix = (
-            f"Put one before `{word}`." if word else "If it is on the next line, indent that line."
-        )
+        fix = f"Put one before `{word}`." if word else "Add one, or indent the line that holds it."
         return Diagnostic(f"expected a value after `{before}`", f.span, fix)
     if "else" in f.expected and not value_follows:
         return Diagnostic("this `if` has no `else`", f.gap, "Write `A if CONDITION else B`.")
@@ -225,6 +223,8 @@ def _missing(f: Failure) -> Diagnostic | None:
         return Diagnostic(f"the index `{before}` needs a set to range over", f.gap, fix)
     if ":" in f.expected and f.bracket:
         fix = f"Write `{before}: CONDITION`, or `each {before}` for one group for each value."
+        if word not in (",", "}"):
+            fix = "Write it like `young: age < 40`."
         return Diagnostic("a group needs a name, a colon and a condition", f.gap, fix)
     colon_later = any(lexeme.text == ":" for lexeme in f.lexemes[f.position :])
     if ":" in f.expected and not colon_later:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Container
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 
@@ -13,6 +14,12 @@ ROLES = ("context", "action", "outcome", "observe")
 STATEMENTS = ("param", "set", *ROLES, "groups", "let", "loss", "require", "prefer", "track", "emit")
 CLAUSES = ("when", "where", "within", "from", "optional", "each", "max")
 RESERVED = ("and", "or", "not", "in", "if", "else", "for", "true", "false")
+TYPES = ("bool", "real", "text", "date")
+FUNCTIONS = (
+    *("grid", "simplex", "smooth", "mean", "sum", "min", "max", "any", "all"),
+    *("abs", "sqrt", "exp", "log", "floor", "clip", "norm", "bucket", "present"),
+    *("year", "month", "day", "weekday", "hour"),
+)
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -24,6 +31,17 @@ def normal_name(word: str) -> str:
 
 def is_name(word: str) -> bool:
     return word.isidentifier() and word not in RESERVED
+
+
+def unused_name(wish: str, taken: Container[str]) -> str:
+    """A name that is not taken, as near as can be to any text, such as a column's header."""
+    stem = "".join(c if f"_{c}".isidentifier() else "_" for c in normal_name(wish))
+    stem = stem if is_name(stem) else f"_{stem}"
+    name, count = stem, 1
+    while name in taken:
+        count += 1
+        name = f"{stem}_{count}"
+    return name
 
 
 def exact_number(spelling: str, span: Span | None = None) -> Fraction:

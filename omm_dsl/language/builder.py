@@ -1,0 +1,294 @@
+"""Python to tree: one method for each statement of the language.
+
+The builder refuses only what could not be written as text. Every other check is the compiler's,
+so both ways of writing a spec get the same messages.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import islice
+from typing import Any, Literal, overload
+
+from omm_dsl import limits
+from omm_dsl.language import tree
+from omm_dsl.language.callsite import caller
+from omm_dsl.language.expressions import (
+    Expression,
+    Over,
+    as_indices,
+    as_name,
+    as_set,
+    as_tree,
+    call,
+    refuse,
+)
+from omm_dsl.language.walk import children, walk
+from omm_dsl.language.words import too_deep, unused_name
+
+
+class Builder:
+    """Collects statements. Each method that declares a name returns it, for use in later ones.
+
+    `over` is an index or several, made by `omm.index`. A finite set may be given as a Python
+    set, which is sorted, or as a list or a range, which keep their order.
+    """
+
+    def __init__(self) -> None:
+        self._statements: list[tree.Statement] = []
+        self._predicates: dict[str, tree.Predicate] = {}
+
+    def program(self) -> tree.Program:
+        """The statements so far."""
+        return tree.Program(tuple(self._statements), dict(self._predicates))
+
+    def param(self, name: str, value: object, *, over: Over = ()) -> Expression:
+        """A constant, or with `over` a table given as nested lists or an array."""
+        return self._add(tree.Param(as_name(name), as_indices(over), as_tree(value), span=caller()))
+
+    def set(self, name: str, members: object) -> Expression:
+        """A finite ordered set."""
+        return self._add(tree.Set(as_name(name), as_set(members), span=caller()))
+
+    def context(
+        self,
+        name: str,
+        domain: object,
+        *,
+        over: Over = (),
+        optional: bool = False,
+        column: str | None = None,
+    ) -> Expression:
+        """A value that is known before acting. `column` is the text's `from`."""
+        return self._add(_variable("context", name, domain, over, column, optional=optional))
+
+    def action(
+        self,
+        name: str,
+        domain: object,
+        *,
+        over: Over = (),
+        column: str | None = None,
+        where: object = None,
+    ) -> Expression:
+        """The learner's move. To mention the action in `where`, pass a function of it."""
+        return self._add(_variable("action", name, domain, over, column, where=where))
+
+    def outcome(
+        self,
+        name: str,
+        domain: object,
+        *,
+        over: Over = (),
+        column: str | None = None,
+        value: object = None,
+        where: object = None,
+    ) -> Expression:
+        """The adversary's move, read from a column or computed as `value`."""
+        return self._add(_variable("outcome", name, domain, over, column, value=value, where=where))
+
+    def observe(
+        self, name: str, domain: object, *, over: Over = (), column: str | None = None
+    ) -> Expression:
+        """A value that is revealed with the outcome."""
+        return self._add(_variable("observe", name, domain, over, column))
+
+    def groups(
+        self, name: str, /, *members: tree.Group | tree.Each | Mapping[str, object], **named: object
+    ) -> Expression:
+        """Overlapping groups of rounds: keywords, dicts like them, `omm.each` and `omm.group`.
+
+        A named group is a condition, the name of a boolean column, or a Python function of the
+        row. The last two declare a context `in_GROUP: bool`. Text cannot hold a function, so the
+        printed spec expects that context as a column.
+        """
+        name = as_name(name)
+        before = self.program()
+        try:
+            nodes = [node for member in (*members, named) for node in self._members(member)]
+            if not nodes:
+                refuse(f"`{name}` has no groups", "Give it one, such as `everyone=True`.")
+            return self._add(tree.Groups(name, tuple(nodes), span=caller()))
+        except Exception:
+            # In a notebook the model outlives the mistake, and must not keep half a statement.
+            self._statements, self._predicates = [*before.statements], {**before.predicates}
+            raise
+
+    @overload
+    def let(self, name: str, value: Callable[..., object]) -> Callable[..., Expression]: ...
+    @overload
+    def let(self, name: str, value: Expression | float, *, over: Over = ()) -> Expression: ...
+    def let(self, name: str, value: object, *, over: Over = ()) -> Any:
+        """A name for an expression or, given a Python function, a function of the language."""
+        name, indices = as_name(name), as_indices(over)
+        if not callable(value):
+            return self._add(tree.Let(name, None, indices, as_tree(value), span=caller()))
+        if indices:
+            refuse("a function has no indices", "Pass the index to it as an argument.")
+        parameters = _parameters(value)
+        body = as_tree(value(*map(_reference, parameters)))
+        self._add(tree.Let(name, parameters, (), body, span=caller()))
+        return partial(call, name)
+
+    def loss(self, name: str, value: object, *, over: Over = (), when: object = None) -> None:
+        """Coordinates whose largest average the learner keeps down."""
+        self._add(_average("loss", name, value, over, when))
+
+    def require(
+        self,
+        name: str,
+        relation: object,
+        *,
+        over: Over = (),
+        when: object = None,
+        within: object = None,
+    ) -> None:
+        """A linear constraint on `omm.mean` terms, over the rounds in which `when` holds."""
+        self._add(_average("require", name, relation, over, when, within))
+
+    def prefer(self, value: object) -> None:
+        """What to keep small, among the strategies that keep the requirements."""
+        self._add(tree.Prefer("prefer", as_tree(value), span=caller()))
+
+    def track(self, name: str, value: object, *, over: Over = (), when: object = None) -> None:
+        """An average that is reported and does not steer."""
+        self._add(_average("track", name, value, over, when))
+
+    def emit(self, name: str, value: object, *, over: Over = ()) -> None:
+        """An extra output column, computed from the action and the context."""
+        self._add(tree.Emit(as_name(name), as_indices(over), as_tree(value), span=caller()))
+
+    def _add(self, statement: tree.Statement) -> Expression:
+        _check_size(statement)
+        self._statements.append(statement)
+        return _reference(statement.name)
+
+    def _members(self, member: object) -> list[tree.Group | tree.Each]:
+        if isinstance(member, tree.Group | tree.Each):
+            return [member]
+        if not isinstance(member, Mapping):
+            refuse("a group needs a name", "Pass it as a keyword, as in `young=age < 40`.")
+        return [self._group(as_name(name), condition) for name, condition in member.items()]
+
+    def _group(self, name: str, condition: object) -> tree.Group:
+        if isinstance(condition, str) or callable(condition):
+            condition = self._membership(name, condition)
+        elif getattr(condition, "shape", ()) or isinstance(condition, list):
+            refuse(
+                f"the group `{name}` is given as data, and a spec holds none",
+                "Add it to the data as a column, and pass that column's name.",
+            )
+        return tree.Group(name, (), as_tree(condition), span=caller())
+
+    def _membership(self, group: str, source: str | tree.Predicate) -> Expression:
+        """The boolean context that says which rounds are in a group."""
+        name = unused_name(f"in_{group}", {statement.name for statement in self._statements})
+        if callable(source):
+            self._predicates[name] = source
+            return self.context(name, _reference("bool"))
+        for known in self._statements:
+            match known:
+                case tree.Declaration(role="context", indices=(), domain=tree.Name("bool")):
+                    if source == (known.column.value if known.column else known.name):
+                        return _reference(known.name)
+        return self.context(name, _reference("bool"), column=source)
+
+
+def _reference(name: str) -> Expression:
+    return Expression(tree.Name(name))
+
+
+def _optional(value: object) -> tree.Expr | None:
+    return None if value is None else as_tree(value)
+
+
+def _variable(
+    role: Literal["context", "action", "outcome", "observe"],
+    name: str,
+    domain: object,
+    over: Over,
+    column: str | None,
+    *,
+    optional: bool = False,
+    value: object = None,
+    where: object = None,
+) -> tree.Declaration:
+    name, span = as_name(name), caller()
+    if not isinstance(column, str | None):
+        refuse("`column` takes the name of a column", "Pass a string.")
+    return tree.Declaration(
+        name,
+        role,
+        as_indices(over),
+        _domain(domain),
+        bool(optional),
+        None if column is None else tree.Text(str(column), span=span),
+        _optional(value),
+        _optional(where(_reference(name)) if callable(where) else where),
+        span=span,
+    )
+
+
+def _domain(domain: object) -> tree.Expr:
+    match domain:
+        case type() | str():
+            refuse(
+                f"{domain!r} is not a domain",
+                "Use a set, `omm.interval(lo, hi)`, `omm.boolean`, `omm.real`, `omm.text` or "
+                "`omm.date`.",
+            )
+        case [lo, hi] if not isinstance(domain, range) and not isinstance(lo, str | bool):
+            refuse(
+                "a pair of numbers could mean an interval or two values",
+                f"Write `omm.interval({lo}, {hi})`, or `{{{lo}, {hi}}}` for just those two.",
+            )
+    return as_set(domain)
+
+
+def _average(
+    keyword: Literal["loss", "require", "track"],
+    name: str,
+    value: object,
+    over: Over,
+    when: object,
+    within: object = None,
+) -> tree.Average:
+    clauses = _optional(when), as_tree(value), _optional(within)
+    return tree.Average(as_name(name), keyword, as_indices(over), *clauses, span=caller())
+
+
+def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
+    """The names of a function's parameters, none of which may hide a name that its body reads."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters):
+        refuse("a function takes plain parameters only", "Write it like `lambda q: (q - y) ** 2`.")
+    names = tuple(as_name(parameter.name) for parameter in parameters)
+    # Python keeps a parameter apart from a variable that is declared under the same name, and
+    # the spec would not. With stand-ins for the parameters, any such name in the body is a clash.
+    body = as_tree(function(*(_reference(f"<{name}>") for name in names)))
+    _check_size(body)
+    for node in walk(body):
+        if isinstance(node, tree.Name | tree.Subscript) and node.name in names:
+            refuse(
+                f"the parameter `{node.name}` hides another `{node.name}` that the function reads",
+                "Rename the parameter.",
+            )
+    return names
+
+
+def _check_size(root: tree.Located) -> None:
+    """Hold the builder to the parser's limits. Python shares subtrees, so a loop can double one."""
+    layer, count = [root], 0
+    for _ in range(limits.NESTING + 1):
+        below = (child for node in layer for child in children(node))
+        layer = list(islice(below, limits.SPEC_CHARACTERS + 1))
+        count += len(layer)
+        if count > limits.SPEC_CHARACTERS:
+            refuse(
+                f"written out, this is longer than {limits.SPEC_CHARACTERS:,} characters",
+                "Name its repeated parts with `let`.",
+            )
+    if layer:
+        raise too_deep(caller())

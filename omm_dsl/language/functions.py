@@ -1,0 +1,236 @@
+"""The sets, domains and functions of the language, for the builder.
+
+Several share a name with one of Python's, as numpy's do, and are meant to be written `omm.sum`.
+"""
+
+from __future__ import annotations
+
+from omm_dsl.language import tree
+from omm_dsl.language.callsite import caller
+from omm_dsl.language.expressions import (
+    Expression,
+    Over,
+    as_indices,
+    as_name,
+    as_set,
+    as_tree,
+    call,
+    refuse,
+)
+
+__all__ = [
+    "abs",
+    "all",
+    "any",
+    "between",
+    "boolean",
+    "bucket",
+    "clip",
+    "date",
+    "day",
+    "each",
+    "exp",
+    "floor",
+    "grid",
+    "group",
+    "hour",
+    "if_else",
+    "index",
+    "integers",
+    "interval",
+    "isin",
+    "log",
+    "max",
+    "mean",
+    "min",
+    "month",
+    "norm",
+    "present",
+    "real",
+    "simplex",
+    "smooth",
+    "sqrt",
+    "sum",
+    "t",
+    "text",
+    "weekday",
+    "year",
+]
+
+boolean = Expression(tree.Name("bool"))
+"""The domain of true and false."""
+real = Expression(tree.Name("real"))
+"""The domain of all numbers, for a context or an observed value."""
+text = Expression(tree.Name("text"))
+"""The domain of all strings, for a context or an observed value."""
+date = Expression(tree.Name("date"))
+"""The domain of dates and times, for a context or an observed value."""
+t = Expression(tree.Name("t"))
+"""The round, from 1."""
+
+
+def grid(lo: object, hi: object, steps: object) -> Expression:
+    """The set of `steps + 1` evenly spaced points from `lo` to `hi`."""
+    return call("grid", lo, hi, steps)
+
+
+def integers(first: object, last: object) -> Expression:
+    """The set `first..last`, with both ends in it."""
+    return Expression(tree.Range(as_tree(first), as_tree(last), span=caller()))
+
+
+def interval(lo: object, hi: object) -> Expression:
+    """The domain `[lo, hi]`."""
+    return Expression(as_tree([lo, hi]))
+
+
+def simplex(members: object) -> Expression:
+    """The domain of probability vectors indexed by a set."""
+    return call("simplex", as_set(members))
+
+
+def smooth(lo: object, hi: object, peak: object) -> Expression:
+    """The domain of an outcome whose density on `[lo, hi]` is at most `peak` times the uniform."""
+    return call("smooth", lo, hi, peak)
+
+
+def index(name: str, members: object) -> Expression:
+    """`name in members`: pass it as `over=`, and use it in expressions."""
+    binding = tree.Index(as_name(name), as_set(members), span=caller())
+    return Expression(tree.Name(binding.name), binding)
+
+
+def group(name: str, condition: object, *, over: Over = ()) -> tree.Group:
+    """For `Model.groups`: one group, or with `over` one for each value of the indices."""
+    return tree.Group(as_name(name), as_indices(over), as_tree(condition), span=caller())
+
+
+def each(key: object, *keys: object, max: object = None) -> tree.Each:
+    """For `Model.groups`: one group for each value of the keys, and at most `max` of them."""
+    limit = None if max is None else as_tree(max)
+    return tree.Each(tuple(map(as_tree, (key, *keys))), limit, span=caller())
+
+
+def mean(value: object) -> Expression:
+    """In a requirement, the average over the rounds that it covers."""
+    return call("mean", value)
+
+
+def isin(value: object, members: object) -> Expression:
+    """`value in members`. For `not in`, write `~omm.isin(value, members)`."""
+    return Expression(tree.Comparison((as_tree(value), as_set(members)), ("in",), span=caller()))
+
+
+def between(lo: object, value: object, hi: object) -> Expression:
+    """`lo <= value <= hi`."""
+    operands = as_tree(lo), as_tree(value), as_tree(hi)
+    return Expression(tree.Comparison(operands, ("<=", "<="), span=caller()))
+
+
+def if_else(condition: object, then: object, otherwise: object) -> Expression:
+    """`then if condition else otherwise`."""
+    parts = as_tree(then), as_tree(condition), as_tree(otherwise)
+    return Expression(tree.Conditional(*parts, span=caller()))
+
+
+def sum(*values: object, over: Over = ()) -> Expression:
+    """The sum of several values, or of one over indices."""
+    return _reduce("sum", values, over)
+
+
+def min(*values: object, over: Over = ()) -> Expression:
+    """The least of several values, or of one over indices."""
+    return _reduce("min", values, over)
+
+
+def max(*values: object, over: Over = ()) -> Expression:
+    """The greatest of several values, or of one over indices."""
+    return _reduce("max", values, over)
+
+
+def any(*conditions: object, over: Over = ()) -> Expression:
+    """Whether one of several conditions holds, or one condition for some value of the indices."""
+    return _reduce("any", conditions, over)
+
+
+def all(*conditions: object, over: Over = ()) -> Expression:
+    """Whether several conditions all hold, or one condition for every value of the indices."""
+    return _reduce("all", conditions, over)
+
+
+def _reduce(name: str, values: tuple[object, ...], over: Over) -> Expression:
+    if not (indices := as_indices(over)):
+        return call(name, *values)
+    if len(values) != 1:
+        refuse(f"with `over`, `{name}` takes one value", f"Write `omm.{name}(x[i], over=i)`.")
+    return Expression(tree.Reduction(name, as_tree(values[0]), indices, span=caller()))
+
+
+def abs(value: object) -> Expression:
+    """The absolute value. Python's `abs` works too."""
+    return call("abs", value)
+
+
+def sqrt(value: object) -> Expression:
+    """The square root."""
+    return call("sqrt", value)
+
+
+def exp(value: object) -> Expression:
+    """The exponential."""
+    return call("exp", value)
+
+
+def log(value: object) -> Expression:
+    """The natural logarithm."""
+    return call("log", value)
+
+
+def floor(value: object) -> Expression:
+    """The greatest integer that is not above the value."""
+    return call("floor", value)
+
+
+def clip(value: object, lo: object, hi: object) -> Expression:
+    """The point of `[lo, hi]` that is nearest to the value."""
+    return call("clip", value, lo, hi)
+
+
+def norm(vector: object, order: object = None) -> Expression:
+    """The Euclidean norm of an indexed variable, or its norm of order 1 or `math.inf`."""
+    return call("norm", vector) if order is None else call("norm", vector, order)
+
+
+def bucket(value: object, count: object) -> Expression:
+    """Which of `count` equal parts of [0, 1] holds the value, from 0."""
+    return call("bucket", value, count)
+
+
+def present(context: object) -> Expression:
+    """Whether an optional context has a value in this round."""
+    return call("present", context)
+
+
+def year(moment: object) -> Expression:
+    """The year of a date."""
+    return call("year", moment)
+
+
+def month(moment: object) -> Expression:
+    """The month of a date, from 1."""
+    return call("month", moment)
+
+
+def day(moment: object) -> Expression:
+    """The day of the month, from 1."""
+    return call("day", moment)
+
+
+def weekday(moment: object) -> Expression:
+    """The day of the week. Monday is 0."""
+    return call("weekday", moment)
+
+
+def hour(moment: object) -> Expression:
+    """The hour of the day, from 0."""
+    return call("hour", moment)

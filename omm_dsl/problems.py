@@ -1,0 +1,210 @@
+"""Ready-made specs, for those who have a table and want no language.
+
+Each takes the names of columns and returns a `Spec`; its `to_omm()` is a start for one's own.
+Every guarantee holds over all rounds, and again within each group. Groups come from two arguments:
+
+- `groups`: names of boolean columns, or a dict from a group's name to such a column or to a
+  Python function of the row;
+- `by`: names of columns that make one group for each of their values, up to 100.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from omm_dsl.language import functions as omm
+from omm_dsl.language.expressions import Expression, refuse
+from omm_dsl.language.tree import Predicate
+from omm_dsl.language.words import unused_name
+from omm_dsl.model import Model
+from omm_dsl.spec import Spec
+
+__all__ = ["assignment", "calibeating", "experts", "intervals", "multicalibration"]
+
+Columns = str | Iterable[str]
+Groups = Columns | Mapping[str, str | Predicate]
+
+
+def multicalibration(
+    outcome: str,
+    forecasters: Columns = (),
+    *,
+    groups: Groups = (),
+    by: Columns = (),
+    steps: int = 20,
+) -> Spec:
+    """Forecast an outcome in [0, 1] by an action `p`, a multiple of `1 / steps`.
+
+    In every group `p` is calibrated, and its Brier score is no worse than any forecaster's.
+    """
+    m = Model()
+    g = _groups(m, groups, by)
+    rivals = _columns(forecasters)
+    _calibrate(m, outcome, steps, (g,), _forecasts(m, rivals) if rivals else None)
+    return m.build()
+
+
+def calibeating(
+    outcome: str,
+    forecasters: Columns,
+    *,
+    groups: Groups = (),
+    by: Columns = (),
+    steps: int = 20,
+    levels: int = 5,
+) -> Spec:
+    """Like `multicalibration`, and calibrated too given the level of each forecaster's forecast.
+
+    That gains on each forecaster's Brier score by about its calibration error at those levels.
+    """
+    m = Model()
+    g = _groups(m, groups, by)
+    k, forecast = rivals = _forecasts(m, forecasters)
+    count = m.param("levels", levels)
+    b = omm.index("b", omm.integers(0, count - 1))
+    says = omm.group("says", omm.bucket(forecast[k], count) == b, over=(k, b))
+    level = omm.index("level", m.groups("Levels", {"any_level": True}, says))
+    _calibrate(m, outcome, steps, (g, level), rivals)
+    return m.build()
+
+
+def intervals(
+    outcome: str,
+    forecast: str,
+    *,
+    scale: float,
+    coverage: float = 0.9,
+    groups: Groups = (),
+    by: Columns = (),
+    steps: int = 1000,
+    buckets: int = 20,
+    peak: float = 10,
+) -> Spec:
+    """Put an interval, `lower` to `upper`, around a point forecast of any real outcome.
+
+    It covers at the stated rate in every group, and in each of `buckets` classes of width.
+    `scale` is a typical error of the forecast. The guarantee assumes that the density of
+    `error / (error + scale)` is at most `peak`.
+    """
+    m = Model()
+    rate, unit = m.param("coverage", coverage), m.param("scale", scale)
+    n, classes, density = (
+        m.param("steps", steps),
+        m.param("buckets", buckets),
+        m.param("peak", peak),
+    )
+    g = _groups(m, groups, by)
+    centre = m.context("centre", omm.real, column=forecast)
+    q = m.action("q", omm.grid(0, 1, n))
+    error = abs(m.observe("actual", omm.real, column=outcome) - centre)
+    score = m.outcome("score", omm.smooth(0, 1, density), value=error / (error + unit))
+    b = omm.index("b", omm.integers(0, classes - 1))
+    covers, in_class = omm.mean(score <= q) == rate, omm.bucket(q, classes) == b
+    m.require("covers", covers, over=(g, b), when=in_class, within=density / (2 * n))
+    m.emit("lower", centre - unit * q / (1 - q))
+    m.emit("upper", centre + unit * q / (1 - q))
+    return m.build()
+
+
+def assignment(outcome: str, verdicts: Columns, *, groups: Groups = (), by: Columns = ()) -> Spec:
+    """Give each case to a `judge`, one of the columns of yes-or-no `verdicts` on the outcome.
+
+    In every group, the chosen judges are wrong no more often than the group's best judge.
+    """
+    m = Model()
+    g = _groups(m, groups, by)
+    judges = m.set("Judges", _some(verdicts, "verdicts"))
+    j, judge = omm.index("j", judges), m.action("judge", judges)
+    verdict = m.observe("verdict", omm.boolean, over=j, column="{j}")
+    truth = m.observe("truth", omm.boolean, column=outcome)
+    wrong = m.outcome("wrong", {0, 1}, over=j, value=verdict[j] != truth)
+    m.require("no_regret", omm.mean(wrong[judge]) <= omm.mean(wrong[j]), over=(g, j))
+    return m.build()
+
+
+def experts(
+    costs: Columns,
+    *,
+    awake: Mapping[str, str] | None = None,
+    groups: Groups = (),
+    by: Columns = (),
+) -> Spec:
+    """Follow an `expert`, one of the columns of `costs` in [0, 1], with no regret in any group.
+
+    `awake` maps the cost column of an expert who is not always there to a boolean column. Such an
+    expert is followed, and is compared with, only in the rounds where that column is true.
+    """
+    m = Model()
+    g = _groups(m, groups, by)
+    names = _some(costs, "costs")
+    everyone = m.set("Experts", names)
+    k = omm.index("k", everyone)
+    is_awake = _awake(m, k, names, awake) if awake else None
+    expert = m.action("expert", everyone, where=None if is_awake is None else is_awake.__getitem__)
+    cost = m.outcome("cost", omm.interval(0, 1), over=k, column="{k}")
+    when = None if is_awake is None else is_awake[k]
+    m.require("no_regret", omm.mean(cost[expert]) <= omm.mean(cost[k]), over=(g, k), when=when)
+    return m.build()
+
+
+def _columns(columns: Columns) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns)
+
+
+def _some(columns: Columns, argument: str) -> list[str]:
+    if not (names := _columns(columns)):
+        refuse(f"`{argument}` is empty", "Name at least one column.")
+    return names
+
+
+def _groups(m: Model, groups: Groups, by: Columns) -> Expression:
+    """Declare the groups, and return an index over them."""
+    sources = groups if isinstance(groups, Mapping) else {name: name for name in _columns(groups)}
+    named: dict[str, object] = {}
+    for label, source in sources.items():
+        named[unused_name(label, named)] = source
+    keys: dict[str, Expression] = {}
+    for column in _columns(by):
+        name = unused_name(f"by_{column}", keys)
+        keys[name] = m.context(name, omm.text, column=column)
+    everyone = {unused_name("everyone", named): True}
+    return omm.index("g", m.groups("Groups", everyone, named, *map(omm.each, keys.values())))
+
+
+def _forecasts(m: Model, columns: Columns) -> tuple[Expression, Expression]:
+    k = omm.index("forecaster", m.set("Forecasters", _some(columns, "forecasters")))
+    return k, m.context("forecast", omm.interval(0, 1), over=k, column="{forecaster}")
+
+
+def _calibrate(
+    m: Model,
+    outcome: str,
+    steps: int,
+    cells: tuple[Expression, ...],
+    rivals: tuple[Expression, Expression] | None,
+) -> None:
+    """Require calibration in every cell, and in every group no loss to a rival.
+
+    Both tolerances are what rounding the true mean to the grid can cost.
+    """
+    n = m.param("steps", steps)
+    points = m.set("Points", omm.grid(0, 1, n))
+    p, v = m.action("p", points), omm.index("v", points)
+    y = m.outcome("y", omm.interval(0, 1), column=outcome)
+    calibrated = omm.mean(y) == omm.mean(p)
+    m.require("calibrated", calibrated, over=(*cells, v), when=p == v, within=0.5 / n)
+    if rivals:
+        k, forecast = rivals
+        no_worse = omm.mean((p - y) ** 2) <= omm.mean((forecast[k] - y) ** 2)
+        m.require("no_worse", no_worse, over=(cells[0], k), within=0.25 / n**2)
+    m.track("brier", (p - y) ** 2, over=cells[0])
+
+
+def _awake(m: Model, k: Expression, names: list[str], columns: Mapping[str, str]) -> Expression:
+    """Whether each expert is awake. The columns follow no pattern, so each is its own context."""
+    conditions = []
+    for number, (name, column) in enumerate(columns.items(), 1):
+        if name not in names:
+            refuse(f"`awake` names {name!r}, which is not in `costs`", "Key it by cost column.")
+        conditions.append((k != name) | m.context(f"awake_{number}", omm.boolean, column=column))
+    return m.let("awake", omm.all(*conditions) if conditions[1:] else conditions[0], over=k)
