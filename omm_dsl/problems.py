@@ -32,15 +32,17 @@ def multicalibration(
     groups: Groups = (),
     by: Columns = (),
     steps: int = 20,
+    output: str = "p",
 ) -> Spec:
     """Forecast an outcome in [0, 1] by an action `p`, a multiple of `1 / steps`.
 
     In every group `p` is calibrated, and its Brier score is no worse than any forecaster's.
+    `output` names the column that it is written to.
     """
     m = Model()
     g = _groups(m, groups, by)
     rivals = _columns(forecasters)
-    _calibrate(m, outcome, steps, (g,), _forecasts(m, rivals) if rivals else None)
+    _calibrate(m, outcome, output, steps, (g,), _forecasts(m, rivals) if rivals else None)
     return m.build()
 
 
@@ -52,6 +54,7 @@ def calibeating(
     by: Columns = (),
     steps: int = 20,
     levels: int = 5,
+    output: str = "p",
 ) -> Spec:
     """Like `multicalibration`, and calibrated too given the level of each forecaster's forecast.
 
@@ -64,7 +67,7 @@ def calibeating(
     b = omm.index("b", omm.integers(0, count - 1))
     says = omm.group("says", omm.bucket(forecast[k], count) == b, over=(k, b))
     level = omm.index("level", m.groups("Levels", {"any_level": True}, says))
-    _calibrate(m, outcome, steps, (g, level), rivals)
+    _calibrate(m, outcome, output, steps, (g, level), rivals)
     return m.build()
 
 
@@ -179,6 +182,7 @@ def _forecasts(m: Model, columns: Columns) -> tuple[Expression, Expression]:
 def _calibrate(
     m: Model,
     outcome: str,
+    output: str,
     steps: int,
     cells: tuple[Expression, ...],
     rivals: tuple[Expression, Expression] | None,
@@ -189,7 +193,8 @@ def _calibrate(
     """
     n = m.param("steps", steps)
     points = m.set("Points", omm.grid(0, 1, n))
-    p, v = m.action("p", points), omm.index("v", points)
+    p = m.action("p", points, column=None if output == "p" else output)
+    v = omm.index("v", points)
     y = m.outcome("y", omm.interval(0, 1), column=outcome)
     calibrated = omm.mean(y) == omm.mean(p)
     m.require("calibrated", calibrated, over=(*cells, v), when=p == v, within=0.5 / n)

@@ -13,7 +13,9 @@ from omm_dsl.spec import Spec
 ROUNDS = 300
 GROUPS = {"groups": {"is new": "is new", "big": lambda row: row["size"] > 0}, "by": "home town"}
 PROBLEMS = {
-    "multicalibration": lambda: problems.multicalibration("y", ["model A", "p"], steps=5, **GROUPS),
+    "multicalibration": lambda: problems.multicalibration(
+        "y", ["model A", "p"], steps=5, output="merged", **GROUPS
+    ),
     "no forecasters": lambda: problems.multicalibration("y", groups=["is new"], steps=5),
     "calibeating": lambda: problems.calibeating("y", "model A", steps=5, levels=2, **GROUPS),
     "intervals": lambda: problems.intervals("size", "p", scale=1, steps=50, buckets=5, **GROUPS),
