@@ -1,0 +1,1 @@
+"""From the model tree to the normal form: names, expansion, curvature, ranges, arrays."""

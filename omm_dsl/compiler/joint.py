@@ -1,0 +1,92 @@
+"""The joint values of a player's finite variables, and the convex sets of its continuous ones."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from omm_dsl import limits
+from omm_dsl.columns import Kind
+from omm_dsl.compiler import nodes
+from omm_dsl.compiler.curvature import Curvature, curvature
+from omm_dsl.compiler.evaluate import evaluate
+from omm_dsl.compiler.nodes import Node, Reads, Value, Variable
+from omm_dsl.compiler.ranges import Ranges
+from omm_dsl.errors import SpecError
+
+
+class Joint:
+    """The tuples of some finite variables that pass `where`. With no variables there is one.
+
+    `allowed` is None unless the context narrows them; then it has a condition for each tuple.
+    """
+
+    def __init__(self, variables: Sequence[Variable], constraints: Sequence[Node]) -> None:
+        self.variables = list(variables)
+        domains = [variable.values or () for variable in variables]
+        if math.prod(map(len, domains)) > limits.JOINT_VALUES:
+            raise SpecError(
+                f"the finite variables up to this one have more than {limits.JOINT_VALUES:,} "
+                "joint values, which is the limit",
+                variables[-1].span,
+                "Use coarser sets, or make some of them intervals.",
+            )
+        self._set(list(itertools.product(*domains)))
+        fixed = [test for test in constraints if not test.touches(Reads.CONTEXT)]
+        self._set([self.tuples[k] for k in self.where(nodes.make("and", *fixed))])
+        if not self.tuples:
+            raise SpecError("this `where` leaves nothing to choose", fixed[-1].span, "Loosen it.")
+        self.allowed: list[Node] | None = None
+        if moving := [test for test in constraints if test.touches(Reads.CONTEXT)]:
+            self.allowed = [self.fix(nodes.make("and", *moving), k) for k in range(len(self))]
+
+    def _set(self, tuples: list[tuple[Value, ...]]) -> None:
+        self.tuples = tuples
+        self.grid: dict[Variable, Any] = {
+            variable: np.array([t[k] for t in tuples], object if variable.kind is Kind.TEXT else float)
+            for k, variable in enumerate(self.variables)
+        }
+
+    def __len__(self) -> int:
+        return len(self.tuples)
+
+    def where(self, test: Node) -> list[int]:
+        """The numbers of the tuples for which a condition on these variables holds."""
+        return np.flatnonzero(np.broadcast_to(evaluate(test, self.grid), len(self))).tolist()
+
+    def fix(self, node: Node, number: int) -> Node:
+        """`node` at one tuple."""
+        values = dict(zip(self.variables, self.tuples[number], strict=True))
+        return nodes.substitute(node, values, Reads.FINITE_ACTION | Reads.FINITE_OUTCOME)
+
+
+def shape_in(node: Node, player: Reads, ranges: Ranges) -> Curvature:
+    return curvature(node, lambda part: part.touches(player), ranges)
+
+
+def convex_constraints(tests: Sequence[Node], player: Reads, ranges: Ranges) -> list[Node]:
+    """Check that each condition describes a closed convex set."""
+    for test in tests:
+        if test.op == "lt":
+            raise SpecError("a continuous set must include its edge", test.span, "Use `<=` or `>=`.")
+        needed = {"le": Curvature.CONVEX, "eq": Curvature.AFFINE}.get(test.op)
+        if needed is None or needed not in shape_in(nodes.minus(*test.args), player, ranges):
+            raise SpecError(
+                "this does not describe a convex set",
+                test.span,
+                "Write `convex <= concave` or `affine == affine`, joined by `and`; or use a grid.",
+            )
+    return list(tests)
+
+
+def simplices(variables: Sequence[Variable]) -> list[list[int]]:
+    """The places of the variables that make up each simplex."""
+    found: dict[str, list[int]] = {}
+    for place, variable in enumerate(variables):
+        if variable.simplex:
+            found.setdefault(variable.simplex, []).append(place)
+    return list(found.values())

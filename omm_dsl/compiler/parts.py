@@ -1,0 +1,172 @@
+"""Split each row into parts: sums of context times action times outcome, stored once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from omm_dsl import limits
+from omm_dsl.columns import Kind
+from omm_dsl.compiler import nodes
+from omm_dsl.compiler.actions import ActionSpace
+from omm_dsl.compiler.checked import label
+from omm_dsl.compiler.curvature import Curvature
+from omm_dsl.compiler.joint import shape_in
+from omm_dsl.compiler.nodes import Node, Reads, make
+from omm_dsl.compiler.outcomes import Product, product_of
+from omm_dsl.compiler.polynomial import Expander, Monomial, NotFinite
+from omm_dsl.compiler.ranges import Ranges
+from omm_dsl.errors import Span, SpecError
+
+
+class Term(NamedTuple):
+    """`coefficient * column(context) * phi[action] * outcome`."""
+
+    action: int
+    column: Node
+    outcome: Product
+    coefficient: Fraction
+
+
+@dataclass(eq=False)
+class Part:
+    number: int
+    terms: list[Term]
+    source: Node
+    span: Span | None
+
+
+class Splitter:
+    def __init__(self, actions: ActionSpace, ranges: Ranges) -> None:
+        self.actions, self.ranges = actions, ranges
+        self.parts: dict[tuple[Node, Node], Part] = {}
+        self._expand = Expander()
+        self._factors: dict[Monomial, tuple[int, Fraction, Node, Product]] = {}
+        self._supports: dict[Node, list[int]] = {}
+        self._work = 0
+
+    def links(self, value: Node, gate: Node, span: Span | None) -> list[tuple[Fraction, Part]]:
+        """`gate * value` as a weighted sum of parts.
+
+        A choice among outcomes, such as `cost[a]`, is a part of its own that every row shares.
+        All else stays together, so that it can cancel.
+        """
+        terms = list(nodes.summands(value))
+        shared = [(c, term) for c, term in terms if _is_choice(term) and isinstance(c, int | Fraction)]
+        if shared:
+            rest = (nodes.scaled(*term) for term in terms if term not in shared)
+            value = make("add", *rest, span=value.span)
+        return [(Fraction(c), self.part(term, gate, span)) for c, term in [*shared, (1, value)]]
+
+    def support(self, gate: Node) -> list[int]:
+        """The joint actions that the gate's tests on actions alone let through."""
+        if gate not in self._supports:
+            tests = [test for test in nodes.conjuncts(gate) if test.only(Reads.FINITE_ACTION)]
+            self._supports[gate] = self.actions.joint.where(make("and", *tests))
+        return self._supports[gate]
+
+    def part(self, value: Node, gate: Node, span: Span | None) -> Part:
+        if (value, gate) not in self.parts:
+            terms = self._terms(value, gate, span)
+            self.parts[value, gate] = Part(len(self.parts), terms, value, span)
+        return self.parts[value, gate]
+
+    def _terms(self, value: Node, gate: Node, span: Span | None) -> list[Term]:
+        tests = [test for test in nodes.conjuncts(gate) if not test.only(Reads.FINITE_ACTION)]
+        gated = make("if", make("and", *tests), value, nodes.ZERO, span=value.span)
+        support, joint = self.support(gate), self.actions.joint
+        if len(support) == len(joint) and not gated.touches(Reads.FINITE_ACTION):
+            return list(self._split(gated, 0, span))
+        self._work += len(support) * (1 if _is_choice(value) else gated.size)
+        if self._work > limits.WORK:
+            raise nodes.too_many_terms(span)
+        terms: list[Term] = []
+        continuous: dict[Term, int] = defaultdict(int)
+        for number in support:
+            for term in self._split(joint.fix(gated, number), 1 + number, span):
+                if term.action == 1 + number:
+                    terms.append(term)
+                else:
+                    continuous[term] += 1
+        if any(count < len(joint) for count in continuous.values()):
+            raise SpecError(
+                "here a finite action changes what a continuous action does, which is not convex",
+                value.span or span,
+                "Make the continuous action a grid.",
+            )
+        return [*terms, *continuous]
+
+    def _split(self, node: Node, drawn: int, span: Span | None) -> Iterator[Term]:
+        self._expand.begin()
+        try:
+            polynomial = self._expand(node)
+        except NotFinite as failure:
+            raise self._infinite(failure.node.span or span, drawn) from None
+        for monomial, coefficient in polynomial.items():
+            if monomial not in self._factors:
+                self._factors[monomial] = self._factorise(monomial, span)
+            action, sign, column, outcome = self._factors[monomial]
+            yield Term(action or drawn, column, outcome, sign * coefficient)
+
+    def _infinite(self, span: Span | None, drawn: int) -> SpecError:
+        if not drawn:
+            return SpecError("this is not a finite number", span, "Look for a `log(0)` or a `1 / 0`.")
+        joint = self.actions.joint
+        values = zip(joint.variables, joint.tuples[drawn - 1], strict=True)
+        at = ", ".join(f"{variable.name} = {label(value)}" for variable, value in values)
+        fix = "Leave that point out, as in `grid(0.01, 0.99, 98)`."
+        return SpecError(f"this is not bounded: it has no finite value at {at}", span, fix)
+
+    def _factorise(self, monomial: Monomial, span: Span | None) -> tuple[int, Fraction, Node, Product]:
+        atoms = [self._expand.atoms[number] for number in monomial]
+        for atom in atoms:
+            if not atom.only(Reads.FINITE_OUTCOME):
+                self._check_bounded(atom, span)
+        action, finite, rest = (
+            product_of([atom for atom in atoms if atom.touches(sort)])
+            for sort in (Reads.CONTINUOUS_ACTION, Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME)
+        )
+        context = [atom for atom in atoms if atom.only(Reads.CONTEXT)]
+        guards = [atom for atom in context if atom.kind is Kind.BOOL and atom.args]
+        amount = product_of([atom for atom in context if atom not in guards])
+        column = make("if", make("and", *guards), amount, nodes.ZERO)
+        self._check_bounded(column, span)
+        if action.constant:
+            return 0, Fraction(1), column, (finite, rest)
+        shape = shape_in(action, Reads.CONTINUOUS_ACTION, self.ranges)
+        if not shape:
+            raise not_convex(action, span)
+        sign = Fraction(1 if Curvature.CONVEX in shape else -1)
+        return self.actions.feature(nodes.scaled(sign, action)), sign, column, (finite, rest)
+
+    def _check_bounded(self, atom: Node, span: Span | None) -> None:
+        if self.ranges.bounded(atom):
+            return
+        culprit = atom
+        while inner := [a for a in culprit.args if not self.ranges.bounded(a) and not a.constant]:
+            culprit = inner[0]
+        if culprit.op == "var":
+            name = culprit.value.name
+            cause = f"the loss is not bounded, because '{name}' is not"
+            fix = f"Write `clip({name}, lo, hi)`, or declare it over an interval."
+        else:
+            cause = "this is not bounded over the declared domains"
+            fix = "Keep its argument away from the bad values with `clip`, or narrow the domain."
+        raise SpecError(cause, culprit.span or span, fix)
+
+
+def _is_choice(node: Node) -> bool:
+    by_action = node.op == "pick" and node.args[0].only(Reads.FINITE_ACTION)
+    return by_action and node.depth == 2 and not node.touches(Reads.CONTEXT | Reads.CONTINUOUS_ACTION)
+
+
+def not_convex(factor: Node, span: Span | None) -> SpecError:
+    name = next(v.name for v in nodes.variables(factor) if v.sort is Reads.CONTINUOUS_ACTION)
+    return SpecError(
+        f"the loss is not convex in the continuous action '{name}' here, for every outcome",
+        factor.span or span,
+        f"Make `{name.partition('[')[0]}` a grid, as in `grid(0, 1, 100)`.",
+    )

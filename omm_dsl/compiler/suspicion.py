@@ -1,0 +1,87 @@
+"""Warnings about what is legal but probably not meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from omm_dsl.compiler import nodes
+from omm_dsl.compiler.checked import Objective
+from omm_dsl.compiler.form import Form
+from omm_dsl.compiler.groups import mentions
+from omm_dsl.errors import Diagnostic
+from omm_dsl.language import tree
+from omm_dsl.language.walk import walk
+
+# With a range this many times its tolerance, a requirement needs about 10^10 rounds to bite.
+VACUOUS_RATIO = 1e5
+VACUOUS_RANGE = 1e6
+
+
+def find_warnings(program: tree.Program, form: Form) -> list[Diagnostic]:
+    found = [*_unused(program), *_constant_groups(program, form)]
+    for objective in form.checked.objectives:
+        found += _weak(objective, form)
+    return sorted(found, key=lambda warning: warning.span.line if warning.span else 0)
+
+
+def _unused(program: tree.Program) -> Iterator[Diagnostic]:
+    groups = {tree.Name(s.name) for s in program.statements if isinstance(s, tree.Groups)}
+    parts = [part for statement in program.statements for part in walk(statement)]
+    used = {p.name for p in parts if isinstance(p, tree.Name | tree.Subscript | tree.Call)}
+    for statement in program.statements:
+        is_output = isinstance(statement, tree.Average | tree.Emit | tree.Prefer)
+        if not is_output and statement.name not in used:
+            yield Diagnostic(f"'{statement.name}' is never used", statement.span, "Use it or remove it.")
+    for part in parts:
+        if isinstance(part, tree.Average | tree.Emit | tree.Let | tree.Group | tree.Reduction):
+            counts = isinstance(part, tree.Reduction) and isinstance(part.body, tree.Number)
+            for index in part.indices:
+                limits_rounds = isinstance(part, tree.Average) and index.over in groups
+                if not (counts or limits_rounds or mentions(index.name, part)):
+                    cause = f"the index '{index.name}' is never used, so its copies are all alike"
+                    yield Diagnostic(cause, index.span, "Use it, for instance in `when`, or remove it.")
+
+
+def _constant_groups(program: tree.Program, form: Form) -> Iterator[Diagnostic]:
+    written = (part for statement in program.statements for part in walk(statement))
+    meant = {g.name for g in written if isinstance(g, tree.Group) and g.condition == tree.Boolean(True)}
+    for member in form.checked.groups:
+        name = member.labels[0]
+        if len(member.labels) > 1 or name in meant or member.slot.op not in ("add", "const"):
+            continue
+        low, high = form.ranges(member.slot)
+        if high < 0 or _contradictory(member.slot):
+            yield Diagnostic(f"the group '{name}' is never true", member.span, "Check its condition.")
+        elif low >= 0:
+            fix = "Check its condition, or write `true` if that is meant."
+            yield Diagnostic(f"the group '{name}' is always true", member.span, fix)
+
+
+def _contradictory(slot: nodes.Node) -> bool:
+    """Whether a conjunction puts something above one constant and below a smaller one."""
+    tests = [t for t in nodes.conjuncts(slot.args[-1]) if t.op in ("lt", "le")] if slot.args else []
+    return any(
+        below.args[0] == above.args[1]
+        and below.args[1].constant
+        and above.args[0].constant
+        and below.args[1].value < above.args[0].value
+        for below in tests
+        for above in tests
+    )
+
+
+def _weak(objective: Objective, form: Form) -> Iterator[Diagnostic]:
+    own = np.array([line.objective is objective for line in form.layout.lines])
+    name, span = objective.name, objective.span
+    width = float((form.line_high - form.line_low)[own].max())
+    tolerance = float(max(row.tolerance for row in objective.rows))
+    if not any(row.condition != nodes.FALSE and form.support(row) for row in objective.rows):
+        yield Diagnostic(f"'{name}' never applies", span, "Check its `when`.")
+    elif objective.keyword == "require" and form.line_high[own].max() <= 0:
+        cause = f"'{name}' cannot fail: it holds for every action and outcome"
+        yield Diagnostic(cause, span, "Tighten it, or make it a `track`.")
+    elif width > (VACUOUS_RATIO * tolerance or VACUOUS_RANGE):
+        cause = f"'{name}' ranges over a width of {width:g}, so its bound will say little"
+        yield Diagnostic(cause, span, "Narrow the declared domains to what the data can hold.")
