@@ -1,1 +1,61 @@
-"""A modelling language for online minimax multiobjective optimization."""
+"""A modelling language for online minimax multiobjective optimization.
+
+Names load on first use, so that `omm --help` does not wait for NumPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from omm_dsl.errors import DataError, OmmError, SolverError, SpecError, StateError
+
+if TYPE_CHECKING:
+    from omm_dsl import problems as problems
+    from omm_dsl.language.functions import *  # noqa: F403
+    from omm_dsl.learner import Learner, Play
+    from omm_dsl.model import Model
+    from omm_dsl.result import Result
+    from omm_dsl.runtime.certificate import Certificate
+    from omm_dsl.spec import Spec, load, loads
+
+# The builder's functions are left out: `from omm_dsl import *` must not replace `sum` or `max`.
+__all__ = [
+    "Certificate",
+    "DataError",
+    "Learner",
+    "Model",
+    "OmmError",
+    "Play",
+    "Result",
+    "SolverError",
+    "Spec",
+    "SpecError",
+    "StateError",
+    "load",
+    "loads",
+]
+_HOMES = {
+    "Certificate": "runtime.certificate",
+    "Learner": "learner",
+    "Model": "model",
+    "Play": "learner",
+    "Result": "result",
+    "Spec": "spec",
+    "load": "spec",
+    "loads": "spec",
+}
+
+
+def _builder_names() -> list[str]:
+    return import_module("omm_dsl.language.functions").__all__
+
+
+def __getattr__(name: str) -> Any:
+    if name == "problems":
+        return import_module("omm_dsl.problems")
+    if name in _HOMES or (name[0] != "_" and name in _builder_names()):
+        return getattr(import_module(f"omm_dsl.{_HOMES.get(name, 'language.functions')}"), name)
+    raise AttributeError(f"module 'omm_dsl' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "problems", *_builder_names()])

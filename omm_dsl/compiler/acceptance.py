@@ -30,7 +30,10 @@ class Judge:
         self._convex = self._curved(self._phi, Reads.CONTINUOUS_ACTION)
         self._concave = self._curved(self._psi, Reads.CONTINUOUS_OUTCOME)
         first = 1 + actions.draws
-        self._action_groups = [range(1, first), *([first + k for k in s] for s in actions.simplices)]
+        self._action_groups = [
+            range(1, first),
+            *([first + k for k in s] for s in actions.simplices),
+        ]
         self._outcome_groups = [[1 + k for k in places] for places in outcomes.simplices]
         single = [place for (a, b, power), place in outcomes.runs.items() if a == b and not power]
         # Cases exclude each other. The -1 stands for those that have no feature.

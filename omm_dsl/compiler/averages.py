@@ -120,7 +120,9 @@ def _links(resolver: Resolver, expr: tree.Expr, local: Locals) -> list[tuple[str
             fix = f"Write `{symbol}=`." if symbol in ("<", ">") else "Use `<=`, `>=` or `==`."
             raise SpecError(f"an average cannot be held to `{symbol}`", expr.span, fix)
     sides = [resolver.number(operand, local) for operand in expr.operands]
-    bare = [_without_means(side, operand) for side, operand in zip(sides, expr.operands, strict=True)]
+    bare = [
+        _without_means(side, operand) for side, operand in zip(sides, expr.operands, strict=True)
+    ]
     pairs = zip(expr.operators, bare, bare[1:], strict=False)
     return [(symbol, nodes.minus(left, right, expr.span)) for symbol, left, right in pairs]
 
@@ -140,5 +142,7 @@ def _without_means(side: Node, written: tree.Expr) -> Node:
     fix = {
         "abs": "Write `mean(a) == mean(b) within tolerance`.",
         "inverse": "Multiply both sides by the divisor, or condition with `when`.",
-    }.get(side.op, "Only add means and multiply them by constants; `when` gives a conditional mean.")
+    }.get(
+        side.op, "Only add means and multiply them by constants; `when` gives a conditional mean."
+    )
     raise SpecError("this is not affine in the means", span, fix)

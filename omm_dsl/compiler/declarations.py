@@ -38,7 +38,9 @@ def param(resolver: Resolver, statement: tree.Param) -> Node | Table:
 
     def fill(expr: tree.Expr, local: Locals, left: Sequence[tree.Index]) -> None:
         if not left and isinstance(expr, tree.Brackets):
-            fix = f"Give it an index for each level of brackets, as in `{statement.name}[i in 1..3]`."
+            fix = (
+                f"Give it an index for each level of brackets, as in `{statement.name}[i in 1..3]`."
+            )
             raise SpecError("this table has more levels than indices", expr.span, fix)
         if not left:
             entry = entries[key_of(statement.indices, local)] = resolver.expression(expr, local)
@@ -99,7 +101,9 @@ def _scalars(
         )
         scalars.append((local, var(variable)))
     if not scalars or domain.get("values") == ():
-        raise SpecError("this domain is empty", statement.domain.span, "Give it at least one value.")
+        raise SpecError(
+            "this domain is empty", statement.domain.span, "Give it at least one value."
+        )
     return scalars
 
 

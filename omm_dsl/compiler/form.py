@@ -50,7 +50,9 @@ class Form:
         self._judge = Judge(self.actions, self.outcomes, self.ranges)
         self._entries = [self._judge.entries(part) for part in parts]
         self._enclosures = [self._judge.enclose(entries) for entries in self._entries]
-        ranges = self._for_each_row(lambda objective, row: self._accept(objective, row, rows[row][0]))
+        ranges = self._for_each_row(
+            lambda objective, row: self._accept(objective, row, rows[row][0])
+        )
         if preference:
             self._judge.check_curvature(preference, self._entries[preference.number], [1])
         self.preference = preference.number if preference else -1
@@ -108,7 +110,9 @@ class Form:
         self.entry_weight = np.array([float(weight) for _, weight in flat])
         self.columns = list(columns)
 
-    def _store_lines(self, rows: dict[Row, tuple[Links, Part]], ranges: dict[Row, Interval]) -> None:
+    def _store_lines(
+        self, rows: dict[Row, tuple[Links, Part]], ranges: dict[Row, Interval]
+    ) -> None:
         links: list[list[tuple[Any, Part]]] = []
         ends = []
         for _, row, sign in self.layout.lines:
@@ -125,7 +129,9 @@ class Form:
             ),
             shape=(len(links), len(self._entries)),
         )
-        self.line_gate = np.array([rows[line.row][1].number for line in self.layout.lines], np.int64)
+        self.line_gate = np.array(
+            [rows[line.row][1].number for line in self.layout.lines], np.int64
+        )
         self.line_low, self.line_high = np.array(ends, float).T.copy()
 
     @property

@@ -47,7 +47,9 @@ class Joint:
     def _set(self, tuples: list[tuple[Value, ...]]) -> None:
         self.tuples = tuples
         self.grid: dict[Variable, Any] = {
-            variable: np.array([t[k] for t in tuples], object if variable.kind is Kind.TEXT else float)
+            variable: np.array(
+                [t[k] for t in tuples], object if variable.kind is Kind.TEXT else float
+            )
             for k, variable in enumerate(self.variables)
         }
 
@@ -72,7 +74,9 @@ def convex_constraints(tests: Sequence[Node], player: Reads, ranges: Ranges) -> 
     """Check that each condition describes a closed convex set."""
     for test in tests:
         if test.op == "lt":
-            raise SpecError("a continuous set must include its edge", test.span, "Use `<=` or `>=`.")
+            raise SpecError(
+                "a continuous set must include its edge", test.span, "Use `<=` or `>=`."
+            )
         needed = {"le": Curvature.CONVEX, "eq": Curvature.AFFINE}.get(test.op)
         if needed is None or needed not in shape_in(nodes.minus(*test.args), player, ranges):
             raise SpecError(

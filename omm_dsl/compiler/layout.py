@@ -65,10 +65,14 @@ class Layout:
         tuples = math.prod(sum(len(member.labels) for member in members) for members in choices)
         if self.size + tuples * sum(map(len, by_condition.values())) > limits.COORDINATES:
             cause = f"this makes more than {limits.COORDINATES:,} coordinates, which is the limit"
-            raise SpecError(cause, objective.span, "Use fewer groups, a lower `max`, or coarser sets.")
+            raise SpecError(
+                cause, objective.span, "Use fewer groups, a lower `max`, or coarser sets."
+            )
         if len(self.families) + math.prod(map(len, choices)) * len(by_condition) > limits.ROWS:
             cause = f"this tests more than {limits.ROWS:,} conditions a round, which is the limit"
-            raise SpecError(cause, objective.span, "Write groups that exclude each other with `each`.")
+            raise SpecError(
+                cause, objective.span, "Write groups that exclude each other with `each`."
+            )
         for condition, lines in by_condition.items():
             for members in itertools.product(*choices):
                 axes, stride = [(slot_of(condition), 0)], len(lines)
@@ -80,7 +84,9 @@ class Layout:
                     for selector, step in axes
                     if selector != nodes.ZERO
                 )
-                self.families.append(Family(self.size, len(self.lines), len(lines), members, numbered))
+                self.families.append(
+                    Family(self.size, len(self.lines), len(lines), members, numbered)
+                )
                 self.size += stride
             self.lines += lines
 

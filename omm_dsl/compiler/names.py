@@ -102,7 +102,9 @@ class _Checker:
                     name = "_".join([statement.name, *labels_of(statement.indices, local)])
                     self._claim_output(name, statement)
                     fix = "It is written out with the action. Use `track` for an average."
-                    checked.emits[name] = limit_reads(value, BEFORE_OUTCOME, "`emit`", fix, value.span)
+                    checked.emits[name] = limit_reads(
+                        value, BEFORE_OUTCOME, "`emit`", fix, value.span
+                    )
         return None
 
     def _unrolled(self, statement: tree.Let | tree.Emit) -> list[tuple[Locals, Node]]:

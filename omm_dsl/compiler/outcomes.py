@@ -48,7 +48,9 @@ class OutcomeSpace:
         self.scalar: Variable | None = None
         self._powers: dict[Node, dict[tuple[Cut | None, int], Fraction]] = {}
         self._choose_scalar(products)
-        self.degree = max((power for found in self._powers.values() for _, power in found), default=0)
+        self.degree = max(
+            (power for found in self._powers.values() for _, power in found), default=0
+        )
         self.cuts = self._all_cuts()
         self._piece_of = {cut: piece for piece, cut in enumerate([*self.cuts, None])}
         self.pieces = len(self.cuts) + 1

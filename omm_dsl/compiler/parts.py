@@ -55,7 +55,9 @@ class Splitter:
         All else stays together, so that it can cancel.
         """
         terms = list(nodes.summands(value))
-        shared = [(c, term) for c, term in terms if _is_choice(term) and isinstance(c, int | Fraction)]
+        shared = [
+            (c, term) for c, term in terms if _is_choice(term) and isinstance(c, int | Fraction)
+        ]
         if shared:
             rest = (nodes.scaled(*term) for term in terms if term not in shared)
             value = make("add", *rest, span=value.span)
@@ -113,14 +115,18 @@ class Splitter:
 
     def _infinite(self, span: Span | None, drawn: int) -> SpecError:
         if not drawn:
-            return SpecError("this is not a finite number", span, "Look for a `log(0)` or a `1 / 0`.")
+            return SpecError(
+                "this is not a finite number", span, "Look for a `log(0)` or a `1 / 0`."
+            )
         joint = self.actions.joint
         values = zip(joint.variables, joint.tuples[drawn - 1], strict=True)
         at = ", ".join(f"{variable.name} = {label(value)}" for variable, value in values)
         fix = "Leave that point out, as in `grid(0.01, 0.99, 98)`."
         return SpecError(f"this is not bounded: it has no finite value at {at}", span, fix)
 
-    def _factorise(self, monomial: Monomial, span: Span | None) -> tuple[int, Fraction, Node, Product]:
+    def _factorise(
+        self, monomial: Monomial, span: Span | None
+    ) -> tuple[int, Fraction, Node, Product]:
         atoms = [self._expand.atoms[number] for number in monomial]
         for atom in atoms:
             if not atom.only(Reads.FINITE_OUTCOME):
@@ -160,7 +166,9 @@ class Splitter:
 
 def _is_choice(node: Node) -> bool:
     by_action = node.op == "pick" and node.args[0].only(Reads.FINITE_ACTION)
-    return by_action and node.depth == 2 and not node.touches(Reads.CONTEXT | Reads.CONTINUOUS_ACTION)
+    return (
+        by_action and node.depth == 2 and not node.touches(Reads.CONTEXT | Reads.CONTINUOUS_ACTION)
+    )
 
 
 def not_convex(factor: Node, span: Span | None) -> SpecError:

@@ -196,7 +196,9 @@ class Expander:
                 for (i, j), c in form.items()
                 if pivot in (i, j)
             }
-            pairs = ({tuple(sorted(a + b)): -weight * root[a] * root[b]} for a in root for b in root)
+            pairs = (
+                {tuple(sorted(a + b)): -weight * root[a] * root[b]} for a in root for b in root
+            )
             self._spend(len(root) ** 2, self.atoms[pivot])
             form = total([form, *pairs])
             (atom,) = self._atom(self._node_of(root, self.atoms[pivot]))

@@ -46,7 +46,9 @@ def _power(x: Interval, exponent: Interval, node: Node) -> Interval:
         return _provided(x[0] > 0, (np.exp(low), np.exp(high)))
     k = exponent[0]
     base = _magnitude(x) if k % 2 == 0 else x
-    ends = _provided((k % 1 == 0) | (x[0] >= 0), (np.power(base[0], abs(k)), np.power(base[1], abs(k))))
+    ends = _provided(
+        (k % 1 == 0) | (x[0] >= 0), (np.power(base[0], abs(k)), np.power(base[1], abs(k)))
+    )
     return ends if k >= 0 else _inverse(ends)
 
 

@@ -96,7 +96,9 @@ class Resolver:
             case tree.Chain():
                 return self._chain(expr, local)
             case tree.Power(base, exponent):
-                return make("pow", self.number(base, local), self.number(exponent, local), span=span)
+                return make(
+                    "pow", self.number(base, local), self.number(exponent, local), span=span
+                )
             case tree.Comparison(operands, symbols):
                 links = zip(operands, symbols, operands[1:], strict=False)
                 return make("and", *(self._link(*link, span, local) for link in links), span=span)
@@ -281,9 +283,13 @@ class Resolver:
             case tree.Brackets():
                 fix = "Write `lo <= x <= hi` for an interval, or `{a, b}` for a set."
                 raise SpecError("brackets are not a finite set", span, fix)
-        raise SpecError("this is not a set", span, "Write `{a, b}`, `1..n` or `grid(lo, hi, steps)`.")
+        raise SpecError(
+            "this is not a set", span, "Write `{a, b}`, `1..n` or `grid(lo, hi, steps)`."
+        )
 
-    def _progression(self, first: Fraction, step: Fraction, size: int, span: Span | None) -> FiniteSet:
+    def _progression(
+        self, first: Fraction, step: Fraction, size: int, span: Span | None
+    ) -> FiniteSet:
         if size > limits.SET_SIZE:
             cause = f"this set has more than {limits.SET_SIZE:,} members, which is the limit"
             raise SpecError(cause, span, "Use a smaller set, or an interval.")
@@ -310,7 +316,9 @@ class Resolver:
             for outer in tuples:
                 values = (options or self.members)(index, outer)
                 if len(values) * len(tuples) > limits.ROWS:
-                    cause = f"these indices have more than {limits.ROWS:,} tuples, which is the limit"
+                    cause = (
+                        f"these indices have more than {limits.ROWS:,} tuples, which is the limit"
+                    )
                     raise SpecError(cause, index.span, "Use smaller sets, or groups with `each`.")
                 self._spend(len(values) // 4, index.span)
                 longer += ({**outer, index.name: value} for value in values)

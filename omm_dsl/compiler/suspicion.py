@@ -33,7 +33,9 @@ def _unused(program: tree.Program) -> Iterator[Diagnostic]:
     for statement in program.statements:
         is_output = isinstance(statement, tree.Average | tree.Emit | tree.Prefer)
         if not is_output and statement.name not in used:
-            yield Diagnostic(f"'{statement.name}' is never used", statement.span, "Use it or remove it.")
+            yield Diagnostic(
+                f"'{statement.name}' is never used", statement.span, "Use it or remove it."
+            )
     for part in parts:
         if isinstance(part, tree.Average | tree.Emit | tree.Let | tree.Group | tree.Reduction):
             counts = isinstance(part, tree.Reduction) and isinstance(part.body, tree.Number)
@@ -41,19 +43,25 @@ def _unused(program: tree.Program) -> Iterator[Diagnostic]:
                 limits_rounds = isinstance(part, tree.Average) and index.over in groups
                 if not (counts or limits_rounds or mentions(index.name, part)):
                     cause = f"the index '{index.name}' is never used, so its copies are all alike"
-                    yield Diagnostic(cause, index.span, "Use it, for instance in `when`, or remove it.")
+                    yield Diagnostic(
+                        cause, index.span, "Use it, for instance in `when`, or remove it."
+                    )
 
 
 def _constant_groups(program: tree.Program, form: Form) -> Iterator[Diagnostic]:
     written = (part for statement in program.statements for part in walk(statement))
-    meant = {g.name for g in written if isinstance(g, tree.Group) and g.condition == tree.Boolean(True)}
+    meant = {
+        g.name for g in written if isinstance(g, tree.Group) and g.condition == tree.Boolean(True)
+    }
     for member in form.checked.groups:
         name = member.labels[0]
         if len(member.labels) > 1 or name in meant or member.slot.op not in ("add", "const"):
             continue
         low, high = form.ranges(member.slot)
         if high < 0 or _contradictory(member.slot):
-            yield Diagnostic(f"the group '{name}' is never true", member.span, "Check its condition.")
+            yield Diagnostic(
+                f"the group '{name}' is never true", member.span, "Check its condition."
+            )
         elif low >= 0:
             fix = "Check its condition, or write `true` if that is meant."
             yield Diagnostic(f"the group '{name}' is always true", member.span, fix)

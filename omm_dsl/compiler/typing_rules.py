@@ -62,7 +62,9 @@ def integer(node: Node, span: Span | None, least: int | None = None) -> int:
     value = constant(number(node, span), span)
     if value.denominator != 1 or (least is not None and value < least):
         wanted = "a whole number" + (f" of at least {least}" if least is not None else "")
-        raise SpecError(f"this is {label(value)}, but {wanted} is needed", span, "Change it to one.")
+        raise SpecError(
+            f"this is {label(value)}, but {wanted} is needed", span, "Change it to one."
+        )
     return int(value)
 
 

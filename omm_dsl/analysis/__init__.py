@@ -1,0 +1,1 @@
+"""What can be proved about a spec without playing it, and audits of others' actions."""

@@ -1,0 +1,255 @@
+"""Brackets for the AMF and LMF values, with both ends proved."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from omm_dsl.analysis.branching import Budget, Search
+from omm_dsl.analysis.cover import Cover, cover
+from omm_dsl.analysis.envelope import Envelope, Region
+from omm_dsl.analysis.regret import is_regret
+from omm_dsl.analysis.situation import Situation, pure_actions
+from omm_dsl.analysis.thresholds import threshold_bound
+from omm_dsl.analysis.witnesses import Witnesses, situations
+from omm_dsl.backends.arena import Arena
+from omm_dsl.compiler import nodes
+from omm_dsl.compiler.form import Form
+from omm_dsl.compiler.nodes import Reads, Variable
+from omm_dsl.runtime.inputs import Inputs, Known
+
+DEFAULT_STEPS = 120_000
+PRECISION = 1e-6
+STEPS_FOR_A_REGION = 300
+LARGEST_ENVELOPE = 3_000_000
+EASINGS = 6
+
+
+@dataclass(frozen=True)
+class Bracket:
+    lower: float
+    upper: float
+
+
+class Analysis:
+    """The values over every context that agrees with `fixed`."""
+
+    def __init__(self, form: Form, fixed: Known, steps: int = DEFAULT_STEPS) -> None:
+        self.form, self._steps, self._arena = form, steps, Arena(form)
+        self._inputs = Inputs(form)
+        self.witnesses = Witnesses(situations(self._arena, self._inputs, fixed))
+        self.precision = PRECISION * form.magnitude
+        known = self.witnesses.candidates[0].context
+        slots = [
+            r.slot for r in form.checked.registries if set(nodes.variables(*r.keys)) <= set(fixed)
+        ]
+        self._region = Region(fixed | {slot: known[slot] for slot in slots})
+        self._ceiling = max(
+            float(form.line_high.max()), *(s.floor for s in self.witnesses.candidates)
+        )
+        if form.layout.selectors:
+            self._ceiling = max(self._ceiling, 0.0)
+
+    @cached_property
+    def amf(self) -> Bracket:
+        witnesses, upper = self.witnesses, self._ceiling
+        if is_regret(self.form):
+            upper = min(upper, 0.0)
+        for place, situation in enumerate(witnesses.candidates):
+            if upper > witnesses.value + self.precision:
+                witnesses.explore(situation, 0 if place or upper <= 0 else 4)
+        if upper > witnesses.value + self.precision:
+            witnesses.climb(6)
+            upper = self._upper(upper, self._goal, Budget(self._steps), 0.0)
+        # Two sound ends can cross only by rounding.
+        return Bracket(min(witnesses.value, upper) + 0.0, upper + 0.0)
+
+    def _goal(self) -> float:
+        lower = self.witnesses.value
+        if not self.form.checked.has_requirements:
+            return lower + self.precision
+        if lower > self.precision:
+            # The verdict is in, so the size of the conflict needs only a few digits.
+            return lower + max(self.precision, 1e-3 * lower)
+        return min(lower + self.precision, self.precision)
+
+    @cached_property
+    def lmf(self) -> Bracket:
+        budget = Budget(self._steps // 4)
+        ends = [situation.learner_first(budget.spend) for situation in self.witnesses.candidates]
+        lower, upper = max(self.amf.lower, *(low for low, _ in ends)), self._ceiling
+        if not self._varying:
+            upper = min(
+                upper,
+                max(high for _, high in ends)
+                if not self._may_close
+                else max(0.0, *(h for _, h in ends)),
+            )
+        elif (envelope := self._envelope(self._region, 0.0)) and (
+            points := cover(self._arena, self._region)
+        ):
+            search = Search(envelope, points, budget, self._goal, lambda _: None)
+            upper = min(upper, max(search.one_lottery(), envelope.floor))
+        return Bracket(min(lower, upper) + 0.0, max(upper, self.amf.lower) + 0.0)
+
+    @property
+    def _may_close(self) -> bool:
+        return any(self._region.free(selector) for selector in self.form.layout.selectors)
+
+    @cached_property
+    def _varying(self) -> bool:
+        """Whether some context has a game that the first candidate's does not contain."""
+        form, checked = self.form, self.form.checked
+        parts = [*form.columns, *form.actions.features, *form.outcomes.atoms]
+        parts += [*checked.action_constraints, *checked.outcome_constraints]
+        has_all = any(len(s.lines) == len(form.layout.lines) for s in self.witnesses.candidates)
+        return any(map(self._region.free, parts)) or (self._may_close and not has_all)
+
+    def sufficient_easing(self) -> float | None:
+        """An amount that provably makes the requirements feasible when added to every `within`."""
+        low, high, found = max(self.amf.lower, self.precision), self._ceiling, None
+        for attempt in range(EASINGS):
+            ease = _rounded_up(
+                min(2 * max(low, self.amf.upper), 0.9 * high) if not attempt else (low + high) / 2
+            )
+            if ease >= high:
+                break
+            budget = Budget(self._steps // (2 * EASINGS))
+            if self._upper(self._ceiling, lambda: self.precision, budget, ease) <= self.precision:
+                high = found = ease
+            else:
+                low = ease
+        return found
+
+    def _envelope(self, region: Region, ease: float) -> Envelope | None:
+        form, actions = self.form, self.form.actions
+        allowed = region.surely(actions.joint.allowed, len(self._arena.scratch.allowed))
+        if actions.is_lottery:
+            menu = pure_actions(allowed)
+        else:
+            menu = self._continuous_menu(region, allowed)
+        size = int(np.diff(form.part_start)[form.links.indices].sum())
+        common = int((form.cell_action[form.entry_cell] == 0).sum())
+        if not menu.shape[1] or size + common * menu.shape[1] > LARGEST_ENVELOPE:
+            return None
+        envelope = Envelope(form, region, menu, ease)
+        return envelope if len(envelope.lines) or envelope.floor == 0 else None
+
+    def _continuous_menu(self, region: Region, allowed: np.ndarray) -> sparse.csc_array:
+        """The actions that the witnesses needed, as far as they are playable in all the region."""
+        actions = self.form.actions
+        found = np.hstack([situation.menu.toarray() for situation in self.witnesses.candidates])
+        moving = [nodes.minus(*test.args) for test in actions.constraints if region.free(test)]
+        kept = []
+        for phi in np.unique(found.round(12), axis=1).T:
+            point = dict(zip(actions.continuous, phi[1 + actions.draws :].tolist(), strict=False))
+            at_point = Region(region.fixed | point, region.box)
+            tests = (
+                [(t.op, at_point.ranges(nodes.minus(*t.args))) for t in actions.constraints]
+                if moving or region.fixed
+                else []
+            )
+            inside = all(high <= 1e-7 and (op == "le" or low >= -1e-7) for op, (low, high) in tests)
+            if inside and not phi[1 : 1 + actions.draws][~allowed].any():
+                atoms = [at_point.ranges(atom)[1] for atom in actions.atoms]
+                kept.append(np.r_[phi[: actions.size - len(atoms)], atoms])
+        return sparse.csc_array(np.array(kept).reshape(-1, actions.size).T)
+
+    def _upper(self, known: float, goal: Callable[[], float], budget: Budget, ease: float) -> float:
+        """Split the contexts only where the learner has to tell them apart."""
+        coupled, arrivals = self._coupled, itertools.count()
+        queue, closed = [(-known, next(arrivals), 0, self._region)], -np.inf
+        while queue and -queue[0][0] > goal() and budget.steps > 0:
+            inherited, _, depth, region = heapq.heappop(queue)
+            free = [v for v in coupled if v not in region.fixed]
+            share = Budget(
+                min(budget.steps, max(budget.steps // 8, 1) if not depth else 600)
+                if free
+                else budget.steps
+            )
+            granted = share.steps
+            upper = self._in_region(region, -inherited, goal, share, ease)
+            budget.spend(granted - share.steps + STEPS_FOR_A_REGION)
+            if upper <= goal() or not free:
+                closed = max(closed, upper)
+                continue
+            for half in region.halves(free[depth % len(free)]):
+                heapq.heappush(queue, (-upper, next(arrivals), depth + 1, half))
+        return max([closed, *(-entry[0] for entry in queue)])
+
+    @cached_property
+    def _coupled(self) -> list[Variable]:
+        """The bounded contexts that change which action is best, beyond opening coordinates."""
+        form = self.form
+        by_action = []
+        for column in np.unique(form.entry_column[form.entry_column > 0]):
+            own = form.entry_column == column
+            kinds = np.c_[
+                form.entry_part[own],
+                form.cell_outcome[form.entry_cell[own]],
+                form.entry_weight[own],
+            ]
+            _, counts = np.unique(kinds, axis=0, return_counts=True)
+            is_common = (form.cell_action[form.entry_cell[own]] == 0).all() or (
+                counts == form.actions.draws
+            ).all()
+            by_action += [] if is_common else [form.columns[column]]
+        parts = [*by_action, *form.actions.features, *form.checked.action_constraints]
+        parts += [line.row.condition for line in form.layout.lines]
+        read = (v for v in nodes.variables(*parts) if v.sort is Reads.CONTEXT)
+        return [
+            v
+            for v in read
+            if v.values or math.isfinite(v.high - v.low) and v in form.checked.variables
+        ]
+
+    def _in_region(
+        self, region: Region, known: float, goal: Callable[[], float], budget: Budget, ease: float
+    ) -> float:
+        points, upper = cover(self._arena, region), known
+        # A continuous action's menu grows as witnesses are tried, so its search starts again.
+        for last in (False, False, True) if not self.form.actions.is_lottery else (True,):
+            envelope = self._envelope(region, ease)
+            if envelope is None:
+                return upper
+            if not len(envelope.lines):
+                return 0.0
+
+            def level(floor: float = envelope.floor) -> float:
+                return max(goal(), floor)
+
+            upper = threshold_bound(self._arena, envelope, level(), upper)
+            if points and upper > level():
+                share = budget if last else Budget(budget.steps // 12)
+                granted = share.steps
+                upper = Search(envelope, points, share, level, self._visitor(points, ease)).run(
+                    upper
+                )
+                budget.spend(0 if last else granted - share.steps)
+            upper = min(known, max(upper, envelope.floor))
+            if upper <= goal():
+                break
+        return upper
+
+    def _visitor(self, points: Cover, ease: float) -> Callable[[np.ndarray], None]:
+        turns = itertools.cycle(self.witnesses.candidates)
+
+        def visit(mixture: np.ndarray) -> None:
+            situation: Situation = next(turns) if next(coin) else self.witnesses.situation
+            if points.is_real and not ease and situation.possible[points.cases[mixture > 0]].all():
+                self.witnesses.consider(situation, mixture @ points.twins)
+
+        coin = itertools.cycle((False, True))
+        return visit
+
+
+def _rounded_up(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.ceil(value / unit) * unit:.2g}")

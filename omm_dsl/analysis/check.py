@@ -1,0 +1,183 @@
+"""The result of `check`: the brackets, the verdict and the guarantee, as data and in words."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.analysis.amf import Analysis, Bracket
+from omm_dsl.analysis.witnesses import Witness
+from omm_dsl.compiler.form import Form
+from omm_dsl.display import Displayed, counted, number, printable, table
+from omm_dsl.kernel.packing import line_prior, line_reach
+from omm_dsl.runtime import bounds
+from omm_dsl.runtime.certificate import title
+from omm_dsl.runtime.settings import Settings
+
+SHOWN = 6
+
+
+@dataclass(frozen=True)
+class StatementSummary:
+    """`slack` is the most by which a coordinate that counts in all of the rounds can end above
+    its tolerance (or for a loss, above the AMF value), as an average."""
+
+    name: str
+    coordinates: int
+    low: float
+    high: float
+    slack: float
+
+
+@dataclass(frozen=True, repr=False)
+class Check(Displayed):
+    """`verdict` is "feasible", "infeasible", "undecided", or None for a spec of losses.
+
+    `within`, if not empty, gives each requirement a tolerance with which all are proved feasible.
+    """
+
+    coordinates: int
+    verdict: str | None
+    amf: Bracket
+    lmf: Bracket
+    witness: Witness
+    within: dict[str, float]
+    statements: list[StatementSummary]
+    rounds: int
+    rule: str
+    delta: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        rows = [
+            (s.name, f"{s.coordinates:,}", f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack))
+            for s in self.statements
+        ]
+        lines = [_HEADLINES[self.verdict], ""]
+        lines += table(("statement", "coordinates", "range", "slack"), rows)
+        lines += ["", f"AMF value (the adversary moves first): {_bracket(self.amf)}"]
+        lines += [f"LMF value (the learner moves first):   {_bracket(self.lmf)}", ""]
+        paragraphs = [self._conflict() if self.verdict == "infeasible" else self._guarantee()]
+        if self.within:
+            eased = ", ".join(
+                f"`within {value:.6g}` on '{name}'" for name, value in self.within.items()
+            )
+            paragraphs.append(f"They are proved feasible with {eased}.")
+        return "\n".join([*lines, *(textwrap.fill(printable(text), 96) for text in paragraphs)])
+
+    def _guarantee(self) -> str:
+        reference = "its tolerance" if self.verdict else "the AMF value"
+        proviso = (
+            "If the requirements can be met, then after" if self.verdict == "undecided" else "After"
+        )
+        return (
+            f"{proviso} {counted(self.rounds, 'round')} under the rule {self.rule}, a coordinate that "
+            f"counts in all of them averages at most {reference} plus the slack, with probability "
+            f"{100 * (1 - self.delta):.10g}%."
+        )
+
+    def _conflict(self) -> str:
+        witness = self.witness
+        names = list(dict.fromkeys(f"'{member['name']}'" for member in witness.conflict))
+        members = list(dict.fromkeys(title(m["name"], m["index"]) for m in witness.conflict))
+        where = f" where {_listed(witness.context)}," if witness.context else ""
+        outcome = (
+            f"the outcome averages {_listed(witness.outcome)}"
+            if witness.outcome
+            else "the round is played"
+        )
+        subject = f"{' and '.join(names)} cannot {'both' if len(names) == 2 else 'all'} be met"
+        return (
+            f"When{where} {outcome}, {subject if len(names) > 1 else names[0] + ' cannot be met'}: "
+            f"whatever is played, {'one of ' * (len(members) > 1)}{_some(members)} is off by at least "
+            f"{witness.value:.4g} a round."
+        ).replace("When where", "Where")
+
+
+_HEADLINES = {
+    "feasible": "Feasible: the requirements can be met against every adversary.",
+    "infeasible": "Infeasible: no learner can meet these requirements.",
+    "undecided": "Undecided: neither a proof nor a conflict was found. The spec still runs.",
+    None: "The learner keeps every average loss down to the AMF value.",
+}
+
+
+def _bracket(bracket: Bracket) -> str:
+    # Rounded outwards, so that the printed ends are proved too.
+    low, high = (
+        math.floor(bracket.lower * 1e6 + 1e-3) / 1e6,
+        math.ceil(bracket.upper * 1e6 - 1e-3) / 1e6,
+    )
+    return f"{low + 0.0:.6f}" if low == high else f"between {low + 0.0:.6f} and {high + 0.0:.6f}"
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:SHOWN]) + (
+        f" and {len(items) - SHOWN} more" if len(items) > SHOWN else ""
+    )
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return _some(
+        [f"{k} = {v:.6g}" if isinstance(v, float) else f"{k} = {v}" for k, v in values.items()]
+    )
+
+
+def check(analysis: Analysis, settings: Settings) -> Check:
+    form, amf = analysis.form, analysis.amf
+    verdict, within = None, {}
+    if form.checked.has_requirements:
+        precision = analysis.precision
+        verdict = (
+            "feasible"
+            if amf.upper <= precision
+            else "infeasible"
+            if amf.lower > precision
+            else "undecided"
+        )
+        if verdict != "feasible" and (ease := analysis.sufficient_easing()):
+            tolerances = {
+                o.name: max(row.tolerance for row in o.rows) for o in form.checked.objectives
+            }
+            within = {
+                name: math.ceil((tolerance + ease) * 1e6 - 1e-6) / 1e6
+                for name, tolerance in tolerances.items()
+            }
+    return Check(
+        form.layout.size,
+        verdict,
+        amf,
+        analysis.lmf,
+        analysis.witnesses.witness(),
+        within,
+        statement_summaries(form, settings),
+        settings.horizon or 0,
+        settings.rule,
+        settings.delta,
+    )
+
+
+def statement_summaries(form: Form, settings: Settings) -> list[StatementSummary]:
+    rounds = settings.horizon or 1
+    if settings.rule == "fixed":
+        slack = np.full(len(form.layout.lines), bounds.fixed_slack(form, settings))
+    else:
+        reach = line_reach(form, settings.batch)
+        price = bounds.log_ceiling(settings.delta, rounds, form.preference >= 0) - np.log(
+            line_prior(form)
+        )
+        slack = bounds.anytime_slack(price, rounds * reach**2 / settings.batch, reach)
+    summaries = []
+    for objective, size in form.layout.sizes.items():
+        own = np.array([line.objective is objective for line in form.layout.lines])
+        ends = float(form.line_low[own].min()), float(form.line_high[own].max())
+        summaries.append(
+            StatementSummary(objective.name, size, *ends, float(slack[own].max() / rounds))
+        )
+    return summaries

@@ -1,0 +1,211 @@
+"""Upper bounds on every line's loss at an outcome, each in its own worst context within a box."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+from scipy import sparse
+
+from omm_dsl.columns import Kind
+from omm_dsl.compiler import nodes
+from omm_dsl.compiler.curvature import curvature
+from omm_dsl.compiler.evaluate import Evaluator, evaluate
+from omm_dsl.compiler.form import Form
+from omm_dsl.compiler.nodes import Node, Reads, Variable
+from omm_dsl.compiler.ranges import Interval, Ranges
+from omm_dsl.runtime.inputs import Known
+
+STEPS = 4096
+
+
+class Region:
+    """A set of contexts: some variables have `fixed` values, and others lie in a `box`."""
+
+    def __init__(self, fixed: Known, box: dict[Variable, Interval] | None = None) -> None:
+        self.fixed, self.box = fixed, box or {}
+        numbers = {v: (x, x) for v, x in fixed.items() if v.kind is not Kind.TEXT and x == x}
+        self.ranges = Ranges(self.box | numbers)
+
+    def free(self, node: Node) -> list[Variable]:
+        return [v for v in nodes.variables(node) if v.sort is Reads.CONTEXT and v not in self.fixed]
+
+    def enclose(self, node: Node) -> Interval:
+        if node.only(Reads.CONTEXT) and not self.free(node):
+            return (float(np.nan_to_num(evaluate(node, self.fixed))),) * 2
+        return self.ranges(node)
+
+    def surely(self, tests: list[Node] | None, count: int) -> np.ndarray:
+        return (
+            np.array([self.enclose(test)[0] > 0 for test in tests])
+            if tests
+            else np.ones(count, bool)
+        )
+
+    def halves(self, variable: Variable) -> list[Region]:
+        """Regions that together make this one."""
+        blank = [None if variable.kind is Kind.TEXT else np.nan] * (
+            variable.optional and variable not in self.box
+        )
+        by_value = [
+            Region(self.fixed | {variable: x}, self.box)
+            for x in [*blank, *(variable.column.values or ())]
+        ]
+        if variable.values:
+            return by_value
+        low, high = self.ranges(nodes.var(variable))
+        middle = (low + high) / 2
+        return by_value + [
+            Region(self.fixed, self.box | {variable: ends})
+            for ends in ((low, middle), (middle, high))
+        ]
+
+
+class Curve:
+    """Some columns over a region, as points whose convex hull, widened by `margin`, holds them."""
+
+    def __init__(self, columns: list[Node], region: Region) -> None:
+        free = region.free(columns[0])
+        variable = free[0] if len(free) == 1 and not free[0].optional else None
+        ends = np.array([region.enclose(column) for column in columns], float)
+        self.points, self.margin = ends.mean(axis=1)[:, None], np.ptp(ends, axis=1)[:, None] / 2
+        if variable and variable.values:
+            grid = np.array(variable.column.values, object if variable.kind is Kind.TEXT else float)
+            self.points = Evaluator(columns).matrix(region.fixed | {variable: grid}, len(grid))
+            self.points = np.nan_to_num(self.points)
+            self.margin = np.zeros_like(self.points)
+        elif (
+            variable and variable.kind is Kind.NUMBER and region.ranges.bounded(nodes.var(variable))
+        ):
+            self._follow(columns, variable, region)
+
+    def _follow(self, columns: list[Node], variable: Variable, region: Region) -> None:
+        grid = np.linspace(*region.ranges(nodes.var(variable)), 2 * STEPS + 1)
+        values = np.nan_to_num(
+            Evaluator(columns).matrix(region.fixed | {variable: grid}, len(grid))
+        )
+        left, middle, right = values[:, :-1:2], values[:, 1::2], values[:, 2::2]
+        # A convex or concave column leaves its chord by at most twice what it does midway.
+        margin = abs(left + right - 2 * middle)
+        steps = Ranges(region.box | {variable: (grid[:-1:2], grid[2::2])})
+        for k, column in enumerate(columns):
+            if not curvature(column, lambda part: variable in nodes.variables(part), region.ranges):
+                low, high = steps(column)
+                margin[k] = high - low
+        self.points, self.margin = np.hstack([left, right]), np.hstack([margin, margin])
+
+    def most(self, coefficients: np.ndarray) -> np.ndarray:
+        """For each row of coefficients, an upper bound on its sum with the columns."""
+        distinct, where = np.unique(coefficients, axis=0, return_inverse=True)
+        blocks = np.array_split(distinct, len(distinct) // 256 + 1)
+        tops = [(block @ self.points + abs(block) @ self.margin).max(axis=1) for block in blocks]
+        return np.concatenate(tops)[where.ravel()]
+
+
+class Envelope:
+    """`menu` has the `phi` of each action on offer as a column, with its atoms not yet bounded."""
+
+    def __init__(self, form: Form, region: Region, menu: sparse.csc_array, ease: float) -> None:
+        self.form, self.region = form, region
+        may_open = np.zeros(len(form.layout.lines), bool)
+        slots = [region.enclose(selector) for selector in form.layout.selectors]
+        self.floor = -np.inf
+        for family in form.layout.families:
+            ends = [slots[selector] for selector, _ in family.axes]
+            may_open[family.first_line : family.first_line + family.lines] |= all(
+                high >= 0 for _, high in ends
+            )
+            if family.blocks > 1 or any(low < 0 for low, _ in ends):
+                self.floor = 0.0
+        self.lines = np.flatnonzero(may_open)
+        gates = sparse.eye_array(form.links.shape[1], format="csr")[form.line_gate]
+        links = (form.links - ease * gates if ease else form.links)[self.lines]
+        by_part = sparse.csr_array(
+            (form.entry_weight, np.arange(len(form.entry_weight)), form.part_start),
+            shape=(form.links.shape[1], len(form.entry_weight)),
+        )
+        terms = sparse.coo_array(links @ by_part)
+        cell = form.entry_cell[terms.col]
+        self._outcome = form.cell_outcome[cell]
+        self._compile(terms, form.cell_action[cell], form.entry_column[terms.col], menu)
+
+    def _compile(
+        self,
+        terms: sparse.coo_array,
+        action: np.ndarray,
+        column: np.ndarray,
+        menu: sparse.csc_array,
+    ) -> None:
+        """Build the linear map from `psi` to each (line, action) pair's coefficient on each column."""
+        form, region, self.width = self.form, self.region, menu.shape[1]
+        # Atoms of the action that read the context act as more columns, one set for each action.
+        columns = list(form.columns)
+        moving = {f: atom for atom, f in form.actions.features.items() if region.free(atom)}
+        spread = sparse.lil_array(menu)
+        spread[list(moving)] = 1.0
+        pairs = sparse.coo_array(sparse.csr_array(spread)[action])
+        term, choice = pairs.row, pairs.col
+        number = column[term].copy()
+        points = menu[1 + form.actions.draws :].toarray() if moving else np.zeros((0, 0))
+        for k in np.flatnonzero(np.isin(action[term], list(moving))):
+            values = dict(zip(form.actions.continuous, points[:, choice[k]].tolist(), strict=False))
+            atom = nodes.substitute(moving[action[term[k]]], values, Reads.CONTINUOUS_ACTION)
+            columns.append(nodes.make("mul", columns[number[k]], atom))
+            number[k] = len(columns) - 1
+        self._pairs, pair = np.unique(
+            terms.row[term].astype(np.int64) * self.width + choice, return_inverse=True
+        )
+
+        together: dict[object, dict[Node, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for k, node in enumerate(columns):
+            free = region.free(node)
+            together[free[0] if len(free) == 1 else node][node].append(k)
+        self._curves = []
+        for members in together.values():
+            place = np.full(len(columns), -1)
+            for k, numbers in enumerate(members.values()):
+                place[numbers] = k
+            own = np.flatnonzero(place[number] >= 0)
+            touched, row = np.unique(pair[own], return_inverse=True)
+            targets = (row * len(members) + place[number[own]], self._outcome[term[own]])
+            shape = (len(touched) * len(members), form.outcomes.size)
+            matrix = sparse.csr_array(
+                (terms.data[term[own]] * pairs.data[own], targets), shape=shape
+            )
+            self._curves.append((Curve(list(members), region), touched, matrix))
+        self.line, self.choice = np.divmod(self._pairs, self.width)
+
+    def __call__(self, psi: np.ndarray) -> np.ndarray:
+        """The bound for each pair `(line[k], choice[k])`. Every other pair is 0."""
+        bounds = np.zeros(len(self._pairs))
+        for curve, touched, matrix in self._curves:
+            coefficients = (matrix @ psi).reshape(len(touched), len(curve.points))
+            if curve.points.shape[1] == 1:
+                bounds[touched] += (
+                    coefficients @ curve.points[:, 0] + abs(coefficients) @ curve.margin[:, 0]
+                )
+            elif len(touched):
+                bounds[touched] += curve.most(coefficients)
+        return bounds
+
+    def table(self, bounds: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array(
+            (bounds, (self.line, self.choice)), shape=(len(self.lines), self.width)
+        )
+
+    def highest(self, bounds: np.ndarray) -> np.ndarray:
+        """The largest line for each action."""
+        has_zero = np.bincount(self.choice, minlength=self.width) < len(self.lines)
+        tops = np.where(has_zero, 0.0, -np.inf)
+        np.maximum.at(tops, self.choice, bounds)
+        return tops
+
+    @property
+    def varying(self) -> sparse.csr_array:
+        """For each pair, the outcome features that it reads."""
+        total = sparse.csr_array((len(self._pairs), self.form.outcomes.size))
+        for curve, touched, matrix in self._curves:
+            found = sparse.coo_array(matrix)
+            rows = touched[found.row // len(curve.points)]
+            total += sparse.csr_array((abs(found.data), (rows, found.col)), shape=total.shape)
+        return total

@@ -1,0 +1,179 @@
+"""The spec in one context: its open coordinates as a game, and the values of that game."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from omm_dsl.backends.arena import Arena
+from omm_dsl.backends.protocol import EmptySet
+from omm_dsl.errors import SolverError
+from omm_dsl.runtime.inputs import Inputs, Known, empty_set
+from omm_dsl.runtime.roster import Roster
+
+MOST_REFINEMENTS = 40
+GAP = 1e-8
+
+
+@dataclass(frozen=True)
+class Mix:
+    """A lottery over columns, its largest row, and the weights on rows that prove it the least."""
+
+    value: float
+    lottery: np.ndarray
+    weights: np.ndarray
+
+
+def least_maximum(table: sparse.csr_array, lotteries: int = 1) -> Mix:
+    """Solve `min over x of max(table @ x)`, where `x` is some lotteries end to end."""
+    rows, width = table.shape
+    unit = abs(table).max() or 1.0
+    sums = sparse.kron(sparse.eye(lotteries), np.ones((1, width // lotteries)))
+    found = linprog(
+        np.r_[np.zeros(width), 1.0],
+        A_ub=sparse.hstack([table / unit, -np.ones((rows, 1))]),
+        b_ub=np.zeros(rows),
+        A_eq=sparse.hstack([sums, np.zeros((lotteries, 1))]),
+        b_eq=np.ones(lotteries),
+        bounds=np.c_[np.r_[np.zeros(width), -np.inf], np.full(width + 1, np.inf)],
+        options={"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9},
+    )
+    if found.x is None:
+        raise SolverError(f"HiGHS failed on a linear program of the analysis: {found.message}")
+    # Neither side is taken on trust: both are cleaned here, and valued afresh by their users.
+    x = np.maximum(found.x[:-1], 0).reshape(lotteries, -1)
+    lottery, weights = (
+        (x / x.sum(axis=1, keepdims=True)).ravel(),
+        np.maximum(-found.ineqlin.marginals, 0),
+    )
+    return Mix(float((table @ lottery).max()), lottery, weights / weights.sum())
+
+
+@dataclass(frozen=True)
+class Forced:
+    """What one outcome forces: `value` on some coordinate, shown by `weights` on the lines."""
+
+    value: float
+    weights: np.ndarray
+
+
+class Situation:
+    def __init__(
+        self, arena: Arena, inputs: Inputs, context: Known, place: str = "the context"
+    ) -> None:
+        form = self.form = arena.form
+        self.arena, self.context, self.place = arena, dict(context), place
+        self.roster = Roster(form.checked)
+        self.roster.admit(self.roster.assign(self.context, 1, lambda _: place))
+        row = inputs.of_context(self.context, 1, lambda _: place)
+        # For each line, one open coordinate that has it, or -1.
+        self.coordinate = np.full(len(form.layout.lines), -1)
+        opened = 0
+        for family in reversed(form.layout.families):
+            if (first := form.layout.opened(family, row)[0]) >= 0:
+                lines = slice(family.first_line, family.first_line + family.lines)
+                self.coordinate[lines] = first + np.arange(family.lines)
+                opened += family.lines
+        self.lines = np.flatnonzero(self.coordinate >= 0)
+        # A closed coordinate counts as 0.
+        self.floor = 0.0 if opened < form.layout.size else -np.inf
+        columns, allowed, possible = np.split(
+            row[:, 0], [inputs.first_allowed, inputs.first_possible]
+        )
+        self.cells = form.links[self.lines] @ form.part_cells(columns[inputs.first_column :])
+        self.allowed = allowed > 0 if len(allowed) else np.ones_like(arena.scratch.allowed)
+        self.possible = possible > 0 if len(possible) else np.ones_like(arena.scratch.possible)
+        # Each column is the `phi` of one action. Mixing them is never worse than their average.
+        self.menu = sparse.csc_array((form.actions.size, 0))
+        if form.actions.is_lottery:
+            self.menu = pure_actions(self.allowed)
+        else:
+            self._extend_menu(np.zeros(form.actions.size))
+
+    def _extend_menu(self, costs: np.ndarray) -> float:
+        """Add the action of least cost, and return that cost."""
+        try:
+            least, strategy = self.arena.convex_sets.best_action(costs, self.allowed, self.context)
+        except EmptySet as empty:
+            raise empty_set(str(empty), self.place) from None
+        try:
+            phi = self.arena.clean(strategy, self.allowed, self.context)
+        except ValueError as error:
+            raise SolverError(f"clarabel found no best action: {error}") from None
+        self.menu = sparse.hstack([self.menu, phi[:, None]], format="csc")
+        return least
+
+    def respond(self, slopes: np.ndarray) -> np.ndarray:
+        try:
+            return self.arena.respond(slopes, self.possible, self.context)
+        except EmptySet as empty:
+            raise empty_set(str(empty), self.place) from None
+
+    def _spread(self, factors: np.ndarray, targets: np.ndarray, size: int) -> sparse.csr_array:
+        cells = np.arange(len(targets))
+        return self.cells @ sparse.csr_array((factors, (cells, targets)), shape=(len(cells), size))
+
+    def against(self, psi: np.ndarray) -> sparse.csr_array:
+        """Each open line's loss at one outcome, as coefficients on `phi`."""
+        return self._spread(
+            psi[self.form.cell_outcome], self.form.cell_action, self.form.actions.size
+        )
+
+    def under(self, phi: np.ndarray) -> sparse.csr_array:
+        """Each open line's loss under one strategy, as coefficients on `psi`."""
+        return self._spread(
+            phi[self.form.cell_action], self.form.cell_outcome, self.form.outcomes.size
+        )
+
+    def least(self, losses: sparse.csr_array) -> tuple[Forced, np.ndarray]:
+        """`min over phi of max(losses @ phi)` from below, and a `phi` that comes close."""
+        best = Forced(-np.inf, np.zeros(0))
+        for _ in range(MOST_REFINEMENTS):
+            menu = self.menu
+            mix = least_maximum(sparse.csr_array(losses @ menu))
+            costs = mix.weights @ losses
+            is_complete = self.form.actions.is_lottery
+            value = float((costs @ menu).min()) if is_complete else self._extend_menu(costs)
+            best = max(best, Forced(value, mix.weights), key=lambda forced: forced.value)
+            if is_complete or mix.value - best.value <= GAP * self.form.magnitude:
+                break
+        return best, menu @ mix.lottery
+
+    def forced(self, psi: np.ndarray) -> Forced:
+        """A lower end of the AMF value, from one outcome."""
+        if not len(self.lines):
+            return Forced(0.0, np.zeros(0))
+        forced, _ = self.least(self.against(psi))
+        return Forced(max(forced.value, self.floor), forced.weights)
+
+    def learner_first(self, spend: Callable[[int], bool]) -> tuple[float, float]:
+        """Both ends of the LMF value, by adding each line's worst outcome as a cut."""
+        if not len(self.lines):
+            return 0.0, 0.0
+        form, cuts = self.form, []
+        lower, upper = -np.inf, np.inf
+        phi = self.menu @ np.full(self.menu.shape[1], 1 / self.menu.shape[1])
+        while True:
+            slopes = self.under(phi).toarray()
+            responses = np.array([self.respond(line) for line in slopes])
+            worst = (slopes * responses).sum(axis=1)
+            upper = min(upper, float(worst.max()))
+            if cuts and (upper - lower <= GAP * form.magnitude or not spend(len(self.lines))):
+                return max(min(lower, upper), self.floor), max(upper, self.floor)
+            cut = sparse.coo_array(self.cells)
+            losses = cut.data * responses[cut.row, form.cell_outcome[cut.col]]
+            shape = (len(self.lines), form.actions.size)
+            new = sparse.csr_array((losses, (cut.row, form.cell_action[cut.col])), shape=shape)
+            cuts.append(new[np.flatnonzero(worst > lower)])
+            forced, phi = self.least(sparse.vstack(cuts, format="csr"))
+            lower = max(lower, forced.value)
+
+
+def pure_actions(allowed: np.ndarray) -> sparse.csc_array:
+    """The `phi` of each allowed member of a lottery, as columns."""
+    identity = sparse.eye_array(len(allowed), format="csc")[:, np.flatnonzero(allowed)]
+    return sparse.vstack([np.ones((1, identity.shape[1])), identity], format="csc")

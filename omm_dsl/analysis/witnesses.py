@@ -1,0 +1,175 @@
+"""The lower end of the AMF value: real contexts and outcomes, and what they force."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.analysis.situation import Forced, Situation
+from omm_dsl.backends.arena import Arena
+from omm_dsl.compiler import nodes
+from omm_dsl.compiler.nodes import Reads, Variable
+from omm_dsl.errors import DataError
+from omm_dsl.runtime.contexts import ContextMaker
+from omm_dsl.runtime.inputs import Inputs, Known
+from omm_dsl.runtime.moves import as_row, is_whole, present
+
+CONTEXTS, TRIES = 12, 300
+SHARE_IN_CONFLICT = 1e-6
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A context and an outcome against which some coordinate reaches `value`, whatever is played.
+
+    The outcome may be a mixture: `outcome` gives its expectations. `conflict` lists the coordinates
+    that cannot all do better, each with its `name`, `index` and `weight` in the proof.
+    """
+
+    context: dict[str, Any]
+    outcome: dict[str, Any]
+    value: float
+    conflict: list[dict[str, Any]]
+
+
+def situations(arena: Arena, inputs: Inputs, fixed: Known) -> list[Situation]:
+    """Contexts that can occur and agree with `fixed`: random ones, and ones at edges and centres."""
+    form, random = arena.form, np.random.default_rng(0)
+    maker, number = ContextMaker(form, random), form.checked.round
+    atoms = [*form.actions.features, *form.outcomes.atoms]
+    constraints = [*form.checked.action_constraints, *form.checked.outcome_constraints]
+    keys = [key for registry in form.checked.registries for key in registry.keys]
+    read = nodes.variables(*form.layout.selectors, *form.columns, *atoms, *constraints, *keys)
+    free = [v for v in read if v not in fixed and (v in maker.variables or v is number)]
+    rounds = itertools.cycle(
+        sorted({1.0} | {max(1.0, float(round(mark))) for mark in maker.landmarks(number)})
+    )
+    patterns = _patterns([v for v in free if v is not number])
+    found: dict[Any, Situation] = {}
+    failure = None
+    for context, pattern in itertools.islice(
+        zip(maker, patterns, strict=False), TRIES if free else 1
+    ):
+        try:
+            situation = Situation(
+                arena, inputs, {**context, **pattern, number: next(rounds), **fixed}
+            )
+            situation.respond(np.zeros(form.outcomes.size))
+        except DataError as error:
+            failure = error
+            continue
+        cells = situation.cells
+        apart = [situation.context[v] for v in nodes.variables(*atoms, *constraints) if v in free]
+        key = (situation.lines.tobytes(), situation.floor, cells.data.tobytes(), *apart)
+        found.setdefault(key, situation)
+        if len(found) >= CONTEXTS:
+            break
+    if not found and failure:
+        raise failure
+    return list(found.values())
+
+
+def _patterns(variables: list[Variable]) -> Iterator[Known]:
+    """First each declaration at its ends or centre, in turn with the others; then anything."""
+    bounded = [v for v in variables if not v.values and np.isfinite(v.column.low)]
+    families = list(dict.fromkeys(v.name.partition("[")[0] for v in bounded))
+    for shares in itertools.islice(
+        itertools.product((0.5, 0.0, 1.0), repeat=len(families)), CONTEXTS - 3
+    ):
+        share = dict(zip(families, shares, strict=True))
+        yield {
+            v: float(v.low + share[v.name.partition("[")[0]] * (v.high - v.low)) for v in bounded
+        }
+    yield from itertools.repeat({})
+
+
+class Witnesses:
+    """Keeps the best witness of those it is shown."""
+
+    def __init__(self, candidates: list[Situation]) -> None:
+        self.candidates = candidates
+        self.value = -np.inf
+        self._best: tuple[Situation, np.ndarray, Forced] | None = None
+        self._random = np.random.default_rng(0)
+
+    @property
+    def situation(self) -> Situation:
+        return self._best[0] if self._best else self.candidates[0]
+
+    def consider(self, situation: Situation, psi: np.ndarray) -> float:
+        forced = situation.forced(psi)
+        if forced.value > self.value + 1e-12 * situation.form.magnitude:
+            self.value, self._best = forced.value, (situation, psi, forced)
+        return forced.value
+
+    def explore(self, situation: Situation, tries: int) -> None:
+        """Try the outcomes that are highest and lowest, random extreme ones, and mixtures."""
+        size = situation.form.outcomes.size
+        directions = [np.ones(size), -np.ones(size), *self._random.normal(size=(tries, size))]
+        extremes = np.array([situation.respond(direction) for direction in directions])
+        mixtures = [
+            extremes[:2].mean(axis=0),
+            *(self._random.dirichlet(np.ones(len(extremes)), tries) @ extremes),
+        ]
+        for psi in np.unique(np.vstack([extremes, mixtures]), axis=0):
+            self.consider(situation, psi)
+
+    def climb(self, steps: int) -> None:
+        """Move the best outcome towards the one that is worst for the lines now in conflict."""
+        share = 1.0
+        for _ in range(steps):
+            if not self._best or not len(self._best[2].weights):
+                return
+            (situation, psi, forced), before = self._best, self.value
+            _, phi = situation.least(situation.against(psi))
+            target = situation.respond(forced.weights @ situation.under(phi))
+            self.consider(situation, psi + share * (target - psi))
+            share = share if self.value > before else share / 3
+
+    def witness(self) -> Witness:
+        assert self._best is not None
+        situation, psi, forced = self._best
+        form, conflict = situation.form, []
+        for k in np.argsort(-forced.weights, kind="stable"):
+            if forced.weights[k] > SHARE_IN_CONFLICT:
+                line, index = form.layout.locate(int(situation.coordinate[situation.lines[k]]))
+                named = situation.roster.named(index)
+                conflict.append(
+                    {
+                        "name": line.objective.name,
+                        "index": named,
+                        "weight": float(forced.weights[k]),
+                    }
+                )
+        context = as_row(situation.context, Reads.CONTEXT, form)
+        context = {k: v.isoformat() if hasattr(v, "isoformat") else v for k, v in context.items()}
+        if form.checked.round in nodes.variables(*form.layout.selectors, *form.columns):
+            context["t"] = int(situation.context[form.checked.round])
+        return Witness(context, _expectations(situation, psi), self.value, conflict)
+
+
+def _expectations(situation: Situation, psi: np.ndarray) -> dict[str, Any]:
+    space = situation.form.outcomes
+    found = {v.name: round(float(x), 9) for v, x in zip(space.linear, psi[1:], strict=False)}
+    name = space.scalar.name if space.scalar else ""
+    for (first, last, power), feature in space.runs.items():
+        values = zip(space.joint.variables, space.joint.tuples[first // space.pieces], strict=True)
+        events = [f"{v.name} = {present(nodes.inexact(x), v.kind, is_whole(v))}" for v, x in values]
+        if last - first < len(space.cuts):
+            cut = space.cuts[last - first]
+            events.append(f"{name} {'<=' if cut.closed else '<'} {float(cut.at):g}")
+        amount = "" if not power else name if power == 1 else f"{name}^{power}"
+        key = (
+            f"P({', '.join(events)})"
+            if not amount
+            else f"{amount} if {', '.join(events)}"
+            if events
+            else amount
+        )
+        if psi[feature] or not events:
+            found[key] = round(float(psi[feature]), 9)
+    return found

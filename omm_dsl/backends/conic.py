@@ -1,0 +1,97 @@
+"""The cvxpy backend. It takes every game, by dualising the adversary's side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from omm_dsl.backends.arena import Arena
+from omm_dsl.backends.convex_sets import ActionSet
+from omm_dsl.backends.prepared import Prepared
+from omm_dsl.backends.protocol import Game, Solution
+from omm_dsl.compiler.evaluate import Values
+
+
+@dataclass(frozen=True)
+class Program:
+    prepared: Prepared
+    actions: ActionSet
+    # Its dual is the adversary's optimal `psi`.
+    coupling: Any
+
+
+class ConicBackend:
+    """Builds one problem for the outcome set, with the game's cells as a parameter."""
+
+    def __init__(self, arena: Arena, name: str) -> None:
+        self.name, self._arena = name, arena
+        remember = arena.convex_sets.by_outcome_set
+        self.minimax = remember(partial(self._build, False))
+        self._preferring = remember(partial(self._build, True))
+
+    def _build(self, prefers: bool, possible: np.ndarray, context: Values) -> Program:
+        form = self._arena.form
+        actions, count = ActionSet(form), len(form.cell_action)
+        cells = cp.Parameter(max(count, 1), name="cells")
+        slopes = cp.Variable(form.outcomes.size, name="slopes")
+        gather = sparse.csr_array(
+            (np.ones(count), (form.cell_outcome, np.arange(count))), shape=(slopes.size, cells.size)
+        )
+        by_cell = actions.phi[form.cell_action if count else [0]]
+        coupling = gather @ cp.multiply(cells, by_cell) == slopes
+        worst = cp.suppfunc(*self._arena.convex_sets.outcome_set(possible, context))(slopes)
+        objective, constraints = worst, [coupling, *actions.constraints]
+        parameters = [cells, *actions.parameters]
+        if prefers:
+            preference, budget = cp.Parameter(form.actions.size), cp.Parameter()
+            objective = preference @ actions.phi
+            constraints.append(worst <= budget)
+            parameters += [preference, budget]
+        problem = cp.Problem(cp.Minimize(objective), constraints)
+        return Program(Prepared(problem, parameters, self.name.upper()), actions, coupling)
+
+    def declines(self, game: Game) -> str | None:
+        try:
+            self.minimax(game.possible, game.context).prepared.compile()
+        except cp.SolverError:
+            return "it lacks a cone that this game needs; clarabel and scs have them all"
+        return None
+
+    def _solve(self, program: Program, game: Game, *extra: Any) -> np.ndarray | None:
+        cells = game.cells if len(game.cells) else [0.0]
+        values = np.concatenate([cells, program.actions.values(game.allowed, game.context), *extra])
+        if not program.prepared.solve(values):
+            return None
+        return program.actions.strategy(program.actions.phi.value)
+
+    def solve(self, game: Game) -> np.ndarray:
+        return self.prove(game).strategy
+
+    def prove(self, game: Game) -> Solution:
+        program, form = self.minimax(game.possible, game.context), self._arena.form
+        strategy = self._solve(program, game)
+        if strategy is None:
+            # Either of these names an empty set. If neither does, the solver is at fault.
+            self._arena.respond(np.zeros(form.outcomes.size), game.possible, game.context)
+            self._arena.convex_sets.best_action(
+                np.zeros(form.actions.size), game.allowed, game.context
+            )
+            raise cp.SolverError("it called a solvable game infeasible")
+        if form.actions.is_lottery:
+            costs = self._arena.costs(game.cells, program.coupling.dual_value)
+            return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()))
+        if program.prepared.problem.status != cp.OPTIMAL:
+            return Solution(strategy, -np.inf)
+        return Solution(strategy, float(program.prepared.problem.value))
+
+    def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
+        scaled = np.r_[0.0, preference[1:] / (abs(preference[1:]).max() or 1)]
+        # No payoff exceeds 1, and solvers do badly with a bound that is far away.
+        return self._solve(
+            self._preferring(game.possible, game.context), game, scaled, [min(budget, 2)]
+        )

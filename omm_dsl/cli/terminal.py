@@ -1,0 +1,90 @@
+"""How every command talks: results on standard output, all else on standard error."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from omm_dsl.errors import OmmError, SolverError
+
+BROKEN, MISTAKE, NO_SOLVER = 1, 2, 3
+
+
+def say(message: object) -> None:
+    click.echo(message, err=True)
+
+
+def warn(message: object) -> None:
+    say(f"warning: {message}")
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    say(message)
+    sys.exit(status)
+
+
+class CleanExit(click.Group):
+    """Turns every expected failure into one message and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except OmmError as error:
+            _stop(f"error: {error}", NO_SOLVER if isinstance(error, SolverError) else MISTAKE)
+        except KeyboardInterrupt:
+            _stop("\nInterrupted. No file was left half written.", 128 + signal.SIGINT)
+        except OSError as error:
+            # Python would otherwise fail once more, as it flushes at exit.
+            if isinstance(error, BrokenPipeError) or error.filename is None:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            if isinstance(error, BrokenPipeError):
+                sys.exit(141)
+            _stop(f"error: {error.filename or 'the output'}: {error.strerror}.", MISTAKE)
+
+
+def show(result: Any, as_json: bool, to_error: bool = False) -> None:
+    text = json.dumps(result.to_dict(), allow_nan=False, indent=2) if as_json else str(result)
+    click.echo(text, err=to_error)
+
+
+def announce_compiling() -> None:
+    """Say so once, if the kernel turns out not to be cached."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        said = False
+
+        def on_start(self, _: object) -> None:
+            if not self.said:
+                self.said = True
+                say("Compiling the kernel. This happens once, and takes about 20 seconds.")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float | None], None]]:
+    """Yield a function that takes the share done. Only a terminal gets a bar."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda share: None if share is None else bar.update(task, total=1, completed=share)

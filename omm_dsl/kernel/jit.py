@@ -1,0 +1,32 @@
+"""The one decorator through which the kernel is compiled and cached."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba checks only a function's own file, but its cache holds the callees from other files too.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
+# Kernels never allocate. Without reference counting, passing their tuples of arrays is free.
+_OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False}
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only other compiled code calls."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def entry(function: Function) -> Function:
+    """Compile a function that Python calls, and keep it on disk where there is a place to."""
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**_OPTIONS)(function)

@@ -1,0 +1,104 @@
+"""Drive the compiled loop, and solve in Python the rounds that it hands back."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from omm_dsl.backends.arena import Arena
+from omm_dsl.backends.chain import Chain, Choice
+from omm_dsl.backends.compiled import KernelBackend
+from omm_dsl.backends.protocol import EmptySet, Game
+from omm_dsl.compiler.form import Form
+from omm_dsl.errors import OmmError, SolverError
+from omm_dsl.kernel import loop, packing
+from omm_dsl.kernel.arrays import TICKET, Rounds, Rule
+from omm_dsl.runtime.bounds import fixed_rate
+from omm_dsl.runtime.inputs import Inputs, Known, Where, empty_set, row_of
+from omm_dsl.runtime.settings import Settings
+
+
+class Engine:
+    def __init__(self, form: Form, settings: Settings, backend: Choice) -> None:
+        anytime = settings.rule == "anytime"
+        if form.preference >= 0 and not anytime:
+            raise OmmError("`prefer` needs the rule 'anytime'. Use that rule, or remove `prefer`.")
+        self.form, self.inputs = form, Inputs(form)
+        self.arena = Arena(form)
+        self.chain = Chain(backend, self.arena)
+        self.losses = packing.pack_losses(form, settings.batch)
+        self.state = packing.new_state(form, self.losses, anytime)
+        # Backends and adversaries work in the arena's own scratch, and cannot disturb this one.
+        self.scratch = packing.new_scratch(form)
+        # Hashed, so that nearby seeds give unrelated draws.
+        seed = int(np.random.SeedSequence(settings.seed).generate_state(1, np.uint64)[0] >> 1)
+        self.rule = Rule(
+            anytime,
+            form.checked.has_requirements,
+            fixed_rate(form, settings),
+            settings.delta,
+            settings.batch,
+            *packing.shift_range(form),
+            seed,
+        )
+        self._machine = (self.arena.shape, self.losses, self.rule, self.state, self.scratch)
+        self._own = isinstance(self.chain.first, KernelBackend)
+        self._point_rows = len(form.actions.features)
+        # Loading the kernel now keeps that wait out of the first round.
+        self.play(self.new_rounds(np.zeros((0, 0)), 1), 0, 0, {}, str)
+
+    def new_rounds(self, inputs: np.ndarray, first_round: int) -> Rounds:
+        """Room for rounds that are played but not settled, until outcomes and steps are filled in."""
+        rows, reader = inputs.shape[1], self.inputs
+        return Rounds(
+            inputs,
+            np.zeros((reader.outcome_rows, rows)),
+            np.zeros((self._point_rows, rows)),
+            np.zeros(rows, TICKET),
+            np.zeros(rows, np.int8),
+            reader.first_column,
+            reader.first_allowed,
+            reader.first_possible,
+            first_round,
+        )
+
+    def play(self, rounds: Rounds, start: int, stop: int, values: Known, where: Where) -> None:
+        t = loop.advance(self._machine, rounds, start, stop, loop.FRESH, self._own)
+        while t < stop:
+            try:
+                self._solve(self.game(row_of(values, t)))
+            except EmptySet as empty:
+                raise empty_set(str(empty), where(t)) from None
+            except SolverError as error:
+                raise SolverError(
+                    f"{where(t)}: no backend could solve this round ({error})."
+                ) from None
+            t = loop.advance(self._machine, rounds, t, stop, loop.SOLVED, self._own)
+
+    def settle(self, rounds: Rounds) -> None:
+        """Learn from one round that was played earlier."""
+        loop.advance(self._machine, rounds, 0, 1, loop.PLAYED, self._own)
+
+    def end_batch(self) -> None:
+        loop.end_batch(self.losses, self.rule, self.state)
+
+    def game(self, context: Known) -> Game:
+        """The game that was weighed last."""
+        scratch = self.scratch
+        cells = scratch.cells / (scratch.verdict["scale"][0] or 1.0)
+        return Game(self.arena, cells, scratch.allowed.copy(), scratch.possible.copy(), context)
+
+    def _solve(self, game: Game) -> None:
+        verdict = self.scratch.verdict[0]
+        scale = verdict["scale"] or 1.0
+        enough = verdict["budget"] / scale if self.rule.requirements else -np.inf
+        preference = self.scratch.preference if self.form.preference >= 0 else None
+        answer = self.chain.solve(game, enough, preference)
+        self.scratch.strategy[:] = answer.phi
+        verdict["upper"], verdict["lower"] = answer.upper * scale, answer.lower * scale
+
+    def open_coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates that were open in the last round, and their lines."""
+        _, first_line, lines = self.losses.families[self.state.opened >= 0].T
+        within = np.arange(lines.sum()) - np.repeat(np.cumsum(lines) - lines, lines)
+        first = self.state.opened[self.state.opened >= 0]
+        return np.repeat(first, lines) + within, np.repeat(first_line, lines) + within

@@ -1,0 +1,73 @@
+"""Hold each coordinate's record against its bound, on arrays, and only then make entries."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from omm_dsl.compiler.form import Form
+from omm_dsl.runtime.certificate import Entry, Track
+from omm_dsl.runtime.roster import Roster
+from omm_dsl.runtime.tally import Tally
+
+
+@dataclass(frozen=True)
+class Standing:
+    """For some coordinates, the promise `total <= base + slack`."""
+
+    form: Form
+    coordinates: np.ndarray
+    lines: np.ndarray
+    rounds: np.ndarray
+    total: np.ndarray
+    base: np.ndarray
+    slack: np.ndarray
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        # Sums of floats are not exact, and a bound can be tight: allow for their rounding.
+        rounding = 1e-9 * self.form.magnitude * np.maximum(self.rounds, 1)
+        return (self.total - self.base) / (self.slack + rounding)
+
+    @property
+    def holds(self) -> bool:
+        return bool((self.used <= 1).all())
+
+    def entries(self, roster: Roster) -> list[Entry]:
+        found, seen = [], set()
+        for k in np.argsort(-self.used, kind="stable").tolist():
+            j, rounds = int(self.coordinates[k]), float(self.rounds[k])
+            (objective, row, sign), index = self.form.layout.locate(j)
+            # The two sides of an `==` are neighbours, and the worse one speaks for both.
+            pair = j - (sign < 0) if row.relation == "==" else j
+            if not rounds or pair in seen:
+                continue
+            seen.add(pair)
+            limit, tolerance = float(self.base[k] + self.slack[k]) / rounds, float(row.tolerance)
+            found.append(
+                Entry(
+                    objective.name,
+                    roster.named(index),
+                    int(rounds),
+                    mean=sign * (float(self.total[k]) / rounds + tolerance),
+                    bound=(-1 if row.relation == ">=" else 1) * (limit + tolerance),
+                    holds=bool(self.used[k] <= 1),
+                    relation=row.relation,
+                    used=float(self.used[k]),
+                    vacuous=bool(limit >= self.form.line_high[self.lines[k]]),
+                )
+            )
+        return found
+
+
+def tracks(tally: Tally, roster: Roster) -> list[Track]:
+    rounds, totals, _ = tally.sums
+    located = ((j, *tally.layout.locate(j)) for j in np.flatnonzero(rounds).tolist())
+    return [
+        Track(
+            line.objective.name, roster.named(index), int(rounds[j]), float(totals[j] / rounds[j])
+        )
+        for j, line, index in located
+    ]

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The acceptance specs and data, which are not part of the project."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the acceptance specs and data are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def omm_cli(tmp_path, monkeypatch):
+    """Run `omm` in this process, in an empty folder."""
+    from click.testing import CliRunner
+
+    from omm_dsl.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*args, input=None):
+        return CliRunner().invoke(main, list(map(str, args)), input=input, catch_exceptions=False)
+
+    return invoke
