@@ -113,7 +113,7 @@ class Learner:
         return self._session.certificate()
 
     def save(self, path: PathLike) -> None:
-        """Write the whole learner, atomically. Python predicates and backend objects stay behind."""
+        """Write the whole learner, atomically. Predicates and backend objects stay behind."""
         with locked(path):
             write_state(path, *self._capture())
 

@@ -49,7 +49,7 @@ class Request:
     def learner(
         self, compiled: Compiled, measure: Callable[[], tuple[int, int]], by_key: bool = False
     ) -> Learner:
-        """`measure` gives the number of rounds and the longest batch, and is called only if needed."""
+        """`measure` gives the number of rounds and the longest batch, if they are needed."""
         named = self.named()
         if (self.rule == "fixed" and self.horizon is None) or (by_key and self.batch is None):
             rounds, longest = measure()
@@ -166,8 +166,9 @@ def _resume(
     if journal and journal.describes(table.preview(), len(schema.given), len(schema.revealed)):
         return learner, journal
     if learner.rounds and not new_rows:
+        played = journal.rows if journal else learner.rounds
         raise StateError(
-            f"{path}: the data do not start with the {journal.rows if journal else learner.rounds:,} rows "
+            f"{path}: the data do not start with the {played:,} rows "
             "that this state has played, so rows could be lost or learnt twice.\n"
             "Restore those rows, or pass --new-rows if the file holds only later ones."
         )

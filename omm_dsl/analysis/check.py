@@ -77,16 +77,16 @@ class Check(Displayed):
             "If the requirements can be met, then after" if self.verdict == "undecided" else "After"
         )
         return (
-            f"{proviso} {counted(self.rounds, 'round')} under the rule {self.rule}, a coordinate that "
-            f"counts in all of them averages at most {reference} plus the slack, with probability "
-            f"{100 * (1 - self.delta):.10g}%."
+            f"{proviso} {counted(self.rounds, 'round')} under the rule {self.rule}, a coordinate "
+            f"that counts in all of them averages at most {reference} plus the slack, with "
+            f"probability {100 * (1 - self.delta):.10g}%."
         )
 
     def _conflict(self) -> str:
         witness = self.witness
         names = list(dict.fromkeys(f"'{member['name']}'" for member in witness.conflict))
         members = list(dict.fromkeys(title(m["name"], m["index"]) for m in witness.conflict))
-        where = f" where {_listed(witness.context)}," if witness.context else ""
+        where = f" and the context is {_listed(witness.context)}" if witness.context else ""
         outcome = (
             f"the outcome averages {_listed(witness.outcome)}"
             if witness.outcome
@@ -94,10 +94,10 @@ class Check(Displayed):
         )
         subject = f"{' and '.join(names)} cannot {'both' if len(names) == 2 else 'all'} be met"
         return (
-            f"When{where} {outcome}, {subject if len(names) > 1 else names[0] + ' cannot be met'}: "
-            f"whatever is played, {'one of ' * (len(members) > 1)}{_some(members)} is off by at least "
-            f"{witness.value:.4g} a round."
-        ).replace("When where", "Where")
+            f"When {outcome}{where}, {subject if len(names) > 1 else names[0] + ' cannot be met'}: "
+            f"whatever is played, {'one of ' * (len(members) > 1)}{_some(members)} is off by at "
+            f"least {witness.value:.4g} a round."
+        )
 
 
 _HEADLINES = {

@@ -136,7 +136,7 @@ class Envelope:
         column: np.ndarray,
         menu: sparse.csc_array,
     ) -> None:
-        """Build the linear map from `psi` to each (line, action) pair's coefficient on each column."""
+        """Build the map from `psi` to each (line, action) pair's coefficient on each column."""
         form, region, self.width = self.form, self.region, menu.shape[1]
         # Atoms of the action that read the context act as more columns, one set for each action.
         columns = list(form.columns)

@@ -37,7 +37,7 @@ class Witness:
 
 
 def situations(arena: Arena, inputs: Inputs, fixed: Known) -> list[Situation]:
-    """Contexts that can occur and agree with `fixed`: random ones, and ones at edges and centres."""
+    """Contexts that can occur and agree with `fixed`: at edges, at centres and at random."""
     form, random = arena.form, np.random.default_rng(0)
     maker, number = ContextMaker(form, random), form.checked.round
     atoms = [*form.actions.features, *form.outcomes.atoms]

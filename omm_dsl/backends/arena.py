@@ -103,7 +103,7 @@ class Arena:
         return psi
 
     def clean(self, strategy: Any, allowed: np.ndarray, context: Values) -> np.ndarray:
-        """`phi` for the nearest thing to `strategy` that can be played. Nonsense is a ValueError."""
+        """`phi` for the nearest playable thing to `strategy`. Nonsense is a ValueError."""
         actions = self.form.actions
         values = np.array(strategy, float)
         if values.shape != (actions.draws + len(self._low),) or not np.isfinite(values).all():

@@ -34,7 +34,7 @@ class Game:
 
     @property
     def is_matrix_game(self) -> bool:
-        """Whether the learner picks one lottery, and the outcome set has a short list of corners."""
+        """Whether the learner picks one lottery, and the outcome set has few enough corners."""
         return self.arena.form.actions.is_lottery and self.arena.corners is not None
 
     def payoffs(self) -> np.ndarray:

@@ -38,9 +38,7 @@ def param(resolver: Resolver, statement: tree.Param) -> Node | Table:
 
     def fill(expr: tree.Expr, local: Locals, left: Sequence[tree.Index]) -> None:
         if not left and isinstance(expr, tree.Brackets):
-            fix = (
-                f"Give it an index for each level of brackets, as in `{statement.name}[i in 1..3]`."
-            )
+            fix = f"Give it an index for each level, as in `{statement.name}[i in 1..3]`."
             raise SpecError("this table has more levels than indices", expr.span, fix)
         if not left:
             entry = entries[key_of(statement.indices, local)] = resolver.expression(expr, local)

@@ -197,10 +197,9 @@ def _must_be_listed(products: Collection[Product], tests: list[Node]) -> set[Var
     listed = {v for v in nodes.variables(*tests) if v.sort is Reads.FINITE_OUTCOME}
     for finite, rest in products:
         read = nodes.variables(finite)
-        if len(read) == 1 and rest.constant and read[0].kind is not Kind.TEXT:
-            if finite.op == "var" or len(read[0].values or ()) <= 2:
-                continue
-        listed.update(read)
+        alone = len(read) == 1 and rest.constant and read[0].kind is not Kind.TEXT
+        if not (alone and (finite.op == "var" or len(read[0].values or ()) <= 2)):
+            listed.update(read)
     return listed
 
 

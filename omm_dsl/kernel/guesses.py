@@ -57,7 +57,7 @@ def sign_change(shape: Shape, scratch: Scratch) -> bool:
 
 @inner
 def proportional(shape: Shape, scratch: Scratch) -> bool:
-    """Cancel each outcome's slope with the one action that bears on it: weights as probabilities."""
+    """Cancel each outcome's slope with the one action that has it: weights as probabilities."""
     clear(scratch)
     slopes, start = scratch.slopes, shape.cell_start
     for feature in range(len(slopes)):

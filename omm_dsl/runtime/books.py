@@ -105,8 +105,8 @@ class Books:
         notes, settings, settled = [], self.settings, int(self.totals["settled"])
         if self.late:
             notes.append(
-                f"{counted(self.late, 'action')} came before earlier outcomes were known, so nothing "
-                "is guaranteed. Declare how many can wait with `batch=` or `--batch`."
+                f"{counted(self.late, 'action')} came before earlier outcomes were known, so "
+                "nothing is guaranteed. Declare how many can wait with `batch=` or `--batch`."
             )
         if unmet := int(self.totals["unmet"]):
             notes.append(

@@ -47,7 +47,7 @@ class Engine:
         self.play(self.new_rounds(np.zeros((0, 0)), 1), 0, 0, {}, str)
 
     def new_rounds(self, inputs: np.ndarray, first_round: int) -> Rounds:
-        """Room for rounds that are played but not settled, until outcomes and steps are filled in."""
+        """Room for rounds. They only play, until their outcomes and steps are filled in."""
         rows, reader = inputs.shape[1], self.inputs
         return Rounds(
             inputs,

@@ -100,7 +100,7 @@ class Session:
         return values
 
     def prepare(self, values: Known, rows: int, where: Where, starts: np.ndarray | None) -> Block:
-        """`starts` marks the rows that begin a batch. Without it, batches are as long as allowed."""
+        """`starts` marks the rows that begin a batch. Without it, every batch is full."""
         began, first, engine = time.perf_counter(), self.issued + 1, self.engine
         values[self.form.checked.round] = np.arange(first, first + rows, dtype=float)
         newcomers = self.books.roster.assign(values, rows, where)

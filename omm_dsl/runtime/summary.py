@@ -19,7 +19,8 @@ def verdict(certificate: Certificate) -> str:
         return f"{broken:,} of {counted(len(results), 'bound')} broken after {rounds}."
     if not certificate.holds:
         return f"A bound was broken in a window of time, within {rounds}."
-    return f"{'The bound holds' if len(results) == 1 else f'All {len(results):,} bounds hold'} after {rounds}."
+    kept = "The bound holds" if len(results) == 1 else f"All {len(results):,} bounds hold"
+    return f"{kept} after {rounds}."
 
 
 def promise(entry: Entry) -> str:
