@@ -146,13 +146,20 @@ class Analysis:
         """The actions that the witnesses needed, as far as they are playable in all the region."""
         actions = self.form.actions
         found = np.hstack([situation.menu.toarray() for situation in self.witnesses.candidates])
-        moving = [nodes.minus(*test.args) for test in actions.constraints if region.free(test)]
+        moving = [
+            nodes.minus(test.args[0], test.args[1])
+            for test in actions.constraints
+            if region.free(test)
+        ]
         kept = []
         for phi in np.unique(found.round(12), axis=1).T:
             point = dict(zip(actions.continuous, phi[1 + actions.draws :].tolist(), strict=False))
             at_point = Region(region.fixed | point, region.box)
             tests = (
-                [(t.op, at_point.ranges(nodes.minus(*t.args))) for t in actions.constraints]
+                [
+                    (t.op, at_point.ranges(nodes.minus(t.args[0], t.args[1])))
+                    for t in actions.constraints
+                ]
                 if moving or region.fixed
                 else []
             )

@@ -63,8 +63,9 @@ def _control_points(arena: Arena, case: int, arcs: int) -> list[tuple[np.ndarray
     piece, degree = case % space.pieces, space.degree
     if not degree:
         return [(arena.point_features(case, 0.0),) * 2]
-    points = []
-    for a, b in itertools.pairwise(np.linspace(*arena.shape.edges[piece : piece + 2], arcs + 1)):
+    points: list[tuple[np.ndarray, np.ndarray]] = []
+    low, high = arena.shape.edges[piece : piece + 2]
+    for a, b in itertools.pairwise(np.linspace(low, high, arcs + 1)):
         for i in range(bool(points), degree + 1):
             # The blossom of y^k at (a, …, a, b, …, b), with b taken i times.
             blossom = [

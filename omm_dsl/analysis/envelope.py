@@ -147,7 +147,7 @@ class Envelope:
         term, choice = pairs.row, pairs.col
         number = column[term].copy()
         points = menu[1 + form.actions.draws :].toarray() if moving else np.zeros((0, 0))
-        for k in np.flatnonzero(np.isin(action[term], list(moving))):
+        for k in np.flatnonzero(np.isin(action[term], list(moving))).tolist():
             values = dict(zip(form.actions.continuous, points[:, choice[k]].tolist(), strict=False))
             atom = nodes.substitute(moving[action[term[k]]], values, Reads.CONTINUOUS_ACTION)
             columns.append(nodes.make("mul", columns[number[k]], atom))

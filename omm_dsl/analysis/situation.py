@@ -154,7 +154,7 @@ class Situation:
         """Both ends of the LMF value, by adding each line's worst outcome as a cut."""
         if not len(self.lines):
             return 0.0, 0.0
-        form, cuts = self.form, []
+        form, cuts = self.form, list[sparse.csr_array]()
         lower, upper = -np.inf, np.inf
         phi = self.menu @ np.full(self.menu.shape[1], 1 / self.menu.shape[1])
         while True:

@@ -31,7 +31,9 @@ class Arena:
         self.scratch = new_scratch(form)
         actions = form.actions
         self._atoms = Evaluator(actions.atoms)
-        self._excesses = Evaluator([nodes.minus(*test.args) for test in actions.constraints])
+        self._excesses = Evaluator(
+            [nodes.minus(test.args[0], test.args[1]) for test in actions.constraints]
+        )
         self._equalities = np.array([test.op == "eq" for test in actions.constraints], bool)
         self._low = np.array([variable.low for variable in actions.continuous], float)
         self._high = np.array([variable.high for variable in actions.continuous], float)

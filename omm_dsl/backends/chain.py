@@ -78,8 +78,8 @@ class Chain:
 
     def __init__(self, choice: Choice, arena: Arena) -> None:
         self._arena, self._example = arena, neutral_game(arena)
-        whole = isinstance(choice, Sequence) and not isinstance(choice, str)
-        named = list(choice) if whole else [] if choice == "auto" else [choice]  # type: ignore[arg-type]
+        is_whole = isinstance(choice, Sequence) and not isinstance(choice, str)
+        named: Any = choice if is_whole else [] if choice == "auto" else [choice]
         self._made: dict[str, Backend | None] = {}
         self.declined: dict[str, str] = {}
         self._chosen = [make_backend(each, arena) for each in named]
@@ -88,8 +88,8 @@ class Chain:
                 raise OmmError(f"The backend '{backend.name}' cannot take this spec: {reason}.")
             if arena.form.preference >= 0 and not isinstance(backend, Reference):
                 raise OmmError(f"The backend '{backend.name}' cannot weigh a `prefer`. Use 'auto'.")
-        self._falls_back = not whole
-        if whole and not named:
+        self._falls_back = not is_whole
+        if is_whole and not named:
             raise OmmError("The list of backends is empty.")
         self.first = next(self._backends())
         self.passed_over: Counter[str] = Counter()

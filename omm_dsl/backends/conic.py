@@ -12,7 +12,7 @@ from scipy import sparse
 
 from omm_dsl.backends.arena import Arena
 from omm_dsl.backends.convex_sets import ActionSet
-from omm_dsl.backends.prepared import Prepared
+from omm_dsl.backends.prepared import Optimum, Prepared
 from omm_dsl.backends.protocol import Game, Solution
 from omm_dsl.compiler.evaluate import Values
 
@@ -23,6 +23,7 @@ class Program:
     actions: ActionSet
     # Its dual is the adversary's optimal `psi`.
     coupling: Any
+    value: cp.Variable
 
 
 class ConicBackend:
@@ -45,15 +46,16 @@ class ConicBackend:
         by_cell = actions.phi[form.cell_action if count else [0]]
         coupling = gather @ cp.multiply(cells, by_cell) == slopes
         worst = cp.suppfunc(*self._arena.convex_sets.outcome_set(possible, context))(slopes)
-        objective, constraints = worst, [coupling, *actions.constraints]
+        objective = value = cp.Variable(name="value")
+        constraints = [coupling, worst <= value, *actions.constraints]
         parameters = [cells, *actions.parameters]
         if prefers:
             preference, budget = cp.Parameter(form.actions.size), cp.Parameter()
             objective = preference @ actions.phi
-            constraints.append(worst <= budget)
+            constraints.append(value <= budget)
             parameters += [preference, budget]
         problem = cp.Problem(cp.Minimize(objective), constraints)
-        return Program(Prepared(problem, parameters, self.name.upper()), actions, coupling)
+        return Program(Prepared(problem, parameters, self.name.upper()), actions, coupling, value)
 
     def declines(self, game: Game) -> str | None:
         try:
@@ -62,36 +64,34 @@ class ConicBackend:
             return "it lacks a cone that this game needs; clarabel and scs have them all"
         return None
 
-    def _solve(self, program: Program, game: Game, *extra: Any) -> np.ndarray | None:
+    def _solve(self, program: Program, game: Game, *extra: Any) -> Optimum | None:
         cells = game.cells if len(game.cells) else [0.0]
-        values = np.concatenate([cells, program.actions.values(game.allowed, game.context), *extra])
-        if not program.prepared.solve(values):
-            return None
-        return program.actions.strategy(program.actions.phi.value)
+        known = program.actions.values(game.allowed, game.context)
+        return program.prepared.solve(np.concatenate([cells, known, *extra]))
 
     def solve(self, game: Game) -> np.ndarray:
         return self.prove(game).strategy
 
     def prove(self, game: Game) -> Solution:
-        program, form = self.minimax(game.possible, game.context), self._arena.form
-        strategy = self._solve(program, game)
-        if strategy is None:
+        arena, form = self._arena, self._arena.form
+        program = self.minimax(game.possible, game.context)
+        optimum = self._solve(program, game)
+        if optimum is None:
             # Either of these names an empty set. If neither does, the solver is at fault.
-            self._arena.respond(np.zeros(form.outcomes.size), game.possible, game.context)
-            self._arena.convex_sets.best_action(
-                np.zeros(form.actions.size), game.allowed, game.context
-            )
+            arena.respond(np.zeros(form.outcomes.size), game.possible, game.context)
+            arena.convex_sets.best_action(np.zeros(form.actions.size), game.allowed, game.context)
             raise cp.SolverError("it called a solvable game infeasible")
+        strategy = program.actions.strategy(optimum)
         if form.actions.is_lottery:
-            costs = self._arena.costs(game.cells, program.coupling.dual_value)
+            costs = arena.costs(game.cells, optimum.dual(program.coupling))
             return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()))
-        if program.prepared.problem.status != cp.OPTIMAL:
-            return Solution(strategy, -np.inf)
-        return Solution(strategy, float(program.prepared.problem.value))
+        # Over a curved set, the proof is the solver's own closed duality gap.
+        value = optimum.value(program.value).item() if optimum.is_accurate else -np.inf
+        return Solution(strategy, value)
 
     def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
+        program = self._preferring(game.possible, game.context)
         scaled = np.r_[0.0, preference[1:] / (abs(preference[1:]).max() or 1)]
         # No payoff exceeds 1, and solvers do badly with a bound that is far away.
-        return self._solve(
-            self._preferring(game.possible, game.context), game, scaled, [min(budget, 2)]
-        )
+        optimum = self._solve(program, game, scaled, [min(budget, 2)])
+        return program.actions.strategy(optimum) if optimum else None

@@ -11,7 +11,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from omm_dsl.backends.prepared import Prepared
+from omm_dsl.backends.prepared import Optimum, Prepared
 from omm_dsl.backends.protocol import EmptySet
 from omm_dsl.backends.translation import Translator
 from omm_dsl.compiler import nodes
@@ -20,7 +20,6 @@ from omm_dsl.compiler.evaluate import Evaluator, Values
 from omm_dsl.compiler.form import Form
 from omm_dsl.compiler.joint import shape_in
 from omm_dsl.compiler.nodes import Reads, Variable
-from omm_dsl.errors import SolverError
 from omm_dsl.kernel.arrays import Shape
 
 REMEMBERED_SETS = 64
@@ -63,8 +62,8 @@ class ActionSet:
         """The parameters' values, end to end."""
         return np.concatenate([allowed if self._allowed else [], self._translate.values(context)])
 
-    def strategy(self, phi: np.ndarray) -> np.ndarray:
-        return phi[1 : 1 + self._actions.draws + len(self._actions.continuous)]
+    def strategy(self, optimum: Optimum) -> np.ndarray:
+        return optimum.value(self.phi)[1 : 1 + self._actions.draws + len(self._actions.continuous)]
 
 
 class ConvexSets:
@@ -145,10 +144,12 @@ class ConvexSets:
     def best_outcome(self, slopes: np.ndarray, context: Values) -> np.ndarray:
         """The convex factor's features at its best point for these slopes."""
         problem, features = self._responder(np.ones(1, bool), context)
-        if not problem.solve(slopes / (abs(slopes).max() or 1)):
+        optimum = problem.solve(slopes / (abs(slopes).max() or 1))
+        if optimum is None:
             raise EmptySet("outcome")
         outcomes = self.form.outcomes
-        point = np.clip(features.value[: len(outcomes.linear)], self.shape.low, self.shape.high)
+        point = optimum.value(features)[: len(outcomes.linear)]
+        point = np.clip(point, self.shape.low, self.shape.high)
         known = {**context, **dict(zip(outcomes.linear, point.tolist(), strict=True))}
         return np.concatenate([point, np.nan_to_num(self._atoms(known))])
 
@@ -164,13 +165,10 @@ class ConvexSets:
         """The least `costs @ phi`, and a strategy that reaches it."""
         actions, problem = self._cheapest
         unit = abs(costs).max() or 1.0
-        try:
-            solved = problem.solve(np.concatenate([costs / unit, actions.values(allowed, context)]))
-        except cp.SolverError as error:
-            raise SolverError(f"clarabel found no best action: {error}") from error
-        if not solved:
+        optimum = problem.solve(np.concatenate([costs / unit, actions.values(allowed, context)]))
+        if optimum is None:
             raise EmptySet("action")
-        return float(costs @ actions.phi.value), actions.strategy(actions.phi.value)
+        return float(costs @ optimum.value(actions.phi)), actions.strategy(optimum)
 
 
 def _moment_cones(moments: Any, degree: int, low: np.ndarray, high: np.ndarray) -> list[Any]:
@@ -179,7 +177,7 @@ def _moment_cones(moments: Any, degree: int, low: np.ndarray, high: np.ndarray) 
         return []
     width = np.where(high > low, high - low, 1e-9)
     # Moments about each interval's own ends are far better conditioned.
-    m = [
+    m: list[Any] = [
         sum(
             cp.multiply(comb(k, i) * (-low) ** (k - i) / width**k, moments[i]) for i in range(k + 1)
         )

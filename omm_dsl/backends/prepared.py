@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
+
+from omm_dsl.errors import SolverError
 
 SECONDS_FOR_A_ROUND = 60.0
+# Learning the solver's data as a function of the parameters costs one pass of cvxpy for each.
+MOST_PARAMETERS_PROBED = 64
 _OPTIONS: dict[str, dict[str, Any]] = {
     "SCS": {"eps": 1e-8, "max_iters": 20_000, "time_limit_secs": SECONDS_FOR_A_ROUND},
     "CLARABEL": {"time_limit": SECONDS_FOR_A_ROUND},
@@ -17,35 +24,98 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+@dataclass(frozen=True)
+class Optimum:
+    _solution: Any
+
+    @property
+    def is_accurate(self) -> bool:
+        return bool(self._solution.status == cp.OPTIMAL)
+
+    def value(self, variable: cp.Variable) -> np.ndarray:
+        return np.asarray(self._solution.primal_vars[variable.id])
+
+    def dual(self, constraint: Any) -> np.ndarray:
+        return np.ravel(self._solution.dual_vars[constraint.id])
+
+
+class _Affine:
+    """One array of the solver's data, as an affine function of the parameters."""
+
+    def __init__(self, at_zero: Any, at_units: list[Any], signs: np.ndarray) -> None:
+        self._template = None
+        if sparse.issparse(at_zero):
+            self._template = at_zero.__class__(sum(map(abs, at_units), abs(at_zero)))
+            pattern = self._template.tocoo()
+            arrays = (sparse.csr_array(matrix) for matrix in (at_zero, *at_units))
+            at_zero, *at_units = (matrix[pattern.row, pattern.col] for matrix in arrays)
+        self._offset = at_zero
+        self._slopes = (np.array(at_units) - at_zero) * signs[:, None]
+
+    def __call__(self, values: np.ndarray) -> Any:
+        numbers = self._offset + values @ self._slopes
+        if self._template is None:
+            return numbers
+        matrix = copy.copy(self._template)
+        matrix.data = numbers
+        return matrix
+
+
 class Prepared:
     def __init__(
         self, problem: cp.Problem, parameters: Sequence[cp.Parameter], solver: str
     ) -> None:
         self.problem, self.parameters, self.solver = problem, parameters, solver
-        self._ignore_dpp = not problem.is_dpp()
+        self._is_dpp, self._options = problem.is_dpp(), _OPTIONS.get(solver, {})
+        signs = (np.full(p.size, -1.0 if p.is_nonpos() else 1.0) for p in parameters)
+        self._signs = np.concatenate(list(signs))
 
-    def _assign(self, values: np.ndarray) -> None:
+    def _data(self, values: np.ndarray) -> tuple[dict[str, Any], Any, Any]:
         start = 0
         for parameter in self.parameters:
             parameter.value = values[start : start + parameter.size].reshape(parameter.shape)
             start += parameter.size
+        return self.problem.get_problem_data(
+            self.solver,
+            enforce_dpp=self._is_dpp,
+            ignore_dpp=not self._is_dpp,
+            solver_opts=dict(self._options),
+        )
 
     def compile(self) -> None:
         """Raise `cvxpy.SolverError` if the solver lacks a cone that the problem needs."""
-        self._assign(np.zeros(sum(parameter.size for parameter in self.parameters)))
-        self.problem.get_problem_data(self.solver, ignore_dpp=self._ignore_dpp)
+        self._data(0 * self._signs)
 
-    def solve(self, values: np.ndarray) -> bool:
-        """Solve at the parameters' values, given end to end. False means infeasible."""
-        self._assign(values)
-        with warnings.catch_warnings():
-            # An inaccurate answer is caught where it matters: every strategy is verified.
-            warnings.simplefilter("ignore")
-            options = _OPTIONS.get(self.solver, {})
-            self.problem.solve(
-                self.solver, warm_start=False, ignore_dpp=self._ignore_dpp, **options
-            )
-        status = self.problem.status
-        if status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.INFEASIBLE, cp.UNBOUNDED):
-            raise cp.SolverError(f"it ended with status '{status}'")
-        return status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+    @cached_property
+    def _probed(self) -> tuple[Any, dict[str, Any]] | None:
+        """The data at zero, and a maker of each array in it. For a DPP problem all are affine."""
+        if not self._is_dpp or len(self._signs) > MOST_PARAMETERS_PROBED:
+            return None
+        origin = self._data(0 * self._signs)
+        probes = [self._data(unit)[0] for unit in np.diag(self._signs)]
+        moving: dict[str, Any] = {}
+        for name, at_zero in origin[0].items():
+            if isinstance(at_zero, np.ndarray) or sparse.issparse(at_zero):
+                at_units = [probe[name] for probe in probes]
+                if any((at_unit != at_zero).sum() for at_unit in at_units):
+                    moving[name] = _Affine(at_zero, at_units, self._signs)
+                else:
+                    # Some solvers rescale their input in place, and undo it only up to rounding.
+                    moving[name] = lambda _, constant=at_zero: constant.copy()
+        return origin, moving
+
+    def solve(self, values: np.ndarray) -> Optimum | None:
+        """Solve at the parameters' values, given end to end. None means infeasible."""
+        if self._probed:
+            (data, chain, inverse), moving = self._probed
+            data = data | {name: array(values) for name, array in moving.items()}
+        else:
+            data, chain, inverse = self._data(values)
+        # No warm start, so that a resumed run plays as an unbroken one does.
+        raw = chain.solve_via_data(self.problem, data, False, False, dict(self._options))
+        solution = chain.invert(raw, inverse)
+        if solution.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            return Optimum(solution)
+        if solution.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE, cp.UNBOUNDED):
+            return None
+        raise SolverError(f"{self.solver.lower()} ended with the status '{solution.status}'")

@@ -92,7 +92,11 @@ class Certificate(Displayed):
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON. A mean that is not finite is None."""
         fields = {k: v for k, v in vars(self).items() if not k.startswith("_")}
-        tables = {"results": self.results, "tracks": self.tracks, "windows": self.windows}
+        tables: dict[str, list[Any]] = {
+            "results": self.results,
+            "tracks": self.tracks,
+            "windows": self.windows,
+        }
         return fields | {
             name: [_finite(asdict(row)) for row in rows] for name, rows in tables.items()
         }

@@ -85,8 +85,11 @@ class ContextMaker:
             )
             openers = [rows for slot in slots if 0 < len(rows := np.flatnonzero(slot >= 0)) < size]
             for k in range(size):
-                rows = openers[random.integers(len(openers))] if openers and k % 2 else [k]
-                yield row_of(pool, int(rows[random.integers(len(rows))]))
+                if openers and k % 2:
+                    opener = openers[random.integers(len(openers))]
+                    yield row_of(pool, int(opener[random.integers(len(opener))]))
+                else:
+                    yield row_of(pool, k)
 
 
 def _reads_registry(node: Node, form: Form) -> bool:

@@ -89,7 +89,9 @@ class Inputs:
         blank = np.isnan(columns)
         reached = np.zeros_like(blank)
         if blank.any():
-            uses = [(True, [form.preference] if form.preference >= 0 else [])]
+            uses: list[tuple[Any, list[int]]] = [
+                (True, [form.preference] if form.preference >= 0 else [])
+            ]
             for family in form.layout.families:
                 lines = slice(family.first_line, family.first_line + family.lines)
                 parts = [*form.links[lines].indices, *form.line_gate[lines]]
@@ -178,7 +180,7 @@ def set_tests(
         tests[test] = "does not sum to 1.\nA simplex holds probabilities; normalise them."
     for test in constraints:
         if test.touches(Reads.CONTINUOUS):
-            excess = nodes.minus(*test.args)
+            excess = nodes.minus(test.args[0], test.args[1])
             test = make("le", make("abs", excess) if test.op == "eq" else excess, const(ROUNDING))
         tests[test] = "breaks its `where`.\nCheck this row, or loosen the `where`."
     return tests
