@@ -1,0 +1,1 @@
+"""A result as figures, and as one self-contained page."""

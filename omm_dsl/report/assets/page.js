@@ -1,0 +1,43 @@
+"use strict";
+
+// Everything is already on the page as text: this only hides and reorders it.
+
+const slider = document.getElementById("slider");
+slider?.addEventListener("input", () => {
+  document.querySelectorAll(".moment").forEach((moment, place) => {
+    moment.hidden = place !== slider.valueAsNumber;
+    if (!moment.hidden) slider.ariaValueText = moment.querySelector("h3").textContent;
+  });
+});
+
+const filter = document.getElementById("filter");
+function applyFilter() {
+  const words = filter.value.toLowerCase().split(/\s+/);
+  const rows = [...document.querySelectorAll("#certificate tbody tr")];
+  for (const row of rows) {
+    const text = `${row.firstChild.textContent} ${row.lastChild.textContent}`.toLowerCase();
+    row.hidden = !words.every((word) => text.includes(word));
+  }
+  const [shown, all] = [rows.filter((row) => !row.hidden).length, rows.length];
+  document.getElementById("count").value =
+    `${shown.toLocaleString("en")} of ${all.toLocaleString("en")} rows`;
+}
+filter.addEventListener("input", applyFilter);
+applyFilter();
+
+const collator = new Intl.Collator("en", { numeric: true });
+function compare(a, b) {
+  return "n" in a.dataset
+    ? a.dataset.n - b.dataset.n
+    : collator.compare(a.textContent, b.textContent);
+}
+
+for (const head of document.querySelectorAll("th")) {
+  head.addEventListener("click", () => {
+    const body = head.closest("table").tBodies[0];
+    const [column, sign] = [head.cellIndex, head.ariaSort === "ascending" ? -1 : 1];
+    for (const other of head.parentNode.cells) other.ariaSort = null;
+    head.ariaSort = sign > 0 ? "ascending" : "descending";
+    body.append(...[...body.rows].sort((a, b) => sign * compare(a.cells[column], b.cells[column])));
+  });
+}
