@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from omm_dsl.errors import OmmError, nearest
+from omm_dsl.resources import shipped
+
+FIRST_EXAMPLE = "doctor_visits"
+
+
+@click.command("new")
+@click.argument("template", required=False)
+def command(template: str | None) -> None:
+    """List the templates, or write one into this folder with its sample data."""
+    templates = {path.stem: path for path in sorted(shipped("examples").glob("*.omm"))}
+    if template is None:
+        _list(templates)
+        return
+    name = template.removesuffix(".omm")
+    if name not in templates:
+        near = nearest(name, templates)
+        fix = f"Did you mean '{near}'?" if near else "`omm new` lists them."
+        raise OmmError(f"There is no template '{template}'. {fix}")
+    spec, data = templates[name], templates[name].with_suffix(".csv")
+    _copy_here(spec, data)
+    click.echo(f"Wrote {spec.name} and {data.name}. Next:\n\n  omm run {spec.name} {data.name}")
+
+
+def _list(templates: dict[str, Path]) -> None:
+    width = max(map(len, templates))
+    for name, path in templates.items():
+        title = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        click.echo(f"{name:{width}}  {title}")
+    click.echo(f"\nWrite one into this folder, as in `omm new {FIRST_EXAMPLE}`.")
+
+
+def _copy_here(*sources: Path) -> None:
+    """Copy all the files or none, and never over a file that is there."""
+    with ExitStack() as undo:
+        for source in sources:
+            target = Path(source.name)
+            try:
+                target.touch(exist_ok=False)
+            except FileExistsError:
+                raise OmmError(
+                    f"{target} already exists, so nothing was written. Move it, or use another "
+                    "folder."
+                ) from None
+            undo.callback(target.unlink)
+            target.write_bytes(source.read_bytes())
+        undo.pop_all()
