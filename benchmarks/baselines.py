@@ -1,0 +1,100 @@
+"""Each problem's textbook algorithm, as one would write it by hand. Each returns its actions."""
+
+import cvxpy as cp
+import numpy as np
+
+
+def multicalibration(members, y, steps):
+    """The closed form: mix the two neighbouring forecasts between which the pull changes sign."""
+    rounds, groups = members.shape
+    grid, errors = np.linspace(0, 1, steps + 1), np.zeros((groups, steps + 1))
+    rate = np.sqrt(np.log(2 * errors.size) / (4 * rounds))
+    coins, forecasts = np.random.default_rng(0).random(rounds), np.empty(rounds)
+    for t in range(rounds):
+        own = members[t].nonzero()[0]
+        pull = np.sinh(rate * errors[own]).sum(axis=0)
+        k = int(np.argmax(pull <= 0))
+        if pull[k] > 0:
+            k = steps
+        elif k and coins[t] < pull[k] / (pull[k] - pull[k - 1]):
+            k -= 1
+        errors[own, k] += y[t] - grid[k]
+        forecasts[t] = grid[k]
+    return forecasts
+
+
+def thresholds(members, scores, coverage, buckets, steps):
+    """Multivalid thresholds: play at the edge between buckets where over-coverage changes sign."""
+    rounds, groups = members.shape
+    errors, counts = np.zeros((groups, buckets)), np.zeros((groups, buckets))
+    rate = np.sqrt(np.log(2 * errors.size) / 4)
+    coins, played = np.random.default_rng(0).random(rounds), np.empty(rounds)
+    for t in range(rounds):
+        own = members[t].nonzero()[0]
+        # Dividing by each cell's own scale is what lets small groups be covered too.
+        scale = np.sqrt(counts[own] + 1) * np.log(counts[own] + 2)
+        excess = (np.sinh(rate * errors[own] / scale) / scale).sum(axis=0)
+        bucket = int(np.argmax(excess >= 0))
+        q = bucket / buckets
+        if excess[bucket] < 0:
+            bucket, q = buckets - 1, 1.0
+        elif bucket and coins[t] < excess[bucket] / (excess[bucket] - excess[bucket - 1]):
+            bucket, q = bucket - 1, q - 1 / steps
+        errors[own, bucket] += (scores[t] <= q) - coverage
+        counts[own, bucket] += 1
+        played[t] = q
+    return played
+
+
+def hedge(costs):
+    from pyblackwell.online import Hedge
+
+    rounds, experts = costs.shape
+    learner = Hedge(experts, learning_rate=np.sqrt(8 * np.log(experts) / rounds))
+    lotteries = np.empty_like(costs)
+    for t in range(rounds):
+        lotteries[t] = learner.predict()
+        learner.update(costs[t])
+    return lotteries
+
+
+def internal_regret(costs):
+    """Play the stationary distribution of exponential weights on the swaps."""
+    rounds, n = costs.shape
+    regrets, rate = np.zeros((n, n)), np.sqrt(np.log(n * n) / rounds)
+    total, lotteries = np.eye(n)[-1], np.empty_like(costs)
+    for t in range(rounds):
+        flows = np.exp(rate * (regrets - regrets.max()))
+        balance = flows.T - np.diag(flows.sum(axis=1))
+        balance[-1] = 1
+        lotteries[t] = x = np.linalg.solve(balance, total)
+        regrets += x[:, None] * (costs[t][:, None] - costs[t])
+    return lotteries
+
+
+def approachability(payoffs, normals, offsets, columns):
+    from pyblackwell import BlackwellApproachability, MatrixGame, PolytopeTarget
+
+    game = MatrixGame(payoffs)
+    learner = BlackwellApproachability(game, PolytopeTarget(normals, offsets), summary_only=True)
+    lotteries = []
+    for column in columns.tolist():
+        lotteries.append(learner.strategy())
+        learner.update(game.payoff(lotteries[-1], column), env_action=column)
+    return np.array(lotteries)
+
+
+def regression(features, rivals, members, y, radius):
+    """The surrogate game for y in [-1, 1], written afresh in cvxpy every round."""
+    rounds = len(y)
+    regrets, guesses = np.zeros((members.shape[1], rivals.shape[1])), np.empty(rounds)
+    for t in range(rounds):
+        weights = np.exp((regrets - regrets.max()) / np.sqrt(rounds))[members[t]].sum(axis=0)
+        weights /= weights.sum()
+        w = cp.Variable(features.shape[1])
+        guess = features[t] @ w
+        worst = cp.square(guess) + 2 * cp.abs(guess - weights @ rivals[t])
+        cp.Problem(cp.Minimize(worst), [cp.norm(w) <= radius]).solve(cp.CLARABEL)
+        guesses[t] = guess.value
+        regrets[members[t]] += (guesses[t] - y[t]) ** 2 - (rivals[t] - y[t]) ** 2
+    return guesses

@@ -1,0 +1,32 @@
+"""What the benchmarks share: timing, quality measures and tables."""
+
+import time
+
+import numpy as np
+
+
+def timed(work, repeats=3):
+    """The least CPU time of some calls, and the last result."""
+    times = []
+    for _ in range(repeats):
+        began = time.process_time()
+        result = work()
+        times.append(time.process_time() - began)
+    return min(times), result
+
+
+def calibration_error(forecasts, y, members):
+    """The worst group's sum over forecast values of |sum of (y - v)|, divided by its rows."""
+    _, value = np.unique(forecasts, return_inverse=True)
+    return max(
+        abs(np.bincount(value[own], (y - forecasts)[own])).sum() / own.sum()
+        for own in members.T
+        if own.any()
+    )
+
+
+def print_table(header, rows):
+    """Print Markdown, a row at a time as each is measured."""
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
