@@ -88,7 +88,7 @@ def _environment() -> Environment:
         clipped=clipped,
         counted=counted,
         number=number,
-        percent=lambda share: f"{100 * share + 0.0:,.0f}%".replace("-0%", "0%"),
+        percent=lambda share: "< 0.01%" if 0 < share < 1e-4 else f"{share:.2%}",
         promise=lambda entry: promise(entry).replace("<=", "≤").replace(">=", "≥"),
         shown=lambda value: clipped(_shown(value), 48),
         status=status,

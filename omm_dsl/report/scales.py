@@ -57,4 +57,4 @@ def _constant(expr: tree.Expr, program: tree.Program) -> float | None:
 def _equates(when: tree.Expr | None, one: tree.Expr, other: tree.Expr) -> bool:
     if isinstance(when, tree.Chain) and when.operators[0] == "and":
         return any(_equates(part, one, other) for part in when.operands)
-    return when in (tree.Comparison(pair, ("==",)) for pair in ((one, other), (other, one)))
+    return when in [tree.Comparison(pair, ("==",)) for pair in ((one, other), (other, one))]

@@ -15,7 +15,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
 from omm_dsl.language import tree
-from omm_dsl.language.printer import show_statement
+from omm_dsl.language.printer import show, show_statement
 from omm_dsl.report.chart import (
     BAND,
     BLUE,
@@ -31,12 +31,13 @@ from omm_dsl.report.chart import (
 from omm_dsl.report.scales import Scale, scale_of
 from omm_dsl.runtime.certificate import Certificate, Entry, Track
 
-MOST_STATEMENTS, MOST_PANELS, PANELS_FOR_ONE = 18, 36, 12
-MOST_NUMBERS, MOST_NAMES = 101, 20
+# The statements share the panels and points equally.
+MOST_STATEMENTS, MOST_PANELS, MOST_POINTS = 18, 36, 1800
+PANELS_FOR_ONE, NUMBERS_IN_A_PANEL, NAMES_IN_A_PANEL = 12, 101, 20
 MARKS: dict[str, dict[str, Any]] = {
-    "tracked": {"marker": "o", "color": BLUE},
-    "holds": {"marker": "o", "color": BLUE},
-    "vacuous": {"marker": "o", "color": MUTED, "markerfacecolor": "white"},
+    "tracked": {"marker": "o", "markersize": 4.5, "color": BLUE},
+    "holds": {"marker": "o", "markersize": 4.5, "color": BLUE},
+    "vacuous": {"marker": "o", "markersize": 4.5, "color": MUTED, "markerfacecolor": "white"},
     "broken": {"marker": "X", "color": RED, "markersize": 7},
 }
 KEY = {
@@ -81,9 +82,8 @@ def statement_charts(program: tree.Program, certificate: Certificate) -> list[Ch
         if math.isfinite(row.mean):
             rows[row.name].append(row)
     shown = list(rows)[:MOST_STATEMENTS]
-    most = min(PANELS_FOR_ONE, MOST_PANELS // max(len(shown), 1))
     charts = [
-        _chart(s, rows[s.name], scale_of(s, program, certificate.rule != "audit"), most)
+        _chart(s, rows[s.name], scale_of(s, program, certificate.rule != "audit"), len(shown))
         for s in program.statements
         if isinstance(s, tree.Average) and s.name in shown
     ]
@@ -93,7 +93,7 @@ def statement_charts(program: tree.Program, certificate: Certificate) -> list[Ch
     return charts
 
 
-def _chart(statement: tree.Average, rows: list[Track], scale: Scale, most_panels: int) -> Chart:
+def _chart(statement: tree.Average, rows: list[Track], scale: Scale, sharers: int) -> Chart:
     """One index runs along each panel, and the others make the panels. `rows` are worst first."""
     along, is_numeric = _along(rows, scale)
     panels: dict[tuple[tuple[str, Any], ...], list[Track]] = defaultdict(list)
@@ -107,12 +107,20 @@ def _chart(statement: tree.Average, rows: list[Track], scale: Scale, most_panels
     def rank(value: Any) -> tuple[float, str]:
         return (value if _is_number(value) else -rounds[value], str(value))
 
+    most_panels = min(PANELS_FOR_ONE, MOST_PANELS // sharers)
     keys = sorted(list(panels)[:most_panels], key=lambda key: [rank(v) for _, v in key])
-    most = MOST_NUMBERS if is_numeric else MOST_NAMES
+    room = NUMBERS_IN_A_PANEL if is_numeric else NAMES_IN_A_PANEL
+    most = min(room, MOST_POINTS // sharers // len(keys))
     points = {key: [Point.of(row, along, scale) for row in panels[key][:most]] for key in keys}
     plotted = [point for some in points.values() for point in some]
     places = sorted({point.place for point in plotted}, key=rank)
-    frame = _Frame(along, scale, places, _limits(plotted), statement.keyword == "require")
+    frame = _Frame(
+        _axis_label(along, statement),
+        scale,
+        places,
+        _limits(plotted),
+        statement.keyword == "require",
+    )
     height = 1.1 + 0.22 * max(map(len, points.values()))
     drawn = [
         Panel(_title(key), partial(frame.over_numbers, some))
@@ -139,6 +147,12 @@ def _along(rows: Sequence[Track], scale: Scale) -> tuple[str, bool]:
     numeric = [name for name, seen in values.items() if all(map(_is_number, seen))]
     along = scale.index or max(numeric or values, key=lambda name: len(values[name]), default="")
     return along, along in numeric
+
+
+def _axis_label(along: str, statement: tree.Average) -> str:
+    """An index's bare name says little, and the `when` usually says what it stands for."""
+    explained = f"{along}, when {show(statement.when)}" if statement.when else along
+    return explained if len(explained) <= 40 else along
 
 
 def _is_number(value: Any) -> bool:
@@ -202,6 +216,8 @@ class _Frame:
         names = [clipped(_text(point.place), 22) for point in points]
         axes.set_yticks(range(len(points)), names, **LITERAL)
         axes.tick_params(axis="y", length=0)
+        if points[0].status == "tracked":
+            axes.grid(axis="y", color=FAINT)
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.set(xlim=self.limits, ylim=(len(points) - 0.4, -0.6))
         label(axes, self.scale.label, "")
@@ -215,7 +231,7 @@ class _Frame:
             if not some:
                 continue
             dots = np.array([(x, point.value) for x, point in some])[:, order]
-            axes.plot(*dots.T, **{"linestyle": "", "markersize": 4.5, "zorder": 3} | mark)
+            axes.plot(*dots.T, linestyle="", zorder=3, **mark)
             if name != "tracked":
                 boxes = [self._box(x, half, point)[:, order] for x, point in some]
                 colour = FAINT if name == "vacuous" else BAND
