@@ -211,7 +211,7 @@ class _Frame:
     def over_names(self, points: list[Point], axes: Axes) -> None:
         points = sorted(points, key=lambda point: self.places.index(point.place))
         self._draw(axes, points, range(len(points)), 0.4, upright=False)
-        if self.has_target:
+        if self.has_target and not self.scale.index:
             axes.axvline(self.scale.level, linestyle="--", color=MUTED, linewidth=0.9)
         names = [clipped(_text(point.place), 22) for point in points]
         axes.set_yticks(range(len(points)), names, **LITERAL)
