@@ -1,0 +1,188 @@
+"""Each problem's textbook quantity, worked out from a transcript without the compiler's help.
+
+All are per round of the whole transcript, so that a rare group cannot make them noisy.
+"""
+
+import numpy as np
+
+
+def columns(rows, name, labels):
+    return rows[[f"{name}_{label}" for label in labels]].to_numpy(float)
+
+
+def chosen(table, actions, labels):
+    return table[np.arange(len(table)), [list(labels).index(action) for action in actions]]
+
+
+def regret(own, rivals, subsets=(True,)):
+    """The most by which the learner's loss passes a rival's on any subset of the rounds."""
+    gaps = np.asarray(own)[:, None] - rivals
+    return max((gaps * np.reshape(subset, (-1, 1))).mean(axis=0).max() for subset in subsets)
+
+
+def miscalibration(residual, levels, groups=(True,)):
+    """For the worst group, the sum over the level sets of the absolute total residual."""
+    totals = ((residual * group).groupby(levels).sum() for group in groups)
+    return max(total.abs().sum() for total in totals) / len(residual)
+
+
+def split_by(column):
+    return [True, *(column == value for value in column.unique())]
+
+
+def brier(forecast, y):
+    return (forecast - y) ** 2
+
+
+def log_loss(forecast, y):
+    return -np.log(np.where(y == 1, forecast, 1 - forecast))
+
+
+def experts(rows, n):
+    costs = columns(rows, "cost", range(1, n + 1))
+    return chosen(costs, rows.a, range(1, n + 1)), costs
+
+
+def external_regret(rows):
+    return {"regret": regret(*experts(rows, 5))}
+
+
+def internal_regret(rows):
+    by_action = [regret(*experts(rows, 4), [rows.a == action]) for action in range(1, 5)]
+    return {"internal regret": max(by_action), "swap regret": sum(by_action)}
+
+
+def worst_window(gaps):
+    """The greatest sum over consecutive rounds, in any column."""
+    totals = np.vstack([np.zeros(gaps.shape[1]), gaps.cumsum(axis=0)])
+    return (totals - np.minimum.accumulate(totals)).max()
+
+
+def adaptive_regret(rows):
+    own, costs = experts(rows, 3)
+    return {"adaptive regret": worst_window(own[:, None] - costs) / len(rows)}
+
+
+def sleeping_experts(rows):
+    own, costs = experts(rows, 4)
+    awake = columns(rows, "awake", range(1, 5))
+    assert chosen(awake, rows.a, range(1, 5)).all()
+    return {"regret": max(regret(own, costs[:, [k]], [awake[:, k]]) for k in range(4))}
+
+
+def subsequence_regret(rows):
+    ways = ["bike", "bus", "train"]
+    delays = columns(rows, "delay", ways)
+    days = [True, np.arange(1, len(rows) + 1) % 5 == 0, rows.raining == 1]
+    subsets = days + [day & (rows.way != "bike") for day in days]
+    return {"regret": regret(chosen(delays, rows.way, ways), delays, subsets)}
+
+
+def judges(rows):
+    mistakes = columns(rows, "mistake", (1, 2, 3))
+    groups = [*split_by(rows.region), rows.appeal == 1]
+    return {"regret": regret(chosen(mistakes, rows.judge, (1, 2, 3)), mistakes, groups)}
+
+
+def forecasts(rows, groups, rivals, score=brier):
+    theirs = np.column_stack([score(rows[rival], rows.y) for rival in rivals])
+    return {
+        "calibration error": miscalibration(rows.y - rows.p, rows.p, groups),
+        "regret": regret(score(rows.p, rows.y), theirs, groups),
+    }
+
+
+def calibration(rows):
+    return {"calibration error": miscalibration(rows.y - rows.p, rows.p)}
+
+
+def multicalibration(rows):
+    return forecasts(rows, [True, rows.age < 35, rows.age > 60, rows.urban == 1], ["model"])
+
+
+def doctor_visits(rows):
+    groups = [*split_by(rows.health), rows.limited == 1, rows.diseases > 15, rows.diseases < 5]
+    return forecasts(rows.assign(y=rows.saw_doctor), groups, ["model"])
+
+
+def calibration_and_regret(rows):
+    return forecasts(rows, split_by(rows.dark), ["day_model", "night_model"])
+
+
+def calibration_and_log_loss(rows):
+    return forecasts(rows, split_by(rows.dark), ["day_model", "night_model"], log_loss)
+
+
+def moments(rows, moment, power, groups):
+    levels = [rows.centre, moment]
+    return {
+        "mean error": miscalibration(rows.y - rows.centre, levels, groups),
+        "moment error": miscalibration((rows.y - rows.centre) ** power - moment, levels, groups),
+    }
+
+
+def variance(rows):
+    return moments(rows, rows.spread, 2, split_by(rows.volatile))
+
+
+def third_moment(rows):
+    return moments(rows, rows["skew"], 3, split_by(rows.lopsided))
+
+
+def bucket(values, count):
+    return np.minimum(np.floor(values * count + 1e-9), count - 1)
+
+
+def intervals(rows):
+    groups = [*split_by(rows.noisy), rows.forecast > 60]
+    surplus = (rows.error <= rows.q) - 0.9
+    return {"coverage error": miscalibration(surplus, bucket(rows.q, 10), groups)}
+
+
+def two_ended_intervals(rows):
+    surplus = rows.y.between(rows.low, rows.high) - 0.8
+    levels = [bucket(rows.low, 4), bucket(rows.high, 4)]
+    return {"coverage error": miscalibration(surplus, levels, split_by(rows.shifted))}
+
+
+def refinement(rows, forecaster):
+    """The forecaster's Brier score less its calibration score, round by round."""
+    return brier(rows.y.groupby(rows[forecaster]).transform("mean"), rows.y)
+
+
+def calibeating(rows):
+    return {"above refinement": (brier(rows.p, rows.y) - refinement(rows, "forecaster")).mean()}
+
+
+def multicalibeating(rows):
+    gaps = [
+        (brier(group.p, group.y) - refinement(group, forecaster)).sum() / len(rows)
+        for group in (rows, rows[rows.coastal == 1], rows[rows.coastal == 0])
+        for forecaster in ("bold", "timid")
+    ]
+    return {"above refinement": max(gaps)}
+
+
+def approachability(rows):
+    dishes = ["soup", "salad", "stew"]
+    surplus = (columns(rows, "supply", dishes) - columns(rows, "demand", dishes)).mean(axis=0)
+    return {"distance": abs(surplus).max() - 0.02}
+
+
+def order_of_play(rows):
+    gaps = columns(rows, "threat", (1, 2, 3)) - columns(rows, "guard", (1, 2, 3))
+    return {"above the AMF value": gaps.mean(axis=0).max()}
+
+
+def zero_sum(rows):
+    wins = {("rock", "scissors"): 2, ("paper", "rock"): 1, ("scissors", "paper"): 1}
+    pairs = zip(rows.move, rows.reply, strict=True)
+    paid = [wins.get((b, a), 0) - wins.get((a, b), 0) for a, b in pairs]
+    return {"above the value": np.mean(paid)}
+
+
+def regression(rows):
+    x, w, y = columns(rows, "x", (1, 2)), columns(rows, "w", (1, 2)), rows.y.to_numpy()
+    rivals = 0.8 * np.hstack([x, -x])
+    assert np.linalg.norm(w, axis=1).max() <= 1 + 1e-9
+    return {"regret": regret(brier((w * x).sum(axis=1), y), brier(rivals, y[:, None]))}
