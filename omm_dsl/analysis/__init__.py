@@ -1,1 +1,1 @@
-"""What can be proved about a spec without playing it, and audits of others' actions."""
+"""Questions about a spec: what can be proved, what adversaries do, and how others fare."""

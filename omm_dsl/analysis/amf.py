@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +30,10 @@ PRECISION = 1e-6
 STEPS_FOR_A_REGION = 300
 LARGEST_ENVELOPE = 3_000_000
 EASINGS = 6
+# Against a continuous action, a witness takes cone programs and an envelope takes expressions.
+STEPS_FOR_A_CONVEX_WITNESS = 200
+STEPS_FOR_A_MOVING_ATOM = 4
+MOST_MOVING_ACTIONS = 30
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,10 @@ class Analysis:
             if region.free(test)
         ]
         kept = []
-        for phi in np.unique(found.round(12), axis=1).T:
+        distinct = np.unique(found.round(12), axis=1).T
+        if any(map(region.free, actions.atoms)):
+            distinct = distinct[:: math.ceil(len(distinct) / MOST_MOVING_ACTIONS)]
+        for phi in distinct:
             point = dict(zip(actions.continuous, phi[1 + actions.draws :].tolist(), strict=False))
             at_point = Region(region.fixed | point, region.box)
             tests = (
@@ -228,6 +235,7 @@ class Analysis:
                 return upper
             if not len(envelope.lines):
                 return 0.0
+            budget.spend(STEPS_FOR_A_MOVING_ATOM * envelope.moving_atoms)
 
             def level(floor: float = envelope.floor) -> float:
                 return max(goal(), floor)
@@ -236,25 +244,35 @@ class Analysis:
             if points and upper > level():
                 share = budget if last else Budget(budget.steps // 12)
                 granted = share.steps
-                upper = Search(envelope, points, share, level, self._visitor(points, ease)).run(
-                    upper
-                )
+                upper = Search(
+                    envelope, points, share, level, self._visitor(points, ease, share)
+                ).run(upper)
                 budget.spend(0 if last else granted - share.steps)
             upper = min(known, max(upper, envelope.floor))
             if upper <= goal():
                 break
         return upper
 
-    def _visitor(self, points: Cover, ease: float) -> Callable[[np.ndarray], None]:
+    def _visitor(self, points: Cover, ease: float, budget: Budget) -> Callable[[np.ndarray], None]:
         turns = itertools.cycle(self.witnesses.candidates)
 
         def visit(mixture: np.ndarray) -> None:
             situation: Situation = next(turns) if next(coin) else self.witnesses.situation
             if points.is_real and not ease and situation.possible[points.cases[mixture > 0]].all():
                 self.witnesses.consider(situation, mixture @ points.twins)
+                budget.spend(0 if self.form.actions.is_lottery else STEPS_FOR_A_CONVEX_WITNESS)
 
         coin = itertools.cycle((False, True))
         return visit
+
+
+@lru_cache(maxsize=8)
+def conflict_weights(form: Form) -> np.ndarray | None:
+    """Weights on the lines that prove the requirements infeasible, if a short search finds some."""
+    if not form.checked.has_requirements or is_regret(form):
+        return None
+    analysis = Analysis(form, {}, DEFAULT_STEPS // 40)
+    return analysis.witnesses.line_weights() if analysis.amf.lower > analysis.precision else None
 
 
 def _rounded_up(value: float) -> float:

@@ -152,6 +152,7 @@ class Envelope:
             atom = nodes.substitute(moving[action[term[k]]], values, Reads.CONTINUOUS_ACTION)
             columns.append(nodes.make("mul", columns[number[k]], atom))
             number[k] = len(columns) - 1
+        self.moving_atoms = len(columns) - len(form.columns)
         self._pairs, pair = np.unique(
             terms.row[term].astype(np.int64) * self.width + choice, return_inverse=True
         )

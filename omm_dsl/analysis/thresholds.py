@@ -51,7 +51,7 @@ def threshold_bound(arena: Arena, envelope: Envelope, goal: float, known: float)
         for action, piece in pieces.items():
             if low[action] <= high[action]:
                 suffice[piece].append((low[action], high[action]))
-        return not _can_avoid(suffice, arena.shape.caps)
+        return not _can_avoid(suffice, np.diff(arena.shape.room))
 
     low, high = max(goal, 1e-9 * arena.form.magnitude), known
     # Halfway to the goal leaves room for rounding on both sides.

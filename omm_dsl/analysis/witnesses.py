@@ -130,6 +130,11 @@ class Witnesses:
             self.consider(situation, psi + share * (target - psi))
             share = share if self.value > before else share / 3
 
+    def line_weights(self) -> np.ndarray:
+        assert self._best is not None
+        situation, _, forced = self._best
+        return np.bincount(situation.lines, forced.weights, len(situation.coordinate))
+
     def witness(self) -> Witness:
         assert self._best is not None
         situation, psi, forced = self._best

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from omm_dsl.backends.protocol import Game, Solution
-from omm_dsl.kernel.solve import solve
+from omm_dsl.kernel.solve import solve_one
 
 
 class KernelBackend:
@@ -23,7 +23,7 @@ class KernelBackend:
         scratch.cells[:], scratch.allowed[:] = game.cells, game.allowed
         scratch.possible[:] = game.possible
         scratch.verdict["scale"], scratch.verdict["budget"] = 1.0, budget or 0.0
-        solve(game.arena.shape, scratch, False, budget is not None)
+        solve_one(game.arena.shape, scratch, False, budget is not None)
         return Solution(scratch.strategy[1:].copy(), float(scratch.verdict["lower"][0]))
 
     def solve(self, game: Game) -> np.ndarray:

@@ -128,7 +128,7 @@ class ConvexSets:
             constraints.append(mass <= np.repeat(possible, pieces).astype(float))
         if outcomes.is_smooth:
             constraints.append(
-                sparse.hstack([sparse.eye(pieces)] * joint) @ mass <= self.shape.caps
+                sparse.hstack([sparse.eye(pieces)] * joint) @ mass <= np.diff(self.shape.room)
             )
         low, high = np.tile(edges[:-1], joint), np.tile(edges[1:], joint)
         return constraints + _moment_cones(moments, degree, low, high)

@@ -28,6 +28,8 @@ def decode_array(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray:
     numbers = _as_numbers(decoder, cells)
     if numbers is None:
         return _decode_distinct(decoder, cells)
+    if cells.dtype == bool and decoder.column.kind is Kind.BOOL and decoder.members == [0.0, 1.0]:
+        return numbers
     if decoder.members:
         members = np.array(decoder.members, dtype=float)
         closest = members[np.searchsorted((members[:-1] + members[1:]) / 2, numbers)]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import secrets
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,9 +36,12 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         return
 
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
+    prefix = f".{target.name[:40]}."
+    _discard_orphans(target.parent, prefix)
+    draft = target.with_name(f"{prefix}{secrets.token_hex(6)}.tmp")
     try:
         with open(draft, "xb") as file:
+            _claim(file)
             if mode is not None:
                 draft.chmod(stat.S_IMODE(mode))
             yield file
@@ -48,6 +53,29 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.unlink()
         raise
     _sync_folder(target.parent)
+
+
+def _claim(draft: BinaryIO) -> bool:
+    """Lock a draft until it is closed or its process dies. False if another process has it."""
+    # Windows needs no lock, because it does not let an open file be deleted.
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
+
+
+def _discard_orphans(folder: Path, prefix: str) -> None:
+    """Remove the drafts that killed writers left behind."""
+    for draft in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 12}.tmp"):
+        with suppress(OSError):
+            with open(draft, "rb") as file:
+                is_orphan = _claim(file)
+            if is_orphan:
+                draft.unlink()
 
 
 def _sync_folder(folder: Path) -> None:

@@ -46,7 +46,8 @@ class Shape(NamedTuple):
     # The mixture: for each feature its first case, last case and power; then the pieces.
     runs: np.ndarray
     edges: np.ndarray
-    caps: np.ndarray
+    # The most mass that the pieces before each edge can hold.
+    room: np.ndarray
     # The two ends, if the outcome set is a segment.
     ends: np.ndarray
     # Whether every action has at most one cell that varies with the outcome.
@@ -66,7 +67,7 @@ class Scratch(NamedTuple):
     response: np.ndarray
     series: np.ndarray
     roots: np.ndarray
-    # For each piece of a best response: its value, joint case, point and mass.
+    # For each stretch of pieces in a best response: its value, case, point, mass and end.
     pieces: np.ndarray
     columns: np.ndarray
     tableau: np.ndarray
@@ -76,23 +77,33 @@ class Scratch(NamedTuple):
 
 
 class Losses(NamedTuple):
-    """The normal form. Entries are (action, outcome, cell, column), families (coordinate, line,
-    lines), and axes (selector, stride)."""
+    """The normal form, laid out once for weighing and once for settling."""
 
-    part_start: np.ndarray
-    part_actions: np.ndarray
-    entries: np.ndarray
-    entry_weight: np.ndarray
+    # Families are (coordinate, line, lines), and their axes (selector, stride).
+    families: np.ndarray
+    axis_start: np.ndarray
+    axes: np.ndarray
+    # Links are (line, part).
     link_start: np.ndarray
-    link_part: np.ndarray
+    links: np.ndarray
     link_weight: np.ndarray
     line_gate: np.ndarray
     line_size: np.ndarray
     line_reach: np.ndarray
     line_prior: np.ndarray
-    families: np.ndarray
-    axis_start: np.ndarray
-    axes: np.ndarray
+    # Entries, in order of action feature, are (part, outcome feature, column).
+    entry_start: np.ndarray
+    entries: np.ndarray
+    entry_weight: np.ndarray
+    # For weighing, they become strips (part, column, cell, length) of neighbouring cells, and
+    # the strays (part, column, cell) that are left.
+    strips: np.ndarray
+    strip_weight: np.ndarray
+    strays: np.ndarray
+    stray_weight: np.ndarray
+    # For each drawn action, after those for any action, the lines whose gates it can pass.
+    passing_start: np.ndarray
+    passing: np.ndarray
     draws: int
     preference: int
 
@@ -116,9 +127,11 @@ class State(NamedTuple):
     weights: np.ndarray
     totals: np.ndarray
     listed: np.ndarray
+    # The open blocks as (coordinate, line, lines), up to one of no lines.
     opened: np.ndarray
     by_line: np.ndarray
     by_part: np.ndarray
+    counting: np.ndarray
 
 
 class Rounds(NamedTuple):

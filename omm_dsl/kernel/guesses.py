@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from omm_dsl.kernel.arrays import Scratch, Shape
-from omm_dsl.kernel.jit import inner
+from omm_dsl.kernel.jit import clear, hot, inner
 from omm_dsl.kernel.simplex import pivot
 
+COARSE_STEPS = 64
 
-@inner
-def clear(scratch: Scratch) -> None:
-    for action in range(len(scratch.strategy)):
-        scratch.strategy[action] = 0.0
+
+@hot
+def begin(scratch: Scratch) -> None:
+    clear(scratch.strategy)
     scratch.strategy[0] = 1.0
 
 
@@ -28,7 +29,7 @@ def normalise(scratch: Scratch) -> bool:
     return True
 
 
-@inner
+@hot
 def _tilt(shape: Shape, scratch: Scratch, action: int) -> float:
     total = 0.0
     for cell in range(shape.cell_start[action], shape.cell_start[action + 1]):
@@ -40,9 +41,14 @@ def _tilt(shape: Shape, scratch: Scratch, action: int) -> float:
 @inner
 def sign_change(shape: Shape, scratch: Scratch) -> bool:
     """Mix the first two neighbours between which the outcome's pull turns from down to up."""
-    clear(scratch)
+    begin(scratch)
     common, previous, before = _tilt(shape, scratch, 0), 0, 0.0
-    for action in range(1, len(scratch.strategy)):
+    start, stride = 1, 1 + len(scratch.allowed) // COARSE_STEPS
+    while start + stride < len(scratch.strategy) and scratch.allowed[start + stride - 1]:
+        if common + _tilt(shape, scratch, start + stride) >= 0:
+            break
+        start += stride
+    for action in range(start, len(scratch.strategy)):
         if scratch.allowed[action - 1]:
             tilt = common + _tilt(shape, scratch, action)
             if tilt >= 0:
@@ -58,10 +64,9 @@ def sign_change(shape: Shape, scratch: Scratch) -> bool:
 @inner
 def proportional(shape: Shape, scratch: Scratch) -> bool:
     """Cancel each outcome's slope with the one action that has it: weights as probabilities."""
-    clear(scratch)
+    begin(scratch)
     slopes, start = scratch.slopes, shape.cell_start
-    for feature in range(len(slopes)):
-        slopes[feature] = 0.0
+    clear(slopes)
     for cell in range(start[1]):
         slopes[shape.cell_outcome[cell]] = scratch.cells[cell]
     for action in range(1, len(scratch.strategy)):
@@ -93,7 +98,7 @@ def stationary(shape: Shape, scratch: Scratch) -> bool:
                     break
                 pivot(system, size, size, free, free)
             free = action
-    clear(scratch)
+    begin(scratch)
     for action in range(free):
         scratch.strategy[1 + action] = -system[action, free]
     scratch.strategy[1 + free] = 1.0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,9 +19,17 @@ _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
 _OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False}
 
 
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+
+
 def inner(function: Function) -> Function:
     """Compile a function that only other compiled code calls."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INNER)(function)
+
+
+def hot(function: Function) -> Function:
+    """Compile a step of every round into its caller, and let its sums vectorise in any order."""
+    return numba.njit(forceinline=True, fastmath={"reassoc", "nsz"}, **_INNER)(function)
 
 
 def entry(function: Function) -> Function:
@@ -30,3 +39,9 @@ def entry(function: Function) -> Function:
         return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
+
+
+@hot
+def clear(array: np.ndarray) -> None:
+    for k in range(len(array)):
+        array[k] = 0.0

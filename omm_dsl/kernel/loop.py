@@ -15,7 +15,7 @@ from omm_dsl.kernel.arrays import (
     Shape,
     State,
 )
-from omm_dsl.kernel.jit import entry, inner
+from omm_dsl.kernel.jit import entry, hot
 from omm_dsl.kernel.solve import solve
 from omm_dsl.kernel.weights import commit, open_blocks, settle, weigh
 
@@ -51,7 +51,7 @@ def advance(machine: Machine, rounds: Rounds, start: int, stop: int, stage: int,
     return stop
 
 
-@inner
+@hot
 def uniform(seed: int, number: int) -> float:
     """A draw from [0, 1) that depends only on the seed and the round, by SplitMix64."""
     z = np.uint64(seed) + np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
@@ -60,7 +60,7 @@ def uniform(seed: int, number: int) -> float:
     return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@inner
+@hot
 def _issue(
     losses: Losses, rule: Rule, state: State, scratch: Scratch, rounds: Rounds, t: int
 ) -> None:

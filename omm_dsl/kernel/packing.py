@@ -9,6 +9,9 @@ from omm_dsl.compiler.outcomes import OutcomeSpace
 from omm_dsl.kernel.arrays import ACCOUNT, RATES, TOTALS, VERDICT, Losses, Scratch, Shape, State
 
 KEPT_RESPONSES = 160
+SHORTEST_STRIP, WIDEST_GAP = 12, 3
+# Unsigned indices spare compiled code the test for Python's negative ones.
+INDEX = np.uint32
 
 
 def _table(rows: object, width: int, dtype: type = np.int64) -> np.ndarray:
@@ -21,19 +24,19 @@ def pack_shape(form: Form) -> Shape:
     for places in outcomes.simplices:
         simplex_end[places[0]] = places[-1] + 1
     edges = np.array(outcomes.edges, float)
-    caps = np.ones(outcomes.pieces)
+    room = np.arange(len(edges), dtype=float)
     if outcomes.scalar and outcomes.scalar.peak:
-        caps = float(outcomes.scalar.peak) * np.diff(edges) / (edges[-1] - edges[0])
+        room = float(outcomes.scalar.peak) * (edges - edges[0]) / (edges[-1] - edges[0])
     varying = form.cell_action[(form.cell_outcome > 0) & (form.cell_action > 0)]
     return Shape(
-        np.searchsorted(form.cell_action, np.arange(form.actions.size + 1)).astype(np.uint32),
-        form.cell_outcome.astype(np.uint32),
+        np.searchsorted(form.cell_action, np.arange(form.actions.size + 1)).astype(INDEX),
+        form.cell_outcome.astype(INDEX),
         np.array([variable.low for variable in outcomes.linear], float),
         np.array([variable.high for variable in outcomes.linear], float),
         simplex_end,
         _table(list(outcomes.runs), 3),
         edges,
-        caps,
+        room,
         _table(_segment(outcomes), outcomes.size, float),
         len(np.unique(varying)) == len(varying),
     )
@@ -67,12 +70,12 @@ def new_scratch(form: Form) -> Scratch:
         response=np.zeros(outcomes.size),
         series=np.zeros((outcomes.degree + 1, len(outcomes.joint) * outcomes.pieces + 1)),
         roots=np.zeros(outcomes.degree + 3),
-        pieces=np.zeros((4, outcomes.pieces)),
+        pieces=np.zeros((5, outcomes.pieces)),
         columns=np.zeros((KEPT_RESPONSES, pure)),
         tableau=np.zeros((rows, pure + 1)),
         labels=np.zeros(pure + rows, np.int64),
         duals=np.zeros(KEPT_RESPONSES),
-        playable=np.zeros(pure, np.uint32),
+        playable=np.zeros(pure, INDEX),
     )
 
 
@@ -98,33 +101,60 @@ def line_prior(form: Form) -> np.ndarray:
     )
 
 
+def _strips(form: Form) -> dict[str, np.ndarray]:
+    """Gather entries on neighbouring cells into dense strips, which the processor adds in bulk."""
+    order = np.lexsort((form.entry_cell, form.entry_column, form.entry_part))
+    keys = np.column_stack([form.entry_part, form.entry_column, form.entry_cell])[order]
+    weights, steps = form.entry_weight[order], np.diff(keys, axis=0)
+    breaks = np.flatnonzero(steps[:, :2].any(axis=1) | (steps[:, 2] > WIDEST_GAP)) + 1
+    ends = np.r_[0, breaks, len(keys)]
+    is_stray, strips, dense = np.ones(len(keys), bool), [], [np.zeros(0)]
+    for k in np.flatnonzero(np.diff(ends) >= SHORTEST_STRIP):
+        own = slice(ends[k], ends[k + 1])
+        dense.append(np.bincount(keys[own, 2] - keys[own.start, 2], weights[own]))
+        strips.append((*keys[own.start], len(dense[-1])))
+        is_stray[own] = False
+    return {
+        "strips": _table(strips, 4),
+        "strip_weight": np.concatenate(dense),
+        "strays": keys[is_stray].astype(INDEX),
+        "stray_weight": weights[is_stray],
+    }
+
+
+def _passing(form: Form) -> list[list[int]]:
+    passing: list[list[int]] = [[] for _ in range(form.actions.draws + 1)]
+    for number, line in enumerate(form.layout.lines):
+        support = form.support(line.row)
+        for action in [-1] if len(support) == len(form.actions.joint) else support:
+            passing[action + 1].append(number)
+    return passing
+
+
 def pack_losses(form: Form, batch: int) -> Losses:
-    layout, draws = form.layout, form.actions.draws
+    layout, links, passing = form.layout, form.links.tocoo(), _passing(form)
+    order = np.argsort(form.entry_cell, kind="stable")
     actions, outcomes = form.cell_action[form.entry_cell], form.cell_outcome[form.entry_cell]
-    is_drawn = (actions > 0) & (actions <= draws)
-    spans = np.tile([draws + 2, 0], (len(form.part_start) - 1, 1))
-    np.minimum.at(spans[:, 0], form.entry_part, np.where(is_drawn, actions, 0))
-    np.maximum.at(spans[:, 1], form.entry_part, np.where(is_drawn, actions, draws + 1))
-    # Unsigned indices spare compiled code the test for Python's negative ones.
-    index = np.uint32
     return Losses(
-        part_start=form.part_start.astype(index),
-        part_actions=spans,
-        entries=np.column_stack([actions, outcomes, form.entry_cell, form.entry_column]).astype(
-            index
-        ),
-        entry_weight=form.entry_weight,
-        link_start=form.links.indptr.astype(index),
-        link_part=form.links.indices.astype(index),
-        link_weight=form.links.data.astype(float),
-        line_gate=form.line_gate.astype(index),
+        families=_table([(f.first_coordinate, f.first_line, f.lines) for f in layout.families], 3),
+        axis_start=offsets(len(family.axes) for family in layout.families).astype(INDEX),
+        axes=_table([axis for family in layout.families for axis in family.axes], 2),
+        link_start=form.links.indptr.astype(INDEX),
+        links=np.column_stack([links.row, links.col]).astype(INDEX),
+        link_weight=links.data.astype(float),
+        line_gate=form.line_gate.astype(INDEX),
         line_size=np.maximum(form.line_high, -form.line_low),
         line_reach=line_reach(form, batch),
         line_prior=line_prior(form),
-        families=_table([(f.first_coordinate, f.first_line, f.lines) for f in layout.families], 3),
-        axis_start=offsets(len(family.axes) for family in layout.families),
-        axes=_table([axis for family in layout.families for axis in family.axes], 2),
-        draws=draws,
+        entry_start=np.searchsorted(actions[order], np.arange(form.actions.size + 1)).astype(INDEX),
+        entries=np.column_stack([form.entry_part, outcomes, form.entry_column])[order].astype(
+            INDEX
+        ),
+        entry_weight=form.entry_weight[order],
+        **_strips(form),
+        passing_start=offsets(map(len, passing)).astype(INDEX),
+        passing=np.array([line for lines in passing for line in lines], INDEX),
+        draws=form.actions.draws,
         preference=form.preference,
     )
 
@@ -140,7 +170,8 @@ def new_state(form: Form, losses: Losses, anytime: bool) -> State:
         weights=first_weights[lines] if anytime else np.ones(size),
         totals=totals,
         listed=np.zeros((size, 2), np.int64),
-        opened=np.zeros(len(losses.families), np.int64),
+        opened=np.zeros((len(losses.families) + 1, 3), np.int64),
         by_line=np.zeros(len(losses.line_gate)),
-        by_part=np.zeros(len(losses.part_actions)),
+        by_part=np.zeros(form.links.shape[1]),
+        counting=np.zeros(len(losses.line_gate), np.int64),
     )

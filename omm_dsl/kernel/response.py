@@ -5,17 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from omm_dsl.kernel.arrays import Scratch, Shape
-from omm_dsl.kernel.jit import entry, inner
+from omm_dsl.kernel.jit import clear, entry, hot, inner
 
-VALUE, CASE, POINT, MASS = range(4)
+VALUE, CASE, POINT, MASS, END = range(5)
 
 
-@inner
+@hot
 def face(shape: Shape, scratch: Scratch) -> None:
     """Fill `slopes`: the strategy's loss as a linear function of the outcome's features."""
     slopes, cells, start = scratch.slopes, scratch.cells, shape.cell_start
-    for feature in range(len(slopes)):
-        slopes[feature] = 0.0
+    clear(slopes)
     for action in range(len(scratch.strategy)):
         share = scratch.strategy[action]
         if share != 0.0:
@@ -24,7 +23,7 @@ def face(shape: Shape, scratch: Scratch) -> None:
 
 
 @inner
-def respond(shape: Shape, scratch: Scratch, record: bool) -> float:
+def respond(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
     """The largest value of `slopes` over the outcome set; if `record`, also its `response`."""
     slopes, response = scratch.slopes, scratch.response
     value, response[0] = slopes[0], 1.0
@@ -50,40 +49,49 @@ def respond(shape: Shape, scratch: Scratch, record: bool) -> float:
 
 @entry
 def best_response(shape: Shape, scratch: Scratch) -> float:
-    return respond(shape, scratch, True)
+    return respond(shape, scratch, np.True_)
 
 
 @inner
-def _respond_in_mixture(shape: Shape, scratch: Scratch, record: bool) -> float:
+def _respond_in_mixture(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
+    # Each feature adds to the polynomials of a run of cases, so only their differences are stored.
     series, pieces, runs = scratch.series, scratch.pieces, shape.runs
-    first_run, count, powers = len(scratch.slopes) - len(runs), len(shape.caps), series.shape[0]
-    for power in range(powers):
-        for case in range(series.shape[1]):
-            series[power, case] = 0.0
+    slopes = scratch.slopes[len(scratch.slopes) - len(runs) :]
+    for power in range(len(series)):
+        clear(series[power])
     for run in range(len(runs)):
-        slope = scratch.slopes[first_run + run]
-        if slope != 0.0:
-            series[runs[run, 2], runs[run, 0]] += slope
-            series[runs[run, 2], runs[run, 1] + 1] -= slope
+        if slopes[run] != 0.0:
+            series[runs[run, 2], runs[run, 0]] += slopes[run]
+            series[runs[run, 2], runs[run, 1] + 1] -= slopes[run]
+    if len(series) == 1 and len(scratch.possible) == 1 and not record:
+        return _pour(shape, pieces, _level_stretches(series[0], pieces))
+    count = len(shape.room) - 1
     _accumulate(series)
-
     for piece in range(count):
-        pieces[VALUE, piece], pieces[MASS, piece] = -np.inf, 0.0
+        pieces[VALUE, piece], pieces[MASS, piece], pieces[END, piece] = -np.inf, 0.0, piece + 1
     for joint in range(len(scratch.possible)):
-        if not scratch.possible[joint]:
-            continue
-        for piece in range(count):
+        for piece in range(count if scratch.possible[joint] else 0):
             case, point = joint * count + piece, shape.edges[piece + 1]
-            value = series[0, case]
-            if powers > 1:
-                point = _highest_point(scratch, case, shape.edges[piece], point)
-                value = _derivative(series, case, 0, point)
+            if len(series) > 1:
+                point = _highest_point(series, scratch.roots, case, shape.edges[piece], point)
+            value = _derivative(series, case, 0, point)
             if value > pieces[VALUE, piece]:
                 pieces[VALUE, piece], pieces[CASE, piece], pieces[POINT, piece] = value, case, point
-    value = _pour(pieces, shape.caps)
+    value = _pour(shape, pieces, count)
     if record:
         _record_moments(shape, scratch)
     return value
+
+
+@hot
+def _level_stretches(steps: np.ndarray, pieces: np.ndarray) -> int:
+    """Join the neighbouring pieces of a step function that are level, and count what is left."""
+    count, value = 0, steps[0]
+    for edge in range(1, len(steps)):
+        if steps[edge] != 0.0 or edge == len(steps) - 1:
+            pieces[VALUE, count], pieces[END, count] = value, edge
+            count, value = count + 1, value + steps[edge]
+    return count
 
 
 @inner
@@ -95,20 +103,21 @@ def _accumulate(series: np.ndarray) -> None:
             series[power, case] = running
 
 
-@inner
-def _pour(pieces: np.ndarray, caps: np.ndarray) -> float:
-    """Give the best pieces all the mass that they can hold, and return the expected value."""
+@hot
+def _pour(shape: Shape, pieces: np.ndarray, count: int) -> float:
+    """Give the best stretches all the mass that they can hold, and return the expected value."""
     left, total, level = 1.0, 0.0, np.inf
     while left > 1e-14 and level > -np.inf:
         below = -np.inf
-        for piece in range(len(caps)):
-            value = pieces[VALUE, piece]
+        for k in range(count):
+            value = pieces[VALUE, k]
             if value == level:
-                mass = pieces[MASS, piece] = min(caps[piece], left)
+                start = int(pieces[END, k - 1]) if k else 0
+                pieces[MASS, k] = mass = min(
+                    shape.room[int(pieces[END, k])] - shape.room[start], left
+                )
                 left -= mass
                 total += mass * value
-                if left <= 1e-14:
-                    break
             elif below < value < level:
                 below = value
         level = below
@@ -118,10 +127,9 @@ def _pour(pieces: np.ndarray, caps: np.ndarray) -> float:
 @inner
 def _record_moments(shape: Shape, scratch: Scratch) -> None:
     series, pieces, runs = scratch.series, scratch.pieces, shape.runs
-    for power in range(series.shape[0]):
-        for case in range(series.shape[1]):
-            series[power, case] = 0.0
-    for piece in range(len(shape.caps)):
+    for power in range(len(series)):
+        clear(series[power])
+    for piece in range(len(shape.room) - 1):
         moment = pieces[MASS, piece]
         for power in range(series.shape[0] if moment else 0):
             series[power, int(pieces[CASE, piece]) + 1] = moment
@@ -145,12 +153,13 @@ def _derivative(series: np.ndarray, case: int, order: int, point: float) -> floa
 
 
 @inner
-def _highest_point(scratch: Scratch, case: int, low: float, high: float) -> float:
+def _highest_point(
+    series: np.ndarray, marks: np.ndarray, case: int, low: float, high: float
+) -> float:
     """Where a case's polynomial is largest on an interval.
 
     Each derivative is monotone between the roots of the next, so bisection finds all of its own.
     """
-    series, marks = scratch.series, scratch.roots
     degree = series.shape[0] - 1
     marks[0], marks[1], count = low, high, 2
     if degree >= 2 and series[degree, case] != 0.0:

@@ -6,7 +6,7 @@ import numpy as np
 
 from omm_dsl.kernel import guesses
 from omm_dsl.kernel.arrays import TOLERANCE, Scratch, Shape
-from omm_dsl.kernel.jit import entry, inner
+from omm_dsl.kernel.jit import entry, hot, inner
 from omm_dsl.kernel.response import face, respond
 from omm_dsl.kernel.simplex import maximise
 
@@ -14,7 +14,7 @@ PRECISION = 1e-10
 MOST_RESPONSES = 400
 
 
-@entry
+@hot
 def solve(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> bool:
     """Fill `strategy` and the verdict's `upper` and `lower`, and tell if they are good enough.
 
@@ -28,15 +28,22 @@ def solve(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> 
         return True
     if len(shape.ends):
         _solve_segment(shape, scratch)
-    elif not (requirements and _guess(shape, scratch) and _worst(shape, scratch, False) <= slack):
+    elif not (
+        requirements and _guess(shape, scratch) and _worst(shape, scratch, np.False_) <= slack
+    ):
         _solve_by_responses(shape, scratch, slack if requirements else -np.inf, slack)
     goal = max(verdict.lower, 0.0) if requirements else verdict.lower
     return verdict.upper <= goal + TOLERANCE * verdict.scale
 
 
+@entry
+def solve_one(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> bool:
+    return solve(shape, scratch, requirements, prefers)
+
+
 @inner
 def _guess(shape: Shape, scratch: Scratch) -> bool:
-    if len(shape.caps) > 1:
+    if len(shape.room) > 2:
         return guesses.sign_change(shape, scratch)
     if shape.diagonal:
         return guesses.proportional(shape, scratch)
@@ -45,13 +52,14 @@ def _guess(shape: Shape, scratch: Scratch) -> bool:
 
 
 @inner
-def _worst(shape: Shape, scratch: Scratch, record: bool) -> float:
+def _worst(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
+    """The strategy's worst case. A Python literal for `record` would be compiled separately."""
     face(shape, scratch)
     upper = scratch.verdict[0].upper = respond(shape, scratch, record)
     return upper
 
 
-@inner
+@hot
 def _payoffs(shape: Shape, scratch: Scratch, outcome: np.ndarray, column: np.ndarray) -> None:
     """Each action's loss against one outcome."""
     start, common = shape.cell_start, 0.0
@@ -65,7 +73,7 @@ def _payoffs(shape: Shape, scratch: Scratch, outcome: np.ndarray, column: np.nda
             common = loss
 
 
-@inner
+@hot
 def _lowest(scratch: Scratch, left: np.ndarray, right: np.ndarray, at: float) -> tuple[int, float]:
     best, least = -1, np.inf
     for action in range(len(scratch.allowed)):
@@ -75,7 +83,7 @@ def _lowest(scratch: Scratch, left: np.ndarray, right: np.ndarray, at: float) ->
     return best, least
 
 
-@inner
+@hot
 def _solve_segment(shape: Shape, scratch: Scratch) -> None:
     """Each action is a line over the segment. Climb to the top of their lower envelope."""
     left, right, verdict = scratch.columns[0], scratch.columns[1], scratch.verdict[0]
@@ -96,7 +104,7 @@ def _solve_segment(shape: Shape, scratch: Scratch) -> None:
                 rising = under
             else:
                 falling = under
-    guesses.clear(scratch)
+    guesses.begin(scratch)
     scratch.strategy[1 + rising] += share
     scratch.strategy[1 + falling] += 1.0 - share
     verdict.upper = max(
@@ -144,7 +152,7 @@ def _restricted(scratch: Scratch, known: int, width: int, offset: float, limit: 
         tableau[known, k] = 1.0
     if not maximise(tableau, labels, known + 1, width):
         return False
-    guesses.clear(scratch)
+    guesses.begin(scratch)
     for row in range(known + 1):
         if labels[width + row] < width:
             scratch.strategy[1 + playable[labels[width + row]]] = tableau[row, width]
@@ -175,7 +183,7 @@ def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: fl
     for action in range(len(scratch.strategy)):
         scratch.strategy[action] = 1.0
     guesses.normalise(scratch)
-    _worst(shape, scratch, True)
+    _worst(shape, scratch, np.True_)
     if verdict.scale == 0:
         verdict.lower = 0.0
     for _ in range(MOST_RESPONSES):
@@ -189,7 +197,7 @@ def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: fl
             verdict.upper = np.inf
             return
         verdict.lower = max(verdict.lower, _proved_value(scratch, known, width))
-        _worst(shape, scratch, True)
+        _worst(shape, scratch, np.True_)
 
 
 @inner
@@ -200,10 +208,10 @@ def _prefer(shape: Shape, scratch: Scratch, budget: float, slack: float) -> bool
     spread = 0.0
     for k in range(width):
         spread = max(spread, costs[scratch.playable[k]] - least)
-    guesses.clear(scratch)
+    guesses.begin(scratch)
     scratch.strategy[1 + favourite] = 1.0
     for _ in range(MOST_RESPONSES):
-        if _worst(shape, scratch, True) <= budget + slack:
+        if _worst(shape, scratch, np.True_) <= budget + slack:
             return True
         known = _add_response(shape, scratch, known)
         for k in range(width):

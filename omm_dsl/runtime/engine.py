@@ -98,7 +98,7 @@ class Engine:
 
     def open_coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates that were open in the last round, and their lines."""
-        _, first_line, lines = self.losses.families[self.state.opened >= 0].T
+        opened = self.state.opened
+        first, first_line, lines = opened[: np.argmin(opened[:, 2])].T
         within = np.arange(lines.sum()) - np.repeat(np.cumsum(lines) - lines, lines)
-        first = self.state.opened[self.state.opened >= 0]
         return np.repeat(first, lines) + within, np.repeat(first_line, lines) + within

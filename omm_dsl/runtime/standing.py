@@ -46,6 +46,7 @@ class Standing:
                 continue
             seen.add(pair)
             limit, tolerance = float(self.base[k] + self.slack[k]) / rounds, float(row.tolerance)
+            sides = self.lines[k] + np.array([0, sign if row.relation == "==" else 0])
             found.append(
                 Entry(
                     objective.name,
@@ -56,7 +57,7 @@ class Standing:
                     holds=bool(self.used[k] <= 1),
                     relation=row.relation,
                     used=float(self.used[k]),
-                    vacuous=bool(limit >= self.form.line_high[self.lines[k]]),
+                    vacuous=bool(limit >= self.form.line_high[sides].max()),
                 )
             )
         return found

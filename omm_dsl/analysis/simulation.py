@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.analysis.adversaries import Adversaries
 from omm_dsl.compiler.nodes import Reads
 from omm_dsl.errors import DataError, OmmError
-from omm_dsl.runtime.adversaries import Adversaries
 from omm_dsl.runtime.contexts import ContextMaker
 from omm_dsl.runtime.inputs import Known
 from omm_dsl.runtime.moves import as_row

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -31,28 +32,41 @@ class Adversaries:
             "drift": self.drift,
         }
 
+    @cached_property
+    def _conflict(self) -> np.ndarray | None:
+        from omm_dsl.analysis.amf import conflict_weights
+
+        return conflict_weights(self._form)
+
     def worst(self, play: Issued) -> Known:
-        """A best response to the strategy. Among several, it helps the coordinates that lead."""
+        """A best response to the strategy in the round's game, helping the leaders in a tie.
+
+        The learner's weights forget a conflict that is not pressed. So where the requirements
+        have one, it responds instead to the weights that prove it, which hurts in every round.
+        """
         engine, form = self._engine, self._form
         opened, lines = engine.open_coordinates()
+        if self._conflict is not None and np.isin(np.flatnonzero(self._conflict), lines).all():
+            return self._respond(self._slopes(self._conflict, play), play)
         accounts = engine.state.accounts[opened]
         lead = (accounts["total"] - accounts["shifts"]) / form.magnitude
         by_line = np.bincount(lines, np.exp(lead - lead.max(initial=-np.inf)), form.links.shape[0])
-        by_part = np.bincount(
-            form.links.indices, by_line[self._link_line] * form.links.data, form.links.shape[1]
-        )
-        columns = play.rounds.inputs[play.rounds.first_column + form.entry_column, 0]
-        amounts = by_part[form.entry_part] * form.entry_weight * columns
-        leaders = engine.arena.slopes(
-            np.bincount(form.entry_cell, amounts, len(form.cell_action)), play.phi
-        )
+        leaders = self._slopes(by_line, play)
         leaders /= abs(leaders).max() or 1.0
         # Noise only where there is a slope already, so that a sparse game stays sparse.
-        noise = self._random.normal(size=len(leaders)) * (
-            (leaders != 0) | (not self._space.is_smooth)
-        )
+        noise = self._random.normal(size=len(leaders))
+        noise *= (leaders != 0) | (not self._space.is_smooth)
         slopes = engine.arena.slopes(engine.game(play.values).cells, play.phi)
         return self._respond(slopes + TIE_BREAK * (leaders + 0.01 * noise), play)
+
+    def _slopes(self, by_line: np.ndarray, play: Issued) -> np.ndarray:
+        """The strategy's loss as a function of the outcome, under some weights on the lines."""
+        form, links = self._form, self._form.links
+        by_part = np.bincount(links.indices, by_line[self._link_line] * links.data, links.shape[1])
+        columns = play.rounds.inputs[play.rounds.first_column + form.entry_column, 0]
+        amounts = by_part[form.entry_part] * form.entry_weight * columns
+        cells = np.bincount(form.entry_cell, amounts, len(form.cell_action))
+        return self._engine.arena.slopes(cells, play.phi).astype(float)
 
     def random(self, play: Issued) -> Known:
         return self._at_quantiles(play, lambda _: self._random.random())
