@@ -17,9 +17,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 import omm_dsl as omm
+from omm_dsl.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
@@ -159,3 +162,28 @@ def test_links(page):
 def test_a_false_block_fails(block):
     with pytest.raises(AssertionError):
         Reader("false.md").follow(f"```{block}```\n")
+
+
+def test_notebook(empty_folder):
+    notebook = nbformat.read(ROOT / "examples" / "lesson.ipynb", as_version=4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs or cell.execution_count for cell in cells)
+    shutil.rmtree("examples")
+    nbclient.NotebookClient(notebook, timeout=600, kernel_name="python3").execute()
+
+    lesson = (ROOT / "docs" / "lesson.md").read_text("utf-8")
+    for _, language, body in blocks(lesson):
+        if language == "omm":
+            name, _, spec = body.removeprefix("# ").partition("\n")
+            assert Path(name).read_text("utf-8") == spec
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert any("The surrogate game" in output.get("text", "") for output in outputs)
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_every_option_is_documented():
+    page = (ROOT / "docs" / "commands.md").read_text("utf-8")
+    names = {f"omm {name}" for name in main.commands}
+    for command in main.commands.values():
+        names |= {flag for each in command.params for flag in each.opts if flag.startswith("--")}
+    assert not {name for name in names if not re.search(f"`{name}[` ]", page)}

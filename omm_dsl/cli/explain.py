@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -67,7 +68,10 @@ def _overview(spec: Spec, request: Request) -> list[Section]:
     from omm_dsl.runtime.settings import Settings
 
     rounds, compiled = request.horizon or DEFAULT_ROUNDS, spec._compiled
-    settings, choice = Settings(**request.named() | {"horizon": rounds}), request.backend or "auto"
+    settings, choice = (
+        Settings(**replace(request, horizon=rounds).named()),
+        request.backend or "auto",
+    )
     # A real engine, so that what `run` would refuse is refused here too.
     engine = Engine(compiled.form, settings, choice)
     return [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from omm_dsl.analysis.amf import Analysis
@@ -13,7 +15,7 @@ from omm_dsl.compiler.nodes import Reads
 from omm_dsl.display import counted, number
 from omm_dsl.errors import DataError
 from omm_dsl.explain import features
-from omm_dsl.explain.document import Block, Paragraph, Section, Table
+from omm_dsl.explain.document import Block, Inline, Paragraph, Section, Table
 from omm_dsl.explain.method import MATRIX, between
 from omm_dsl.explain.moves import assignments, lottery, spelt
 from omm_dsl.running import Request
@@ -99,8 +101,8 @@ def _payoffs(game: Game, unit: float) -> list[Block]:
             header.append(", ".join([*values, *(label(x, v.kind) for x, v in listed)]))
     if not variables or len(header) > MOST_CORNERS:
         return []
-    rows = [
-        (features.pure_action(form, action), *map(number, unit * losses))
+    rows: list[Sequence[Inline]] = [
+        [features.pure_action(form, action), *map(number, unit * losses)]
         for action, losses in enumerate(game.payoffs())
         if game.allowed[action]
     ]

@@ -81,7 +81,7 @@ class _Writer:
         kind = type(node).__name__
         if not node.args:
             return self._leaf(node), ATOM
-        if kind in _SILENT:
+        if kind in _SILENT or (kind == "index" and node.size == node.args[0].size):
             return self._bare(node.args[0])
         if kind in _PRODUCTS:
             left, right = self.write(node.args[0], PRODUCT), self.write(node.args[1], ATOM)

@@ -1,0 +1,88 @@
+import re
+import sys
+from pathlib import Path
+
+import pexpect
+import pytest
+
+import omm_dsl as omm
+
+FORECAST = """
+context wet: bool
+action p: grid(0, 1, 2)
+outcome y: {0, 1}
+groups G = {always: true, damp: wet}
+require fair[g in G, v in grid(0, 1, 2)] when p == v: mean(y) == mean(p) within 0.25
+"""
+DOORS = "action x: simplex(1..2)\noutcome y: simplex(1..2)\nloss gap[i in 1..2]: y[i] - x[i]\n"
+
+
+@pytest.fixture
+def play(omm_cli):
+    def run(spec, answers, *options):
+        Path("spec.omm").write_text(spec)
+        return omm_cli("play", "spec.omm", *options, input="".join(f"{a}\n" for a in answers))
+
+    return run
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="pexpect needs a pseudo-terminal")
+@pytest.mark.parametrize("key", ["q\r", "\x04", "\x03"], ids=["q", "ctrl-d", "ctrl-c"])
+def test_in_a_terminal(tmp_path, key):
+    (tmp_path / "spec.omm").write_text(FORECAST)
+    arguments = ["-m", "omm_dsl", "play", str(tmp_path / "spec.omm")]
+    with pexpect.spawn(sys.executable, arguments, encoding="utf-8", timeout=600) as terminal:
+        terminal.expect_exact("wet (yes or no): ")
+        terminal.sendline("perhaps")
+        terminal.expect_exact("Try again.")
+        terminal.expect_exact("wet (yes or no): ")
+        terminal.sendline("yes")
+        terminal.expect_exact("y (0, 1): ")
+        assert "probability" in terminal.before and "draw" not in terminal.before
+        terminal.sendline("1")
+        terminal.expect_exact("wet (yes or no): ")
+        assert re.search(r"(?s)The draw was p = .*after 1 round.*fair\[damp", terminal.before)
+        terminal.send(key)
+        terminal.expect(pexpect.EOF)
+        assert "All 2 bounds hold after 1 round." in terminal.before
+    assert terminal.exitstatus == 0
+
+
+def test_the_game_is_the_one_that_run_plays(play):
+    wet, y = [0, 1, 1, 0, 1, 0, 0, 1] * 3, [1, 0, 0, 1, 1, 0, 1, 0] * 3
+    result = play(FORECAST, [x for row in zip(wet, y, strict=True) for x in row], "--seed", 3)
+    expected = omm.loads(FORECAST).run({"wet": wet, "y": y}, seed=3)
+    draws = re.findall(r"The draw was p = (\S+)\.", result.stdout)
+    assert list(map(float, draws)) == expected.actions["p"].tolist()
+    assert result.stdout.endswith(f"\n{expected}\n")
+
+
+def test_mistakes_and_a_half_played_round_leave_no_mark(play):
+    clean = play(FORECAST, [1, 0, 0, 1]).stdout
+    clumsy = play(FORECAST, ["", 1, 2, "nan", 0, 0, "\x1b[2J", 1, 1, "q"]).stdout
+    assert clumsy.count("Try again.") == 4 and "\x1b" not in clumsy
+    assert clumsy.partition("bounds hold")[2] == clean.partition("bounds hold")[2] != ""
+
+
+def test_values_that_do_not_fit_together_are_asked_for_again(play):
+    text = play(DOORS, [0.5, 0.9, 0.5, 0.5]).stdout
+    assert "does not sum to 1. Try again." in text
+    assert text.index("The learner plays x_1 = ") < text.index("y_1 (0 to 1): ")
+    assert "All 2 bounds hold after 1 round." in text
+
+
+def test_q_is_an_answer_where_the_set_holds_it(play):
+    spec = 'action a: {"p", "q"}\noutcome y: {"p", "q"}\nloss wrong: a != y\n'
+    assert "after 2 rounds." in play(spec, ["q", "q"]).stdout
+
+
+def test_the_fixed_rule_stops_at_its_horizon(play):
+    assert play(DOORS, [], "--rule", "fixed").exit_code == 2
+    text = play(DOORS, [1, 0] * 5, "--rule", "fixed", "--rounds", 3).stdout
+    assert "hold after 3 rounds." in text and "Round 4" not in text
+
+
+def test_breaking_a_bound_sets_the_exit_status(play):
+    spec = "action a: {0, 1}\noutcome y: {0, 1}\nrequire impossible: mean(a + y) <= 0\n"
+    result = play(spec, [1] * 200)
+    assert result.exit_code == 1 and "BROKEN" in result.stdout
