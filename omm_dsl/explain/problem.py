@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from textwrap import TextWrapper
 from typing import Any
 
 import cvxpy as cp
@@ -13,8 +14,9 @@ from omm_dsl.backends.chain import neutral_game
 from omm_dsl.backends.conic import ConicBackend
 from omm_dsl.explain.document import Listing, Paragraph, Section
 
-MOST_NUMBERS, MOST_CONSTRAINTS, LONGEST_LINE = 6, 12, 92
+MOST_NUMBERS, MOST_CONSTRAINTS = 6, 12
 SUM, PRODUCT, ATOM = range(3)
+_WRAPPER = TextWrapper(80, subsequent_indent=" " * 16, max_lines=4, placeholder=" ...")
 _RELATIONS = {"Equality": "==", "Inequality": "<="}
 _PRODUCTS = {"MulExpression": "@", "multiply": "*", "DivExpression": "/"}
 # These only change a shape.
@@ -37,9 +39,7 @@ def cvxpy_problem(arena: Arena) -> Section:
                 "round. 'support' is the most that the adversary can get from its set Psi; cvxpy "
                 "dualises it, which leaves one minimisation."
             ),
-            Listing(
-                [x if len(x) <= LONGEST_LINE else f"{x[: LONGEST_LINE - 3]}..." for x in lines]
-            ),
+            Listing([part for line in lines for part in _WRAPPER.wrap(line) or [""]]),
         ],
     )
 
