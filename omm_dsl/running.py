@@ -6,21 +6,22 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from omm_dsl.analysis import simulation
 from omm_dsl.backends.chain import Choice
 from omm_dsl.columns import Kind
 from omm_dsl.compilation import Compiled
 from omm_dsl.compiler.nodes import Reads
+from omm_dsl.display import counted
 from omm_dsl.errors import SolverError, StateError
 from omm_dsl.io.state import PathLike, intact, locked, read_state, write_state
 from omm_dsl.io.tables import Chunk, ReadOptions
 from omm_dsl.learner import Learner
 from omm_dsl.result import Result
-from omm_dsl.runtime import simulation
 from omm_dsl.runtime.journal import Journal
 from omm_dsl.runtime.moves import as_row
 from omm_dsl.runtime.settings import Settings, whole_number
@@ -164,6 +165,7 @@ def _resume(
         journal = Journal.restore(header, arrays)
     schema = compiled.schema
     if journal and journal.describes(table.preview(), len(schema.given), len(schema.revealed)):
+        _check_batches(path, table, request, learner, journal)
         return learner, journal
     if learner.rounds and not new_rows:
         played = journal.rows if journal else learner.rounds
@@ -172,7 +174,28 @@ def _resume(
             "that this state has played, so rows could be lost or learnt twice.\n"
             "Restore those rows, or pass --new-rows if the file holds only later ones."
         )
-    return learner, Journal(learner.rounds + 1)
+    if waiting := len(learner._session.pending):
+        raise StateError(
+            f"{path}: new rows would leave {counted(waiting, 'action')} without an outcome for "
+            "ever.\nFirst run the last file again with its outcomes filled in."
+        )
+    _check_batches(path, table, request, learner, journal)
+    return learner, Journal(learner.rounds + 1, batch_key=journal.batch_key if journal else None)
+
+
+def _check_batches(
+    path: PathLike, table: Table, request: Request, learner: Learner, journal: Journal | None
+) -> None:
+    """Refuse to cut the rows into other batches than the caller believes."""
+    if journal and journal.batch_key is not None and not table.key:
+        raise StateError(f"{path}: this state was made with --batch COLUMN.\nPass that again.")
+    room = learner._session.settings.batch
+    if table.key and request.batch is None and (longest := table.measure()[1]) > room:
+        raise StateError(
+            f"{path}: {longest:,} rows share a value of '{table.key}', and this state was made "
+            f"for batches of at most {room:,}.\nPass --batch-size {room} to split longer ones, "
+            "or start another state with a larger --batch-size."
+        )
 
 
 def simulate(
@@ -210,11 +233,11 @@ def audit(compiled: Compiled, table: Table, actions: dict[str, str], delta: floa
     from omm_dsl.analysis.audit import Audit
 
     scoring = Audit(compiled.form, compiled.schema, actions, Settings(delta=delta).delta)
-    table.columns, seconds = scoring.columns, 0.0
-    table.rows_at_once = max(
-        16, min(table.rows_at_once, 1_000_000 // len(compiled.form.layout.lines))
-    )
-    for chunk in table:
+    rows = max(16, min(table.rows_at_once, 1_000_000 // len(compiled.form.layout.lines)))
+    seconds = 0.0
+    for chunk in replace(
+        table, columns=scoring.columns, may_lack=scoring.action_columns, rows_at_once=rows
+    ):
         began = time.perf_counter()
         scoring.add(chunk)
         seconds += time.perf_counter() - began

@@ -13,6 +13,7 @@ import numpy as np
 from omm_dsl import running
 from omm_dsl.compilation import Compiled, compile_program, with_params
 from omm_dsl.display import Displayed, printable, table
+from omm_dsl.errors import OmmError
 from omm_dsl.io.output import frame_like
 from omm_dsl.io.tables import Chunk
 from omm_dsl.language.parser import parse
@@ -119,7 +120,14 @@ def _map(
 ) -> list[Any]:
     if executor is None:
         return list(map(function, tasks))
-    return [future.result() for future in [executor.submit(function, task) for task in tasks]]
+    futures = [executor.submit(function, task) for task in tasks]
+    try:
+        return [future.result() for future in futures]
+    except OmmError:
+        # The message should not have to wait for the tasks still queued.
+        for future in futures:
+            future.cancel()
+        raise
 
 
 def run_by(

@@ -14,7 +14,7 @@ from omm_dsl.compiler.evaluate import Evaluator
 from omm_dsl.compiler.form import Form
 from omm_dsl.compiler.nodes import Reads, Variable
 from omm_dsl.display import counted
-from omm_dsl.errors import DataError
+from omm_dsl.errors import DataError, nearest
 from omm_dsl.io.tables import Chunk
 from omm_dsl.kernel.packing import line_prior
 from omm_dsl.runtime import bounds
@@ -38,11 +38,12 @@ class Audit:
         losses = [line.row.value for line in (*form.layout.lines, *form.track_layout.lines)]
         picks = (part.args[0] for part in nodes.descend(*losses) if part.op == "pick")
         # An action that picks an entry of a table has no values between its own.
-        self._loose = [v for v in self._actions if v.values and v.kind is Kind.NUMBER]
-        self._loose = (
-            [v for v in self._loose if v not in set(nodes.variables(*picks))] if self._loose else []
-        )
+        picking = set(nodes.variables(*picks))
+        self._loose = [
+            v for v in self._actions if v.values and v.kind is Kind.NUMBER and v not in picking
+        ]
         self.columns = [*schema.columns, *(self._column(v, names) for v in self._actions)]
+        self.action_columns = [column.name for column in self.columns[len(schema.columns) :]]
         self._inputs, self._roster = Inputs(form), Roster(form.checked)
         self._tallies = Tally(form.layout), Tally(form.track_layout)
         actions = form.actions
@@ -59,7 +60,21 @@ class Audit:
         )
         return replace(column, values=None) if variable in self._loose else column
 
+    def _require_actions(self, chunk: Chunk) -> None:
+        origin, positions = chunk.layout.origin, chunk.layout.positions[-len(self._actions) :]
+        for action, name, position in zip(
+            self._actions, self.action_columns, positions, strict=True
+        ):
+            if position is None:
+                own, guess = action.column_name, nearest(name, origin.header) or "COLUMN"
+                raise DataError(
+                    f"{origin.where(origin.header_line)}: there is no column '{name}' with the "
+                    f"actions to score.\nSay which column holds them: --action {own}={guess}, "
+                    f"or in Python actions={ {own: guess} }."
+                )
+
     def add(self, chunk: Chunk) -> None:
+        self._require_actions(chunk)
         values = self._schema.of_chunk(chunk)
         values |= dict(zip(self._actions, chunk.values[-len(self._actions) :], strict=True))
         rows = self._waiting.rows_before(values, len(chunk), chunk.where)

@@ -100,6 +100,9 @@ def keep_apart(read: Iterable[str], written: dict[str, str | None]) -> None:
                 exist and os.path.samefile(path, other)
             ):
                 raise DataError(f"{path}: {flag} would overwrite {other}.\nChoose another name.")
-        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
-            raise DataError(f"{path}: {flag} needs a file name in a folder that exists.")
+        folder = os.path.dirname(os.path.abspath(path))
+        if path in ("", "-") or os.path.isdir(path) or not os.path.isdir(folder):
+            raise DataError(
+                f"{path or repr(path)}: {flag} needs a file name in a folder that exists."
+            )
         taken.append(path)

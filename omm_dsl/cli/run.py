@@ -1,12 +1,16 @@
 from __future__ import annotations
 
+import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
 from omm_dsl.cli import options, terminal
+from omm_dsl.errors import OmmError
 
 
 @click.command("run")
@@ -59,15 +63,12 @@ def command(
     """Play the rows of DATA in order, and print the certificate."""
     if by and (state or report):
         raise click.UsageError("--state and --report are for one learner, so not with --by.")
-    if (jobs > 1 and not by) or (new_rows and not state):
-        raise click.UsageError(
-            "--jobs needs --by." if jobs > 1 and not by else "--new-rows needs --state."
-        )
+    if jobs > 1 and not by:
+        raise click.UsageError("--jobs needs --by.")
+    if new_rows and not state:
+        raise click.UsageError("--new-rows needs --state.")
     options.keep_apart([spec_path, data], {"--state": state, "--out": out, "--report": report})
     compiled = options.load_spec(spec_path, params)._compiled
-
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
 
     from omm_dsl import running, streams
     from omm_dsl.io.output import TableWriter
@@ -91,11 +92,7 @@ def command(
 
         result: Any
         if by:
-            pool = (
-                stack.enter_context(ProcessPoolExecutor(jobs, get_context("spawn")))
-                if jobs > 1
-                else None
-            )
+            pool = stack.enter_context(_workers(jobs)) if jobs > 1 else None
             result = streams.run_by(compiled, table, by, request, pool, output)
         elif state:
             result = running.run_with_state(
@@ -108,3 +105,23 @@ def command(
     terminal.show(result, as_json, to_error=out == "-")
     if not (result if by else result.certificate).holds:
         sys.exit(terminal.BROKEN)
+
+
+@contextmanager
+def _workers(jobs: int) -> Iterator[Executor]:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import active_children, get_context
+
+    # Workers leave Ctrl-C to this process, which stops them and does the talking.
+    deaf, others = (signal.SIGINT, signal.SIG_IGN), set(active_children())
+    with ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, deaf) as pool:
+        try:
+            yield pool
+        except BrokenExecutor:
+            raise OmmError(
+                "A worker was killed, perhaps for lack of memory.\nTry fewer --jobs."
+            ) from None
+        except KeyboardInterrupt:
+            for worker in set(active_children()) - others:
+                worker.terminate()
+            raise

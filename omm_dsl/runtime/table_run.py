@@ -42,12 +42,18 @@ class Table:
     key: str | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
     warn: Callable[[str], None] = warnings.warn
+    may_lack: Sequence[str] = ()
     _kept: list[Chunk] | None = None
 
     def _read(self, warn: Callable[[str], None]) -> Iterator[Chunk]:
         columns = [*self.columns, *([Column(self.key, Kind.TEXT)] if self.key else [])]
         return read_table(
-            self.source, columns, options=self.options, chunk_rows=self.rows_at_once, warn=warn
+            self.source,
+            columns,
+            may_lack=self.may_lack,
+            options=self.options,
+            chunk_rows=self.rows_at_once,
+            warn=warn,
         )
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -55,7 +61,7 @@ class Table:
 
     def preview(self) -> Iterator[Chunk]:
         """A pass before the run. Standard input has to be kept for the next."""
-        if isinstance(self.source, str) and self.source == "-":
+        if isinstance(self.source, str) and self.source == "-" and not self._kept:
             self._kept = list(self)
         return iter(self._kept or self._read(lambda _: None))
 
@@ -149,7 +155,8 @@ class TableRun:
                 finally:
                     played.enter(old, block.rounds)
             for k in range(max(old, known), rows):
-                if starts is not None and starts[k]:
+                # The weights must not move under a play that is still waiting.
+                if not session.pending and (starts is None or starts[k]):
                     session.engine.end_batch()
                 given = {
                     v: x for v, x in row_of(values, k).items() if v not in self.schema.revealed
