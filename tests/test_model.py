@@ -8,7 +8,7 @@ from omm_dsl.errors import SpecError
 from omm_dsl.language import functions as omm
 from omm_dsl.language.parser import parse
 from omm_dsl.model import Model
-from omm_dsl.spec import Spec
+from omm_dsl.spec import Spec, loads
 
 ROUNDS = 300
 GROUPS = {"groups": {"is new": "is new", "big": lambda row: row["size"] > 0}, "by": "home town"}
@@ -61,7 +61,7 @@ def test_the_compilers_messages_point_at_the_python_line():
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_ready_made_problem_prints_runs_and_holds(name, data):
     spec = PROBLEMS[name]()
-    assert parse(spec.to_omm()) == spec.program
+    assert loads(spec.to_omm()) == spec
     assert spec.run(data).certificate.holds
 
 

@@ -1,0 +1,141 @@
+"""Kill `omm run --state --out` at random moments, and check that nothing is lost or learnt twice.
+
+    python benchmarks/kill.py [--kills 100] [--seed 0]
+
+Each run is forked from a warm process and saves after every hundred rows, so that kills land in
+the work and in the saves, not in the imports. Every other run resumes the state of a shorter file
+whose last outcomes were blank. It needs a system with `fork`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import omm_dsl as omm
+from omm_dsl import cli, running
+from omm_dsl.runtime import table_run
+
+ROWS, EARLIER_ROWS, ROWS_A_DAY = 1500, 300, 3
+SPEC = """\
+set P = grid(0, 1, 10)
+context shop: text
+action p: P
+outcome sold: {0, 1}
+groups G = {all_shops: true, each shop}
+require honest[g in G, v in P] when p == v: mean(sold) == mean(p) within 0.05
+track brier[g in G]: (p - sold)^2
+"""
+STATE, OUT, CERTIFICATE = Path("state"), Path("out.csv"), Path("certificate.json")
+
+
+def write_inputs(random: np.random.Generator) -> None:
+    shops = random.integers(5, size=ROWS)
+    sold = random.random(ROWS) < shops / 5
+    rows = [f"{k // ROWS_A_DAY},shop {shops[k]},{sold[k]:d}" for k in range(ROWS)]
+    known = EARLIER_ROWS - ROWS_A_DAY
+    earlier = rows[:known] + [row[:-1] for row in rows[known:EARLIER_ROWS]]
+    Path("spec.omm").write_text(SPEC)
+    Path("all.csv").write_text("\n".join(["day,shop,sold", *rows]))
+    Path("earlier.csv").write_text("\n".join(["day,shop,sold", *earlier]))
+
+
+def run(data: str = "all.csv") -> None:
+    command = f"run spec.omm {data} --batch day --state {STATE} --out {OUT} --json"
+    with CERTIFICATE.open("w") as file, redirect_stdout(file):
+        cli.main(command.split(), standalone_mode=False)
+
+
+def results() -> tuple[bytes, dict[str, Any]]:
+    return OUT.read_bytes(), json.loads(CERTIFICATE.read_text()) | {"seconds": None}
+
+
+def start_again(state: bytes | None) -> None:
+    STATE.unlink(missing_ok=True)
+    OUT.unlink(missing_ok=True)
+    if state:
+        STATE.write_bytes(state)
+
+
+def is_killed(after: float | None) -> bool:
+    """Start a run, and say whether it was still going after that many seconds."""
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    process.join(after)
+    process.kill()
+    process.join()
+    if process.exitcode not in (0, -signal.SIGKILL):
+        sys.exit(f"A run failed by itself, with status {process.exitcode}.")
+    return process.exitcode != 0
+
+
+def drafts() -> set[str]:
+    return {name for name in os.listdir() if name.endswith(".tmp")}
+
+
+def faults_after_a_kill(expected: tuple[bytes, dict[str, Any]]) -> list[str]:
+    faults = []
+    if OUT.exists() and OUT.read_bytes() != expected[0]:
+        faults.append("the output was half written")
+    try:
+        if STATE.exists():
+            omm.Learner.load(STATE)
+    except omm.StateError:
+        return [*faults, "the state did not open"]
+    run()
+    if results() != expected:
+        faults.append("the next run differed from an uninterrupted one")
+    if drafts():
+        faults.append("a temporary file outlived the next run")
+    return faults
+
+
+def measure(kills: int, random: np.random.Generator) -> tuple[int, Counter[str]]:
+    """The number of kills that interrupted a save, and how often each fault was seen."""
+    write_inputs(random)
+    run("earlier.csv")
+    earlier = STATE.read_bytes()
+    start_again(None)
+    began = time.perf_counter()
+    is_killed(after=None)
+    seconds, expected = time.perf_counter() - began, results()
+    in_saves, faults = 0, Counter[str]()
+    for kill in range(kills):
+        while True:
+            start_again(earlier if kill % 2 else None)
+            before = drafts()
+            if is_killed(after=random.uniform(0, seconds)):
+                break
+        in_saves += any(name.startswith(f".{STATE}.") for name in drafts() - before)
+        faults.update(faults_after_a_kill(expected))
+    return in_saves, faults
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    running.SECONDS_BETWEEN_SAVES, table_run.LONGEST_CHUNK = 0.0, 100
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        in_saves, faults = measure(arguments.kills, np.random.default_rng(arguments.seed))
+    print(f"{arguments.kills} kills, {in_saves} of them during a save: {faults.total()} faults.")
+    for fault, count in faults.items():
+        print(f"After {count}, {fault}.")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+"""`omm audit` and `Spec.audit`, against averages worked out with pandas."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import omm_dsl as omm
+from tests.live.cases import SHOPS, printed, refusal, sales, unsettled
+
+REGRET = """\
+action p: [0, 1]
+outcome sold: {0, 1}
+loss regret[k in {0, 1}]: p * sold - k * sold
+"""
+
+
+@pytest.fixture
+def audit(omm_cli):
+    def invoke(frame, *options):
+        Path("spec.omm").write_text(SHOPS)
+        frame.to_csv("data.csv", index=False)
+        return omm_cli("audit", "spec.omm", "data.csv", "--json", *options)
+
+    return invoke
+
+
+def test_a_forecast_off_the_grid_is_scored_in_its_nearest_cell(audit):
+    frame = sales(9000)
+    frame["hint"] = frame.hint.clip(upper=0.999) + 0.0001
+    certificate = printed(audit(frame, "--action", "p=hint"), status=1)
+    gaps = (frame.sold - frame.hint).groupby((frame.hint * 4).round() / 4).mean()
+    overall = [e for e in certificate["results"] if e["index"]["g"] == "all_shops"]
+    assert {e["index"]["v"]: e["mean"] for e in overall} == pytest.approx(gaps.to_dict())
+    assert "nearest point" in certificate["notes"][0]
+
+
+def test_the_true_chances_pass(audit):
+    frame = sales(9000)
+    assert printed(audit(frame.assign(p=frame.hint**2)))["holds"]
+
+
+@pytest.mark.parametrize("text", [SHOPS, REGRET], ids=["require", "loss"])
+def test_an_audit_of_a_run_finds_the_runs_averages(text):
+    spec, frame = omm.loads(text), unsettled(sales(60), 1)
+    result = spec.run(frame)
+    own, found = result.certificate, spec.audit(frame.join(result.actions)).certificate
+    assert {e.title: e.mean for e in found.results + found.tracks} == pytest.approx(
+        {e.title: e.mean for e in own.results + own.tracks}
+    )
+    assert found.holds and found.rounds == 59
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ((), "--action p=COLUMN"),
+        (("--action", "p=hnt"), "--action p=hint"),
+        (("--action", "q=hint"), "'q' is not an action"),
+        (("--action", "p"), "NAME=VALUE"),
+        (("--action", "p=day"), "column 'day'"),
+        (("--action", "p=hint", "--delta", 2), "delta"),
+    ],
+)
+def test_a_mistake_gets_one_message(audit, options, message):
+    assert message in refusal(audit(sales(10), *options))
+
+
+def test_the_income_model_breaks_its_spec_in_named_groups(omm_cli, shared):
+    spec, data = shared / "specs" / "income.omm", shared / "data" / "adult_scored.csv"
+    results = printed(omm_cli("audit", spec, data, "--action", "p=model", "--json"), 1)["results"]
+    broken = {entry["index"]["g"] for entry in results if not entry["holds"]}
+    assert broken >= {"married", "single", "sex=Female"}
+    married = pd.read_csv(data).query("marital_status == 'Married-civ-spouse'")
+    cells = [entry for entry in results if entry["index"].keys() == {"g", "v"}]
+    total = sum(e["mean"] * e["rounds"] for e in cells if e["index"]["g"] == "married")
+    assert total == pytest.approx((married.rich - married.model).sum())
+    assert "married" in omm_cli("audit", spec, data, "--action", "p=model").stdout
