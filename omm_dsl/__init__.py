@@ -4,6 +4,7 @@ Names load on first use, so that `omm --help` does not wait for NumPy.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from omm_dsl.errors import DataError, OmmError, SolverError, SpecError, StateError
@@ -52,7 +53,9 @@ def _builder_names() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name == "problems":
         return import_module("omm_dsl.problems")
-    if name in _HOMES or (name[0] != "_" and name in _builder_names()):
+    # Importing a submodule asks here first, and must not start importing the builder.
+    is_public = name[0] != "_" and find_spec(f"omm_dsl.{name}") is None
+    if name in _HOMES or (is_public and name in _builder_names()):
         return getattr(import_module(f"omm_dsl.{_HOMES.get(name, 'language.functions')}"), name)
     raise AttributeError(f"module 'omm_dsl' has no attribute '{name}'")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from omm_dsl import running, streams
+from omm_dsl.analysis.simulation import Adversary
 from omm_dsl.backends.chain import Choice
 from omm_dsl.compilation import compile_program, with_params
 from omm_dsl.compiler.nodes import Reads
@@ -21,7 +22,6 @@ from omm_dsl.result import Result
 from omm_dsl.running import Request
 from omm_dsl.runtime.inputs import Known
 from omm_dsl.runtime.settings import Settings, whole_number
-from omm_dsl.runtime.simulation import Adversary
 
 if TYPE_CHECKING:
     from omm_dsl.analysis.check import Check

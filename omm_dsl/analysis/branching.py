@@ -19,7 +19,7 @@ from omm_dsl.analysis.cover import Cover
 from omm_dsl.analysis.envelope import Envelope
 from omm_dsl.analysis.situation import least_maximum
 
-MOST_CORNERS_MIXED = 16
+LARGEST_PROGRAM = 1_500_000
 STEPS_FOR_A_PROGRAM = 40
 STEPS_FOR_LINES = 150
 
@@ -107,7 +107,7 @@ class Search:
             2 * STEPS_FOR_A_PROGRAM + len(bounds) ** 2 * bounds.shape[1] // STEPS_FOR_LINES
         )
         self._visit(centre)
-        if len(corners) <= MOST_CORNERS_MIXED:
+        if len(corners) * bounds.size <= LARGEST_PROGRAM:
             upper = min(upper, self._mixed(bounds))
         points = np.array([corner.mixture for corner in corners]) @ self._cover.corners / self._unit
         lengths = np.linalg.norm(points[:, None] - points, axis=2)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from omm_dsl.compiler import nodes
 from omm_dsl.compiler.form import Form
 from omm_dsl.compiler.layout import Line
-from omm_dsl.compiler.nodes import Node, Reads, make
+from omm_dsl.compiler.nodes import Node, Reads, Variable, make
 from omm_dsl.compiler.polynomial import Expander, NotFinite
 from omm_dsl.errors import SpecError
 
@@ -20,14 +21,41 @@ def is_regret(form: Form) -> bool:
     The gates must not read the outcome, and `b` must be playable whenever its line is open.
     Then the action of least expected cost leaves no line above 0.
     """
-    if not form.actions.is_lottery or any(
-        n.row.gate.touches(Reads.OUTCOME) for n in form.layout.lines
-    ):
+    if any(line.row.gate.touches(Reads.OUTCOME) for line in form.layout.lines):
         return False
     try:
-        return _Costs(form).fit()
+        fits = _Costs(form).fits if form.actions.is_lottery else partial(_fits_in_a_box, form)
+        return fits(False) or fits(True)
     except (NotFinite, SpecError):
         return False
+
+
+def _fits_in_a_box(form: Form, rewards: bool) -> bool:
+    """Whether each rival's cost is the learner's with some context put in for the action."""
+    sides = [tuple(_sides(line, rewards)) for line in form.layout.lines]
+    if form.actions.draws or form.actions.constraints or form.actions.simplices:
+        return False
+    for mine, theirs in sides:
+        rival: dict[Variable, Node] = {}
+        if mine != sides[0][0] or not _matches(mine, theirs, rival):
+            return False
+        for action, stand_in in rival.items():
+            low, high = form.ranges(stand_in)
+            if not (
+                stand_in.only(Reads.CONTEXT)
+                and float(action.low) <= low <= high <= float(action.high)
+            ):
+                return False
+    return True
+
+
+def _matches(mine: Node, theirs: Node, rival: dict[Variable, Node]) -> bool:
+    if not mine.touches(Reads.ACTION):
+        return mine == theirs
+    if mine.op == "var":
+        return rival.setdefault(mine.value, theirs) == theirs
+    alike = (mine.op, mine.value, len(mine.args)) == (theirs.op, theirs.value, len(theirs.args))
+    return alike and all(_matches(a, b, rival) for a, b in zip(mine.args, theirs.args, strict=True))
 
 
 class _Costs:
@@ -50,10 +78,7 @@ class _Costs:
             self._costs[node, action] = frozenset(self._expand(at).items())
         return self._costs[node, action]
 
-    def fit(self) -> bool:
-        return any(self._fits(rewards) for rewards in (False, True))
-
-    def _fits(self, rewards: bool) -> bool:
+    def fits(self, rewards: bool) -> bool:
         """With `rewards`, the learner's own term is the one that is subtracted."""
         own: dict[int, Cost] = {}
         compared, rivals = set(), []

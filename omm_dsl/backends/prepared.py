@@ -24,6 +24,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+# These solvers catch Ctrl-C themselves, and report it as a status.
+_INTERRUPTED = {"SCS": ("status_val", -5), "ECOS": ("exitFlag", -4)}
+
+
 @dataclass(frozen=True)
 class Optimum:
     _solution: Any
@@ -113,6 +117,8 @@ class Prepared:
             data, chain, inverse = self._data(values)
         # No warm start, so that a resumed run plays as an unbroken one does.
         raw = chain.solve_via_data(self.problem, data, False, False, dict(self._options))
+        if (flag := _INTERRUPTED.get(self.solver)) and raw["info"][flag[0]] == flag[1]:
+            raise KeyboardInterrupt
         solution = chain.invert(raw, inverse)
         if solution.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
             return Optimum(solution)

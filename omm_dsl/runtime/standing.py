@@ -60,7 +60,8 @@ class Standing:
                     vacuous=bool(limit >= self.form.line_high[sides].max()),
                 )
             )
-        return found
+        # A bound that says nothing is no news, however much of it is used.
+        return sorted(found, key=lambda entry: entry.vacuous and entry.holds)
 
 
 def tracks(tally: Tally, roster: Roster) -> list[Track]:

@@ -1,0 +1,99 @@
+"""Many groups, many rows, and starting up: python benchmarks/scale.py"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from measuring import print_table, timed
+
+import omm_dsl as omm
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+GROUPED = """
+param n = 100
+param r = 20
+set P = grid(0, 1, r)
+context x: 1..n
+action p: P
+outcome y: {0, 1}
+groups G = {every: true, each x}
+require calibrated[g in G, v in P] when p == v: mean(y) == mean(p) within 0.5 / r
+"""
+# A child's peak memory starts from its parent's, so a small process stands in between.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def process(*arguments, repeats=1, **environment):
+    """The least wall time of a Python process, and its peak memory in MB."""
+    command, times = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)], []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        peak = subprocess.check_output(command, env=os.environ | environment)
+        times.append(time.perf_counter() - began)
+    return min(times), int(peak) / 1024
+
+
+def stream(groups, rows):
+    random = np.random.default_rng(0)
+    return {"x": random.integers(1, groups + 1, rows), "y": random.integers(0, 2, rows)}
+
+
+def round_cost(groups, rows=1_000_000):
+    spec, data = omm.loads(GROUPED, n=groups), stream(groups, rows)
+    return 1e6 * timed(lambda: spec.run(data))[0] / rows
+
+
+def measurements(folder):
+    few, many = round_cost(100), round_cost(10_000)
+    yield (
+        "A round with 100, then 10,000 groups",
+        f"{few:.2f} µs, {many:.2f} µs: {many / few:.1f} times",
+        "3 times",
+    )
+
+    (spec := folder / "grouped.omm").write_text(GROUPED)
+    program = f"import omm_dsl; omm_dsl.load({str(spec)!r}, n=10_000, r=50).learner()"
+    seconds, peak = process("-c", program)
+    yield (
+        "1,020,102 coordinates: a process that compiles them and makes a learner",
+        f"{seconds:.1f} s, {peak:.0f} MB",
+        "5 s, 500 MB",
+    )
+
+    runs = []
+    for rows in (10**6, 10**7):
+        pd.DataFrame(stream(100, rows)).to_csv(data := folder / "rows.csv", index=False)
+        runs.append(process("-m", "omm_dsl", "run", spec, data, "--out", folder / "out.csv"))
+    (short, low), (long, high) = runs
+    yield (
+        "`omm run --out` on 1, then 10 million rows",
+        f"{short:.1f} s, {long:.1f} s: {long / short:.1f} times",
+        "11 times",
+    )
+    yield "Its peak memory", f"{low:.0f} MB, {high:.0f} MB", "flat, 500 MB"
+
+    yield "`omm --help`", f"{process('-m', 'omm_dsl', '--help', repeats=5)[0]:.2f} s", "0.3 s"
+    example = (
+        "-m",
+        "omm_dsl",
+        "run",
+        EXAMPLES / "doctor_visits.omm",
+        EXAMPLES / "doctor_visits.csv",
+    )
+    yield "The README's example", f"{process(*example, repeats=3)[0]:.1f} s", "3 s"
+    first, _ = process(*example, NUMBA_CACHE_DIR=str(folder / "cache"))
+    yield "The same when the kernel must be compiled", f"{first:.0f} s", "30 s"
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        print_table(("Work", "Measured", "Target, at most"), measurements(Path(folder)))

@@ -1,0 +1,180 @@
+"""The weight rules and their bounds, recomputed by hand from transcripts."""
+
+import math
+
+import numpy as np
+import pytest
+
+import omm_dsl as omm
+from tests.solvers import EVERY_BACKEND, Stubborn
+
+R = 4
+GRID = np.linspace(0, 1, R + 1)
+AMF = 0.046771
+CALIBRATION = f"""
+    set P = grid(0, 1, {R})
+    action p: P
+    outcome y: [0, 1]
+    loss gap[v in P, s in {{-1, 1}}] when p == v: s * (y - p)
+"""
+CALIBRATED = f"""
+    set P = grid(0, 1, {R})
+    action p: P
+    outcome y: [0, 1]
+    require honest[v in P] when p == v: mean(y) == mean(p) within {0.5 / R}
+"""
+
+
+def lottery(learner):
+    strategy = learner.strategy()
+    return np.array([strategy.get(v, 0.0) for v in GRID])
+
+
+def closed_form(pull):
+    """Mix the neighbours between which the pull changes sign."""
+    if (pull > 0).all() or (pull < 0).all():
+        return np.eye(R + 1)[R if pull[0] > 0 else 0]
+    k = next(k for k in range(R) if pull[k] * pull[k + 1] <= 0)
+    gap = abs(pull[k]) + abs(pull[k + 1])
+    share = abs(pull[k + 1]) / gap if gap else 1.0
+    return share * np.eye(R + 1)[k] + (1 - share) * np.eye(R + 1)[k + 1]
+
+
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+def test_fixed_keeps_the_papers_bound_and_matches_the_closed_form(backend):
+    rounds, d = 1500, 2 * (R + 1)
+    rate = math.sqrt(math.log(d) / (4 * rounds))
+    learner = omm.loads(CALIBRATION).learner(rule="fixed", horizon=rounds, backend=[backend])
+    sums = np.zeros(R + 1)
+    for _ in range(rounds):
+        pull, play = np.sinh(rate * sums) / np.cosh(rate * sums).sum(), learner.act()
+        ours = np.array([play.strategy.get(v, 0.0) for v in GRID])
+        values = [[x @ (pull * (y - GRID)) for y in (0, 1)] for x in (ours, closed_form(pull))]
+        assert max(values[0]) <= max(values[1]) + 1e-6
+        y = int(np.argmax(values[0]))
+        learner.update(play, {"y": y})
+        sums[round(play.action["p"] * R)] += y - play.action["p"]
+    slack = 4 * math.sqrt(rounds * math.log(d)) + math.sqrt(2 * rounds * math.log(20))
+    assert abs(sums).max() <= AMF * rounds + slack
+    certificate = learner.certificate()
+    worst = certificate.results[0]
+    assert certificate.holds and certificate.guaranteed
+    assert worst.mean * worst.rounds == pytest.approx(abs(sums).max())
+    assert slack - 1e-3 <= worst.bound * worst.rounds <= AMF * rounds + slack
+
+
+@pytest.mark.parametrize("rule", ["fixed", "anytime"])
+@pytest.mark.parametrize("text", [CALIBRATION, CALIBRATED], ids=["loss", "require"])
+def test_a_backend_that_plays_badly_breaks_the_certificate(text, rule):
+    spec = omm.loads(text)
+    certificate = spec.simulate(1500, rule=rule, backend=[Stubborn()]).certificate
+    assert not certificate.holds and certificate.passed_over["stubborn"] > 1400
+    assert spec.simulate(1500, rule=rule).certificate.holds
+
+
+def test_anytime_follows_its_definition():
+    rounds, random = 600, np.random.default_rng(1)
+    learner, tolerance = omm.loads(CALIBRATED).learner(), 0.5 / R
+    signs = np.array([1, -1])
+    reach = np.maximum(GRID[:, None] * signs + tolerance, (1 - GRID[:, None]) * signs - tolerance)
+    reach = np.maximum(
+        reach,
+        np.maximum(-GRID[:, None] * signs - tolerance, (GRID[:, None] - 1) * signs + tolerance),
+    )
+    rates = 0.5 ** np.arange(1, 17) / reach[..., None]
+    prior = 1 / rates.size
+    wealth, moves, history = np.full(rates.shape, prior), np.zeros(R + 1), []
+    for t in range(rounds):
+        weights = (rates * wealth).sum(axis=2)
+        payoffs = [
+            (weights * ((y - GRID[:, None]) * signs - tolerance)).sum(axis=1) for y in (0, 1)
+        ]
+        assert max(lottery(learner) @ payoff for payoff in payoffs) <= 1e-12
+        play, y = learner.act(), random.random() ** (1 if t < 300 else 4)
+        learner.update(play, {"y": y})
+        v = round(play.action["p"] * R)
+        r = signs * (y - GRID[v]) - tolerance
+        moves[v] += 1
+        wealth[v] = np.maximum(wealth[v] * (1 + rates[v] * r[:, None]), prior / (moves[v] + 1) ** 2)
+        history.append(np.outer(np.eye(R + 1)[v], r))
+    certificate, history = learner.certificate(), np.array(history)
+    assert certificate.log_potential == pytest.approx(math.log(wealth.sum()))
+    price = math.log(1.5 / 0.05 / prior)
+    bounds = (price / rates + rates * (history**2).sum(axis=0)[..., None]).min(axis=2)
+    for entry in certificate.results:
+        v = round(entry.index["v"] * R)
+        side = int(np.argmax(history[:, v].sum(axis=0) / bounds[v]))
+        assert entry.rounds == moves[v]
+        assert entry.mean == pytest.approx(history[:, v, 0].sum() / moves[v] + tolerance)
+        assert entry.bound == pytest.approx(tolerance + bounds[v, side] / moves[v])
+    (window,) = certificate.windows
+    own = history[:, round(window.index["v"] * R)]
+    running = np.vstack([[0, 0], own.cumsum(axis=0)])
+    side = int(own[window.first - 1 : window.last].sum(axis=0).argmax())
+    assert window.excess == pytest.approx(own[window.first - 1 : window.last, side].sum())
+    assert window.excess == pytest.approx((running - np.minimum.accumulate(running))[:, side].max())
+
+
+def test_at_least_is_reported_on_its_own_scale():
+    spec = omm.loads("action p: {0, 1}\nrequire busy: mean(p) >= 0.25 within 0.05")
+    (entry,) = spec.run({"unused": np.zeros(400)}).certificate.results
+    assert (entry.relation, entry.mean) == (">=", pytest.approx(0.75)) and entry.bound < -0.05
+
+
+@pytest.mark.parametrize("rule", ["anytime", "fixed"])
+@pytest.mark.parametrize("feasible", [True, False])
+def test_a_constant_outcome_for_a_million_rounds(feasible, rule):
+    spec = omm.loads(CALIBRATED + ("" if feasible else "    require upbeat: mean(p) >= 0.9"))
+    certificate = spec.run({"y": np.zeros(1_000_000)}, rule=rule).certificate
+    assert certificate.holds == certificate.guaranteed == feasible
+    assert math.isfinite(certificate.log_potential) and certificate.passed_over == {}
+    assert all(math.isfinite(e.mean) and math.isfinite(e.bound) for e in certificate.results)
+    assert ("rescaled" in str(certificate)) == (not feasible and rule == "anytime")
+
+
+def test_a_new_fault_shows_after_a_long_quiet_past():
+    spec = omm.loads(CALIBRATED.replace("within", "within 2 *") + "    prefer p")
+    y = np.r_[np.zeros(200_000), np.ones(2000)]
+    assert spec.run({"y": y}).actions["p"][-1000:].mean() > 0.6
+
+
+@pytest.mark.parametrize("backend", ["kernel", "clarabel"])
+def test_prefer_follows_a_good_model_and_corrects_a_bad_one(backend):
+    spec = omm.loads("    context f: [0, 1]" + CALIBRATED + "    prefer (p - f)^2")
+    random = np.random.default_rng(0)
+    f = random.choice(GRID, 1200)
+    good = spec.run({"f": f, "y": 1.0 * (random.random(1200) < f)}, backend=[backend])
+    assert (good.actions["p"] == f).all()
+    bad = spec.run({"f": f, "y": 1 - f}, backend=[backend])
+    assert bad.certificate.holds and bad.certificate.guaranteed
+    assert (bad.actions["p"] != f)[600:].mean() > 0.2
+
+
+def test_data_that_contradict_smooth_void_the_guarantee():
+    spec = omm.loads("""
+        action q: grid(0, 1, 50)
+        outcome y: smooth(0, 1, 2)
+        require half: mean(y <= q) == 0.5 within 0.02
+    """)
+    uniform = np.random.default_rng(0).random(3000)
+    assert spec.run({"y": uniform / 2}).certificate.guaranteed
+    crowded = spec.run({"y": uniform / 3}).certificate
+    assert not crowded.guaranteed and "contradict `smooth`" in str(crowded)
+
+
+def test_draws_follow_the_lottery_and_the_seed():
+    spec = omm.loads(
+        "action a: {0, 1}\noutcome y: {0, 1}\nloss paid: 3 * a * y + (1 - a) * (1 - y)"
+    )
+    data = {"y": np.zeros(40_000)}
+    first, again, other = (spec.run(data, seed=seed).actions["a"] for seed in (0, 0, 1))
+    assert first.mean() == pytest.approx(0.25, abs=0.01) and first.equals(again)
+    assert np.mean(first & other) == pytest.approx(0.0625, abs=0.005)
+
+
+def test_a_bound_from_few_rounds_is_marked_vacuous():
+    spec = omm.loads(CALIBRATED)
+    assert all(entry.vacuous for entry in spec.run({"y": [0.3] * 6}).certificate.results)
+    assert not any(
+        e.vacuous for e in spec.run({"y": [0.3] * 6000}).certificate.results if e.rounds > 500
+    )
