@@ -26,9 +26,10 @@ class Span:
         if len(text) - cut > EXCERPT_WIDTH:
             cut = max(cut, start - EXCERPT_WIDTH // 2)
         cut = min(cut, start)
-        shown = text[cut : cut + EXCERPT_WIDTH]
+        shown = "".join(c if c.isprintable() else " " for c in text[cut : cut + EXCERPT_WIDTH])
         width = max(1, min(self.end - 1 - cut, len(shown)) - (start - cut))
-        return f"  {shown}\n  {' ' * (start - cut)}{'^' * width}"
+        before, after = "…" * bool(text[:cut].strip()), "…" * (len(text) > cut + EXCERPT_WIDTH)
+        return f"  {before}{shown}{after}\n  {' ' * (len(before) + start - cut)}{'^' * width}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,10 @@ class Diagnostic:
     cause: str
     span: Span | None = None
     fix: str = ""
+
+    def or_at(self, span: Span | None) -> Diagnostic:
+        """The same finding, placed at `span` if it has no place of its own."""
+        return Diagnostic(self.cause, self.span or span, self.fix)
 
     def __str__(self) -> str:
         lines = [self.cause]

@@ -1,6 +1,7 @@
 """The stated limits. Each is far above real use and keeps a mistake from exhausting the machine."""
 
 SPEC_CHARACTERS = 500_000
+TOKENS = 100_000
 NESTING = 60
 EXPANDED_NESTING = 150
 SET_SIZE = 100_000

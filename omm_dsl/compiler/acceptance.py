@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
 from omm_dsl.compiler.actions import ActionSpace
 from omm_dsl.compiler.curvature import Curvature
-from omm_dsl.compiler.joint import shape_in
+from omm_dsl.compiler.joint import curved_part, shape_in
 from omm_dsl.compiler.nodes import Node, Reads, const, make
 from omm_dsl.compiler.outcomes import OutcomeSpace, not_concave
 from omm_dsl.compiler.parts import Part, not_convex
@@ -18,7 +19,10 @@ from omm_dsl.errors import SpecError
 
 # A part's coefficients, by action feature, outcome feature and context column.
 Entries = dict[tuple[int, int, Node], Fraction]
+# A coefficient times a context column times a function of the other player's move.
+Factors = tuple[Fraction, Node, Node]
 ROUNDING = 1e-12
+MOST_CORNERS_OVER = 6
 
 
 class Judge:
@@ -47,8 +51,10 @@ class Judge:
 
     def entries(self, part: Part) -> Entries:
         found: Entries = defaultdict(Fraction)
+        combinations = self.outcomes.combinations
+        budget.spend(3 * sum(len(combinations[term.outcome]) for term in part.terms), part.span)
         for term in part.terms:
-            for feature, weight in self.outcomes.combinations[term.outcome].items():
+            for feature, weight in combinations[term.outcome].items():
                 found[term.action, feature, term.column] += term.coefficient * weight
         entries = {key: value for key, value in found.items() if value}
         if self.outcomes.cuts and not self.outcomes.is_smooth:
@@ -77,27 +83,45 @@ class Judge:
         """Each convex atom of the action and concave atom of the outcome must never be negated."""
         if not self._convex and not self._concave:
             return
-        by_action: dict[int, list[Node]] = defaultdict(list)
+        by_action: dict[int, list[Factors]] = defaultdict(list)
         for term in part.terms:
             if term.action in self._convex:
-                factors = (const(term.coefficient), term.column, *term.outcome)
-                by_action[term.action].append(make("mul", *factors))
-        by_outcome: dict[tuple[int, int], list[Node]] = defaultdict(list)
+                other = make("mul", *term.outcome)
+                by_action[term.action].append((term.coefficient, term.column, other))
+        by_outcome: dict[tuple[int, int], list[Factors]] = defaultdict(list)
         for (action, feature, column), coefficient in entries.items():
             if feature in self._concave:
                 drawn = 0 if action in self._phi else action
-                factors = (const(coefficient), column, self._phi.get(action, nodes.ONE))
-                by_outcome[feature, drawn].append(make("mul", *factors))
+                other = self._phi.get(action, nodes.ONE)
+                by_outcome[feature, drawn].append((coefficient, column, other))
         for sign in signs:
             for action, terms in by_action.items():
                 if self._may_be_negative(sign, terms):
-                    raise not_convex(self._phi[action], part.span)
+                    raise not_convex(self._phi[action], part.source, self.ranges)
             for (feature, _), terms in by_outcome.items():
                 if self._may_be_negative(sign, terms):
-                    raise not_concave(self._psi[feature])
+                    atom = self._psi[feature]
+                    place = curved_part(part.source, atom, Reads.CONTINUOUS_OUTCOME, self.ranges)
+                    raise not_concave(atom, place.span)
 
-    def _may_be_negative(self, sign: int, terms: list[Node]) -> bool:
-        return bool(self.ranges(nodes.scaled(sign, make("add", *terms)))[0] < -ROUNDING)
+    def _may_be_negative(self, sign: int, terms: list[Factors]) -> bool:
+        """The sum is linear in the other player's factors, so it is least at one of their corners."""
+        others = list(dict.fromkeys(other for _, _, other in terms))
+        spans = [self.ranges(other) for other in others]
+        few = len(others) <= MOST_CORNERS_OVER
+        corners = (
+            itertools.product(*({(a, a), (b, b)} for a, b in spans)) if few else [tuple(spans)]
+        )
+        for corner in corners:
+            budget.spend(len(terms), None)
+            at = dict(zip(others, corner, strict=True))
+            weights: dict[Node, Interval] = defaultdict(lambda: (0.0, 0.0))
+            for coefficient, column, other in terms:
+                low, high = times((float(sign * coefficient),) * 2, at[other])
+                weights[column] = (weights[column][0] + low, weights[column][1] + high)
+            if sum(times(w, self.ranges(column))[0] for column, w in weights.items()) < -ROUNDING:
+                return True
+        return False
 
     def enclose(self, entries: Entries) -> Interval:
         """The range of a part."""

@@ -20,7 +20,7 @@ class ActionSpace:
         tests = checked.action_constraints
         curved = [test for test in tests if test.touches(Reads.CONTINUOUS_ACTION)]
         finite = checked.declared(Reads.FINITE_ACTION)
-        self.joint = Joint(finite, [test for test in tests if test not in curved])
+        self.joint = Joint(finite, [t for t in tests if not t.touches(Reads.CONTINUOUS_ACTION)])
         self.draws = len(self.joint) if finite else 0
         self.continuous = checked.declared(Reads.CONTINUOUS_ACTION)
         self.constraints = convex_constraints(curved, Reads.CONTINUOUS_ACTION, ranges)

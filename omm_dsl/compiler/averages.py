@@ -8,6 +8,7 @@ from typing import Any
 from omm_dsl.compiler import nodes
 from omm_dsl.compiler.checked import GroupLabel, GroupSet, Objective, Row, plain
 from omm_dsl.compiler.groups import mentions
+from omm_dsl.compiler.layout import count_coordinates
 from omm_dsl.compiler.nodes import Node, Reads, const, make
 from omm_dsl.compiler.reading import limit_reads
 from omm_dsl.compiler.resolver import Resolver
@@ -52,6 +53,7 @@ def resolve_average(resolver: Resolver, statement: tree.Average) -> Objective:
         return _rows(resolver, statement, local, index, tests)
 
     tuples = resolver.bindings(unrolled, {}, options)
+    count_coordinates(0, len(tuples), axes.values(), statement.span)
     found = resolver.unroll(tuples, rows, statement.span, separately=True)
     if not found:
         fix = "Widen its sets or their `where`."

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from omm_dsl.columns import Kind
+from omm_dsl.compiler import budget
 from omm_dsl.compiler import typing_rules as rules
 from omm_dsl.compiler.checked import label
 from omm_dsl.compiler.nodes import Node, Reads, Variable, var
@@ -47,12 +48,11 @@ def param(resolver: Resolver, statement: tree.Param) -> Node | Table:
         tuples = resolver.bindings(left[:1], local)
         items = expr.items if isinstance(expr, tree.Brackets) else (expr,) * len(tuples)
         if len(items) != len(tuples):
-            raise SpecError(
-                f"this list has {len(items)} entries, but '{left[0].name}' has {len(tuples)} values",
-                expr.span,
-                "Give one entry for each value, in the set's order.",
+            cause = (
+                f"this list has length {len(items)}, but '{left[0].name}' has {len(tuples)} values"
             )
-        for item, inner in zip(items, tuples, strict=True):
+            raise SpecError(cause, expr.span, "Give one entry for each value, in the set's order.")
+        for item, inner in zip(items, budget.paced(tuples, expr.span), strict=True):
             fill(item, inner, left[1:])
 
     fill(statement.value, {}, statement.indices)
@@ -67,7 +67,7 @@ def declare(resolver: Resolver, statement: tree.Declaration) -> list[tuple[Local
     if not tuples:
         raise SpecError("this declares nothing", statement.span, "Give its indices some values.")
     declared = resolver.unroll(
-        tuples, lambda local: _scalars(resolver, statement, local), statement.span
+        tuples, lambda local: _scalars(resolver, statement, local), statement.span, separately=True
     )
     return [scalar for scalars in declared for scalar in scalars]
 
@@ -154,6 +154,7 @@ def _domain(resolver: Resolver, statement: tree.Declaration, local: Locals) -> d
             resolver.values.find(name, "set", span, resolver.position, [*OPEN_DOMAINS, "bool"])
     members = resolver.finite_set(expr, local)
     values = tuple(members.positions)
+    budget.spend(len(values) // 2, span)
     numeric = values and members.kind is not Kind.TEXT
     ends_of_set = {"low": min(values), "high": max(values)} if numeric else {}
     return {"kind": members.kind, "values": values, **ends_of_set}

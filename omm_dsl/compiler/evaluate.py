@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from omm_dsl.columns import Kind
-from omm_dsl.compiler.nodes import Node, Positions, Variable, descend, inexact
+from omm_dsl.compiler.nodes import Node, Positions, Variable, const, descend, inexact
 
 Values = Mapping[Variable, Any]
 SECONDS_PER_DAY = 86_400
@@ -125,17 +126,39 @@ def _operation(node: Node) -> Callable[..., Any]:
     return _OPERATIONS[node.op]
 
 
+def _quotient(above: int, *operands: Any) -> Any:
+    top = reduce(operator.mul, operands[:above]) if above else 1.0
+    return np.divide(top, reduce(operator.mul, operands[above:]))
+
+
+def _step(node: Node) -> tuple[Callable[..., Any], Sequence[Node]]:
+    """An operation and its operands. A quotient divides, since `49 * (1 / 49)` falls short of 1."""
+    above, below = [], []
+    for arg in node.args if node.op == "mul" else ():
+        if arg.op == "inverse":
+            below.append(arg.args[0])
+        elif isinstance(arg.value, Fraction) and 1 < arg.value.denominator < 2**53:
+            above += [const(arg.value.numerator)] * (arg.value.numerator != 1)
+            below.append(const(arg.value.denominator))
+        else:
+            above.append(arg)
+    if below:
+        return partial(_quotient, len(above)), [*above, *below]
+    return _operation(node), node.args
+
+
 class Evaluator:
     """Several expressions as one straight-line program that computes shared parts once."""
 
     def __init__(self, roots: Sequence[Node]) -> None:
-        register = {node: place for place, node in enumerate(descend(*roots))}
+        steps = {node: _step(node) for node in descend(*roots) if node.args}
+        operands = (operand for _, args in steps.values() for operand in args)
+        register = {node: k for k, node in enumerate(dict.fromkeys([*roots, *steps, *operands]))}
         self._start = [inexact(node.value) if node.constant else None for node in register]
         self._inputs = [(at, node.value) for node, at in register.items() if node.op == "var"]
         self._steps = [
-            (at, _operation(node), [register[arg] for arg in node.args])
-            for node, at in register.items()
-            if node.args
+            (register[node], operation, [register[arg] for arg in args])
+            for node, (operation, args) in steps.items()
         ]
         self._outputs = [register[root] for root in roots]
         self.width = len(register)

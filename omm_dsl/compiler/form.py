@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
 from omm_dsl.compiler.acceptance import Entries, Judge
 from omm_dsl.compiler.actions import ActionSpace
 from omm_dsl.compiler.checked import Checked, Objective, Row
@@ -33,6 +33,7 @@ class Form:
     a context column to a cell of one *part*. *Links* sum parts into the layout's lines.
     """
 
+    @budget.metered()
     def __init__(self, checked: Checked) -> None:
         self.checked = checked
         self.ranges = Ranges()
@@ -40,6 +41,8 @@ class Form:
         self.track_layout = Layout(checked.tracks)
         self.actions = ActionSpace(checked, self.ranges)
         self._splitter = Splitter(self.actions, self.ranges)
+        for objective in checked.objectives:
+            self._splitter.foresee(objective)
         rows = self._for_each_row(self._split)
         preference = checked.preference and self._splitter.part(
             checked.preference, nodes.TRUE, checked.preference.span
@@ -65,12 +68,12 @@ class Form:
         mistakes: list[Diagnostic] = []
         for objective in self.checked.objectives:
             try:
-                results |= {row: step(objective, row) for row in objective.rows}
+                rows = budget.paced(objective.rows, objective.span)
+                results |= {row: step(objective, row) for row in rows}
             except SpecError as error:
-                mistakes += (
-                    Diagnostic(found.cause, found.span or objective.span, found.fix)
-                    for found in error.diagnostics
-                )
+                mistakes += (found.or_at(objective.span) for found in error.diagnostics)
+                if isinstance(error, budget.TooMuchWork):
+                    break
         if mistakes:
             raise SpecError.of(mistakes)
         return results
@@ -95,7 +98,8 @@ class Form:
         if not max(-low, high, row.tolerance) < WIDEST_RANGE:
             cause = f"the range of '{objective.name}' is wider than {WIDEST_RANGE:g}, the limit"
             raise SpecError(cause, objective.span, "Narrow the domains.")
-        return (low, high) if low <= high else (0.0, 0.0)
+        # Rounding can cross the ends of a constant, and a row that never counts has no value.
+        return (min(low, high), max(low, high)) if support else (0.0, 0.0)
 
     def _store_entries(self, parts: Sequence[Entries]) -> None:
         cells = sorted({(a, b) for entries in parts for a, b, _ in entries})

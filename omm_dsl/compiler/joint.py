@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ import numpy as np
 
 from omm_dsl import limits
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
+from omm_dsl.compiler.checked import label
 from omm_dsl.compiler.curvature import Curvature, curvature
 from omm_dsl.compiler.evaluate import evaluate
 from omm_dsl.compiler.nodes import Node, Reads, Value, Variable
@@ -28,21 +28,26 @@ class Joint:
     def __init__(self, variables: Sequence[Variable], constraints: Sequence[Node]) -> None:
         self.variables = list(variables)
         domains = [variable.values or () for variable in variables]
-        if math.prod(map(len, domains)) > limits.JOINT_VALUES:
-            raise SpecError(
-                f"the finite variables up to this one have more than {limits.JOINT_VALUES:,} "
-                "joint values, which is the limit",
-                variables[-1].span,
-                "Use coarser sets, or make some of them intervals.",
-            )
+        size = 1
+        for variable, domain in zip(variables, domains, strict=True):
+            if (size := size * len(domain)) > limits.JOINT_VALUES:
+                raise SpecError(
+                    f"the finite variables up to '{variable.name}' have more than "
+                    f"{limits.JOINT_VALUES:,} joint values, which is the limit",
+                    variable.span,
+                    "Use coarser sets, or make some of them intervals.",
+                )
+        budget.spend(size * len(variables) // 4, variables[-1].span if variables else None)
         self._set(list(itertools.product(*domains)))
         fixed = [test for test in constraints if not test.touches(Reads.CONTEXT)]
-        self._set([self.tuples[k] for k in self.where(nodes.make("and", *fixed))])
+        if fixed:
+            self._set([self.tuples[k] for k in self.where(nodes.make("and", *fixed))])
         if not self.tuples:
             raise SpecError("this `where` leaves nothing to choose", fixed[-1].span, "Loosen it.")
         self.allowed: list[Node] | None = None
         if moving := [test for test in constraints if test.touches(Reads.CONTEXT)]:
-            self.allowed = [self.fix(nodes.make("and", *moving), k) for k in range(len(self))]
+            test, numbers = nodes.make("and", *moving), range(len(self))
+            self.allowed = [self.fix(test, k) for k in budget.paced(numbers, moving[0].span)]
 
     def _set(self, tuples: list[tuple[Value, ...]]) -> None:
         self.tuples = tuples
@@ -58,7 +63,9 @@ class Joint:
 
     def where(self, test: Node) -> list[int]:
         """The numbers of the tuples for which a condition on these variables holds."""
-        return np.flatnonzero(np.broadcast_to(evaluate(test, self.grid), len(self))).tolist()
+        passing = np.flatnonzero(np.broadcast_to(evaluate(test, self.grid), len(self)))
+        budget.spend(test.size * len(self) // 5000 + len(passing) // 10, test.span)
+        return passing.tolist()
 
     def fix(self, node: Node, number: int) -> Node:
         """`node` at one tuple."""
@@ -70,6 +77,24 @@ def shape_in(node: Node, player: Reads, ranges: Ranges) -> Curvature:
     return curvature(node, lambda part: part.touches(player), ranges)
 
 
+def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node:
+    """Where `source` spells an atom that bends the wrong way, or the product that gave it."""
+    read = set(nodes.variables(atom))
+    bent = [
+        part
+        for part in nodes.descend(source)
+        if part.span and part.touches(player) and shape_in(part, player, ranges) != Curvature.AFFINE
+    ]
+    itself = (part for part in bent if atom in (part, nodes.scaled(-1, part)))
+    products = (p for p in bent if p.op in ("mul", "pow") and read & set(nodes.variables(p)))
+    return next(itertools.chain(itself, products, bent), atom)
+
+
+def excess(test: Node) -> Node:
+    left, right = test.args
+    return nodes.minus(left, right)
+
+
 def convex_constraints(tests: Sequence[Node], player: Reads, ranges: Ranges) -> list[Node]:
     """Check that each condition describes a closed convex set."""
     for test in tests:
@@ -78,13 +103,21 @@ def convex_constraints(tests: Sequence[Node], player: Reads, ranges: Ranges) -> 
                 "a continuous set must include its edge", test.span, "Use `<=` or `>=`."
             )
         needed = {"le": Curvature.CONVEX, "eq": Curvature.AFFINE}.get(test.op)
-        if needed is None or needed not in shape_in(nodes.minus(*test.args), player, ranges):
+        if needed is None or needed not in shape_in(excess(test), player, ranges):
             raise SpecError(
                 "this does not describe a convex set",
                 test.span,
                 "Write `convex <= concave` or `affine == affine`, joined by `and`; or use a grid.",
             )
     return list(tests)
+
+
+def as_a_grid(variable: Variable) -> str:
+    """The usual way out for a continuous variable: a finite one may enter a loss in any way."""
+    name = variable.name.partition("[")[0]
+    if variable.simplex:
+        return f"Declare `{name}` over a finite set; a lottery over that set is a simplex too."
+    return f"Make `{name}` a grid, as in `grid({label(variable.low)}, {label(variable.high)}, 20)`."
 
 
 def simplices(variables: Sequence[Variable]) -> list[list[int]]:

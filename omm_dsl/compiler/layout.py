@@ -10,7 +10,7 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,10 +18,10 @@ import numpy as np
 
 from omm_dsl import limits
 from omm_dsl.compiler import nodes
-from omm_dsl.compiler.checked import GroupLabel, Member, Objective, Row
+from omm_dsl.compiler.checked import GroupLabel, GroupSet, Member, Objective, Row
 from omm_dsl.compiler.groups import slot_of
 from omm_dsl.compiler.nodes import Node
-from omm_dsl.errors import SpecError
+from omm_dsl.errors import Span, SpecError
 
 
 class Line(NamedTuple):
@@ -44,6 +44,14 @@ class Family:
         return math.prod(len(member.labels) for member in self.members)
 
 
+def count_coordinates(before: int, lines: int, axes: Iterable[GroupSet], span: Span | None) -> None:
+    """Refuse a statement whose lines, once for each tuple of groups, would pass the limit."""
+    tuples = math.prod(sum(len(member.labels) for member in axis.members) for axis in axes)
+    if before + tuples * lines > limits.COORDINATES:
+        cause = f"this makes more than {limits.COORDINATES:,} coordinates, which is the limit"
+        raise SpecError(cause, span, "Use fewer groups, a lower `max`, or coarser sets.")
+
+
 class Layout:
     def __init__(self, objectives: Sequence[Objective]) -> None:
         self.lines: list[Line] = []
@@ -62,12 +70,8 @@ class Layout:
         for row in objective.rows:
             by_condition[row.condition] += (Line(objective, row, sign) for sign in row.signs)
         choices = [groups.members for groups in objective.axes.values()]
-        tuples = math.prod(sum(len(member.labels) for member in members) for members in choices)
-        if self.size + tuples * sum(map(len, by_condition.values())) > limits.COORDINATES:
-            cause = f"this makes more than {limits.COORDINATES:,} coordinates, which is the limit"
-            raise SpecError(
-                cause, objective.span, "Use fewer groups, a lower `max`, or coarser sets."
-            )
+        count = sum(map(len, by_condition.values()))
+        count_coordinates(self.size, count, objective.axes.values(), objective.span)
         if len(self.families) + math.prod(map(len, choices)) * len(by_condition) > limits.ROWS:
             cause = f"this tests more than {limits.ROWS:,} conditions a round, which is the limit"
             raise SpecError(
@@ -109,7 +113,7 @@ class Layout:
         block, place = divmod(coordinate - family.first_coordinate, family.lines)
         line = self.lines[family.first_line + place]
         index = dict.fromkeys(line.objective.index_names) | dict(line.row.index)
-        for name, member in zip(reversed(line.objective.axes), family.members[::-1], strict=True):
+        for name, member in zip([*line.objective.axes][::-1], family.members[::-1], strict=True):
             block, slot = divmod(block, len(member.labels))
             index[name] = GroupLabel(member, slot)
         return line, index

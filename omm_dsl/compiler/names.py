@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import declarations, nodes
+from omm_dsl.compiler import budget, declarations, nodes
 from omm_dsl.compiler.averages import resolve_average
 from omm_dsl.compiler.checked import Checked
 from omm_dsl.compiler.declarations import key_of, labels_of
@@ -30,15 +28,17 @@ BEFORE_OUTCOME = Reads.CONTEXT | Reads.ACTION
 
 
 def resolve_names(program: tree.Program) -> Checked:
-    return _Checker(program).run()
+    with budget.metered():
+        return _Checker(program).run()
 
 
 class _Checker:
     def __init__(self, program: tree.Program) -> None:
         self.statements = program.statements
-        self.checked = Checked(Variable("t", "t", Reads.CONTEXT, Kind.NUMBER, 1, math.inf))
+        self.checked = Checked(Variable("t", "t", Reads.CONTEXT, Kind.NUMBER, 1, whole=True))
         self.resolver = Resolver(self.checked.round)
         self.reported = Namespace()
+        self.inputs: set[str] = set()
         self.outputs: set[str] = set()
 
     def run(self) -> Checked:
@@ -55,8 +55,9 @@ class _Checker:
                 symbol.failed = True
             except SpecError as error:
                 symbol.failed = True
-                mistakes += error.diagnostics
-                if len(mistakes) >= MOST_MISTAKES or self.resolver.exhausted:
+                mistakes += (found.or_at(statement.span) for found in error.diagnostics)
+                spent = self.resolver.exhausted or isinstance(error, budget.TooMuchWork)
+                if spent or len(mistakes) >= MOST_MISTAKES:
                     break
         mistakes = mistakes or self._whole_program()
         if mistakes:
@@ -116,24 +117,31 @@ class _Checker:
         )
 
     def _claim_output(self, column: str, statement: tree.Statement) -> None:
-        read = {v.column_name for v in self.checked.variables if not v.sort & Reads.ACTION}
-        if column in self.outputs or column in read:
+        if column in self.outputs or column in self.inputs:
             cause = f"the output column '{column}' has the name of another column"
             raise SpecError(cause, statement.span, "Rename one of them.")
         self.outputs.add(column)
+
+    def _claim_input(self, column: str, statement: tree.Statement) -> None:
+        if column in self.outputs:
+            cause = f"the column '{column}' has the name of an output column"
+            raise SpecError(cause, statement.span, "Rename one of them.")
+        self.inputs.add(column)
 
     def _declaration(self, statement: tree.Declaration, symbol: Symbol) -> Meaning:
         scalars = declarations.declare(self.resolver, statement)
         for local, node in scalars:
             if statement.role == "action":
                 self._claim_output(node.value.column_name, statement)
+            else:
+                self._claim_input(node.value.column_name, statement)
             if statement.value:
                 self.checked.computed[node.value] = self._computed(statement, node, local)
         self.checked.variables += [node.value for _, node in scalars]
         symbol.meaning = _table(declarations.all_indices(statement), scalars)
         if where := statement.where:
             per_index = any(mentions(index.name, where) for index in statement.indices)
-            for local, node in scalars if per_index else scalars[:1]:
+            for local, node in budget.paced(scalars if per_index else scalars[:1], where.span):
                 self._narrow(statement, node.value, self.resolver.condition(where, local))
         return symbol.meaning
 

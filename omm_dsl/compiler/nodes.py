@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,6 +14,7 @@ from typing import Any
 
 from omm_dsl import limits
 from omm_dsl.columns import Column, Kind
+from omm_dsl.compiler import budget
 from omm_dsl.errors import Span, SpecError
 
 # A constant is exact. The only floats are the infinities and NaN.
@@ -50,6 +52,7 @@ class Variable:
     simplex: str | None = None
     peak: Fraction | None = None
     span: Span | None = None
+    whole: bool = False
 
     @cached_property
     def column(self) -> Column:
@@ -79,7 +82,9 @@ class Node:
         self.reads: int = reads
         self.size: int = size
         self.depth: int = depth + 1
-        self.hash = hash((op, args, value))
+        # Hashing a fraction itself takes a modular inverse.
+        self.hash = hash(value.as_integer_ratio() if type(value) is Fraction else (op, args, value))
+        budget.spend(1 + len(args) // 4, span)
         if size > limits.TERMS:
             raise too_many_terms(span)
         if depth >= limits.EXPANDED_NESTING:
@@ -230,7 +235,7 @@ def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> N
         return args[0]
     elif op in ("if", "pick"):
         if args[0].constant:
-            return args[_branch(op, args[0], value)]
+            return args[_branch(op, args[0], value, span)]
         kinds = {arg.kind for arg in args[1:]}
         kind = kinds.pop() if len(kinds) == 1 else Kind.NUMBER
     elif op == "member" and args[0].constant:
@@ -245,14 +250,19 @@ class Positions(dict[Any, int]):
 
     def __init__(self, keys: Iterable[Any]) -> None:
         super().__init__((key, place) for place, key in enumerate(keys))
-        self._hash = hash(tuple(self))
+        self._hash = hash((len(self), *itertools.islice(self, 8)))
 
     def __hash__(self) -> int:  # type: ignore[override]
         return self._hash
 
 
-def _branch(op: str, selector: Node, keys: Positions) -> int:
-    return (1 if selector.value else 2) if op == "if" else 1 + keys[selector.value]
+def _branch(op: str, selector: Node, keys: Positions, span: Span | None) -> int:
+    if op == "if":
+        return 1 if selector.value else 2
+    if selector.value not in keys:
+        fix = "A `bucket` needs its argument in [0, 1]."
+        raise SpecError("for some move, this index has no value", span, fix)
+    return 1 + keys[selector.value]
 
 
 def scaled(factor: Any, node: Node) -> Node:
@@ -272,7 +282,7 @@ def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node
         return node if known is None else const(known, node.kind, node.span)
     first = substitute(node.args[0], values, sorts)
     if node.op in ("if", "pick") and first.constant:
-        return substitute(node.args[_branch(node.op, first, node.value)], values, sorts)
+        return substitute(node.args[_branch(node.op, first, node.value, node.span)], values, sorts)
     rest = (substitute(arg, values, sorts) for arg in node.args[1:])
     return make(node.op, first, *rest, value=node.value, span=node.span)
 
@@ -297,19 +307,25 @@ def variables(*roots: Node) -> list[Variable]:
     return [node.value for node in descend(*roots) if node.op == "var"]
 
 
+def factors(node: Node) -> list[Node]:
+    return [part for arg in node.args for part in factors(arg)] if node.op == "mul" else [node]
+
+
 def conjuncts(node: Node) -> list[Node]:
     if node.op == "and":
         return [part for arg in node.args for part in conjuncts(arg)]
     return [] if node == TRUE else [node]
 
 
-def summands(node: Node, factor: Any = 1) -> Iterator[tuple[Any, Node]]:
-    """The terms of a sum, each with the constant that multiplies it."""
-    if node.op == "add":
+def summands(
+    node: Node, factor: Any = 1, whole: Callable[[Node], bool] | None = None
+) -> Iterator[tuple[Any, Node]]:
+    """The terms of a sum, each with the constant that multiplies it. `whole` sums stay one term."""
+    if node.op == "add" and not (whole and whole(node)):
         for arg in node.args:
-            yield from summands(arg, factor)
+            yield from summands(arg, factor, whole)
     elif node.op == "mul" and len(node.args) == 2 and node.args[0].constant:
-        yield from summands(node.args[1], factor * node.args[0].value)
+        yield from summands(node.args[1], factor * node.args[0].value, whole)
     else:
         yield factor, node
 

@@ -16,14 +16,14 @@ from fractions import Fraction
 
 from omm_dsl import limits
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
 from omm_dsl.compiler.checked import Checked
 from omm_dsl.compiler.curvature import Curvature
-from omm_dsl.compiler.joint import Joint, convex_constraints, shape_in, simplices
+from omm_dsl.compiler.joint import Joint, as_a_grid, convex_constraints, shape_in, simplices
 from omm_dsl.compiler.nodes import Node, Reads, Variable, make
 from omm_dsl.compiler.piecewise import Cut, NotPiecewise, cut_powers
 from omm_dsl.compiler.ranges import Ranges
-from omm_dsl.errors import SpecError
+from omm_dsl.errors import Span, SpecError
 
 # A function of the outcome is a product of one factor in the finite outcomes and one in the rest.
 Product = tuple[Node, Node]
@@ -37,10 +37,11 @@ class OutcomeSpace:
 
     def __init__(self, checked: Checked, products: Collection[Product], ranges: Ranges) -> None:
         self._ranges = ranges
+        self._span = checked.objectives[0].span
         tests = checked.outcome_constraints
         curved = [test for test in tests if test.touches(Reads.CONTINUOUS_OUTCOME)]
         self.constraints = convex_constraints(curved, Reads.CONTINUOUS_OUTCOME, ranges)
-        finite_tests = [test for test in tests if test not in curved]
+        finite_tests = [test for test in tests if not test.touches(Reads.CONTINUOUS_OUTCOME)]
         listed = _must_be_listed(products, finite_tests)
         finite = checked.declared(Reads.FINITE_OUTCOME)
         self.joint = Joint([variable for variable in finite if variable in listed], finite_tests)
@@ -70,9 +71,8 @@ class OutcomeSpace:
             if not self._is_mixed(product):
                 self.combinations[product] = self._in_convex_set(product)
         self.runs: dict[tuple[int, int, int], int] = {}
-        for product in products:
-            if self._is_mixed(product):
-                self.combinations[product] = self._in_mixture(product)
+        for product in budget.paced([p for p in products if self._is_mixed(p)], self._span):
+            self.combinations[product] = self._in_mixture(product)
 
     @property
     def atoms(self) -> list[Node]:
@@ -104,13 +104,15 @@ class OutcomeSpace:
     def _choose_scalar(self, products: Collection[Product]) -> None:
         """Find the one outcome, if any, of which the adversary must play whole distributions."""
         reasons: dict[Variable, Node] = {}
+        reading: dict[Variable, list[Node]] = defaultdict(list)
         for finite, rest in products:
             for variable in nodes.variables(rest):
+                reading[variable].append(rest)
                 if variable.peak or rest.op != "var" or not finite.constant:
                     reasons.setdefault(variable, rest)
         bound = set(nodes.variables(*self.constraints))
         for variable in sorted(reasons, key=lambda v: not v.peak):
-            factors = [rest for _, rest in products if variable in nodes.variables(rest)]
+            factors = reading[variable]
             try:
                 if self.scalar or variable.simplex or variable in bound:
                     raise NotPiecewise(reasons[variable])
@@ -158,7 +160,7 @@ class OutcomeSpace:
             return {0: at_low - slope * y.low, self._features[nodes.var(y)]: slope}
         shape = shape_in(factor, Reads.CONTINUOUS_OUTCOME, self._ranges)
         if not shape:
-            raise not_concave(factor)
+            raise not_concave(factor, factor.span)
         sign = 1 if Curvature.CONCAVE in shape else -1
         atom = nodes.scaled(sign, factor)
         return {self._features.setdefault(atom, 1 + len(self._features)): Fraction(sign)}
@@ -173,7 +175,8 @@ class OutcomeSpace:
             )
         powers = self._powers.get(rest, {(None, 0): Fraction(1)})
         found: Combination = defaultdict(Fraction)
-        for number, values in enumerate(self.joint.tuples):
+        budget.spend(len(self.joint) * (1 + len(powers)), self._span)
+        for number, values in enumerate(budget.paced(self.joint.tuples, self._span)):
             weight = _value(finite, dict(zip(self.joint.variables, values, strict=True)))
             first = number * self.pieces
             for (cut, power), coefficient in powers.items() if weight else ():
@@ -203,13 +206,13 @@ def _must_be_listed(products: Collection[Product], tests: list[Node]) -> set[Var
     return listed
 
 
-def not_concave(factor: Node) -> SpecError:
-    name = next(v.name for v in nodes.variables(factor) if v.sort is Reads.CONTINUOUS_OUTCOME)
+def not_concave(factor: Node, span: Span | None) -> SpecError:
+    outcome = next(v for v in nodes.variables(factor) if v.sort is Reads.CONTINUOUS_OUTCOME)
     return SpecError(
-        f"the loss is not concave in the outcome '{name}' here, nor a piecewise polynomial "
-        "of one outcome with fixed breakpoints",
-        factor.span,
-        f"Make `{name}` a grid, or declare this expression as a computed outcome of its own.",
+        f"the loss is not concave in the outcome '{outcome.name}' here, nor a piecewise "
+        f"polynomial of one outcome with fixed breakpoints and degree at most {limits.DEGREE}",
+        span,
+        as_a_grid(outcome),
     )
 
 

@@ -8,18 +8,21 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from omm_dsl import limits
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
 from omm_dsl.compiler.actions import ActionSpace
-from omm_dsl.compiler.checked import label
+from omm_dsl.compiler.checked import Objective, label
 from omm_dsl.compiler.curvature import Curvature
-from omm_dsl.compiler.joint import shape_in
+from omm_dsl.compiler.joint import as_a_grid, curved_part, shape_in
 from omm_dsl.compiler.nodes import Node, Reads, make
 from omm_dsl.compiler.outcomes import Product, product_of
 from omm_dsl.compiler.polynomial import Expander, Monomial, NotFinite
 from omm_dsl.compiler.ranges import Ranges
 from omm_dsl.errors import Span, SpecError
+
+
+STEPS_PER_ACTION = 2
+LONG_SUM = 50
 
 
 class Term(NamedTuple):
@@ -46,22 +49,38 @@ class Splitter:
         self._expand = Expander()
         self._factors: dict[Monomial, tuple[int, Fraction, Node, Product]] = {}
         self._supports: dict[Node, list[int]] = {}
-        self._work = 0
+        self._shareable: dict[Node, bool] = {}
 
     def links(self, value: Node, gate: Node, span: Span | None) -> list[tuple[Fraction, Part]]:
         """`gate * value` as a weighted sum of parts.
 
-        A choice among outcomes, such as `cost[a]`, is a part of its own that every row shares.
-        All else stays together, so that it can cancel.
+        A choice among outcomes, such as `cost[a]`, is a part of its own that every row shares, and
+        so is a long inner product. All else stays together, so that it can cancel.
         """
-        terms = list(nodes.summands(value))
-        shared = [
-            (c, term) for c, term in terms if _is_choice(term) and isinstance(c, int | Fraction)
-        ]
+        return [(Fraction(c), self.part(term, gate, span)) for c, term in self._pieces(value)]
+
+    def _pieces(self, value: Node) -> list[tuple[Fraction | int, Node]]:
+        shared, rest = [], []
+        for c, term in nodes.summands(value, whole=self._is_shared):
+            is_shared = self._is_shared(term) and isinstance(c, int | Fraction)
+            (shared if is_shared else rest).append((c, term))
         if shared:
-            rest = (nodes.scaled(*term) for term in terms if term not in shared)
-            value = make("add", *rest, span=value.span)
-        return [(Fraction(c), self.part(term, gate, span)) for c, term in [*shared, (1, value)]]
+            value = make("add", *(nodes.scaled(*term) for term in rest), span=value.span)
+        return [*shared, (1, value)]
+
+    def _is_shared(self, node: Node) -> bool:
+        if node not in self._shareable:
+            self._shareable[node] = _is_choice(node) or _is_inner_product(node)
+        return self._shareable[node]
+
+    def foresee(self, objective: Objective) -> None:
+        """Refuse at once a statement that has too much to expand for every joint action."""
+        steps: dict[tuple[Node, Node], int] = {}
+        for row in budget.paced(objective.rows, objective.span):
+            for _, piece in self._pieces(row.value):
+                if piece.touches(Reads.FINITE_ACTION):
+                    steps[piece, row.gate] = STEPS_PER_ACTION * len(self.support(row.gate))
+        budget.foresee(sum(steps.values()), objective.span)
 
     def support(self, gate: Node) -> list[int]:
         """The joint actions that the gate's tests on actions alone let through."""
@@ -82,12 +101,9 @@ class Splitter:
         support, joint = self.support(gate), self.actions.joint
         if len(support) == len(joint) and not gated.touches(Reads.FINITE_ACTION):
             return list(self._split(gated, 0, span))
-        self._work += len(support) * (1 if _is_choice(value) else gated.size)
-        if self._work > limits.WORK:
-            raise nodes.too_many_terms(span)
         terms: list[Term] = []
         continuous: dict[Term, int] = defaultdict(int)
-        for number in support:
+        for number in budget.paced(support, span):
             for term in self._split(joint.fix(gated, number), 1 + number, span):
                 if term.action == 1 + number:
                     terms.append(term)
@@ -97,7 +113,7 @@ class Splitter:
             raise SpecError(
                 "here a finite action changes what a continuous action does, which is not convex",
                 value.span or span,
-                "Make the continuous action a grid.",
+                as_a_grid(self.actions.continuous[0]),
             )
         return [*terms, *continuous]
 
@@ -107,9 +123,10 @@ class Splitter:
             polynomial = self._expand(node)
         except NotFinite as failure:
             raise self._infinite(failure.node.span or span, drawn) from None
+        budget.spend(STEPS_PER_ACTION + 3 * len(polynomial), span)
         for monomial, coefficient in polynomial.items():
             if monomial not in self._factors:
-                self._factors[monomial] = self._factorise(monomial, span)
+                self._factors[monomial] = self._factorise(monomial, node, span)
             action, sign, column, outcome = self._factors[monomial]
             yield Term(action or drawn, column, outcome, sign * coefficient)
 
@@ -125,7 +142,7 @@ class Splitter:
         return SpecError(f"this is not bounded: it has no finite value at {at}", span, fix)
 
     def _factorise(
-        self, monomial: Monomial, span: Span | None
+        self, monomial: Monomial, source: Node, span: Span | None
     ) -> tuple[int, Fraction, Node, Product]:
         atoms = [self._expand.atoms[number] for number in monomial]
         for atom in atoms:
@@ -144,7 +161,7 @@ class Splitter:
             return 0, Fraction(1), column, (finite, rest)
         shape = shape_in(action, Reads.CONTINUOUS_ACTION, self.ranges)
         if not shape:
-            raise not_convex(action, span)
+            raise not_convex(action, source, self.ranges)
         sign = Fraction(1 if Curvature.CONVEX in shape else -1)
         return self.actions.feature(nodes.scaled(sign, action)), sign, column, (finite, rest)
 
@@ -171,10 +188,19 @@ def _is_choice(node: Node) -> bool:
     )
 
 
-def not_convex(factor: Node, span: Span | None) -> SpecError:
-    name = next(v.name for v in nodes.variables(factor) if v.sort is Reads.CONTINUOUS_ACTION)
+def _is_inner_product(node: Node) -> bool:
+    def is_pair(term: Node) -> bool:
+        sorts = sorted(f.reads if f.op == "var" else 0 for f in nodes.factors(term))
+        return sorts == [Reads.CONTINUOUS_ACTION, Reads.CONTINUOUS_OUTCOME]
+
+    return node.op == "add" and len(node.args) > LONG_SUM and all(map(is_pair, node.args))
+
+
+def not_convex(factor: Node, source: Node, ranges: Ranges) -> SpecError:
+    action = next(v for v in nodes.variables(factor) if v.sort is Reads.CONTINUOUS_ACTION)
     return SpecError(
-        f"the loss is not convex in the continuous action '{name}' here, for every outcome",
-        factor.span or span,
-        f"Make `{name.partition('[')[0]}` a grid, as in `grid(0, 1, 100)`.",
+        f"the loss is not convex in the continuous action '{action.name}' here, "
+        "as it must be for every context and outcome",
+        curved_part(source, factor, Reads.CONTINUOUS_ACTION, ranges).span,
+        as_a_grid(action),
     )

@@ -13,7 +13,7 @@ from numpy.polynomial import polynomial as series
 
 from omm_dsl import limits
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
 from omm_dsl.compiler.nodes import Node, Reads, Variable
 from omm_dsl.compiler.ranges import Ranges
 
@@ -39,7 +39,8 @@ def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction
     if not node.only(Reads.CONTINUOUS_OUTCOME) or nodes.variables(node) != [y]:
         raise NotPiecewise(node)
     points = _breakpoints(node, y)
-    between = [_near(node, y, (a + b) / 2) for a, b in itertools.pairwise(points)]
+    middles = [(a + b) / 2 for a, b in itertools.pairwise(points)]
+    between = [_near(node, y, middle) for middle in budget.paced(middles, node.span)]
     pieces: list[tuple[Any, Cut | None]] = []
     for k, point in enumerate(points):
         value = _at(node, y, point)
@@ -67,6 +68,7 @@ def _at(node: Node, y: Variable, point: Fraction) -> Fraction:
 def _near(node: Node, y: Variable, point: Fraction) -> Any:
     """The polynomial that equals `node` around a point that is not a breakpoint."""
     op, args = node.op, node.args
+    budget.spend(4 * len(args), node.span)
     if op == "var":
         return np.array([Fraction(0), Fraction(1)], dtype=object)
     if node.constant or node.kind is Kind.BOOL or op in ("floor", "bucket"):
@@ -90,9 +92,14 @@ def _near(node: Node, y: Variable, point: Fraction) -> Any:
 
 
 def _breakpoints(node: Node, y: Variable) -> list[Fraction]:
-    inner = sorted({y.low, y.high}.union(*(_breakpoints(arg, y) for arg in node.args)))
+    if not node.args:
+        return [y.low, y.high]
+    inner = sorted(set().union(*(_breakpoints(arg, y) for arg in node.args)))
+    # Between any two, every argument may cross every other.
+    crossings = len(node.args) ** 2 if node.op in ("min", "max") else 0
+    budget.foresee(len(inner) * crossings, node.span)
     found = set(inner)
-    for low, high in itertools.pairwise(inner):
+    for low, high in budget.paced([*itertools.pairwise(inner)], node.span):
         for switch in _switches(node, y, (low + high) / 2):
             found.update(root for root in _roots(switch) if low < root < high)
     return sorted(found)
@@ -101,6 +108,7 @@ def _breakpoints(node: Node, y: Variable) -> list[Fraction]:
 def _switches(node: Node, y: Variable, point: Fraction) -> list[Any]:
     """Polynomials at whose roots `node` may change its form."""
     if node.op in ("min", "max", "lt", "le", "eq", "ne"):
+        budget.spend(3 * len(node.args) ** 2, node.span)
         parts = [_near(arg, y, point) for arg in node.args]
         return [series.polysub(p, q) for p, q in itertools.combinations(parts, 2)]
     if node.op == "abs":
@@ -115,6 +123,7 @@ def _switches(node: Node, y: Variable, point: Fraction) -> list[Any]:
         levels = [Fraction(k) / parts_in_one for k in range(math.floor(low), math.ceil(high) + 1)]
     else:
         return []
+    budget.spend(6 * len(levels), node.span)
     inside = _near(node.args[0], y, point)
     return [series.polysub(inside, _constant(level)) for level in levels]
 

@@ -9,7 +9,8 @@ from functools import reduce
 
 from omm_dsl import limits
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
+from omm_dsl.compiler.joint import as_a_grid
 from omm_dsl.compiler.nodes import Node, Reads, const, make
 from omm_dsl.compiler.ranges import may_be_blank
 from omm_dsl.errors import SpecError
@@ -78,10 +79,13 @@ class Expander:
 
     def _by_operation(self, node: Node) -> Polynomial:
         op, args = node.op, node.args
+        budget.spend(len(args), node.span)
         if op == "add":
             return total(map(self._expand, args))
         if op == "mul":
-            return self._product(map(self._expand, args), node)
+            # A player's factors go first, so that a square shows wherever its halves stand.
+            ordered = sorted(nodes.factors(node), key=lambda f: [not f.touches(p) for p in PLAYERS])
+            return self._product(map(self._expand, ordered), node)
         if op == "pow" and args[1].constant and args[1].value in range(limits.DEGREE + 1):
             return self._product([self._expand(args[0])] * int(args[1].value), node)
         if node.only(Reads.CONTEXT) or node.only(Reads.FINITE_OUTCOME):
@@ -112,7 +116,7 @@ class Expander:
     def _by_cases(self, node: Node) -> Polynomial:
         outcome = next(v for v in nodes.variables(node) if v.sort is Reads.FINITE_OUTCOME)
         cases = []
-        for value in outcome.values or ():
+        for value in budget.paced(outcome.values or (), node.span):
             test = make("eq", nodes.var(outcome), const(value), span=node.span)
             fixed = nodes.substitute(node, {outcome: value}, Reads.FINITE_OUTCOME)
             self._spend(node.size, node)
@@ -121,6 +125,7 @@ class Expander:
 
     def _spend(self, terms: int, node: Node) -> None:
         self._work += terms
+        budget.spend(terms, node.span)
         if self._work > limits.TERMS:
             raise nodes.too_many_terms(node.span)
 
@@ -159,6 +164,10 @@ class Expander:
             if len(moves) == 1 and moves[0].op == "var" and moves[0].only(player):
                 form[monomial] = coefficient
         with_context = len(form) > 1 and self._reads(form, Reads.CONTEXT)
+        moved = {k for monomial in form for k in monomial if self.atoms[k].touches(player)}
+        # The powers of one outcome need no shape: the adversary plays its moments.
+        if player is Reads.CONTINUOUS_OUTCOME and len(moved) == 1:
+            return polynomial
         if not with_context and len(form) <= LONGEST_EXPANDED_FORM:
             return polynomial
         lead = form[min(form)]
@@ -191,7 +200,7 @@ class Expander:
         while pivots := [i for i, j in form if i == j]:
             pivot = min(pivots)
             weight = form[pivot, pivot]
-            root = {
+            root: Polynomial = {
                 (i + j - pivot,): c / weight / (1 if i == j else 2)
                 for (i, j), c in form.items()
                 if pivot in (i, j)
@@ -211,11 +220,11 @@ def _inseparable(node: Node) -> SpecError:
         return all(map(part.touches, PLAYERS)) and part.op not in ("add", "mul")
 
     culprit = nodes.smallest(node, mixed)
-    found = {v.sort: v.name for v in reversed(nodes.variables(culprit))}
+    found = {v.sort: v for v in reversed(nodes.variables(culprit))}
     action, outcome = (found[player] for player in PLAYERS)
     return SpecError(
-        f"this is not separable: it does not split into functions of '{action}' times "
-        f"functions of '{outcome}', and both are continuous",
+        f"this is not separable: it does not split into functions of '{action.name}' times "
+        f"functions of '{outcome.name}', and both are continuous",
         culprit.span,
-        f"Make `{action}` a grid, as in `grid(0, 1, 100)`.",
+        as_a_grid(action),
     )

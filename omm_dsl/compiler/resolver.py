@@ -10,15 +10,17 @@ from typing import Any, TypeVar
 
 from omm_dsl import limits
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import budget, nodes
 from omm_dsl.compiler import typing_rules as rules
 from omm_dsl.compiler.checked import FiniteSet, GroupSet, label
 from omm_dsl.compiler.nodes import Node, Positions, Variable, const, make
 from omm_dsl.compiler.scope import Locals, Meaning, Namespace, Table
 from omm_dsl.errors import Span, SpecError, nearest
 from omm_dsl.language import tree
+from omm_dsl.language.walk import names_in
 
 Result = TypeVar("Result")
+CALL_STEPS = 16
 BOOLS = FiniteSet(Positions([Fraction(0), Fraction(1)]), Kind.BOOL)
 
 
@@ -38,7 +40,7 @@ class Resolver:
 
     @property
     def exhausted(self) -> bool:
-        return self._steps > min(self._allowance, limits.WORK)
+        return self._steps > self._allowance
 
     def number(self, expr: tree.Expr, local: Locals) -> Node:
         return rules.number(self.expression(expr, local), expr.span)
@@ -63,6 +65,7 @@ class Resolver:
 
     def _spend(self, steps: int, span: Span | None) -> None:
         self._steps += steps
+        budget.spend(steps, span)
         if self.exhausted:
             raise nodes.too_many_terms(span)
 
@@ -79,15 +82,13 @@ class Resolver:
                 return self._subscript(expr, local)
             case tree.Call():
                 return self._call(expr, local)
-            case tree.Reduction(name, body, indices):
-                tuples = self.bindings(indices, local)
-                items = self.unroll(tuples, lambda inner: self.expression(body, inner), span)
-                if name == "norm":
-                    return rules.norm(items, None, span)
-                if name not in rules.REDUCTIONS:
-                    fix = "Only `sum`, `min`, `max`, `any`, `all` and `norm` do."
-                    raise SpecError(f"`{name}` does not take `for`", span, fix)
-                return rules.reduction(name, items, span)
+            case tree.Reduction():
+                # Rows whose indices it does not read share one copy.
+                read = self._once(id(expr), lambda: names_in(expr))
+                seen = tuple(
+                    (name, node, node.kind) for name, node in local.items() if name in read
+                )
+                return self._once((id(expr), seen), lambda: self._reduction(expr, local))
             case tree.Unary("not", operand):
                 return make("not", self.condition(operand, local), span=span)
             case tree.Unary(sign, operand):
@@ -114,6 +115,17 @@ class Resolver:
             "this is a set or a table, but a single value is needed",
             span,
             "Test a set with `x in S`; declare a table as a `param` with indices.",
+        )
+
+    def _reduction(self, expr: tree.Reduction, local: Locals) -> Node:
+        name, span = expr.name, expr.span
+        if name != "norm" and name not in rules.REDUCTIONS:
+            fix = "Only `sum`, `min`, `max`, `any`, `all` and `norm` do."
+            raise SpecError(f"`{name}` does not take `for`", span, fix)
+        tuples = self.bindings(expr.indices, local)
+        items = self.unroll(tuples, lambda inner: self.expression(expr.body, inner), span)
+        return (
+            rules.norm(items, None, span) if name == "norm" else rules.reduction(name, items, span)
         )
 
     def lookup(self, name: str, span: Span | None, local: Locals, noun: str = "name") -> Meaning:
@@ -210,6 +222,7 @@ class Resolver:
     def _elements(self, expr: tree.Expr, local: Locals) -> list[Node]:
         meaning = isinstance(expr, tree.Name) and self.lookup(expr.name, expr.span, local)
         if isinstance(meaning, Table):
+            self._spend(len(meaning.entries) // 4, expr.span)
             return list(meaning.entries.values())
         return [self.expression(expr, local)]
 
@@ -225,6 +238,7 @@ class Resolver:
             check_arity(expr, len(let.parameters))
             args = tuple(self.expression(argument, local) for argument in given)
             inner = dict(zip(let.parameters, args, strict=True))
+            self._spend(CALL_STEPS, span)
             with self._at(self.functions.symbols[name].position):
                 key = (name, args, tuple(arg.kind for arg in args))
                 return self._once(key, lambda: self.expression(let.value, inner))
@@ -290,13 +304,17 @@ class Resolver:
     def _progression(
         self, first: Fraction, step: Fraction, size: int, span: Span | None
     ) -> FiniteSet:
+        const(first + step, span=span)  # Refuses points with too many digits.
         if size > limits.SET_SIZE:
             cause = f"this set has more than {limits.SET_SIZE:,} members, which is the limit"
             raise SpecError(cause, span, "Use a smaller set, or an interval.")
 
         def build() -> FiniteSet:
-            self._spend(max(size, 0) // 2, span)
-            return FiniteSet(Positions(first + step * k for k in range(size)), Kind.NUMBER)
+            budget.spend(4 * max(size, 0), span)
+            start, stride = first.numerator * step.denominator, step.numerator * first.denominator
+            unit = first.denominator * step.denominator
+            points = (Fraction(start + stride * k, unit) for k in range(size))
+            return FiniteSet(Positions(points), Kind.NUMBER)
 
         return self._once((first, step, size), build)
 
@@ -351,14 +369,14 @@ class Resolver:
         `separately` gives each tuple its own allowance of terms, as the rows of a statement have.
         """
         results = []
-        for done, inner in enumerate(tuples):
+        for done, inner in enumerate(budget.paced(tuples, span)):
             before = self._steps
             if separately:
                 self._allowance = before + limits.TERMS
             results.append(resolve(inner))
             # The first tuple may pay for what later ones share, so the second sets the pace.
             projected = self._steps + (self._steps - before) * (len(tuples) - 2)
-            if done == 1 and projected > (limits.WORK if separately else self._allowance):
+            if done == 1 and not separately and projected > self._allowance:
                 raise nodes.too_many_terms(span)
         return results
 

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Any
 
+from omm_dsl import limits
 from omm_dsl.columns import Kind
 from omm_dsl.compiler import nodes
 from omm_dsl.compiler.checked import FiniteSet, label
-from omm_dsl.compiler.nodes import Node, Positions, Reads, const, make
+from omm_dsl.compiler.nodes import Node, Positions, Reads, Variable, const, make
 from omm_dsl.compiler.ranges import CALENDAR, may_be_blank
 from omm_dsl.errors import Span, SpecError, nearest
 
@@ -143,13 +144,21 @@ def compare(symbol: str, left: Node, right: Node, span: Span | None) -> Node:
     return _unless_blank(test, left, right) if op == "ne" or left.kind is Kind.TEXT else test
 
 
+def _real_in(node: Node) -> Variable | None:
+    """A variable that makes `node` vary continuously."""
+    if node.kind is not Kind.NUMBER or node.op in ("floor", "bucket", *CALENDAR):
+        return None
+    if node.op == "var":
+        return None if node.value.values or node.value.whole else node.value
+    return next(filter(None, map(_real_in, node.args)), None)
+
+
 def membership(item: Node, members: FiniteSet, negate: bool, span: Span | None) -> Node:
-    continuous = item.op == "var" and item.kind is Kind.NUMBER and item.value.values is None
-    if continuous:
-        name, values = item.value.name, list(members.positions) or [0]
-        fix = f"Write `{label(values[0])} <= {name} <= {label(values[-1])}`, or compare with `==`."
-        if members.kind is not Kind.TEXT:
-            raise SpecError(f"`in` tests for single values, but '{name}' is a real", span, fix)
+    if members.kind is not Kind.TEXT and (real := _real_in(item)):
+        values, shown = list(members.positions) or [0], real.name if item.op == "var" else "…"
+        ends = f"{label(min(values))} <= {shown} <= {label(max(values))}"
+        fix = f"Write `{ends}`, or compare with `==`."
+        raise SpecError(f"`in` tests for single values, but '{real.name}' is a real", span, fix)
     options = [comparable(item, const(key, span=span), span)[1] for key in members.positions]
     if exactly(item, item) is not item:
         test = make("or", *(compare("==", item, option, span) for option in options), span=span)
@@ -191,6 +200,9 @@ def function(name: str, args: list[Node], span: Span | None) -> Node:
             return make("min", make("max", x, args[1], span=span), args[2], span=span)
         case "bucket":
             parts = const(integer(args[1], args[1].span or span, least=1))
+            if parts.value > limits.SET_SIZE:
+                cause = f"this makes more than {limits.SET_SIZE:,} buckets, which is the limit"
+                raise SpecError(cause, args[1].span or span, "Use fewer.")
             edge = make("mul", make("round", make("mul", x, parts)), make("inverse", parts))
             return make(name, exactly(x, edge), parts, span=span)
         case "floor":

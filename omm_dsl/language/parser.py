@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 
 import lark
 
@@ -66,9 +67,16 @@ def mark_keywords(statement: list[Lexeme]) -> list[Lexeme]:
 def _check_size(text: str, file: str) -> None:
     if len(text) > limits.SPEC_CHARACTERS:
         raise SpecError(
-            f"{file} has {len(text):,} characters, and the limit is {limits.SPEC_CHARACTERS:,}",
+            f"{file} has more than {limits.SPEC_CHARACTERS:,} characters, which is the limit",
             fix="Check that this is the spec and not the data. Indices can replace repeated lines.",
         )
+    if len(text) > limits.TOKENS:
+        for extra in islice(scanner.lexemes(text, file), limits.TOKENS, None):
+            raise SpecError(
+                f"the spec has more than {limits.TOKENS:,} words and symbols, which is the limit",
+                extra.span,
+                "Indices can replace repeated terms, and a long table can be a context.",
+            )
 
 
 @cache

@@ -59,6 +59,12 @@ def scan(text: str, file: str) -> list[list[Lexeme]]:
     return [list(_scan_line(line, n, file)) for n, line in enumerate(source_lines(text), 1)]
 
 
+def lexemes(text: str, file: str) -> Iterator[Lexeme]:
+    """The lexemes of all lines, scanned only as far as they are asked for."""
+    for number, line in enumerate(source_lines(text), 1):
+        yield from _scan_line(line, number, file)
+
+
 def _scan_line(line: str, number: int, file: str) -> Iterator[Lexeme]:
     end = 0
     while space := _SPACE.match(line, end):

@@ -24,3 +24,8 @@ def walk(node: tree.Located) -> Iterator[tree.Located]:
         node = pending.pop()
         yield node
         pending += reversed([*children(node)])
+
+
+def names_in(node: tree.Located) -> set[str]:
+    """The names of the values and tables that are read anywhere under this node."""
+    return {part.name for part in walk(node) if isinstance(part, tree.Name | tree.Subscript)}
