@@ -105,7 +105,7 @@ class Judge:
                     raise not_concave(atom, place.span)
 
     def _may_be_negative(self, sign: int, terms: list[Factors]) -> bool:
-        """The sum is linear in the other player's factors, so it is least at one of their corners."""
+        """The sum is linear in the other player's factors, so it is least at a corner."""
         others = list(dict.fromkeys(other for _, _, other in terms))
         spans = [self.ranges(other) for other in others]
         few = len(others) <= MOST_CORNERS_OVER

@@ -38,6 +38,11 @@ def resolve_average(resolver: Resolver, statement: tree.Average) -> Objective:
                 for slot, name in enumerate(member.labels)
             }
 
+    if isinstance(statement.when, tree.Name) and statement.when.name in labelled:
+        fix = "Remove the `when`: an index over groups already limits the rounds."
+        cause = f"'{statement.when.name}' is a group's label, not a condition"
+        raise SpecError(cause, statement.when.span, fix)
+
     def options(index: tree.Index, local: Locals) -> list[Node]:
         if index.name in axes:
             fix = "Give one of them another name."
@@ -145,6 +150,7 @@ def _without_means(side: Node, written: tree.Expr) -> Node:
         "abs": "Write `mean(a) == mean(b) within tolerance`.",
         "inverse": "Multiply both sides by the divisor, or condition with `when`.",
     }.get(
-        side.op, "Only add means and multiply them by constants; `when` gives a conditional mean."
+        "inverse" if any(arg.op == "inverse" for arg in moving) else side.op,
+        "Only add means and multiply them by constants; `when` gives a conditional mean.",
     )
     raise SpecError("this is not affine in the means", span, fix)

@@ -151,7 +151,7 @@ def _domain(resolver: Resolver, statement: tree.Declaration, local: Locals) -> d
             owner = ", ".join([statement.name, *labels_of(statement.indices, local)])
             return {"kind": Kind.NUMBER, "low": Fraction(0), "high": Fraction(1), "simplex": owner}
         case tree.Name(name) if name != "bool":
-            resolver.values.find(name, "set", span, resolver.position, [*OPEN_DOMAINS, "bool"])
+            resolver.values.find(name, "domain", span, resolver.position, [*OPEN_DOMAINS, "bool"])
     members = resolver.finite_set(expr, local)
     values = tuple(members.positions)
     budget.spend(len(values) // 2, span)

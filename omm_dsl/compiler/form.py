@@ -41,6 +41,16 @@ class Form:
         self.track_layout = Layout(checked.tracks)
         self.actions = ActionSpace(checked, self.ranges)
         self._splitter = Splitter(self.actions, self.ranges)
+        self._mistakes: dict[Objective, list[Diagnostic]] = {}
+        try:
+            self._build(checked)
+        except SpecError as error:
+            raise SpecError.of(self._found() or error.diagnostics) from None
+
+    def _found(self) -> list[Diagnostic]:
+        return [found for o in self.checked.objectives for found in self._mistakes.get(o, ())]
+
+    def _build(self, checked: Checked) -> None:
         for objective in checked.objectives:
             self._splitter.foresee(objective)
         rows = self._for_each_row(self._split)
@@ -56,6 +66,8 @@ class Form:
         ranges = self._for_each_row(
             lambda objective, row: self._accept(objective, row, rows[row][0])
         )
+        if self._mistakes:
+            raise SpecError.of(self._found())
         if preference:
             self._judge.check_curvature(preference, self._entries[preference.number], [1])
         self.preference = preference.number if preference else -1
@@ -63,19 +75,18 @@ class Form:
         self._store_lines(rows, ranges)
 
     def _for_each_row(self, step: Callable[[Objective, Row], Result]) -> dict[Row, Result]:
-        """Apply a step to every row, and report the first mistake of each statement."""
+        """Apply a step to every row, and note the first mistake of each statement."""
         results: dict[Row, Result] = {}
-        mistakes: list[Diagnostic] = []
         for objective in self.checked.objectives:
+            if objective in self._mistakes:
+                continue
             try:
                 rows = budget.paced(objective.rows, objective.span)
                 results |= {row: step(objective, row) for row in rows}
             except SpecError as error:
-                mistakes += (found.or_at(objective.span) for found in error.diagnostics)
+                self._mistakes[objective] = [d.or_at(objective.span) for d in error.diagnostics]
                 if isinstance(error, budget.TooMuchWork):
-                    break
-        if mistakes:
-            raise SpecError.of(mistakes)
+                    raise
         return results
 
     def _split(self, objective: Objective, row: Row) -> tuple[Links, Part]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from fractions import Fraction
@@ -201,7 +201,9 @@ _EXACT: dict[str, Callable[..., Any]] = {
 }
 
 
-def _fold(op: str, args: Iterable[Node], kind: Kind, span: Span | None) -> Node:
+def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
+    # An infinity keeps the place where it arose, for the message about it.
+    span = next((arg.span for arg in args if type(arg.value) is float and arg.span), span)
     try:
         return const(_EXACT[op](*(arg.value for arg in args)), kind, span)
     except OverflowError:

@@ -20,7 +20,6 @@ from omm_dsl.compiler.polynomial import Expander, Monomial, NotFinite
 from omm_dsl.compiler.ranges import Ranges
 from omm_dsl.errors import Span, SpecError
 
-
 STEPS_PER_ACTION = 2
 LONG_SUM = 50
 
@@ -60,7 +59,8 @@ class Splitter:
         return [(Fraction(c), self.part(term, gate, span)) for c, term in self._pieces(value)]
 
     def _pieces(self, value: Node) -> list[tuple[Fraction | int, Node]]:
-        shared, rest = [], []
+        shared: list[tuple[Fraction | int, Node]] = []
+        rest: list[tuple[Fraction | int, Node]] = []
         for c, term in nodes.summands(value, whole=self._is_shared):
             is_shared = self._is_shared(term) and isinstance(c, int | Fraction)
             (shared if is_shared else rest).append((c, term))
@@ -175,6 +175,9 @@ class Splitter:
             name = culprit.value.name
             cause = f"the loss is not bounded, because '{name}' is not"
             fix = f"Write `clip({name}, lo, hi)`, or declare it over an interval."
+        elif culprit.op == "inverse":
+            cause = "the loss is not bounded, because this divisor can be 0"
+            fix = "Keep it away from 0, as in `max(x, 0.01)`, or narrow the domain."
         else:
             cause = "this is not bounded over the declared domains"
             fix = "Keep its argument away from the bad values with `clip`, or narrow the domain."

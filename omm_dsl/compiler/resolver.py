@@ -160,7 +160,7 @@ class Resolver:
             if symbol == "%":
                 items = [make("mod", make("mul", *items, span=span), item, span=span)]
             elif symbol == "/":
-                items.append(make("inverse", item, span=span))
+                items.append(make("inverse", item, span=operand.span))
             else:
                 items.append(nodes.scaled(-1, item) if symbol == "-" else item)
         return make("add" if first in "+-" else "mul", *items, span=span)
@@ -288,6 +288,11 @@ class Resolver:
             case tree.Call("grid", arguments):
                 check_arity(expr, 3)
                 low, high = (self.constant(end, local) for end in arguments[:2])
+                if 0 < self.constant(arguments[2], local) < 1:
+                    fix = "Give the number of steps: `grid(0, 1, 10)` has steps of 0.1."
+                    raise SpecError(
+                        "a grid does not take the size of a step", arguments[2].span, fix
+                    )
                 steps = self.integer(arguments[2], local, least=1)
                 if low >= high:
                     raise SpecError("this grid does not rise", span, "Put the lower end first.")

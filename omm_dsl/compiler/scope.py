@@ -64,6 +64,9 @@ class Namespace:
 
     def claim(self, statement: tree.Statement) -> Symbol:
         symbol = self.symbols[statement.name]
+        if symbol.statement is not statement and isinstance(statement, tree.Prefer):
+            cause = f"there is already a `prefer`{on_line(symbol.statement)}"
+            raise SpecError(cause, statement.span, "Add the two together, with weights.")
         if symbol.statement is not statement:
             raise SpecError(
                 f"'{statement.name}' is already declared{on_line(symbol.statement)}",
@@ -106,6 +109,7 @@ class Namespace:
             return f"Did you mean '{near}'{place and ', declared' + place}?"
         example = {
             "set": f"set {name} = 1..10",
+            "domain": f"set {name} = 1..10",
             "function": f"let {name}(x) = x^2",
         }.get(noun, f"context {name}: [0, 1]")
         return f"Declare it first, as in `{example}`."

@@ -67,7 +67,7 @@ def mark_keywords(statement: list[Lexeme]) -> list[Lexeme]:
 def _check_size(text: str, file: str) -> None:
     if len(text) > limits.SPEC_CHARACTERS:
         raise SpecError(
-            f"{file} has more than {limits.SPEC_CHARACTERS:,} characters, which is the limit",
+            f"{file} is too long: the limit is {limits.SPEC_CHARACTERS:,} characters",
             fix="Check that this is the spec and not the data. Indices can replace repeated lines.",
         )
     if len(text) > limits.TOKENS:

@@ -87,3 +87,8 @@ def test_refused_losses_say_why(loss, reason):
 def test_a_grid_is_the_way_out(loss):
     grids = CONTINUOUS.replace("p: [0, 1]\naction q: [0, 1]", "p: grid(0, 1, 4)\naction q: {0, 1}")
     assert omm.loads(f"{grids}loss l: {loss}").simulate(20).certificate.holds
+
+
+def test_an_index_that_some_action_leaves_undefined():
+    with pytest.raises(omm.SpecError, match="this index has no value"):
+        omm.loads("param w[i in 0..1] = [3, 4]\naction a: 0..2\nloss l: w[bucket(a, 2)]")

@@ -94,17 +94,17 @@ def test_norms():
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [
-        ("year(date)", [2024, 1969]),
-        ("month(date)", [2, 12]),
-        ("day(date)", [29, 31]),
-        ("weekday(date)", [3, 2]),
-        ("hour(date)", [23, 0]),
-        ('date >= "2024-02-29"', [True, False]),
-        ('date in {"1969-12-31"}', [False, True]),
+        ("year(date)", [1969, 2024]),
+        ("month(date)", [12, 2]),
+        ("day(date)", [31, 29]),
+        ("weekday(date)", [2, 3]),
+        ("hour(date)", [0, 23]),
+        ('date >= "2024-02-29"', [False, True]),
+        ('date in {"1969-12-31"}', [True, False]),
     ],
 )
 def test_dates(expression, expected):
-    dates = ["2024-02-29T23:30:00", "1969-12-31"]
+    dates = ["1969-12-31", "2024-02-29T23:30:00"]
     assert emitted("context date: date", expression, date=dates) == expected
 
 
