@@ -60,8 +60,7 @@ class Standing:
                     vacuous=bool(limit >= self.form.line_high[sides].max()),
                 )
             )
-        # A bound that says nothing is no news, however much of it is used.
-        return sorted(found, key=lambda entry: entry.vacuous and entry.holds)
+        return found
 
 
 def tracks(tally: Tally, roster: Roster) -> list[Track]:

@@ -38,9 +38,11 @@ def summarise(certificate: Certificate) -> str:
         basis = f"Nothing is guaranteed (rule {certificate.rule}, backend {certificate.backend})."
     lines = [verdict(certificate), basis]
     if results:
+        # A bound that says nothing is no news, however much of it is used.
+        news = sorted(results, key=lambda entry: entry.vacuous and entry.holds)
         rows = [
             (e.title, f"{e.rounds:,}", number(e.mean), promise(e), "ok" if e.holds else "BROKEN")
-            for e in results[:SHOWN]
+            for e in news[:SHOWN]
         ]
         heading = "nearest to their bounds" if results[0].holds else "furthest past their bounds"
         lines += ["", *table((heading, "rounds", "mean", "bound", ""), rows)]

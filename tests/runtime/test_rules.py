@@ -45,13 +45,13 @@ def test_fixed_keeps_the_papers_bound_and_matches_the_closed_form(backend):
     rounds, d = 1500, 2 * (R + 1)
     rate = math.sqrt(math.log(d) / (4 * rounds))
     learner = omm.loads(CALIBRATION).learner(rule="fixed", horizon=rounds, backend=[backend])
-    sums = np.zeros(R + 1)
+    sums, ties = np.zeros(R + 1), np.random.default_rng(0)
     for _ in range(rounds):
         pull, play = np.sinh(rate * sums) / np.cosh(rate * sums).sum(), learner.act()
         ours = np.array([play.strategy.get(v, 0.0) for v in GRID])
         values = [[x @ (pull * (y - GRID)) for y in (0, 1)] for x in (ours, closed_form(pull))]
         assert max(values[0]) <= max(values[1]) + 1e-6
-        y = int(np.argmax(values[0]))
+        y = int(np.argmax(values[0] + ties.uniform(0, 1e-6, 2)))
         learner.update(play, {"y": y})
         sums[round(play.action["p"] * R)] += y - play.action["p"]
     slack = 4 * math.sqrt(rounds * math.log(d)) + math.sqrt(2 * rounds * math.log(20))
