@@ -39,7 +39,7 @@ class _Checker:
         self.resolver = Resolver(self.checked.round)
         self.reported = Namespace()
         self.inputs: set[str] = set()
-        self.outputs: set[str] = set()
+        self.outputs: dict[str, bool] = {}
 
     def run(self) -> Checked:
         for position, statement in enumerate(self.statements):
@@ -117,13 +117,15 @@ class _Checker:
         )
 
     def _claim_output(self, column: str, statement: tree.Statement) -> None:
-        if column in self.outputs or column in self.inputs:
+        # For an audit, `from` may point an action at a column that is also a context.
+        is_audited = isinstance(statement, tree.Declaration) and statement.column is not None
+        if column in self.outputs or (column in self.inputs and not is_audited):
             cause = f"the output column '{column}' has the name of another column"
             raise SpecError(cause, statement.span, "Rename one of them.")
-        self.outputs.add(column)
+        self.outputs[column] = is_audited
 
     def _claim_input(self, column: str, statement: tree.Statement) -> None:
-        if column in self.outputs:
+        if column in self.outputs and not self.outputs[column]:
             cause = f"the column '{column}' has the name of an output column"
             raise SpecError(cause, statement.span, "Rename one of them.")
         self.inputs.add(column)

@@ -11,6 +11,7 @@ from enum import IntFlag
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
 from omm_dsl import limits
 from omm_dsl.columns import Column, Kind
@@ -145,7 +146,8 @@ def bits(number: Fraction) -> int:
 
 def const(value: Any, kind: Kind | None = None, span: Span | None = None) -> Node:
     if isinstance(value, str):
-        return Node("const", (), Kind.TEXT, value, span)
+        # Text in data is composed in the same way, so that accents compare equal.
+        return Node("const", (), Kind.TEXT, normalize("NFC", value), span)
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         value = Fraction(value)
     if isinstance(value, Fraction) and bits(value) > _MOST_BITS:

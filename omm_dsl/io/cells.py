@@ -11,6 +11,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class CellDecoder:
                 if self.members is None and self.low <= number <= self.high:
                     return number
         elif isinstance(value, str) and self._is_text:
-            text = value.strip()
+            text = normalize("NFC", value.strip())
             if text and (self.members is None or text in self._exact):
                 return text
         elif (
@@ -111,7 +112,8 @@ class CellDecoder:
     def _text(self, value: Any) -> str:
         if not isinstance(value, str | Real | Decimal | date | np.bool_ | np.datetime64):
             raise ValueError(f"is of type {type(value).__name__}, not text.\nGive one string.")
-        text = as_text(value)
+        # An accent is the same letter whether it was saved as one character or as two.
+        text = normalize("NFC", as_text(value))
         if self.members is not None and text not in self._exact:
             guess = nearest(text, self.members)
             raise self._not_a_member(f"Did you mean {guess!r}?" if guess else "")

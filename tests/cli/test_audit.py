@@ -76,3 +76,15 @@ def test_the_income_model_breaks_its_spec_in_named_groups(omm_cli, shared):
     total = sum(e["mean"] * e["rounds"] for e in cells if e["index"]["g"] == "married")
     assert total == pytest.approx((married.rich - married.model).sum())
     assert "married" in omm_cli("audit", spec, data, "--action", "p=model").stdout
+
+
+def test_from_can_point_an_action_at_a_context_column():
+    spec = omm.loads("""
+        context model: [0, 1]
+        action p: grid(0, 1, 10) from "model"
+        outcome y: {0, 1}
+        require unbiased: mean(y) == mean(p)
+        track score: (model - y)^2
+    """)
+    (entry,) = spec.audit({"model": [0.25, 0.5], "y": [1, 1]}).certificate.results
+    assert entry.mean == 0.625
