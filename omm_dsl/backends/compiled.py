@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from omm_dsl.backends.protocol import Game, Solution
+from omm_dsl.backends.protocol import Game, Reference, Solution
 from omm_dsl.kernel.solve import solve_one
 
 
-class KernelBackend:
+class KernelBackend(Reference):
     name = "kernel"
 
     def declines(self, game: Game) -> str | None:
@@ -25,9 +25,6 @@ class KernelBackend:
         scratch.verdict["scale"], scratch.verdict["budget"] = 1.0, budget or 0.0
         solve_one(game.arena.shape, scratch, False, budget is not None)
         return Solution(scratch.strategy[1:].copy(), float(scratch.verdict["lower"][0]))
-
-    def solve(self, game: Game) -> np.ndarray:
-        return self.prove(game).strategy
 
     def prove(self, game: Game) -> Solution:
         return self._run(game, None)

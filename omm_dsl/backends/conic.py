@@ -13,7 +13,7 @@ from scipy import sparse
 from omm_dsl.backends.arena import Arena
 from omm_dsl.backends.convex_sets import ActionSet
 from omm_dsl.backends.prepared import Optimum, Prepared
-from omm_dsl.backends.protocol import Game, Solution
+from omm_dsl.backends.protocol import Game, Reference, Solution
 from omm_dsl.compiler.evaluate import Values
 
 
@@ -26,7 +26,7 @@ class Program:
     value: cp.Variable
 
 
-class ConicBackend:
+class ConicBackend(Reference):
     """Builds one problem for the outcome set, with the game's cells as a parameter."""
 
     def __init__(self, arena: Arena, name: str) -> None:
@@ -68,9 +68,6 @@ class ConicBackend:
         cells = game.cells if len(game.cells) else [0.0]
         known = program.actions.values(game.allowed, game.context)
         return program.prepared.solve(np.concatenate([cells, known, *extra]))
-
-    def solve(self, game: Game) -> np.ndarray:
-        return self.prove(game).strategy
 
     def prove(self, game: Game) -> Solution:
         arena, form = self._arena, self._arena.form

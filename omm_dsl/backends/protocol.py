@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -67,12 +68,16 @@ class Solution:
     lower: float
 
 
-@runtime_checkable
-class Reference(Backend, Protocol):
+class Reference(ABC):
     """A built-in backend. Only these prove a game's value, or weigh a preference."""
 
+    def solve(self, game: Game) -> np.ndarray:
+        return self.prove(game).strategy
+
+    @abstractmethod
     def prove(self, game: Game) -> Solution: ...
 
+    @abstractmethod
     def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
         """The strategy of least `preference @ phi` among those whose worst case is in budget."""
 

@@ -112,7 +112,7 @@ class Checked:
     preference: Node | None = None
 
     def declared(self, sorts: Reads) -> list[Variable]:
-        return [variable for variable in self.variables if variable.sort & sorts]
+        return [variable for variable in self.variables if int(variable.sort) & int(sorts)]
 
     @property
     def has_requirements(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from omm_dsl.compiler.nodes import Reads, Variable
 from omm_dsl.runtime.inputs import Known
 
 
+@lru_cache(maxsize=4096)
 def is_whole(variable: Variable) -> bool:
     numbers = variable.kind is Kind.NUMBER and variable.values
     return bool(numbers) and all(

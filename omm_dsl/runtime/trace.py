@@ -54,7 +54,7 @@ class Moment:
 class Trace:
     def __init__(self, books: Books, moves: Moves, rounds: list[int] | None = None) -> None:
         self.books, self.moves, self.moments = books, moves, list[Moment]()
-        self._rounds = rounds
+        self._rounds, self._titles = rounds, dict[int, str]()
         self._before = books.engine.state.weights.copy()
 
     def due(self, first: int, last: int, ends: bool) -> list[int]:
@@ -100,6 +100,10 @@ class Trace:
         )
 
     def _title(self, coordinate: int) -> str:
-        line, index = self.books.form.layout.locate(coordinate)
-        side = {1: " too high", -1: " too low"}[line.sign] if line.row.relation == "==" else ""
-        return title(line.objective.name, self.books.roster.named(index)) + side
+        if coordinate not in self._titles:
+            line, index = self.books.form.layout.locate(coordinate)
+            side = {1: " too high", -1: " too low"}[line.sign] if line.row.relation == "==" else ""
+            self._titles[coordinate] = (
+                title(line.objective.name, self.books.roster.named(index)) + side
+            )
+        return self._titles[coordinate]
