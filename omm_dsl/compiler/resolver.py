@@ -200,6 +200,7 @@ class Resolver:
                 self._entry(expr, table, (*keys[:place], const(value), *keys[place + 1 :]))
                 for value in options.positions
             ]
+            rules.check_alike(expr.name, choices, expr.span)
             return make("pick", key, *choices, value=options.positions, span=expr.span)
         wanted = tuple(key.value for key in keys)
         if wanted in table.entries:

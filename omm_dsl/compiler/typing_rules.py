@@ -102,6 +102,14 @@ def _as_date(node: Node, span: Span | None) -> Node:
     return const(moment.timestamp(), Kind.DATE, node.span)
 
 
+def check_alike(table: str, entries: list[Node], span: Span | None) -> None:
+    """An index that changes from round to round must always find one kind of value."""
+    kinds = sorted({(Kind.NUMBER if e.kind is Kind.BOOL else e.kind).value for e in entries})
+    if len(kinds) > 1:
+        cause = f"'{table}' mixes {kinds[0]} with {kinds[1]}"
+        raise SpecError(cause, span, "Keep one kind of value in a table.")
+
+
 def _check_known_text(side: Node, text: Node, span: Span | None) -> None:
     known = side.value.values if side.op == "var" else None
     if known and text.constant and text.span and text.value not in known:
