@@ -7,11 +7,12 @@ from pathlib import Path
 
 import omm_dsl
 
-LAYERS = """
+ORDER = """
     errors limits columns resources display io language compiler kernel backends plugins runtime
     analysis compilation report learner result running streams spec explain model problems river
     cli __main__
-""".split()
+"""
+LAYERS = ORDER.split()
 
 
 def test_each_layer_imports_only_those_below_it():

@@ -42,7 +42,8 @@ SHAPES = {
         "action a: 1..3\noutcome c[k in 1..3]: [-1, 1] where norm(c) <= 1\n"
         "loss gap[k in 1..3]: c[a] - c[k] / 2"
     ),
-    "convex action": "action x: [-1, 1]\noutcome y: [0, 1]\nloss gap[k in 0..2]: (x - y)^2 - y^2 + k * x",
+    "convex action": "action x: [-1, 1]\noutcome y: [0, 1]\n"
+    "loss gap[k in 0..2]: (x - y)^2 - y^2 + k * x",
     "log loss": "action x: [0.1, 0.9]\noutcome y: {0, 1}\n"
     "loss gap[k in 1..2]: -k * y * log(x) - (1 - y) * log(1 - x)",
 }
@@ -58,7 +59,7 @@ class Conformance:
 
 
 def check_backend(backend: str | Backend, games: int = 4, seed: int = 0) -> Conformance:
-    """Solve an all-zero game and `games` random ones of each shape, at weights from 1e-12 to 1e12."""
+    """Solve a game of zeros and `games` random ones of each shape, at every scale of weights."""
     report = Conformance([], {}, {})
     for shape, text in SHAPES.items():
         arena = Arena(Form(resolve_names(parse(text))))

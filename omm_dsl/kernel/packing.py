@@ -108,7 +108,8 @@ def _strips(form: Form) -> dict[str, np.ndarray]:
     weights, steps = form.entry_weight[order], np.diff(keys, axis=0)
     breaks = np.flatnonzero(steps[:, :2].any(axis=1) | (steps[:, 2] > WIDEST_GAP)) + 1
     ends = np.r_[0, breaks, len(keys)]
-    is_stray, strips, dense = np.ones(len(keys), bool), [], [np.zeros(0)]
+    is_stray, strips = np.ones(len(keys), bool), []
+    dense: list[np.ndarray] = [np.zeros(0)]
     for k in np.flatnonzero(np.diff(ends) >= SHORTEST_STRIP):
         own = slice(ends[k], ends[k + 1])
         dense.append(np.bincount(keys[own, 2] - keys[own.start, 2], weights[own]))

@@ -92,7 +92,7 @@ def _weigh_preference(
 
 
 @hot
-def _outcome_feature(shape: Shape, rounds: Rounds, t: int, feature: int) -> float:
+def _outcome_feature(shape: Shape, rounds: Rounds, t: int, feature: np.int64) -> float:
     run = feature + 1 - len(rounds.outcomes)
     if run < 0:
         return rounds.outcomes[1 + feature, t] if feature else 1.0

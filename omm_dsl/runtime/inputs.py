@@ -49,10 +49,6 @@ class Inputs:
         self._never_blank = [
             v for v in nodes.variables(*outcomes.constraints, *atoms) if v.optional
         ]
-        self._may_be_undefined = any(
-            part.op == "bucket" or (part.op == "var" and part.value.optional)
-            for part in nodes.descend(*form.columns, *atoms)
-        )
         buckets = [n for n in nodes.descend(*selectors, *form.columns) if n.op == "bucket"]
         self._buckets = [n.args[0] for n in buckets if not _within_unit(form, n.args[0])]
         self._bucket_arguments = Evaluator(self._buckets)
@@ -76,7 +72,8 @@ class Inputs:
                     f"{where(outside[0])}: `bucket` got {at(x, outside[0]):g} from {names}, which "
                     "is outside [0, 1].\nScale or `clip` its argument."
                 )
-        if self._may_be_undefined:
+        columns = inputs[self.first_column : self.first_allowed]
+        if self._never_blank or np.isnan(columns.sum()):
             self._refuse_blanks(inputs, values, where)
         ends = (self.first_allowed, self.first_possible, len(inputs))
         for player, start, stop in zip(("action", "outcome"), ends, ends[1:], strict=False):
@@ -108,6 +105,12 @@ class Inputs:
             raise DataError(
                 f"{where(int(row))}: column '{variable.column_name}' is blank, but an open "
                 f"coordinate needs it.\nFill it in, or add `when present({name})`."
+            )
+        for row, number in np.argwhere((blank & reached).T)[:1]:
+            names = ", ".join(f"'{v.column_name}'" for v in nodes.variables(form.columns[number]))
+            raise DataError(
+                f"{where(row)}: an expression of {names} has no value here.\n"
+                "Look for a log or a root of a negative number, or 0 / 0."
             )
         columns[blank] = 0.0
 
