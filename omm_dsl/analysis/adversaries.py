@@ -96,9 +96,9 @@ class Adversaries:
         values |= self._joint(int(pieces[CASE, piece]) // space.pieces)
         if space.scalar:
             low, high = arena.shape.edges[piece : piece + 2]
-            values[space.scalar] = (
-                random.uniform(low, high) if space.is_smooth else float(pieces[POINT, piece])
-            )
+            point = random.uniform(low, high) if space.is_smooth else pieces[POINT, piece]
+            ends = float(space.scalar.low), float(space.scalar.high)
+            values[space.scalar] = float(np.clip(float(space.origin) + point, *ends))
         return values
 
     def _joint(self, number: int) -> Known:

@@ -22,6 +22,7 @@ from omm_dsl.analysis.witnesses import Witnesses, situations
 from omm_dsl.backends.arena import Arena
 from omm_dsl.compiler import nodes
 from omm_dsl.compiler.form import Form
+from omm_dsl.compiler.joint import excess
 from omm_dsl.compiler.nodes import Reads, Variable
 from omm_dsl.runtime.inputs import Inputs, Known
 
@@ -49,7 +50,9 @@ class Analysis:
         self.form, self._steps, self._arena = form, steps, Arena(form)
         self._inputs = Inputs(form)
         self.witnesses = Witnesses(situations(self._arena, self._inputs, fixed))
-        self.precision = PRECISION * form.magnitude
+        # A requirement in small units must not drown in the precision of one in large units.
+        may_fail = form.line_size[form.line_high > 0] if form.checked.has_requirements else []
+        self.precision = PRECISION * float(min(may_fail, default=form.magnitude))
         known = self.witnesses.candidates[0].context
         slots = [
             r.slot for r in form.checked.registries if set(nodes.variables(*r.keys)) <= set(fixed)
@@ -71,9 +74,22 @@ class Analysis:
                 witnesses.explore(situation, 0 if place or upper <= 0 else 4)
         if upper > witnesses.value + self.precision:
             witnesses.climb(6)
+            if not self._varying:
+                upper = min(upper, self._learner_first.upper)
             upper = self._upper(upper, self._goal, Budget(self._steps), 0.0)
-        # Two sound ends can cross only by rounding.
-        return Bracket(min(witnesses.value, upper) + 0.0, upper + 0.0)
+        if witnesses.value - witnesses.doubt > upper + self.precision:
+            # Sound ends cross only by rounding. One of these is not sound, so neither is kept.
+            return Bracket(min(float(self.form.line_low.min()), self._ceiling), self._ceiling)
+        lower = witnesses.value - max(witnesses.doubt - self.precision, 0.0)
+        return Bracket(min(lower, upper) + 0.0, upper + 0.0)
+
+    @property
+    def verdict(self) -> str | None:
+        if not self.form.checked.has_requirements:
+            return None
+        if self.amf.lower > min(self.witnesses.doubt, self.precision):
+            return "infeasible"
+        return "feasible" if self.amf.upper <= self.precision else "undecided"
 
     def _goal(self) -> float:
         lower = self.witnesses.value
@@ -84,24 +100,26 @@ class Analysis:
             return lower + max(self.precision, 1e-3 * lower)
         return min(lower + self.precision, self.precision)
 
-    @cached_property
+    @property
     def lmf(self) -> Bracket:
-        budget = Budget(self._steps // 4)
+        least, found = self.amf.lower, self._learner_first
+        return Bracket(max(found.lower, least) + 0.0, max(found.upper, least) + 0.0)
+
+    @cached_property
+    def _learner_first(self) -> Bracket:
+        budget, upper = Budget(self._steps // 4), self._ceiling
         ends = [situation.learner_first(budget.spend) for situation in self.witnesses.candidates]
-        lower, upper = max(self.amf.lower, *(low for low, _ in ends)), self._ceiling
+        lows, highs = zip(*ends, strict=True)
+        floor = 0.0 if self._may_close else -np.inf
         if not self._varying:
-            upper = min(
-                upper,
-                max(high for _, high in ends)
-                if not self._may_close
-                else max(0.0, *(h for _, h in ends)),
-            )
-        elif (envelope := self._envelope(self._region, 0.0)) and (
-            points := cover(self._arena, self._region)
-        ):
-            search = Search(envelope, points, budget, self._goal, lambda _: None)
-            upper = min(upper, max(search.one_lottery(), envelope.floor))
-        return Bracket(min(lower, upper) + 0.0, max(upper, self.amf.lower) + 0.0)
+            upper = min(upper, max(floor, *highs))
+        elif envelope := self._envelope(self._region, 0.0):
+            if not len(envelope.lines):
+                upper = 0.0
+            elif points := cover(self._arena, self._region):
+                search = Search(envelope, points, budget, self._goal, lambda _: None)
+                upper = min(upper, max(search.one_lottery(), envelope.floor))
+        return Bracket(min(max(lows), upper), upper)
 
     @property
     def _may_close(self) -> bool:
@@ -150,27 +168,16 @@ class Analysis:
         """The actions that the witnesses needed, as far as they are playable in all the region."""
         actions = self.form.actions
         found = np.hstack([situation.menu.toarray() for situation in self.witnesses.candidates])
-        moving = [
-            nodes.minus(test.args[0], test.args[1])
-            for test in actions.constraints
-            if region.free(test)
-        ]
         kept = []
-        distinct = np.unique(found.round(12), axis=1).T
+        sizes = abs(found).max(axis=1, keepdims=True, initial=1e-300)
+        distinct = found.T[np.unique((found / sizes).round(12), axis=1, return_index=True)[1]]
         if any(map(region.free, actions.atoms)):
             distinct = distinct[:: math.ceil(len(distinct) / MOST_MOVING_ACTIONS)]
         for phi in distinct:
             point = dict(zip(actions.continuous, phi[1 + actions.draws :].tolist(), strict=False))
             at_point = Region(region.fixed | point, region.box)
-            tests = (
-                [
-                    (t.op, at_point.ranges(nodes.minus(t.args[0], t.args[1])))
-                    for t in actions.constraints
-                ]
-                if moving or region.fixed
-                else []
-            )
-            inside = all(high <= 1e-7 and (op == "le" or low >= -1e-7) for op, (low, high) in tests)
+            ends = [at_point.ranges(excess(test)) for test in actions.constraints]
+            inside = self._arena.is_inside(*np.reshape(ends, (-1, 2)).T)
             if inside and not phi[1 : 1 + actions.draws][~allowed].any():
                 atoms = [at_point.ranges(atom)[1] for atom in actions.atoms]
                 kept.append(np.r_[phi[: actions.size - len(atoms)], atoms])
@@ -272,7 +279,7 @@ def conflict_weights(form: Form) -> np.ndarray | None:
     if not form.checked.has_requirements or is_regret(form):
         return None
     analysis = Analysis(form, {}, DEFAULT_STEPS // 40)
-    return analysis.witnesses.line_weights() if analysis.amf.lower > analysis.precision else None
+    return analysis.witnesses.line_weights() if analysis.verdict == "infeasible" else None
 
 
 def _rounded_up(value: float) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -59,10 +60,11 @@ class Check(Displayed):
             (s.name, f"{s.coordinates:,}", f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack))
             for s in self.statements
         ]
+        size = max(max(s.high, -s.low) for s in self.statements)
         lines = [_HEADLINES[self.verdict], ""]
         lines += table(("statement", "coordinates", "range", "slack"), rows)
-        lines += ["", f"AMF value (the adversary moves first): {_bracket(self.amf)}"]
-        lines += [f"LMF value (the learner moves first):   {_bracket(self.lmf)}", ""]
+        lines += ["", f"AMF value (the adversary moves first): {_bracket(self.amf, size)}"]
+        lines += [f"LMF value (the learner moves first):   {_bracket(self.lmf, size)}", ""]
         paragraphs = [self._conflict() if self.verdict == "infeasible" else self._guarantee()]
         if self.within:
             eased = ", ".join(
@@ -108,13 +110,18 @@ _HEADLINES = {
 }
 
 
-def _bracket(bracket: Bracket) -> str:
-    # Rounded outwards, so that the printed ends are proved too.
+def _outwards(value: float, decimals: int, direction: Callable[[float], int]) -> float:
+    """Rounded away from what is not proved, unless it is a round number up to float error."""
+    return round(direction(round(value * 10.0**decimals, 2)) / 10.0**decimals, decimals) + 0.0
+
+
+def _bracket(bracket: Bracket, size: float) -> str:
+    decimals = 6 + max(0, -math.ceil(math.log10(size or 1)))
     low, high = (
-        math.floor(bracket.lower * 1e6 + 1e-3) / 1e6,
-        math.ceil(bracket.upper * 1e6 - 1e-3) / 1e6,
+        f"{_outwards(end, decimals, direction):.{decimals}f}"
+        for end, direction in ((bracket.lower, math.floor), (bracket.upper, math.ceil))
     )
-    return f"{low + 0.0:.6f}" if low == high else f"between {low + 0.0:.6f} and {high + 0.0:.6f}"
+    return low if low == high else f"between {low} and {high}"
 
 
 def _some(items: list[str]) -> str:
@@ -130,29 +137,15 @@ def _listed(values: dict[str, Any]) -> str:
 
 
 def check(analysis: Analysis, settings: Settings) -> Check:
-    form, amf = analysis.form, analysis.amf
-    verdict, within = None, {}
-    if form.checked.has_requirements:
-        precision = analysis.precision
-        verdict = (
-            "feasible"
-            if amf.upper <= precision
-            else "infeasible"
-            if amf.lower > precision
-            else "undecided"
-        )
-        if verdict != "feasible" and (ease := analysis.sufficient_easing()):
-            tolerances = {
-                o.name: max(row.tolerance for row in o.rows) for o in form.checked.objectives
-            }
-            within = {
-                name: math.ceil((tolerance + ease) * 1e6 - 1e-6) / 1e6
-                for name, tolerance in tolerances.items()
-            }
+    form, verdict, within = analysis.form, analysis.verdict, {}
+    if verdict in ("infeasible", "undecided") and (ease := analysis.sufficient_easing()):
+        for objective in form.checked.objectives:
+            eased = float(max(row.tolerance for row in objective.rows)) + ease
+            within[objective.name] = _outwards(eased, 5 - math.floor(math.log10(eased)), math.ceil)
     return Check(
         form.layout.size,
         verdict,
-        amf,
+        analysis.amf,
         analysis.lmf,
         analysis.witnesses.witness(),
         within,

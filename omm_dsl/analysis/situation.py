@@ -17,6 +17,7 @@ from omm_dsl.runtime.roster import Roster
 
 MOST_REFINEMENTS = 40
 GAP = 1e-8
+STEPS_FOR_A_CONVEX_CUT = 200
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,15 @@ class Situation:
         return least
 
     def respond(self, slopes: np.ndarray) -> np.ndarray:
+        """An outcome that can occur, and makes `slopes @ psi` largest or nearly so."""
+        return self._bound_and_outcome(slopes)[1]
+
+    def _bound_and_outcome(self, slopes: np.ndarray) -> tuple[float, np.ndarray]:
         try:
-            return self.arena.respond(slopes, self.possible, self.context)
+            psi = self.arena.respond(slopes, self.possible, self.context)
         except EmptySet as empty:
             raise empty_set(str(empty), self.place) from None
+        return float(slopes @ psi), self.arena.spread(psi)
 
     def _spread(self, factors: np.ndarray, targets: np.ndarray, size: int) -> sparse.csr_array:
         cells = np.arange(len(targets))
@@ -139,7 +145,8 @@ class Situation:
             is_complete = self.form.actions.is_lottery
             value = float((costs @ menu).min()) if is_complete else self._extend_menu(costs)
             best = max(best, Forced(value, mix.weights), key=lambda forced: forced.value)
-            if is_complete or mix.value - best.value <= GAP * self.form.magnitude:
+            is_closed = mix.value - best.value <= GAP * self.form.magnitude
+            if is_complete or is_closed or (costs @ self.menu)[-1] >= mix.value:
                 break
         return best, menu @ mix.lottery
 
@@ -157,20 +164,25 @@ class Situation:
         form, cuts = self.form, list[sparse.csr_array]()
         lower, upper = -np.inf, np.inf
         phi = self.menu @ np.full(self.menu.shape[1], 1 / self.menu.shape[1])
+        foreseen, gap = -np.inf, GAP * form.magnitude
+        steps = len(self.lines) + (0 if form.actions.is_lottery else STEPS_FOR_A_CONVEX_CUT)
         while True:
             slopes = self.under(phi).toarray()
-            responses = np.array([self.respond(line) for line in slopes])
+            bounds, outcomes = zip(*map(self._bound_and_outcome, slopes), strict=True)
+            responses = np.array(outcomes)
             worst = (slopes * responses).sum(axis=1)
-            upper = min(upper, float(worst.max()))
-            if cuts and (upper - lower <= GAP * form.magnitude or not spend(len(self.lines))):
+            upper = min(upper, max(bounds))
+            # If the old cuts foresaw the worst, new ones would change nothing.
+            if cuts and (upper - lower <= gap or worst.max() <= foreseen + gap or not spend(steps)):
                 return max(min(lower, upper), self.floor), max(upper, self.floor)
             cut = sparse.coo_array(self.cells)
             losses = cut.data * responses[cut.row, form.cell_outcome[cut.col]]
             shape = (len(self.lines), form.actions.size)
             new = sparse.csr_array((losses, (cut.row, form.cell_action[cut.col])), shape=shape)
             cuts.append(new[np.flatnonzero(worst > lower)])
-            forced, phi = self.least(sparse.vstack(cuts, format="csr"))
-            lower = max(lower, forced.value)
+            model = sparse.vstack(cuts, format="csr")
+            forced, phi = self.least(model)
+            lower, foreseen = max(lower, forced.value), (model @ phi).max()
 
 
 def pure_actions(allowed: np.ndarray) -> sparse.csc_array:

@@ -26,7 +26,8 @@ def threshold_bound(arena: Arena, envelope: Envelope, goal: float, known: float)
     first_run = space.size - len(space.runs)
     piece_of = {first_run + k: last for k, (_, last, power) in enumerate(space.runs) if not power}
     by_action = sparse.csr_array(
-        (np.ones(len(envelope.choice)), (envelope.choice, np.arange(len(envelope.choice))))
+        (np.ones(len(envelope.choice)), (envelope.choice, np.arange(len(envelope.choice)))),
+        shape=(envelope.width, len(envelope.choice)),
     )
     reads = sparse.lil_array(by_action @ envelope.varying).rows
     pieces = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 
 from omm_dsl.analysis.situation import Forced, Situation
 from omm_dsl.backends.arena import Arena
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import nodes, scales
+from omm_dsl.compiler.checked import label
 from omm_dsl.compiler.nodes import Reads, Variable
 from omm_dsl.errors import DataError
 from omm_dsl.runtime.contexts import ContextMaker
@@ -20,6 +22,7 @@ from omm_dsl.runtime.moves import as_row, is_whole, present
 
 CONTEXTS, TRIES = 12, 300
 SHARE_IN_CONFLICT = 1e-6
+ROUNDING, SOLVING = 1e-11, 1e-7
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class Witnesses:
 
     def consider(self, situation: Situation, psi: np.ndarray) -> float:
         forced = situation.forced(psi)
-        if forced.value > self.value + 1e-12 * situation.form.magnitude:
+        if forced.value > self.value + 1e-12 * abs(forced.value) + 1e-15 * situation.form.magnitude:
             self.value, self._best = forced.value, (situation, psi, forced)
         return forced.value
 
@@ -129,6 +132,18 @@ class Witnesses:
             target = situation.respond(forced.weights @ situation.under(phi))
             self.consider(situation, psi + share * (target - psi))
             share = share if self.value > before else share / 3
+
+    @property
+    def doubt(self) -> float:
+        """How much of `value` may be rounding, or a solver's tolerance."""
+        assert self._best is not None
+        situation, psi, forced = self._best
+        form, weights = situation.form, self.line_weights()
+        solved = weights @ form.line_size if form.outcomes.is_curved else 0.0
+        if not form.actions.is_lottery and len(situation.lines):
+            costs = (forced.weights @ situation.against(psi))[1 + form.actions.draws :]
+            solved += abs(costs) @ [np.ptp(form.ranges(node)) for node in form.actions.features]
+        return float(ROUNDING * weights @ form.line_bulk + SOLVING * solved)
 
     def line_weights(self) -> np.ndarray:
         assert self._best is not None
@@ -159,15 +174,19 @@ class Witnesses:
 
 def _expectations(situation: Situation, psi: np.ndarray) -> dict[str, Any]:
     space = situation.form.outcomes
-    found = {v.name: round(float(x), 9) for v, x in zip(space.linear, psi[1:], strict=False)}
-    name = space.scalar.name if space.scalar else ""
+    linear = zip(space.linear, psi[1:], strict=False)
+    found = {v.name: _tidy(x, scales.unit((v.low, v.high))) for v, x in linear}
+    unit = scales.unit((space.edges[0], space.edges[-1]))
+    name = base = space.scalar.name if space.scalar else ""
+    if space.origin:
+        base = f"({name} {'-' if space.origin > 0 else '+'} {label(abs(space.origin))})"
     for (first, last, power), feature in space.runs.items():
         values = zip(space.joint.variables, space.joint.tuples[first // space.pieces], strict=True)
         events = [f"{v.name} = {present(nodes.inexact(x), v.kind, is_whole(v))}" for v, x in values]
         if last - first < len(space.cuts):
             cut = space.cuts[last - first]
             events.append(f"{name} {'<=' if cut.closed else '<'} {float(cut.at):g}")
-        amount = "" if not power else name if power == 1 else f"{name}^{power}"
+        amount = "" if not power else base if power == 1 else f"{base}^{power}"
         key = (
             f"P({', '.join(events)})"
             if not amount
@@ -176,5 +195,9 @@ def _expectations(situation: Situation, psi: np.ndarray) -> dict[str, Any]:
             else amount
         )
         if psi[feature] or not events:
-            found[key] = round(float(psi[feature]), 9)
+            found[key] = _tidy(psi[feature], unit**power)
     return found
+
+
+def _tidy(value: float, unit: float) -> float:
+    return round(float(value), 9 - round(math.log10(unit)))

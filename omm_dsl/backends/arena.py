@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import scales
 from omm_dsl.compiler.evaluate import Evaluator, Values
 from omm_dsl.compiler.form import Form
+from omm_dsl.compiler.joint import excess
+from omm_dsl.compiler.nodes import Reads
 from omm_dsl.kernel.packing import new_scratch, pack_shape
-from omm_dsl.kernel.response import best_response
+from omm_dsl.kernel.response import CASE, MASS, best_response
 
 if TYPE_CHECKING:
     from omm_dsl.backends.convex_sets import ConvexSets
@@ -31,8 +33,12 @@ class Arena:
         self.scratch = new_scratch(form)
         actions = form.actions
         self._atoms = Evaluator(actions.atoms)
-        self._excesses = Evaluator(
-            [nodes.minus(test.args[0], test.args[1]) for test in actions.constraints]
+        self._excesses = Evaluator(list(map(excess, actions.constraints)))
+        self._leeway = FEASIBILITY * np.array(
+            [
+                scales.constraint_unit(test, Reads.CONTINUOUS_ACTION, form.ranges)
+                for test in actions.constraints
+            ]
         )
         self._equalities = np.array([test.op == "eq" for test in actions.constraints], bool)
         self._low = np.array([variable.low for variable in actions.continuous], float)
@@ -104,6 +110,27 @@ class Arena:
             psi[convex] = self.convex_sets.best_outcome(slopes[convex], context)
         return psi
 
+    def is_inside(self, least: np.ndarray, most: np.ndarray) -> bool:
+        """Whether the action's `where` holds, given the range of each `left - right` in it."""
+        misses = np.where(self._equalities, np.maximum(most, -least), most)
+        return bool((misses <= self._leeway).all())
+
+    def spread(self, psi: np.ndarray) -> np.ndarray:
+        """The last response, with each piece's mass spread evenly over it.
+
+        A response may gather that mass at one point, which no smooth outcome can do.
+        """
+        outcomes, (first, last, power) = self.form.outcomes, self.shape.runs.T
+        if not (outcomes.is_smooth and outcomes.degree):
+            return psi
+        pieces, edges = self.scratch.pieces, self.shape.edges
+        # Gauss's rule averages each power exactly, and has no trouble with a piece of no width.
+        points, weights = np.polynomial.legendre.leggauss(outcomes.degree)
+        points = edges[:-1, None] + np.diff(edges)[:, None] * (points + 1) / 2
+        means = np.array([points**k @ weights / 2 for k in range(outcomes.degree + 1)])
+        inside = (first[:, None] <= pieces[CASE]) & (pieces[CASE] <= last[:, None])
+        return np.r_[psi[: -len(power)], (inside * means[power]) @ pieces[MASS]]
+
     def clean(self, strategy: Any, allowed: np.ndarray, context: Values) -> np.ndarray:
         """`phi` for the nearest playable thing to `strategy`. Nonsense is a ValueError."""
         actions = self.form.actions
@@ -118,10 +145,8 @@ class Arena:
             point[places] = _distribution(point[places])
         known = {**context, **dict(zip(actions.continuous, point.tolist(), strict=True))}
         if actions.constraints:
-            excess = np.array(self._excesses(known), float)
-            if not np.where(self._equalities, abs(excess), excess).max() <= FEASIBILITY * (
-                1 + abs(point).max()
-            ):
+            excesses = np.array(self._excesses(known), float)
+            if not self.is_inside(excesses, excesses):
                 raise ValueError("its action is outside the `where`")
         return np.concatenate([[1.0], values, self._atoms(known)])
 

@@ -21,8 +21,9 @@ from omm_dsl.compiler.evaluate import Values
 class Program:
     prepared: Prepared
     actions: ActionSet
-    # Its dual is the adversary's optimal `psi`.
+    # `basis` times its dual is the adversary's optimal `psi`.
     coupling: Any
+    basis: sparse.csr_array
     value: cp.Variable
 
 
@@ -43,19 +44,21 @@ class ConicBackend(Reference):
         gather = sparse.csr_array(
             (np.ones(count), (form.cell_outcome, np.arange(count))), shape=(slopes.size, cells.size)
         )
-        by_cell = actions.phi[form.cell_action if count else [0]]
-        coupling = gather @ cp.multiply(cells, by_cell) == slopes
-        worst = cp.suppfunc(*self._arena.convex_sets.outcome_set(possible, context))(slopes)
+        by_cell = actions.phi.whole[form.cell_action if count else [0]]
+        psi, outcome_set = self._arena.convex_sets.outcome_set(possible, context)
+        coupling = (psi.basis.T @ gather) @ cp.multiply(cells, by_cell) == slopes
+        worst = cp.suppfunc(psi.scaled, outcome_set)(slopes)
         objective = value = cp.Variable(name="value")
         constraints = [coupling, worst <= value, *actions.constraints]
         parameters = [cells, *actions.parameters]
         if prefers:
             preference, budget = cp.Parameter(form.actions.size), cp.Parameter()
-            objective = preference @ actions.phi
+            objective = preference @ actions.phi.scaled
             constraints.append(value <= budget)
             parameters += [preference, budget]
         problem = cp.Problem(cp.Minimize(objective), constraints)
-        return Program(Prepared(problem, parameters, self.name.upper()), actions, coupling, value)
+        prepared = Prepared(problem, parameters, self.name.upper())
+        return Program(prepared, actions, coupling, psi.basis, value)
 
     def declines(self, game: Game) -> str | None:
         try:
@@ -80,7 +83,7 @@ class ConicBackend(Reference):
             raise cp.SolverError("it called a solvable game infeasible")
         strategy = program.actions.strategy(optimum)
         if form.actions.is_lottery:
-            costs = arena.costs(game.cells, optimum.dual(program.coupling))
+            costs = arena.costs(game.cells, program.basis @ optimum.dual(program.coupling))
             return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()))
         # Over a curved set, the proof is the solver's own closed duality gap.
         value = optimum.value(program.value).item() if optimum.is_accurate else -np.inf
@@ -88,7 +91,7 @@ class ConicBackend(Reference):
 
     def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
         program = self._preferring(game.possible, game.context)
-        scaled = np.r_[0.0, preference[1:] / (abs(preference[1:]).max() or 1)]
+        scaled = program.actions.phi.direction(preference)
         # No payoff exceeds 1, and solvers do badly with a bound that is far away.
         optimum = self._solve(program, game, scaled, [min(budget, 2)])
         return program.actions.strategy(optimum) if optimum else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from math import comb
 from typing import Any
@@ -11,25 +11,21 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from omm_dsl.backends.features import Features, frames
 from omm_dsl.backends.prepared import Optimum, Prepared
 from omm_dsl.backends.protocol import EmptySet
 from omm_dsl.backends.translation import Translator
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import nodes, scales
 from omm_dsl.compiler.curvature import Curvature
 from omm_dsl.compiler.evaluate import Evaluator, Values
 from omm_dsl.compiler.form import Form
 from omm_dsl.compiler.joint import shape_in
-from omm_dsl.compiler.nodes import Reads, Variable
+from omm_dsl.compiler.nodes import Reads
 from omm_dsl.kernel.arrays import Shape
 
 REMEMBERED_SETS = 64
-
-
-def _domain(variables: Sequence[Variable], point: Any, simplices: list[list[int]]) -> list[Any]:
-    if not variables:
-        return []
-    low, high = np.array([(variable.low, variable.high) for variable in variables], float).T
-    return [point >= low, point <= high, *(cp.sum(point[places]) == 1 for places in simplices)]
+# Clarabel calls an answer inaccurate when it meets only tolerances of about this size.
+INACCURACY = 1e-4
 
 
 class ActionSet:
@@ -37,23 +33,26 @@ class ActionSet:
 
     def __init__(self, form: Form) -> None:
         actions = self._actions = form.actions
-        self.phi = cp.Variable(actions.size, name="phi")
-        lottery = self.phi[1 : 1 + actions.draws] if actions.draws else None
-        point = self.phi[1 + actions.draws :] if actions.continuous else None
+        first = 1 + actions.draws
+        ranges = [*[(0, 1)] * first, *map(form.ranges, actions.features)]
+        phi = self.phi = Features("phi", *frames(ranges))
+        point = phi.whole[first:] if actions.continuous else None
         self._translate = Translator(actions.continuous, point, form.ranges)
-        self.constraints = [self.phi[0] == 1]
+        self.constraints = [phi.scaled[0] == 1]
         self._allowed = []
-        if lottery is not None:
+        if actions.draws:
+            lottery = phi.scaled[1:first]
             self.constraints += [lottery >= 0, cp.sum(lottery) == 1]
             if actions.joint.allowed:
                 self._allowed = [cp.Parameter(actions.draws, name="allowed")]
                 self.constraints.append(lottery <= self._allowed[0])
-        if point is not None:
-            own = point[: len(actions.continuous)]
-            self.constraints += _domain(actions.continuous, own, actions.simplices)
-        self.constraints += map(self._translate.constraint, actions.constraints)
+        if actions.continuous:
+            self.constraints += phi.domain(first, actions.continuous, actions.simplices)
+        for test in actions.constraints:
+            self.constraints.append(self._translate.constraint(test, Reads.CONTINUOUS_ACTION))
         for atom in actions.atoms:
-            feature, value = self.phi[actions.features[atom]], self._translate(atom)
+            place = actions.features[atom]
+            feature, value = phi.scaled[place], phi.level(place, self._translate(atom))
             affine = shape_in(atom, Reads.CONTINUOUS_ACTION, form.ranges) is Curvature.AFFINE
             self.constraints.append(feature == value if affine else feature >= value)
         self.parameters = [*self._allowed, *self._translate.parameters]
@@ -62,8 +61,11 @@ class ActionSet:
         """The parameters' values, end to end."""
         return np.concatenate([allowed if self._allowed else [], self._translate.values(context)])
 
+    def features(self, optimum: Optimum) -> np.ndarray:
+        return self.phi.unscaled(optimum.value(self.phi.scaled))
+
     def strategy(self, optimum: Optimum) -> np.ndarray:
-        return optimum.value(self.phi)[1 : 1 + self._actions.draws + len(self._actions.continuous)]
+        return self.features(optimum)[1 : 1 + self._actions.draws + len(self._actions.continuous)]
 
 
 class ConvexSets:
@@ -73,6 +75,8 @@ class ConvexSets:
         read = nodes.variables(*outcomes.constraints, *outcomes.atoms)
         self._moves_with = [variable for variable in read if variable.sort is Reads.CONTEXT]
         self._atoms = Evaluator(outcomes.atoms)
+        self._convex_frames = frames([(0, 1), *map(form.ranges, outcomes.convex_features)])
+        self._scalar_unit = scales.unit((shape.edges[0], shape.edges[-1]))
         self._responder = self.by_outcome_set(self._response_problem)
 
     def by_outcome_set(self, build: Callable[[np.ndarray, Values], Any]) -> Callable[..., Any]:
@@ -87,36 +91,35 @@ class ConvexSets:
             possible.tobytes(), tuple(context[variable] for variable in self._moves_with)
         )
 
-    def outcome_set(self, possible: np.ndarray, context: Values) -> tuple[cp.Variable, list[Any]]:
+    def outcome_set(self, possible: np.ndarray, context: Values) -> tuple[Features, list[Any]]:
         """`psi` as a variable, and the constraints on it."""
-        outcomes = self.form.outcomes
-        psi = cp.Variable(outcomes.size, name="psi")
-        constraints = [psi[0] == 1]
-        if outcomes.linear:
-            constraints += self._convex_factor(psi[1 : outcomes.size - len(outcomes.runs)], context)
+        outcomes, powers = self.form.outcomes, self.shape.runs[:, 2]
+        origins, units = self._convex_frames
+        psi = Features("psi", np.r_[origins, 0.0 * powers], np.r_[units, self._scalar_unit**powers])
+        constraints = self._convex_factor(psi, context)
         if outcomes.runs:
-            constraints += self._mixture(psi[outcomes.size - len(outcomes.runs) :], possible)
+            constraints += self._mixture(psi.scaled[len(units) :], possible)
         return psi, constraints
 
-    def _convex_factor(self, features: Any, context: Values) -> list[Any]:
-        outcomes, ranges = self.form.outcomes, self.form.ranges
-        translate = Translator(outcomes.linear, features, ranges, context)
-        constraints = _domain(outcomes.linear, features[: len(outcomes.linear)], outcomes.simplices)
-        constraints += map(translate.constraint, outcomes.constraints)
-        for place, atom in enumerate(outcomes.atoms, len(outcomes.linear)):
-            feature, value = features[place], translate(atom)
-            if shape_in(atom, Reads.CONTINUOUS_OUTCOME, ranges) is Curvature.AFFINE:
+    def _convex_factor(self, psi: Features, context: Values) -> list[Any]:
+        outcomes, ranges, player = self.form.outcomes, self.form.ranges, Reads.CONTINUOUS_OUTCOME
+        constraints = [psi.scaled[0] == 1]
+        if not outcomes.linear:
+            return constraints
+        translate = Translator(outcomes.linear, psi.whole[1:], ranges, context)
+        constraints += psi.domain(1, outcomes.linear, outcomes.simplices)
+        constraints += [translate.constraint(test, player) for test in outcomes.constraints]
+        for place, atom in enumerate(outcomes.atoms, 1 + len(outcomes.linear)):
+            feature, value = psi.scaled[place], psi.level(place, translate(atom))
+            if shape_in(atom, player, ranges) is Curvature.AFFINE:
                 constraints.append(feature == value)
             else:
-                constraints += [feature <= value, feature >= ranges(atom)[0]]
+                constraints += [feature <= value, feature >= psi.level(place, ranges(atom)[0])]
         return constraints
 
     def _mixture(self, features: Any, possible: np.ndarray) -> list[Any]:
-        outcomes, edges, (first, last, power) = (
-            self.form.outcomes,
-            self.shape.edges,
-            self.shape.runs.T,
-        )
+        outcomes, (first, last, power) = self.form.outcomes, self.shape.runs.T
+        edges = self.shape.edges / self._scalar_unit
         joint, pieces, degree = len(outcomes.joint), outcomes.pieces, outcomes.degree
         # Running totals keep the problem sparse: a run of cases is the difference of two.
         running = cp.Variable((degree + 1, joint * pieces + 1), name="running")
@@ -133,22 +136,20 @@ class ConvexSets:
         low, high = np.tile(edges[:-1], joint), np.tile(edges[1:], joint)
         return constraints + _moment_cones(moments, degree, low, high)
 
-    def _response_problem(self, _: np.ndarray, context: Values) -> tuple[Prepared, cp.Variable]:
-        features = cp.Variable(len(self.form.outcomes.convex_features))
-        slopes = cp.Parameter(features.size)
-        problem = cp.Problem(
-            cp.Minimize(-slopes @ features), self._convex_factor(features, context)
-        )
-        return Prepared(problem, [slopes], "CLARABEL"), features
+    def _response_problem(self, _: np.ndarray, context: Values) -> tuple[Prepared, Features]:
+        psi = Features("psi", *self._convex_frames)
+        slopes = cp.Parameter(psi.scaled.size)
+        problem = cp.Problem(cp.Minimize(-slopes @ psi.scaled), self._convex_factor(psi, context))
+        return Prepared(problem, [slopes], "CLARABEL"), psi
 
     def best_outcome(self, slopes: np.ndarray, context: Values) -> np.ndarray:
         """The convex factor's features at its best point for these slopes."""
-        problem, features = self._responder(np.ones(1, bool), context)
-        optimum = problem.solve(slopes / (abs(slopes).max() or 1))
+        problem, psi = self._responder(np.ones(1, bool), context)
+        optimum = problem.solve(psi.direction(np.r_[0.0, slopes]))
         if optimum is None:
             raise EmptySet("outcome")
         outcomes = self.form.outcomes
-        point = optimum.value(features)[: len(outcomes.linear)]
+        point = psi.unscaled(optimum.value(psi.scaled))[1 : 1 + len(outcomes.linear)]
         point = np.clip(point, self.shape.low, self.shape.high)
         known = {**context, **dict(zip(outcomes.linear, point.tolist(), strict=True))}
         return np.concatenate([point, np.nan_to_num(self._atoms(known))])
@@ -156,19 +157,23 @@ class ConvexSets:
     @cached_property
     def _cheapest(self) -> tuple[ActionSet, Prepared]:
         actions, costs = ActionSet(self.form), cp.Parameter(self.form.actions.size)
-        problem = cp.Problem(cp.Minimize(costs @ actions.phi), actions.constraints)
+        problem = cp.Problem(cp.Minimize(costs @ actions.phi.scaled), actions.constraints)
         return actions, Prepared(problem, [costs, *actions.parameters], "CLARABEL")
 
     def best_action(
         self, costs: np.ndarray, allowed: np.ndarray, context: Values
     ) -> tuple[float, np.ndarray]:
-        """The least `costs @ phi`, and a strategy that reaches it."""
+        """A lower end of the least `costs @ phi`, and a strategy that comes close to it."""
         actions, problem = self._cheapest
-        unit = abs(costs).max() or 1.0
-        optimum = problem.solve(np.concatenate([costs / unit, actions.values(allowed, context)]))
+        known = actions.values(allowed, context)
+        optimum = problem.solve(np.concatenate([actions.phi.direction(costs), known]))
         if optimum is None:
             raise EmptySet("action")
-        return float(costs @ optimum.value(actions.phi)), actions.strategy(optimum)
+        least = float(costs @ actions.features(optimum))
+        doubt = (
+            0.0 if optimum.is_accurate else INACCURACY * abs(costs * actions.phi.units)[1:].sum()
+        )
+        return least - doubt, actions.strategy(optimum)
 
 
 def _moment_cones(moments: Any, degree: int, low: np.ndarray, high: np.ndarray) -> list[Any]:

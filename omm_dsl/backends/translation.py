@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import mul
@@ -10,22 +11,47 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from omm_dsl.backends.features import per
+from omm_dsl.compiler import scales
 from omm_dsl.compiler.evaluate import Evaluator, Values, evaluate
 from omm_dsl.compiler.nodes import Node, Reads, Variable
-from omm_dsl.compiler.ranges import Ranges
+from omm_dsl.compiler.ranges import Interval, Ranges
 
-_ATOMS: dict[str, Callable[..., Any]] = {
+LARGEST_EXPONENT = 700
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": lambda *xs: sum(xs[1:], xs[0]),
     "mul": lambda *xs: reduce(mul, xs),
-    "inverse": cp.inv_pos,
-    "min": cp.minimum,
-    "max": cp.maximum,
-    "abs": cp.abs,
-    "sqrt": cp.sqrt,
-    "exp": cp.exp,
-    "log": cp.log,
-    "norm": lambda *xs: cp.norm(cp.hstack(xs)),
 }
+# Each function, and the power of `s` that comes out when its arguments are multiplied by `s`.
+_HOMOGENEOUS: dict[str, tuple[Callable[..., Any], float]] = {
+    "inverse": (cp.inv_pos, -1),
+    "min": (cp.minimum, 1),
+    "max": (cp.maximum, 1),
+    "abs": (cp.abs, 1),
+    "sqrt": (cp.sqrt, 0.5),
+    "norm": (lambda *xs: cp.norm(cp.hstack(xs)), 1),
+}
+
+
+def _curved(op: str, args: list[Any], ranges: list[Interval]) -> Any:
+    """A function of `args`, written so that the cones inside it hold numbers near 1."""
+    x, ends = args[0], ranges[0]
+    if op == "exp":
+        is_far = math.log(scales.COMFORT) < abs(ends[1]) < LARGEST_EXPONENT
+        return math.exp(ends[1]) * cp.exp(x - ends[1]) if is_far else cp.exp(x)
+    if op == "log":
+        unit = scales.unit(ends)
+        return cp.log(x) if unit == 1 else cp.log(x / unit) + math.log(unit)
+    if op == "pow" and args[1] == 2 and x.is_affine() and (start := scales.origin(ends)):
+        centred = _curved(op, [x - start, 2], [(ends[0] - start, ends[1] - start)])
+        return centred + 2 * start * x - start**2
+    if op == "pow":
+        unit, degree = scales.unit(ends), args[1]
+        value = cp.power(per(x, unit), degree)
+    else:
+        unit, (function, degree) = scales.unit((np.min(ranges), np.max(ranges))), _HOMOGENEOUS[op]
+        value = function(*(per(arg, unit) for arg in args))
+    return value if unit == 1 else unit**degree * value
 
 
 class Translator:
@@ -63,7 +89,9 @@ class Translator:
         if node.op in ("pow", "abs") and not args[0].is_affine() and args[0].is_convex():
             # The declared domain shows that this is not negative, which cvxpy cannot see.
             args[0] = cp.pos(args[0])
-        return cp.power(*args) if node.op == "pow" else _ATOMS[node.op](*args)
+        if node.op in _ARITHMETIC:
+            return _ARITHMETIC[node.op](*args)
+        return _curved(node.op, args, [self._ranges(arg) for arg in node.args])
 
     def _known(self, node: Node) -> Any:
         if self._context is not None:
@@ -75,8 +103,9 @@ class Translator:
             )
         return self._parameters[node]
 
-    def constraint(self, test: Node) -> Any:
-        left, right = (cp.Constant(0) + self(side) for side in test.args)
+    def constraint(self, test: Node, player: Reads) -> Any:
+        unit = scales.constraint_unit(test, player, self._ranges)
+        left, right = (cp.Constant(0) + per(self(side), unit) for side in test.args)
         return left == right if test.op == "eq" else left <= right
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -62,13 +63,15 @@ class Judge:
         return entries
 
     def _check_continuous(self, entries: Entries, part: Part) -> None:
-        jumps: dict[tuple[int, Node, int, Fraction], Fraction] = defaultdict(Fraction)
+        jumps: dict[tuple[int, Node, int, Fraction], list[float]] = defaultdict(list)
         for (action, feature, column), coefficient in entries.items():
             first, last, power = self._runs.get(feature, (0, len(self.outcomes.cuts), 0))
             if last - first < len(self.outcomes.cuts):
-                at = self.outcomes.cuts[last - first].at
-                jumps[action, column, last, at] += coefficient * at**power
-        if any(abs(jump) > 1e-9 for jump in jumps.values()) and (y := self.outcomes.scalar):
+                at = self.outcomes.cuts[last - first].at - self.outcomes.origin
+                jumps[action, column, last, at].append(float(coefficient * at**power))
+        # An irrational breakpoint is rounded, which leaves a trace of a jump.
+        has_jump = any(abs(sum(terms)) > 1e-9 * sum(map(abs, terms)) for terms in jumps.values())
+        if has_jump and (y := self.outcomes.scalar):
             steps = nodes.CONDITIONS | {"floor", "bucket"}
             culprit = nodes.smallest(
                 part.source, lambda n: n.op in steps and n.touches(Reads.CONTINUOUS_OUTCOME)
@@ -119,9 +122,18 @@ class Judge:
             for coefficient, column, other in terms:
                 low, high = times((float(sign * coefficient),) * 2, at[other])
                 weights[column] = (weights[column][0] + low, weights[column][1] + high)
-            if sum(times(w, self.ranges(column))[0] for column, w in weights.items()) < -ROUNDING:
+            least = sum(times(w, self.ranges(column))[0] for column, w in weights.items())
+            if least < -ROUNDING * self._largest(terms):
                 return True
         return False
+
+    def _largest(self, terms: Iterable[tuple[Fraction | float, Node, Node]]) -> float:
+        """The size of the largest of some products that is bounded."""
+        sizes = (
+            abs(float(coefficient)) * _size(self.ranges(first)) * _size(self.ranges(second))
+            for coefficient, first, second in terms
+        )
+        return max((size for size in sizes if size < math.inf), default=0.0)
 
     def enclose(self, entries: Entries) -> Interval:
         """The range of a part."""
@@ -137,15 +149,26 @@ class Judge:
             by_action[action] = (amount, self.ranges(self._phi.get(action, nodes.ONE)))
         return _combine(by_action, self._action_group_of)
 
+    def bulk(self, entries: Entries) -> float:
+        """The size of a part's largest term, to which its rounding errors are proportional."""
+        return self._largest(
+            (weight * _size(self._outcome_range(feature)), column, self._phi.get(action, nodes.ONE))
+            for (action, feature, column), weight in entries.items()
+        )
+
     def _outcome_range(self, feature: int) -> Interval:
         if feature not in self._runs:
             return self.ranges(self._psi.get(feature, nodes.ONE))
         first, last, power = self._runs[feature]
         low = high = 1.0
-        if power and (y := self.outcomes.scalar):
-            low, high = self.ranges(make("pow", nodes.var(y), const(power)))
+        if power:
+            low, high = self.ranges(make("pow", self.outcomes.base, const(power)))
         always = last - first + 1 == len(self.outcomes.joint) * self.outcomes.pieces
         return (low, high) if always else (min(low, 0.0), max(high, 0.0))
+
+
+def _size(ends: Interval) -> float:
+    return float(max(-ends[0], ends[1]))
 
 
 def _membership(groups: Iterable[Iterable[int]]) -> dict[int, tuple[int, int]]:

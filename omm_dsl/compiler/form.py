@@ -24,6 +24,8 @@ from omm_dsl.errors import Diagnostic, SpecError
 Result = TypeVar("Result")
 Links = list[tuple[Fraction, Part]]
 WIDEST_RANGE = 1e100
+# Floats hold 16 digits, so this leaves 7 of a coordinate whose terms cancel.
+MOST_CANCELLATION = 1e9
 
 
 class Form:
@@ -63,6 +65,7 @@ class Form:
         self._judge = Judge(self.actions, self.outcomes, self.ranges)
         self._entries = [self._judge.entries(part) for part in parts]
         self._enclosures = [self._judge.enclose(entries) for entries in self._entries]
+        self._bulks = np.array([self._judge.bulk(entries) for entries in self._entries])
         ranges = self._for_each_row(
             lambda objective, row: self._accept(objective, row, rows[row][0])
         )
@@ -109,6 +112,15 @@ class Form:
         if not max(-low, high, row.tolerance) < WIDEST_RANGE:
             cause = f"the range of '{objective.name}' is wider than {WIDEST_RANGE:g}, the limit"
             raise SpecError(cause, objective.span, "Narrow the domains.")
+        size = max(-low, high, float(row.tolerance))
+        bulk = max(abs(float(c)) * self._bulks[part.number] for c, part in links)
+        if support and low < high and bulk > MOST_CANCELLATION * size:
+            raise SpecError(
+                f"'{objective.name}' is a small difference of terms as large as {bulk:.2g}, "
+                "so rounding would swamp it",
+                objective.span,
+                "Measure its numbers from a nearby origin, so that their domains start near 0.",
+            )
         # Rounding can cross the ends of a constant, and a row that never counts has no value.
         return (min(low, high), max(low, high)) if support else (0.0, 0.0)
 
@@ -152,7 +164,16 @@ class Form:
     @property
     def magnitude(self) -> float:
         """`C`: no coordinate is ever larger than this in size."""
-        return float(max(self.line_high.max(), -self.line_low.min())) or 1.0
+        return float(self.line_size.max()) or 1.0
+
+    @cached_property
+    def line_size(self) -> np.ndarray:
+        return np.maximum(self.line_high, -self.line_low)
+
+    @cached_property
+    def line_bulk(self) -> np.ndarray:
+        """The size of each line's terms before they cancel."""
+        return np.maximum(abs(self.links) @ self._bulks, self.line_size)
 
     @cached_property
     def entry_part(self) -> np.ndarray:

@@ -4,7 +4,7 @@ The set of expected features is a product of two factors.
 
 - A *mixture* over cases. A case is a joint value of the finite outcomes that must be listed,
   with one piece of the scalar outcome in which losses are piecewise polynomial. Each feature is
-  a power of that scalar on a run of cases.
+  a power of that scalar, measured from `origin`, on a run of cases.
 - A *convex set* of the other outcomes, with concave atoms of them.
 """
 
@@ -21,7 +21,7 @@ from omm_dsl.compiler.checked import Checked
 from omm_dsl.compiler.curvature import Curvature
 from omm_dsl.compiler.joint import Joint, as_a_grid, convex_constraints, shape_in, simplices
 from omm_dsl.compiler.nodes import Node, Reads, Variable, make
-from omm_dsl.compiler.piecewise import Cut, NotPiecewise, cut_powers
+from omm_dsl.compiler.piecewise import Cut, NotPiecewise, cut_powers, origin
 from omm_dsl.compiler.ranges import Ranges
 from omm_dsl.errors import Span, SpecError
 
@@ -52,6 +52,7 @@ class OutcomeSpace:
         self.degree = max(
             (power for found in self._powers.values() for _, power in found), default=0
         )
+        self.origin = origin(self.scalar) if self.scalar and self.degree else Fraction(0)
         self.cuts = self._all_cuts()
         self._piece_of = {cut: piece for piece, cut in enumerate([*self.cuts, None])}
         self.pieces = len(self.cuts) + 1
@@ -96,10 +97,20 @@ class OutcomeSpace:
 
     @property
     def edges(self) -> list[Fraction]:
-        """The ends of the scalar's pieces."""
+        """The ends of the scalar's pieces, measured from `origin`."""
         if self.scalar is None:
             return [Fraction(0), Fraction(0)]
-        return [self.scalar.low, *(cut.at for cut in self.cuts), self.scalar.high]
+        ends = [self.scalar.low, *(cut.at for cut in self.cuts), self.scalar.high]
+        return [end - self.origin for end in ends]
+
+    @property
+    def base(self) -> Node:
+        """The quantity whose powers are features."""
+        return (
+            nodes.minus(nodes.var(self.scalar), nodes.const(self.origin))
+            if self.scalar
+            else nodes.ZERO
+        )
 
     def _choose_scalar(self, products: Collection[Product]) -> None:
         """Find the one outcome, if any, of which the adversary must play whole distributions."""

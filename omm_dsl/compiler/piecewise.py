@@ -13,7 +13,7 @@ from numpy.polynomial import polynomial as series
 
 from omm_dsl import limits
 from omm_dsl.columns import Kind
-from omm_dsl.compiler import budget, nodes
+from omm_dsl.compiler import budget, nodes, scales
 from omm_dsl.compiler.nodes import Node, Reads, Variable
 from omm_dsl.compiler.ranges import Ranges
 
@@ -34,8 +34,16 @@ class NotPiecewise(Exception):
         self.node = node
 
 
+def origin(y: Variable) -> Fraction:
+    """Where powers are taken about. Far from 0, those of `y` itself would cancel in floats."""
+    return Fraction(scales.origin((y.low, y.high)))
+
+
 def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction]:
-    """Coefficients of `y^power * 1[cut]` that sum to `node`. No cut means everywhere."""
+    """Coefficients of `(y - origin(y))^power * 1[cut]` that sum to `node`.
+
+    No cut means everywhere.
+    """
     if not node.only(Reads.CONTINUOUS_OUTCOME) or nodes.variables(node) != [y]:
         raise NotPiecewise(node)
     points = _breakpoints(node, y)
@@ -45,7 +53,8 @@ def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction
     for k, point in enumerate(points):
         value = _at(node, y, point)
         # A point joins a neighbour that agrees with it, so that only real jumps cost a piece.
-        agreeing = (p for p in between[max(k - 1, 0) : k + 1] if series.polyval(point, p) == value)
+        neighbours = between[max(k - 1, 0) : k + 1]
+        agreeing = (p for p in neighbours if series.polyval(point - origin(y), p) == value)
         pieces.append((next(agreeing, _constant(value)), Cut(point, True)))
         if k < len(between):
             pieces.append((between[k], Cut(points[k + 1], False)))
@@ -70,7 +79,7 @@ def _near(node: Node, y: Variable, point: Fraction) -> Any:
     op, args = node.op, node.args
     budget.spend(4 * len(args), node.span)
     if op == "var":
-        return np.array([Fraction(0), Fraction(1)], dtype=object)
+        return np.array([origin(y), Fraction(1)], dtype=object)
     if node.constant or node.kind is Kind.BOOL or op in ("floor", "bucket"):
         return _constant(_at(node, y, point))
     if op in ("if", "pick"):
@@ -85,7 +94,8 @@ def _near(node: Node, y: Variable, point: Fraction) -> Any:
             return result
     elif op in ("min", "max", "abs"):
         options = [parts[0], -parts[0]] if op == "abs" else parts
-        return (min if op == "min" else max)(options, key=lambda p: series.polyval(point, p))
+        choose = min if op == "min" else max
+        return choose(options, key=lambda p: series.polyval(point - origin(y), p))
     elif all(len(part) == 1 for part in parts):
         return _constant(_at(node, y, point))
     raise NotPiecewise(node)
@@ -101,7 +111,8 @@ def _breakpoints(node: Node, y: Variable) -> list[Fraction]:
     found = set(inner)
     for low, high in budget.paced([*itertools.pairwise(inner)], node.span):
         for switch in _switches(node, y, (low + high) / 2):
-            found.update(root for root in _roots(switch) if low < root < high)
+            roots = (origin(y) + root for root in _roots(switch))
+            found.update(root for root in roots if low < root < high)
     return sorted(found)
 
 

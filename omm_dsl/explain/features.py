@@ -59,7 +59,8 @@ def _run(outcomes: OutcomeSpace, first: int, last: int, power: int) -> Math:
         tests.append(tree.Comparison((scalar, _constant(cut.at)), ("<=" if cut.closed else "<",)))
     if power == 0:
         return _indicator(tests)
-    monomial = quantity(scalar if power == 1 else tree.Power(scalar, _constant(Fraction(power))))
+    base = _written(outcomes.base)
+    monomial = quantity(base if power == 1 else tree.Power(base, _constant(Fraction(power))))
     return monomial + _indicator(tests).inside(" * @", r" \cdot @") if tests else monomial
 
 

@@ -144,7 +144,7 @@ def pack_losses(form: Form, batch: int) -> Losses:
         links=np.column_stack([links.row, links.col]).astype(INDEX),
         link_weight=links.data.astype(float),
         line_gate=form.line_gate.astype(INDEX),
-        line_size=np.maximum(form.line_high, -form.line_low),
+        line_size=form.line_size,
         line_reach=line_reach(form, batch),
         line_prior=line_prior(form),
         entry_start=np.searchsorted(actions[order], np.arange(form.actions.size + 1)).astype(INDEX),

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler import nodes
+from omm_dsl.compiler import nodes, scales
 from omm_dsl.compiler.evaluate import Evaluator
 from omm_dsl.compiler.form import Form
 from omm_dsl.compiler.joint import Joint
 from omm_dsl.compiler.nodes import Node, Positions, Reads, Variable, const, make
+from omm_dsl.compiler.ranges import Ranges
 from omm_dsl.errors import DataError
 from omm_dsl.io.cells import show_value
 
@@ -58,7 +59,7 @@ class Inputs:
         scalar = nodes.var(outcomes.scalar) if outcomes.scalar else nodes.ZERO
         features = [tuple_number(outcomes.joint), scalar, *outcomes.convex_features]
         self._outcome = Evaluator([*features, *self._tests])
-        self.outcome_rows = len(features)
+        self.outcome_rows, self._origin = len(features), float(outcomes.origin)
         self._cuts = np.array(
             [float(c.at) if c.closed else np.nextafter(float(c.at), -np.inf) for c in outcomes.cuts]
         )
@@ -129,6 +130,7 @@ class Inputs:
             raise DataError(f"{where(row)}: the outcome {shown} {problem}")
         if len(self._cuts):
             table[0] = table[0] * self.form.outcomes.pieces + np.searchsorted(self._cuts, table[1])
+        table[1] -= self._origin
         return table[: self.outcome_rows]
 
 
@@ -184,6 +186,7 @@ def set_tests(
     for test in constraints:
         if test.touches(Reads.CONTINUOUS):
             excess = nodes.minus(test.args[0], test.args[1])
-            test = make("le", make("abs", excess) if test.op == "eq" else excess, const(ROUNDING))
+            leeway = const(ROUNDING * scales.constraint_unit(test, Reads.CONTINUOUS, Ranges()))
+            test = make("le", make("abs", excess) if test.op == "eq" else excess, leeway)
         tests[test] = "breaks its `where`.\nCheck this row, or loosen the `where`."
     return tests

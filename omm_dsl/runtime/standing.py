@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from omm_dsl.compiler.form import Form
+from omm_dsl.kernel.packing import line_reach
 from omm_dsl.runtime.certificate import Entry, Track
 from omm_dsl.runtime.roster import Roster
 from omm_dsl.runtime.tally import Tally
@@ -28,7 +29,7 @@ class Standing:
     @cached_property
     def used(self) -> np.ndarray:
         # Sums of floats are not exact, and a bound can be tight: allow for their rounding.
-        rounding = 1e-9 * self.form.magnitude * np.maximum(self.rounds, 1)
+        rounding = 1e-9 * line_reach(self.form, 1)[self.lines] * np.maximum(self.rounds, 1)
         return (self.total - self.base) / (self.slack + rounding)
 
     @property

@@ -223,3 +223,36 @@ def test_no_round_of_a_random_spec_forces_more_than_the_upper_end(seed):
         for mixture in random.dirichlet([0.3] * 3, 4):
             forced = situation.forced(mixture @ np.array(extremes)).value
             assert forced <= found.amf.upper + 1e-6 * form.magnitude
+
+
+def test_a_witness_against_a_smooth_outcome_is_itself_smooth():
+    # The highest mean puts the whole density of 2 on [0.5, 1].
+    text = "action a: {{0, 1}}\noutcome y: smooth(0, 1, 2)\nrequire r: mean(y) <= {}"
+    verdicts = [omm.loads(text.format(cap)).check().verdict for cap in (0.749, 0.75, 0.76)]
+    assert verdicts == ["infeasible", "undecided", "feasible"]
+    uniform = omm.loads("action a: grid(0, 1, 2)\noutcome y: smooth(0, 1, 1)\nloss r: (a - y)^2")
+    assert uniform.check().amf.lower == pytest.approx(1 / 12)
+    assert contains(uniform.check().lmf, 1 / 12, width=0.003)
+
+
+@pytest.mark.parametrize(
+    ("requirement", "context"),
+    [
+        ("require r when x > 2: mean(a) >= 0.5", {}),
+        ("require r when x > 0.5 and z > 0.5: mean(a * z) >= 0.5", {"x": 0.2}),
+    ],
+)
+def test_a_requirement_that_never_applies_is_feasible(requirement, context):
+    spec = omm.loads(f"context x: [0, 1]\ncontext z: [0, 1]\naction a: {{0, 1}}\n{requirement}")
+    found = spec.check(context)
+    assert found.verdict == "feasible" and contains(found.amf, 0) and contains(found.lmf, 0)
+
+
+def test_the_only_sure_action_may_cost_nothing():
+    found = omm.loads("""
+        context x: bool
+        action a: {0, 1} where a <= x
+        outcome y: smooth(0, 1, 2)
+        loss r: a * (y <= 0.5)
+    """).check()
+    assert contains(found.amf, 0)
