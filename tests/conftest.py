@@ -1,8 +1,17 @@
+import gc
+import os
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+# The workers fill the cores already, and idle BLAS threads would spin beside them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking every imported module, again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -106,6 +106,9 @@ class Prepared:
                 else:
                     # Some solvers rescale their input in place, and undo it only up to rounding.
                     moving[name] = lambda _, constant=at_zero: constant.copy()
+        if self.solver == "CLARABEL":
+            # cvxpy would build this empty quadratic term, and convert it, in every round.
+            origin[0].setdefault("P", sparse.coo_array((len(origin[0]["c"]),) * 2))
         return origin, moving
 
     def solve(self, values: np.ndarray) -> Optimum | None:

@@ -1,4 +1,4 @@
-"""The one decorator through which the kernel is compiled and cached."""
+"""The decorators through which the kernel is compiled and cached."""
 
 from __future__ import annotations
 
@@ -32,6 +32,11 @@ def hot(function: Function) -> Function:
     return numba.njit(forceinline=True, fastmath={"reassoc", "nsz"}, **_INNER)(function)
 
 
+def spliced(function: Function) -> Function:
+    """Copy a function into its caller. Each level of calls optimises all below it once more."""
+    return numba.njit(inline="always", **_INNER)(function)
+
+
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, and keep it on disk where there is a place to."""
     function.__qualname__ += f"_{_DIGEST}"
@@ -39,6 +44,13 @@ def entry(function: Function) -> Function:
         return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
+
+
+def specialised(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """An entry for arguments of just these types. Checking them costs more than a round."""
+    if numba.config.DISABLE_JIT:
+        return function
+    return function.compile(tuple(map(numba.typeof, arguments)))
 
 
 @hot

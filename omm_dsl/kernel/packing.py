@@ -139,7 +139,7 @@ def pack_losses(form: Form, batch: int) -> Losses:
     return Losses(
         families=_table([(f.first_coordinate, f.first_line, f.lines) for f in layout.families], 3),
         axis_start=offsets(len(family.axes) for family in layout.families).astype(INDEX),
-        axes=_table([axis for family in layout.families for axis in family.axes], 2),
+        axes=_table([axis for family in layout.families for axis in family.axes], 2, INDEX),
         link_start=form.links.indptr.astype(INDEX),
         links=np.column_stack([links.row, links.col]).astype(INDEX),
         link_weight=links.data.astype(float),

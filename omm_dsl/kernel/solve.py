@@ -6,7 +6,7 @@ import numpy as np
 
 from omm_dsl.kernel import guesses
 from omm_dsl.kernel.arrays import TOLERANCE, Scratch, Shape
-from omm_dsl.kernel.jit import entry, hot, inner
+from omm_dsl.kernel.jit import entry, hot, inner, spliced
 from omm_dsl.kernel.response import face, respond
 from omm_dsl.kernel.simplex import maximise
 
@@ -14,7 +14,7 @@ PRECISION = 1e-10
 MOST_RESPONSES = 400
 
 
-@hot
+@spliced
 def solve(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> bool:
     """Fill `strategy` and the verdict's `upper` and `lower`, and tell if they are good enough.
 
@@ -75,11 +75,13 @@ def _payoffs(shape: Shape, scratch: Scratch, outcome: np.ndarray, column: np.nda
 
 @hot
 def _lowest(scratch: Scratch, left: np.ndarray, right: np.ndarray, at: float) -> tuple[int, float]:
-    best, least = -1, np.inf
+    """The allowed action of least loss. It is unpredictable, so nothing branches on it."""
+    best, least = 0, np.inf
     for action in range(len(scratch.allowed)):
         loss = left[action] + at * (right[action] - left[action])
-        if loss < least and scratch.allowed[action]:
-            best, least = action, loss
+        loss = loss if scratch.allowed[action] else np.inf
+        best = max(best, action * (loss < least))
+        least = loss if loss < least else least
     return best, least
 
 

@@ -10,7 +10,7 @@ from omm_dsl.backends.compiled import KernelBackend
 from omm_dsl.backends.protocol import EmptySet, Game
 from omm_dsl.compiler.form import Form
 from omm_dsl.errors import OmmError, SolverError
-from omm_dsl.kernel import loop, packing
+from omm_dsl.kernel import jit, loop, packing
 from omm_dsl.kernel.arrays import TICKET, Rounds, Rule
 from omm_dsl.runtime.bounds import fixed_rate
 from omm_dsl.runtime.inputs import Inputs, Known, Where, empty_set, row_of
@@ -44,13 +44,14 @@ class Engine:
         self._own = isinstance(self.chain.first, KernelBackend)
         self._point_rows = len(form.actions.features)
         # Loading the kernel now keeps that wait out of the first round.
-        self.play(self.new_rounds(np.zeros((0, 0)), 1), 0, 0, {}, str)
+        example = self.new_rounds(np.zeros((0, 0)), 1)
+        self._advance = jit.specialised(loop.advance, self._machine, example, 0, 0, 0, self._own)
 
     def new_rounds(self, inputs: np.ndarray, first_round: int) -> Rounds:
         """Room for rounds. They only play, until their outcomes and steps are filled in."""
         rows, reader = inputs.shape[1], self.inputs
         return Rounds(
-            inputs,
+            np.ascontiguousarray(inputs, float),
             np.zeros((reader.outcome_rows, rows)),
             np.zeros((self._point_rows, rows)),
             np.zeros(rows, TICKET),
@@ -62,7 +63,7 @@ class Engine:
         )
 
     def play(self, rounds: Rounds, start: int, stop: int, values: Known, where: Where) -> None:
-        t = loop.advance(self._machine, rounds, start, stop, loop.FRESH, self._own)
+        t = self._advance(self._machine, rounds, start, stop, loop.FRESH, self._own)
         while t < stop:
             try:
                 self._solve(self.game(row_of(values, t)))
@@ -72,11 +73,11 @@ class Engine:
                 raise SolverError(
                     f"{where(t)}: no backend could solve this round ({error})."
                 ) from None
-            t = loop.advance(self._machine, rounds, t, stop, loop.SOLVED, self._own)
+            t = self._advance(self._machine, rounds, t, stop, loop.SOLVED, self._own)
 
     def settle(self, rounds: Rounds) -> None:
         """Learn from one round that was played earlier."""
-        loop.advance(self._machine, rounds, 0, 1, loop.PLAYED, self._own)
+        self._advance(self._machine, rounds, 0, 1, loop.PLAYED, self._own)
 
     def end_batch(self) -> None:
         loop.end_batch(self.losses, self.rule, self.state)

@@ -38,7 +38,8 @@ class Standing:
 
     def entries(self, roster: Roster) -> list[Entry]:
         found, seen = [], set()
-        for k in np.argsort(-self.used, kind="stable").tolist():
+        # Rounded, so that ties keep the spec's order on every processor.
+        for k in np.argsort(-self.used.round(9), kind="stable").tolist():
             j, rounds = int(self.coordinates[k]), float(self.rounds[k])
             (objective, row, sign), index = self.form.layout.locate(j)
             # The two sides of an `==` are neighbours, and the worse one speaks for both.

@@ -18,6 +18,8 @@ class Tally:
         self._selectors = Evaluator(list(layout.selectors))
         self._gates = Evaluator([line.row.gate for line in layout.lines])
         self._values = Evaluator([line.row.value for line in layout.lines])
+        self._signs = np.array([[line.sign] for line in layout.lines], float)
+        self._tolerances = np.array([[line.row.tolerance] for line in layout.lines], float)
 
     def add(self, values: Known, rows: int, for_gates: Known | None = None) -> None:
         """Count a block of rounds. One in which an expression has no value is left out of it."""
@@ -26,10 +28,7 @@ class Tally:
         selectors = self._selectors.matrix(values, rows)
         gates = self._gates.matrix(for_gates or values, rows)
         amounts = self._values.matrix(values, rows)
-        signs, tolerances = np.array(
-            [(n.sign, n.row.tolerance) for n in self.layout.lines], float
-        ).T
-        losses = signs[:, None] * amounts - tolerances[:, None]
+        losses = self._signs * amounts - self._tolerances
         counted = (gates > 0) & ~np.isnan(losses)
         for family in self.layout.families:
             first = self.layout.opened(family, selectors)
