@@ -17,7 +17,7 @@ from scipy import sparse
 
 from omm_dsl.analysis.cover import Cover
 from omm_dsl.analysis.envelope import Envelope
-from omm_dsl.analysis.situation import least_maximum
+from omm_dsl.analysis.matrix_game import least_maximum
 
 LARGEST_PROGRAM = 1_500_000
 STEPS_FOR_A_PROGRAM = 40

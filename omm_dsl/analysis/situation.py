@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import linprog
 
+from omm_dsl.analysis.matrix_game import least_maximum
 from omm_dsl.backends.arena import Arena
 from omm_dsl.backends.protocol import EmptySet
 from omm_dsl.errors import SolverError
@@ -18,40 +18,6 @@ from omm_dsl.runtime.roster import Roster
 MOST_REFINEMENTS = 40
 GAP = 1e-8
 STEPS_FOR_A_CONVEX_CUT = 200
-
-
-@dataclass(frozen=True)
-class Mix:
-    """A lottery over columns, its largest row, and the weights on rows that prove it the least."""
-
-    value: float
-    lottery: np.ndarray
-    weights: np.ndarray
-
-
-def least_maximum(table: sparse.csr_array, lotteries: int = 1) -> Mix:
-    """Solve `min over x of max(table @ x)`, where `x` is some lotteries end to end."""
-    rows, width = table.shape
-    unit = abs(table).max() or 1.0
-    sums = sparse.kron(sparse.eye(lotteries), np.ones((1, width // lotteries)))
-    found = linprog(
-        np.r_[np.zeros(width), 1.0],
-        A_ub=sparse.hstack([table / unit, -np.ones((rows, 1))]),
-        b_ub=np.zeros(rows),
-        A_eq=sparse.hstack([sums, np.zeros((lotteries, 1))]),
-        b_eq=np.ones(lotteries),
-        bounds=np.c_[np.r_[np.zeros(width), -np.inf], np.full(width + 1, np.inf)],
-        options={"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9},
-    )
-    if found.x is None:
-        raise SolverError(f"HiGHS failed on a linear program of the analysis: {found.message}")
-    # Neither side is taken on trust: both are cleaned here, and valued afresh by their users.
-    x = np.maximum(found.x[:-1], 0).reshape(lotteries, -1)
-    lottery, weights = (
-        (x / x.sum(axis=1, keepdims=True)).ravel(),
-        np.maximum(-found.ineqlin.marginals, 0),
-    )
-    return Mix(float((table @ lottery).max()), lottery, weights / weights.sum())
 
 
 @dataclass(frozen=True)
@@ -187,5 +153,7 @@ class Situation:
 
 def pure_actions(allowed: np.ndarray) -> sparse.csc_array:
     """The `phi` of each allowed member of a lottery, as columns."""
-    identity = sparse.eye_array(len(allowed), format="csc")[:, np.flatnonzero(allowed)]
-    return sparse.vstack([np.ones((1, identity.shape[1])), identity], format="csc")
+    members = 1 + np.flatnonzero(allowed)
+    rows = np.column_stack([np.zeros_like(members), members]).ravel()
+    starts, shape = 2 * np.arange(len(members) + 1), (1 + len(allowed), len(members))
+    return sparse.csc_array((np.ones(len(rows)), rows, starts), shape=shape)
