@@ -9,6 +9,15 @@ ROOT = Path(__file__).parents[1]
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Compile the kernel before the workers start, or each of them would."""
+    if session.config.getoption("numprocesses", None):
+        import omm_dsl as omm
+
+        omm.load(ROOT / "examples" / "zero_sum.omm").simulate(1)
+
+
 def pytest_collection_finish():
     """Spare the garbage collector from walking every imported module, again and again."""
     gc.freeze()
