@@ -37,7 +37,7 @@ def income_groups(rows):
     return [rows.age > 0, *each(rows.sex), *each(rows.race), *status, rows.age < 30, rows.age >= 60]
 
 
-@pytest.mark.parametrize("backend", ["auto", "ecos", "scs"])
+@pytest.mark.parametrize("backend", ["auto", "ecos", pytest.param("scs", marks=pytest.mark.slow)])
 def test_rain_beats_every_forecaster(run, backend):
     if not installed(backend):
         pytest.skip("no ECOS wheel here")

@@ -68,7 +68,7 @@ def announce_compiling() -> None:
         def on_start(self, _: object) -> None:
             if not self.said:
                 self.said = True
-                say("Compiling the kernel. This happens once, and takes about 20 seconds.")
+                say("Compiling the kernel. This happens once, and takes about half a minute.")
 
         def on_end(self, _: object) -> None:
             pass

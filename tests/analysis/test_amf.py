@@ -12,6 +12,7 @@ from omm_dsl.backends.arena import Arena
 from omm_dsl.runtime.contexts import ContextMaker
 from omm_dsl.runtime.inputs import Inputs
 from tests.random_specs import random_spec
+from tests.seeds import seeds
 
 CALIBRATION = """
     param r = 10
@@ -211,7 +212,7 @@ def test_a_continuous_forecast_can_match_only_the_rivals_it_can_copy(top, verdic
     assert spec.check(steps=2000).verdict == verdict
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(10, 20))
 def test_no_round_of_a_random_spec_forces_more_than_the_upper_end(seed):
     spec = omm.loads(random_spec(seed))
     found, form = spec.check(steps=1500), spec._compiled.form

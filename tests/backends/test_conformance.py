@@ -11,6 +11,7 @@ from omm_dsl.backends.arena import Arena
 from omm_dsl.backends.conformance import SHAPES
 from omm_dsl.plugins import check_backend
 from tests.random_specs import random_spec
+from tests.seeds import seeds
 from tests.solvers import EVERY_BACKEND, Stubborn, installed
 
 CURVED = {"outcome ball", "convex action", "log loss"}
@@ -30,7 +31,7 @@ def test_the_suite_fails_a_backend_that_does_not_solve():
     assert {"interval", "box", "smooth"} <= set(check_backend(Stubborn()).failed)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(15, 40))
 def test_backends_agree_on_the_games_of_random_specs(seed):
     learner = omm.loads(random_spec(seed)).simulate(8, "random", seed=seed).learner
     engine = learner._session.engine

@@ -68,6 +68,7 @@ def test_the_learner_ends_under_the_limit(name, rule):
         assert certificate.passed_over.get("kernel", 0) <= 0.01 * rounds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_player_that_never_learns_ends_over_it(name):
     rounds, limit = TRIALS[name]

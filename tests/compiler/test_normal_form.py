@@ -13,6 +13,7 @@ import omm_dsl as omm
 from omm_dsl.language import tree
 from omm_dsl.language.parser import parse
 from tests.random_specs import random_spec
+from tests.seeds import seeds
 
 OPERATORS = {
     "+": operator.add,
@@ -117,7 +118,7 @@ def by_hand(text, transcript):
     return found
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", seeds(40, 120))
 def test_averages_and_ranges_agree_with_the_source(seed):
     text = random_spec(seed)
     spec = omm.loads(text)

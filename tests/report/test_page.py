@@ -20,6 +20,7 @@ def test_a_million_rounds_fit_in_three_megabytes(tmp_path):
     assert len(page.encode()) < 3_000_000
 
 
+@pytest.mark.slow
 def test_a_huge_spec_is_cut_to_fit_and_the_page_says_so(tmp_path):
     statements = (
         f"require r{n}[g in G, k in 1..110]: mean(p * k) <= mean(y * k) within {n}\n"
