@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import partial, reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def _locator(keys: Positions, kind: Kind) -> Callable[[Any], Any]:
         if not isinstance(x, np.ndarray):
             return place.get(x, -1.0)
         if kind is Kind.TEXT or not place:
-            return np.array([place.get(item, -1.0) for item in x.tolist()])
+            return np.fromiter(map(place.get, x.tolist(), repeat(-1.0)), float, len(x))
         at = np.minimum(np.searchsorted(ordered, x), len(ordered) - 1)
         return np.where(ordered[at] == x, places[at], -1.0)
 
@@ -164,6 +165,8 @@ class Evaluator:
         self.width = len(register)
 
     def __call__(self, values: Values) -> list[Any]:
+        if not self._outputs:
+            return []
         registers = self._start.copy()
         for at, variable in self._inputs:
             registers[at] = values[variable]
@@ -178,10 +181,13 @@ class Evaluator:
 
     def matrix(self, values: Values, rows: int) -> np.ndarray:
         """The numeric results, one expression to a row and one round to a column."""
-        results = np.empty((len(self._outputs), rows))
-        for place, result in enumerate(self(values)):
-            results[place] = result
-        return results
+        results = self(values)
+        if rows == 1 and np.ndarray not in map(type, results):
+            return np.array(results, float)[:, None]
+        table = np.empty((len(results), rows))
+        for place, result in enumerate(results):
+            table[place] = result
+        return table
 
 
 def evaluate(node: Node, values: Values) -> Any:
