@@ -180,7 +180,7 @@ def _expectations(situation: Situation, psi: np.ndarray) -> dict[str, Any]:
     name = base = space.scalar.name if space.scalar else ""
     if space.origin:
         base = f"({name} {'-' if space.origin > 0 else '+'} {label(abs(space.origin))})"
-    for (first, last, power), feature in space.runs.items():
+    for (first, last, power), feature in sorted(space.runs.items()):
         values = zip(space.joint.variables, space.joint.tuples[first // space.pieces], strict=True)
         events = [f"{v.name} = {present(nodes.inexact(x), v.kind, is_whole(v))}" for v, x in values]
         if last - first < len(space.cuts):
