@@ -68,7 +68,7 @@ def announce_compiling() -> None:
         def on_start(self, _: object) -> None:
             if not self.said:
                 self.said = True
-                say("Compiling the kernel. This can take half a minute, and is kept for later runs.")
+                say("Compiling the kernel. It can take half a minute, and is then cached.")
 
         def on_end(self, _: object) -> None:
             pass

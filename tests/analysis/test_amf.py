@@ -257,3 +257,13 @@ def test_the_only_sure_action_may_cost_nothing():
         loss r: a * (y <= 0.5)
     """).check()
     assert contains(found.amf, 0)
+
+
+def test_a_witness_lists_its_events_in_order():
+    spec = omm.loads("""
+        action a: 0..3
+        outcome y: 0..3
+        require right: mean(a == y) >= 0.9
+    """)
+    events = list(spec.check().witness.outcome)
+    assert len(events) > 1 and events == sorted(events)
