@@ -5,6 +5,7 @@ Values are arrays for a block of rounds, or scalars for one.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -74,7 +75,7 @@ class Inputs:
                     "is outside [0, 1].\nScale or `clip` its argument."
                 )
         columns = inputs[self.first_column : self.first_allowed]
-        if self._never_blank or np.isnan(columns.sum()):
+        if self._never_blank or math.isnan(np.add.reduce(columns, None)):
             self._refuse_blanks(inputs, values, where)
         ends = (self.first_allowed, self.first_possible, len(inputs))
         for player, start, stop in zip(("action", "outcome"), ends, ends[1:], strict=False):
@@ -130,7 +131,8 @@ class Inputs:
             raise DataError(f"{where(row)}: the outcome {shown} {problem}")
         if len(self._cuts):
             table[0] = table[0] * self.form.outcomes.pieces + np.searchsorted(self._cuts, table[1])
-        table[1] -= self._origin
+        if self._origin:
+            table[1] -= self._origin
         return table[: self.outcome_rows]
 
 
