@@ -122,7 +122,7 @@ class Audit:
         written = [
             max(map(abs, form.ranges(n.row.value))) + n.row.tolerance for n in form.layout.lines
         ]
-        on_grid = np.maximum(form.line_high, -form.line_low)
+        on_grid = form.line_size
         reach = np.where(np.isfinite(written) & (self._rounded > 0), written, on_grid) + abs(level)
         spread = squares[j] - 2 * level * total[j] + level**2 * self._open[j]
         price = bounds.log_ceiling(self._delta, self._rounds, False) - np.log(

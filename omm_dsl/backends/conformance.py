@@ -78,7 +78,7 @@ def _games(arena: Arena, count: int, random: np.random.Generator) -> Iterator[li
     form, zeros = arena.form, neutral_game(arena)
     yield [zeros]
     lines = form.links @ form.part_cells(np.ones(len(form.columns)))
-    sizes = np.maximum(form.line_high, -form.line_low)
+    sizes = form.line_size
     for _ in range(count):
         weights, allowed = random.exponential(size=len(sizes)) ** 3, zeros.allowed.copy()
         if form.actions.joint.allowed:

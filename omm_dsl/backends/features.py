@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -27,7 +28,7 @@ class Features:
         self.scaled = cp.Variable(len(units), name=name if is_plain else f"scaled_{name}")
         self.whole = self.scaled if is_plain else origins + cp.multiply(units, self.scaled)
 
-    @property
+    @cached_property
     def basis(self) -> sparse.csr_array:
         """The map from `scaled` to the features, given that both start with a constant 1."""
         first = sparse.eye_array(1, len(self.units))

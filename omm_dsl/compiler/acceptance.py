@@ -115,6 +115,7 @@ class Judge:
         corners = (
             itertools.product(*({(a, a), (b, b)} for a, b in spans)) if few else [tuple(spans)]
         )
+        rounding = ROUNDING * self._largest(terms)
         for corner in corners:
             budget.spend(len(terms), None)
             at = dict(zip(others, corner, strict=True))
@@ -123,7 +124,7 @@ class Judge:
                 low, high = times((float(sign * coefficient),) * 2, at[other])
                 weights[column] = (weights[column][0] + low, weights[column][1] + high)
             least = sum(times(w, self.ranges(column))[0] for column, w in weights.items())
-            if least < -ROUNDING * self._largest(terms):
+            if least < -rounding:
                 return True
         return False
 

@@ -14,7 +14,7 @@ import numpy as np
 from omm_dsl.compiler import nodes, scales
 from omm_dsl.compiler.evaluate import Evaluator
 from omm_dsl.compiler.form import Form
-from omm_dsl.compiler.joint import Joint
+from omm_dsl.compiler.joint import Joint, excess
 from omm_dsl.compiler.nodes import Node, Positions, Reads, Variable, const, make
 from omm_dsl.compiler.ranges import Ranges
 from omm_dsl.errors import DataError
@@ -182,13 +182,13 @@ def set_tests(
     """Tests that a player's move is in its simplices and its `where`, up to rounding."""
     tests = {}
     for places in simplices:
-        excess = make("add", nodes.MINUS_ONE, *(nodes.var(variables[k]) for k in places))
-        test = make("le", make("abs", excess), const(ROUNDING))
+        gap = make("add", nodes.MINUS_ONE, *(nodes.var(variables[k]) for k in places))
+        test = make("le", make("abs", gap), const(ROUNDING))
         tests[test] = "does not sum to 1.\nA simplex holds probabilities; normalise them."
     for test in constraints:
         if test.touches(Reads.CONTINUOUS):
-            excess = nodes.minus(test.args[0], test.args[1])
+            gap = excess(test)
             leeway = const(ROUNDING * scales.constraint_unit(test, Reads.CONTINUOUS, Ranges()))
-            test = make("le", make("abs", excess) if test.op == "eq" else excess, leeway)
+            test = make("le", make("abs", gap) if test.op == "eq" else gap, leeway)
         tests[test] = "breaks its `where`.\nCheck this row, or loosen the `where`."
     return tests
