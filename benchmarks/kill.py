@@ -25,8 +25,8 @@ from typing import Any
 import numpy as np
 
 import omm_dsl as omm
-from omm_dsl import cli, running
-from omm_dsl.runtime import table_run
+from omm_dsl import cli
+from omm_dsl.runs import running, table_run
 
 ROWS, EARLIER_ROWS, ROWS_A_DAY = 1500, 300, 3
 SPEC = """\

@@ -11,12 +11,12 @@ from omm_dsl.errors import DataError, OmmError, SolverError, SpecError, StateErr
 
 if TYPE_CHECKING:
     from omm_dsl import problems as problems
+    from omm_dsl.api.learner import Learner, Play
+    from omm_dsl.api.model import Model
+    from omm_dsl.api.result import Result
+    from omm_dsl.api.spec import Spec, load, loads
     from omm_dsl.language.functions import *  # noqa: F403
-    from omm_dsl.learner import Learner, Play
-    from omm_dsl.model import Model
-    from omm_dsl.result import Result
-    from omm_dsl.runtime.certificate import Certificate
-    from omm_dsl.spec import Spec, load, loads
+    from omm_dsl.online.certificate import Certificate
 
 # The builder's functions are left out: `from omm_dsl import *` must not replace `sum` or `max`.
 __all__ = [
@@ -35,14 +35,14 @@ __all__ = [
     "loads",
 ]
 _HOMES = {
-    "Certificate": "runtime.certificate",
-    "Learner": "learner",
-    "Model": "model",
-    "Play": "learner",
-    "Result": "result",
-    "Spec": "spec",
-    "load": "spec",
-    "loads": "spec",
+    "Certificate": "online.certificate",
+    "Learner": "api.learner",
+    "Model": "api.model",
+    "Play": "api.learner",
+    "Result": "api.result",
+    "Spec": "api.spec",
+    "load": "api.spec",
+    "loads": "api.spec",
 }
 
 

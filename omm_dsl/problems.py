@@ -12,12 +12,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from omm_dsl.api.model import Model
+from omm_dsl.api.spec import Spec
 from omm_dsl.language import functions as omm
 from omm_dsl.language.expressions import Expression, refuse
 from omm_dsl.language.tree import Predicate
 from omm_dsl.language.words import unused_name
-from omm_dsl.model import Model
-from omm_dsl.spec import Spec
 
 __all__ = ["assignment", "calibeating", "experts", "intervals", "multicalibration"]
 

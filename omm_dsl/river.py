@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from omm_dsl.backends.chain import Choice
-from omm_dsl.compiler.nodes import Reads
+from omm_dsl.api.spec import Spec
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.engine.backends.chain import Choice
+from omm_dsl.engine.moves import as_row
 from omm_dsl.errors import OmmError
-from omm_dsl.runtime.moves import as_row
-from omm_dsl.spec import Spec
 
 try:
     from river import base

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from omm_dsl import problems
+from omm_dsl.api.model import Model
+from omm_dsl.api.spec import Spec, loads
 from omm_dsl.errors import SpecError
 from omm_dsl.language import functions as omm
 from omm_dsl.language.parser import parse
-from omm_dsl.model import Model
-from omm_dsl.spec import Spec, loads
 
 ROUNDS = 300
 GROUPS = {"groups": {"is new": "is new", "big": lambda row: row["size"] > 0}, "by": "home town"}

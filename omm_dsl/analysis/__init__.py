@@ -1,1 +1,1 @@
-"""Questions about a spec: what can be proved, what adversaries do, and how others fare."""
+"""The prover: brackets for the AMF and LMF values, without data."""

@@ -19,12 +19,12 @@ from omm_dsl.analysis.regret import is_regret
 from omm_dsl.analysis.situation import Situation, pure_actions
 from omm_dsl.analysis.thresholds import threshold_bound
 from omm_dsl.analysis.witnesses import Witnesses, situations
-from omm_dsl.backends.arena import Arena
-from omm_dsl.compiler import nodes
-from omm_dsl.compiler.form import Form
-from omm_dsl.compiler.joint import excess
-from omm_dsl.compiler.nodes import Reads, Variable
-from omm_dsl.runtime.inputs import Inputs, Known
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.lowering.joint import excess
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.inputs import Inputs, Known
 
 DEFAULT_STEPS = 120_000
 PRECISION = 1e-6
@@ -47,9 +47,9 @@ class Analysis:
     """The values over every context that agrees with `fixed`."""
 
     def __init__(self, form: Form, fixed: Known, steps: int = DEFAULT_STEPS) -> None:
-        self.form, self._steps, self._arena = form, steps, Arena(form)
+        self.form, self._steps, self._players = form, steps, Players(form)
         self._inputs = Inputs(form)
-        self.witnesses = Witnesses(situations(self._arena, self._inputs, fixed))
+        self.witnesses = Witnesses(situations(self._players, self._inputs, fixed))
         # A requirement in small units must not drown in the precision of one in large units.
         may_fail = form.line_size[form.line_high > 0] if form.checked.has_requirements else []
         self.precision = PRECISION * float(min(may_fail, default=form.magnitude))
@@ -116,7 +116,7 @@ class Analysis:
         elif envelope := self._envelope(self._region, 0.0):
             if not len(envelope.lines):
                 upper = 0.0
-            elif points := cover(self._arena, self._region):
+            elif points := cover(self._players, self._region):
                 search = Search(envelope, points, budget, self._goal, lambda _: None)
                 upper = min(upper, max(search.one_lottery(), envelope.floor))
         return Bracket(min(max(lows), upper), upper)
@@ -152,7 +152,7 @@ class Analysis:
 
     def _envelope(self, region: Region, ease: float) -> Envelope | None:
         form, actions = self.form, self.form.actions
-        allowed = region.surely(actions.joint.allowed, len(self._arena.scratch.allowed))
+        allowed = region.surely(actions.joint.allowed, len(self._players.scratch.allowed))
         if actions.is_lottery:
             menu = pure_actions(allowed)
         else:
@@ -177,7 +177,7 @@ class Analysis:
             point = dict(zip(actions.continuous, phi[1 + actions.draws :].tolist(), strict=False))
             at_point = Region(region.fixed | point, region.box)
             ends = [at_point.ranges(excess(test)) for test in actions.constraints]
-            inside = self._arena.is_inside(*np.reshape(ends, (-1, 2)).T)
+            inside = self._players.is_inside(*np.reshape(ends, (-1, 2)).T)
             if inside and not phi[1 : 1 + actions.draws][~allowed].any():
                 atoms = [at_point.ranges(atom)[1] for atom in actions.atoms]
                 kept.append(np.r_[phi[: actions.size - len(atoms)], atoms])
@@ -234,7 +234,7 @@ class Analysis:
     def _in_region(
         self, region: Region, known: float, goal: Callable[[], float], budget: Budget, ease: float
     ) -> float:
-        points, upper = cover(self._arena, region), known
+        points, upper = cover(self._players, region), known
         # A continuous action's menu grows as witnesses are tried, so its search starts again.
         for last in (False, False, True) if not self.form.actions.is_lottery else (True,):
             envelope = self._envelope(region, ease)
@@ -247,7 +247,7 @@ class Analysis:
             def level(floor: float = envelope.floor) -> float:
                 return max(goal(), floor)
 
-            upper = threshold_bound(self._arena, envelope, level(), upper)
+            upper = threshold_bound(self._players, envelope, level(), upper)
             if points and upper > level():
                 share = budget if last else Budget(budget.steps // 12)
                 granted = share.steps

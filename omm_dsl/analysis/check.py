@@ -12,12 +12,12 @@ import numpy as np
 
 from omm_dsl.analysis.amf import Analysis, Bracket
 from omm_dsl.analysis.witnesses import Witness
-from omm_dsl.compiler.form import Form
-from omm_dsl.display import Displayed, counted, number, printable, table
-from omm_dsl.kernel.packing import line_prior, line_reach
-from omm_dsl.runtime import bounds
-from omm_dsl.runtime.certificate import title
-from omm_dsl.runtime.settings import Settings
+from omm_dsl.base.display import Displayed, counted, number, printable, table
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.kernel.packing import line_prior, line_reach
+from omm_dsl.online import bounds
+from omm_dsl.online.certificate import title
+from omm_dsl.online.options import Settings
 
 SHOWN = 6
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
 from omm_dsl.analysis.envelope import Region
-from omm_dsl.backends.arena import Arena
+from omm_dsl.engine.backends.players import Players
 
 MOST_POINTS = 600
 MOST_DIMENSIONS = 6
@@ -32,8 +32,8 @@ class Cover:
     is_real: bool
 
 
-def cover(arena: Arena, region: Region) -> Cover | None:
-    space, box = arena.form.outcomes, arena.box_corners()
+def cover(players: Players, region: Region) -> Cover | None:
+    space, box = players.form.outcomes, players.box_corners()
     arcs = ARCS.get(space.degree, 6 if space.degree > 1 else 1)
     cases = len(space.joint) * space.pieces
     count = cases * (arcs * space.degree + 1) * 2 ** len(space.atoms)
@@ -47,7 +47,7 @@ def cover(arena: Arena, region: Region) -> Cover | None:
         (outer, twin, case // space.pieces)
         for case in range(cases)
         if possible[case // space.pieces]
-        for outer, twin in _control_points(arena, case, arcs)
+        for outer, twin in _control_points(players, case, arcs)
     ]
     atoms = itertools.product(*(region.ranges(atom) for atom in space.atoms))
     convex = [np.r_[1.0, corner, ends] for ends in atoms for corner in box]
@@ -57,14 +57,14 @@ def cover(arena: Arena, region: Region) -> Cover | None:
     return Cover(corners, twins, joint, _triangulate(corners), not space.is_curved)
 
 
-def _control_points(arena: Arena, case: int, arcs: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _control_points(players: Players, case: int, arcs: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """The Bezier control points of a case's curve of features, which enclose it."""
-    space, (first, last, power) = arena.form.outcomes, arena.shape.runs.T
+    space, (first, last, power) = players.form.outcomes, players.shape.runs.T
     piece, degree = case % space.pieces, space.degree
     if not degree:
-        return [(arena.point_features(case, 0.0),) * 2]
+        return [(players.point_features(case, 0.0),) * 2]
     points: list[tuple[np.ndarray, np.ndarray]] = []
-    low, high = arena.shape.edges[piece : piece + 2]
+    low, high = players.shape.edges[piece : piece + 2]
     for a, b in itertools.pairwise(np.linspace(low, high, arcs + 1)):
         for i in range(bool(points), degree + 1):
             # The blossom of y^k at (a, …, a, b, …, b), with b taken i times.
@@ -76,7 +76,7 @@ def _control_points(arena: Arena, case: int, arcs: int) -> list[tuple[np.ndarray
                 for k in range(degree + 1)
             ]
             outer = ((first <= case) & (case <= last)) * np.array(blossom)[power]
-            points.append((outer, arena.point_features(case, a + (b - a) * i / degree)))
+            points.append((outer, players.point_features(case, a + (b - a) * i / degree)))
     return points
 
 

@@ -7,14 +7,14 @@ from collections import defaultdict
 import numpy as np
 from scipy import sparse
 
-from omm_dsl.columns import Kind
-from omm_dsl.compiler import nodes
-from omm_dsl.compiler.curvature import curvature
-from omm_dsl.compiler.evaluate import Evaluator, evaluate
-from omm_dsl.compiler.form import Form
-from omm_dsl.compiler.nodes import Node, Reads, Variable
-from omm_dsl.compiler.ranges import Interval, Ranges
-from omm_dsl.runtime.inputs import Known
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.curvature import curvature
+from omm_dsl.compiler.expressions.evaluate import Evaluator, evaluate
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.expressions.ranges import Interval, Ranges
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.inputs import Known
+from omm_dsl.tables.columns import Kind
 
 STEPS = 4096
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from omm_dsl.compiler import nodes
-from omm_dsl.compiler.form import Form
-from omm_dsl.compiler.layout import Line
-from omm_dsl.compiler.nodes import Node, Reads, Variable, make
-from omm_dsl.compiler.polynomial import Expander, NotFinite
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, make
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.lowering.layout import Line
+from omm_dsl.compiler.lowering.polynomial import Expander, NotFinite
 from omm_dsl.errors import SpecError
 
 Cost = frozenset[object]

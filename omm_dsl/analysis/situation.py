@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from omm_dsl.analysis.matrix_game import least_maximum
-from omm_dsl.backends.arena import Arena
-from omm_dsl.backends.protocol import EmptySet
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.protocol import EmptySet
+from omm_dsl.engine.groups import SeenGroups
+from omm_dsl.engine.inputs import Inputs, Known, empty_set
 from omm_dsl.errors import SolverError
-from omm_dsl.runtime.inputs import Inputs, Known, empty_set
-from omm_dsl.runtime.roster import Roster
 
 MOST_REFINEMENTS = 40
 GAP = 1e-8
@@ -30,12 +30,12 @@ class Forced:
 
 class Situation:
     def __init__(
-        self, arena: Arena, inputs: Inputs, context: Known, place: str = "the context"
+        self, players: Players, inputs: Inputs, context: Known, place: str = "the context"
     ) -> None:
-        form = self.form = arena.form
-        self.arena, self.context, self.place = arena, dict(context), place
-        self.roster = Roster(form.checked)
-        self.roster.admit(self.roster.assign(self.context, 1, lambda _: place))
+        form = self.form = players.form
+        self.players, self.context, self.place = players, dict(context), place
+        self.groups = SeenGroups(form.checked)
+        self.groups.admit(self.groups.assign(self.context, 1, lambda _: place))
         row = inputs.of_context(self.context, 1, lambda _: place)
         # For each line, one open coordinate that has it, or -1.
         self.coordinate = np.full(len(form.layout.lines), -1)
@@ -52,8 +52,8 @@ class Situation:
             row[:, 0], [inputs.first_allowed, inputs.first_possible]
         )
         self.cells = form.links[self.lines] @ form.part_cells(columns[inputs.first_column :])
-        self.allowed = allowed > 0 if len(allowed) else np.ones_like(arena.scratch.allowed)
-        self.possible = possible > 0 if len(possible) else np.ones_like(arena.scratch.possible)
+        self.allowed = allowed > 0 if len(allowed) else np.ones_like(players.scratch.allowed)
+        self.possible = possible > 0 if len(possible) else np.ones_like(players.scratch.possible)
         # Each column is the `phi` of one action. Mixing them is never worse than their average.
         self.menu = sparse.csc_array((form.actions.size, 0))
         if form.actions.is_lottery:
@@ -64,11 +64,13 @@ class Situation:
     def _extend_menu(self, costs: np.ndarray) -> float:
         """Add the action of least cost, and return that cost."""
         try:
-            least, strategy = self.arena.convex_sets.best_action(costs, self.allowed, self.context)
+            least, strategy = self.players.convex_sets.best_action(
+                costs, self.allowed, self.context
+            )
         except EmptySet as empty:
             raise empty_set(str(empty), self.place) from None
         try:
-            phi = self.arena.clean(strategy, self.allowed, self.context)
+            phi = self.players.clean(strategy, self.allowed, self.context)
         except ValueError as error:
             raise SolverError(f"clarabel found no best action: {error}") from None
         self.menu = sparse.hstack([self.menu, phi[:, None]], format="csc")
@@ -80,10 +82,10 @@ class Situation:
 
     def _bound_and_outcome(self, slopes: np.ndarray) -> tuple[float, np.ndarray]:
         try:
-            psi = self.arena.respond(slopes, self.possible, self.context)
+            psi = self.players.respond(slopes, self.possible, self.context)
         except EmptySet as empty:
             raise empty_set(str(empty), self.place) from None
-        return float(slopes @ psi), self.arena.spread(psi)
+        return float(slopes @ psi), self.players.spread(psi)
 
     def _spread(self, factors: np.ndarray, targets: np.ndarray, size: int) -> sparse.csr_array:
         cells = np.arange(len(targets))

@@ -13,14 +13,14 @@ import numpy as np
 from scipy import sparse
 
 from omm_dsl.analysis.envelope import Envelope
-from omm_dsl.backends.arena import Arena
+from omm_dsl.engine.backends.players import Players
 
 Intervals = list[tuple[float, float]]
 
 
-def threshold_bound(arena: Arena, envelope: Envelope, goal: float, known: float) -> float:
+def threshold_bound(players: Players, envelope: Envelope, goal: float, known: float) -> float:
     """`goal` if the argument reaches it, else the least level below `known` that it does reach."""
-    space = arena.form.outcomes
+    space = players.form.outcomes
     if not space.is_smooth or len(space.joint) > 1:
         return known
     first_run = space.size - len(space.runs)
@@ -52,9 +52,9 @@ def threshold_bound(arena: Arena, envelope: Envelope, goal: float, known: float)
         for action, piece in pieces.items():
             if low[action] <= high[action]:
                 suffice[piece].append((low[action], high[action]))
-        return not _can_avoid(suffice, np.diff(arena.shape.room))
+        return not _can_avoid(suffice, np.diff(players.shape.room))
 
-    low, high = max(goal, 1e-9 * arena.form.magnitude), known
+    low, high = max(goal, 1e-9 * players.form.magnitude), known
     # Halfway to the goal leaves room for rounding on both sides.
     if holds(low / 2):
         return min(low / 2, known)

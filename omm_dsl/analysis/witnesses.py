@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.analysis.situation import Forced, Situation
-from omm_dsl.backends.arena import Arena
-from omm_dsl.compiler import nodes, scales
-from omm_dsl.compiler.checked import label
-from omm_dsl.compiler.nodes import Reads, Variable
+from omm_dsl.compiler.checking.checked import label
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.lowering import scales
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.contexts import ContextMaker
+from omm_dsl.engine.inputs import Inputs, Known
+from omm_dsl.engine.moves import as_row, is_whole, present
 from omm_dsl.errors import DataError
-from omm_dsl.runtime.contexts import ContextMaker
-from omm_dsl.runtime.inputs import Inputs, Known
-from omm_dsl.runtime.moves import as_row, is_whole, present
 
 CONTEXTS, TRIES = 12, 300
 SHARE_IN_CONFLICT = 1e-6
@@ -39,9 +40,9 @@ class Witness:
     conflict: list[dict[str, Any]]
 
 
-def situations(arena: Arena, inputs: Inputs, fixed: Known) -> list[Situation]:
+def situations(players: Players, inputs: Inputs, fixed: Known) -> list[Situation]:
     """Contexts that can occur and agree with `fixed`: at edges, at centres and at random."""
-    form, random = arena.form, np.random.default_rng(0)
+    form, random = players.form, np.random.default_rng(0)
     maker, number = ContextMaker(form, random), form.checked.round
     atoms = [*form.actions.features, *form.outcomes.atoms]
     constraints = [*form.checked.action_constraints, *form.checked.outcome_constraints]
@@ -59,7 +60,7 @@ def situations(arena: Arena, inputs: Inputs, fixed: Known) -> list[Situation]:
     ):
         try:
             situation = Situation(
-                arena, inputs, {**context, **pattern, number: next(rounds), **fixed}
+                players, inputs, {**context, **pattern, number: next(rounds), **fixed}
             )
             situation.respond(np.zeros(form.outcomes.size))
         except DataError as error:
@@ -157,7 +158,7 @@ class Witnesses:
         for k in np.argsort(-forced.weights, kind="stable"):
             if forced.weights[k] > SHARE_IN_CONFLICT:
                 line, index = form.layout.locate(int(situation.coordinate[situation.lines[k]]))
-                named = situation.roster.named(index)
+                named = situation.groups.named(index)
                 conflict.append(
                     {
                         "name": line.objective.name,

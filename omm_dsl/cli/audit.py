@@ -32,7 +32,7 @@ def command(
     options.keep_apart([spec_path, data], {"--report": report})
     compiled = options.load_spec(spec_path, params)._compiled
 
-    from omm_dsl import running
+    from omm_dsl.runs import running
 
     table = running.open_table(compiled, data, warn=terminal.warn, **reading)
     result = running.audit(compiled, table, actions, 0.05 if delta is None else delta)

@@ -8,9 +8,9 @@ import click
 from omm_dsl.cli import options, terminal
 
 if TYPE_CHECKING:
-    from omm_dsl.explain.document import Section
-    from omm_dsl.running import Request
-    from omm_dsl.spec import Spec
+    from omm_dsl.api.spec import Spec
+    from omm_dsl.present.explain.document import Section
+    from omm_dsl.runs.running import Request
 
 DEFAULT_ROUNDS = 10_000
 
@@ -47,9 +47,9 @@ def command(
         raise click.UsageError("--data and --round go together, as in --data rows.csv --round 50.")
     spec = options.load_spec(spec_path, params)
 
-    from omm_dsl import running
-    from omm_dsl.explain.document import as_latex, as_text
-    from omm_dsl.explain.one_round import one_round
+    from omm_dsl.present.explain.document import as_latex, as_text
+    from omm_dsl.present.explain.one_round import one_round
+    from omm_dsl.runs import running
 
     request = running.Request(**settings)
     if number is None:
@@ -63,9 +63,9 @@ def command(
 
 
 def _overview(spec: Spec, request: Request) -> list[Section]:
-    from omm_dsl.explain import method, problem, statements
-    from omm_dsl.runtime.engine import Engine
-    from omm_dsl.runtime.settings import Settings
+    from omm_dsl.engine.engine import Engine
+    from omm_dsl.online.options import Settings
+    from omm_dsl.present.explain import method, problem, statements
 
     rounds, compiled = request.horizon or DEFAULT_ROUNDS, spec._compiled
     settings, choice = (
@@ -79,7 +79,7 @@ def _overview(spec: Spec, request: Request) -> list[Section]:
         statements.coordinates(compiled),
         method.normal_form(compiled.form),
         method.surrogate_game(compiled.form, settings),
-        problem.cvxpy_problem(engine.arena),
+        problem.cvxpy_problem(engine.players),
         method.backend(engine, asked=choice != "auto"),
         method.guarantee(spec.check(rounds=rounds, rule=settings.rule, delta=settings.delta)),
     ]

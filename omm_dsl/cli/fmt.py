@@ -15,7 +15,7 @@ from omm_dsl.cli import terminal
 @click.option("--check", is_flag=True, help="Only report, and exit with 1 if a file would change.")
 def command(paths: tuple[Path, ...], check: bool) -> None:
     """Lay specs out in the one style, keeping their comments."""
-    from omm_dsl.io.atomic import atomic_write
+    from omm_dsl.base.atomic import atomic_write
     from omm_dsl.language.files import read_spec
     from omm_dsl.language.formatter import format_text
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from omm_dsl.base.resources import shipped
 from omm_dsl.errors import OmmError, nearest
-from omm_dsl.resources import shipped
 
 FIRST_EXAMPLE = "doctor_visits"
 

@@ -12,7 +12,7 @@ from omm_dsl.cli.terminal import announce_compiling, warn
 from omm_dsl.errors import DataError
 
 if TYPE_CHECKING:
-    from omm_dsl.spec import Spec
+    from omm_dsl.api.spec import Spec
 
 Decorator = Callable[[Any], Any]
 
@@ -76,8 +76,8 @@ out = together(
 
 
 def load_spec(path: str, params: dict[str, str]) -> Spec:
+    from omm_dsl.api.spec import load
     from omm_dsl.language.parser import parse_expression
-    from omm_dsl.spec import load
 
     announce_compiling()
     loaded = load(

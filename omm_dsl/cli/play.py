@@ -22,12 +22,12 @@ def command(*, spec_path: str, params: dict[str, str], rounds: int | None, **set
         raise click.UsageError("--rule fixed needs --rounds.")
     spec = options.load_spec(spec_path, params)
 
-    from omm_dsl.explain.duel import Duel
+    from omm_dsl.cli.game import TerminalGame
 
     named = {name: value for name, value in settings.items() if value is not None}
     learner = spec.learner(horizon=rounds if settings["rule"] == "fixed" else None, **named)
     _prepare_input()
-    certificate = Duel(learner, _ask, click.echo).play(rounds)
+    certificate = TerminalGame(learner, _ask, click.echo).play(rounds)
     click.echo(f"\n{certificate}")
     if not certificate.holds:
         sys.exit(terminal.BROKEN)
@@ -43,7 +43,7 @@ def _prepare_input() -> None:
 
 
 def _ask(prompt: str) -> str:
-    from omm_dsl.display import printable
+    from omm_dsl.base.display import printable
 
     try:
         answer = input(prompt)

@@ -70,9 +70,9 @@ def command(
     options.keep_apart([spec_path, data], {"--state": state, "--out": out, "--report": report})
     compiled = options.load_spec(spec_path, params)._compiled
 
-    from omm_dsl import running, streams
-    from omm_dsl.io.output import TableWriter
-    from omm_dsl.runtime.moves import Moves
+    from omm_dsl.engine.moves import Moves
+    from omm_dsl.runs import running, streams
+    from omm_dsl.tables.output import TableWriter
 
     table = running.open_table(
         compiled, data, key, encoding=encoding, date_format=date_format, warn=terminal.warn

@@ -39,9 +39,9 @@ def command(
 
     import numpy as np
 
-    from omm_dsl import running
-    from omm_dsl.io.output import TableWriter
-    from omm_dsl.io.tables import read_table
+    from omm_dsl.runs import running
+    from omm_dsl.tables.output import TableWriter
+    from omm_dsl.tables.reading import read_table
 
     with terminal.progress_bar("Playing") as advance:
         request = running.Request(**settings)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from omm_dsl.compiler import nodes
-from omm_dsl.compiler.checked import Objective
-from omm_dsl.compiler.form import Form
-from omm_dsl.compiler.groups import mentions
+from omm_dsl.compiler.checking.checked import Objective
+from omm_dsl.compiler.checking.groups import mentions
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.errors import Diagnostic
 from omm_dsl.language import tree
 from omm_dsl.language.walk import walk

@@ -7,7 +7,7 @@ from typing import Any
 
 from lark import Token, Tree
 
-from omm_dsl import limits
+from omm_dsl.base import limits
 from omm_dsl.errors import Span, SpecError
 from omm_dsl.language import tree
 from omm_dsl.language.precedence import chain

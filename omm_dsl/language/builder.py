@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal, overload
 
-from omm_dsl import limits
+from omm_dsl.base import limits
 from omm_dsl.language import tree
 from omm_dsl.language.callsite import caller
 from omm_dsl.language.expressions import (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from omm_dsl import limits
+from omm_dsl.base import limits
 from omm_dsl.errors import SpecError
 
 

@@ -13,7 +13,7 @@ from omm_dsl.language import scanner
 from omm_dsl.language.layout import INDENT, WIDTH
 from omm_dsl.language.parser import mark_keywords, parse
 from omm_dsl.language.printer import show_statement
-from omm_dsl.language.scanner import Kind, Lexeme
+from omm_dsl.language.scanner import Lexeme, LexemeKind
 from omm_dsl.language.words import CLOSERS
 
 _TIGHT_AFTER = {"^", "..", *CLOSERS}
@@ -28,7 +28,7 @@ def format_text(text: str, file: str = "<spec>") -> str:
         lexeme.span.line: lexeme.text.rstrip()
         for line in lines
         for lexeme in line
-        if lexeme.kind is Kind.COMMENT
+        if lexeme.kind is LexemeKind.COMMENT
     }
     output: list[str] = []
     done = 0
@@ -77,13 +77,13 @@ def _spaced(statement: list[Lexeme]) -> Iterator[tuple[Lexeme, str]]:
     yield statement[0], statement[0].text
     after_sign = False
     for left, right in pairwise(statement):
-        applied = left.kind is Kind.NAME and right.text in CLOSERS
+        applied = left.kind is LexemeKind.NAME and right.text in CLOSERS
         tight = after_sign or applied or left.text in _TIGHT_AFTER or right.text in _TIGHT_BEFORE
         yield right, right.text if tight else f" {right.text}"
         after_sign = right.text in ("-", "+") and not _ends_value(left)
 
 
 def _ends_value(lexeme: Lexeme) -> bool:
-    if lexeme.kind in (Kind.KEYWORD, Kind.SYMBOL):
+    if lexeme.kind in (LexemeKind.KEYWORD, LexemeKind.SYMBOL):
         return lexeme.text in ("true", "false", *CLOSERS.values())
     return True

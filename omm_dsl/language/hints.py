@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from omm_dsl.errors import Diagnostic, Span, nearest
-from omm_dsl.language.scanner import Kind, Lexeme, open_brackets, opens_statement
+from omm_dsl.language.scanner import Lexeme, LexemeKind, open_brackets, opens_statement
 from omm_dsl.language.strays import explain_stray, shorten
 from omm_dsl.language.words import CLAUSES, CLOSERS, RESERVED, ROLES, STATEMENTS
 
@@ -100,7 +100,7 @@ class Failure:
 
 
 def explain(failure: Failure) -> Diagnostic:
-    if failure.found and failure.found.kind is Kind.STRAY:
+    if failure.found and failure.found.kind is LexemeKind.STRAY:
         return explain_stray(failure.found)
     rules = (_no_keyword, _indented, _brackets, _no_name, _habit, _misplaced, _missing)
     return next(filter(None, (rule(failure) for rule in rules)), None) or _unexpected(failure)
@@ -114,7 +114,7 @@ def _no_keyword(f: Failure) -> Diagnostic | None:
         fix = _FOREIGN_STATEMENTS[word]
     elif word in CLOSERS.values():
         return None
-    elif f.lexemes[0].kind is not Kind.NAME or word in RESERVED + CLAUSES or word == "mean":
+    elif f.lexemes[0].kind is not LexemeKind.NAME or word in RESERVED + CLAUSES or word == "mean":
         fix = "If this line continues the statement above, indent it."
     elif f.text(1) == "=":
         fix = f"Write `param {word} = …` for a constant, or `let {word} = …` for an expression."
@@ -239,7 +239,7 @@ def _missing(f: Failure) -> Diagnostic | None:
 
 
 def _starts_value(lexeme: Lexeme) -> bool:
-    if lexeme.kind is Kind.SYMBOL:
+    if lexeme.kind is LexemeKind.SYMBOL:
         return lexeme.text in CLOSERS
     return lexeme.text not in RESERVED or lexeme.text in ("true", "false")
 

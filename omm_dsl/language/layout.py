@@ -17,7 +17,7 @@ class Break:
     closing: bool = False
 
 
-class Block:
+class Box:
     """Parts that share one line if they fit on it.
 
     Otherwise every break directly among them ends a line or, with `fill`, only those that must.
@@ -31,20 +31,20 @@ class Block:
         self.flat: str = "".join(map(flat, parts))
 
 
-Part = str | Break | Block
+Part = str | Break | Box
 
 
 def flat(part: Part) -> str:
     return part if isinstance(part, str) else part.flat
 
 
-def render(block: Block) -> str:
+def render(block: Box) -> str:
     lines = [""]
     _place(block, lines, margin=0, trailing=0)
     return "\n".join(lines)
 
 
-def _place(block: Block, lines: list[str], margin: int, trailing: int) -> None:
+def _place(block: Box, lines: list[str], margin: int, trailing: int) -> None:
     """Append a block, leaving room on its last line for `trailing` more characters."""
     if len(lines[-1]) + len(block.flat) + trailing <= WIDTH:
         lines[-1] += block.flat
@@ -52,7 +52,7 @@ def _place(block: Block, lines: list[str], margin: int, trailing: int) -> None:
     if block.bracketed:
         margin = len(lines[-1]) - len(lines[-1].lstrip())
     for part, ahead in zip(block.parts, _room_needed(block, trailing), strict=True):
-        if isinstance(part, Block):
+        if isinstance(part, Box):
             _place(part, lines, margin, ahead)
         elif isinstance(part, str) or block.fill and len(lines[-1]) + 1 + ahead <= WIDTH:
             lines[-1] += flat(part)
@@ -61,7 +61,7 @@ def _place(block: Block, lines: list[str], margin: int, trailing: int) -> None:
             lines.append(" " * (margin if part.closing else margin + INDENT))
 
 
-def _room_needed(block: Block, trailing: int) -> list[int]:
+def _room_needed(block: Box, trailing: int) -> list[int]:
     """For each part, how much follows it before the next break."""
     needed = []
     for part in reversed(block.parts):

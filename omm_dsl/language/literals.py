@@ -10,7 +10,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from omm_dsl import limits
+from omm_dsl.base import limits
 from omm_dsl.errors import Span, SpecError
 from omm_dsl.language import tree
 from omm_dsl.language.words import exact_number, too_deep, too_many_digits

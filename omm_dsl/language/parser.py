@@ -9,13 +9,13 @@ from itertools import islice
 
 import lark
 
-from omm_dsl import limits
+from omm_dsl.base import limits
+from omm_dsl.base.resources import shipped
 from omm_dsl.errors import Diagnostic, Span, SpecError
 from omm_dsl.language import hints, scanner, tree
 from omm_dsl.language.assembler import Assembler
-from omm_dsl.language.scanner import Kind, Lexeme
+from omm_dsl.language.scanner import Lexeme, LexemeKind
 from omm_dsl.language.words import RESERVED, too_deep
-from omm_dsl.resources import shipped
 
 # A file that is not a spec at all would otherwise get one message for every line.
 MOST_ERRORS = 20
@@ -59,7 +59,9 @@ def mark_keywords(statement: list[Lexeme]) -> list[Lexeme]:
     """The lexemes of a statement, with the words that serve as keywords marked as such."""
     terminals = _recognise(statement, "start")[1]
     return [
-        replace(lexeme, kind=Kind.KEYWORD) if lexeme.kind is Kind.NAME and t != "NAME" else lexeme
+        replace(lexeme, kind=LexemeKind.KEYWORD)
+        if lexeme.kind is LexemeKind.NAME and t != "NAME"
+        else lexeme
         for lexeme, t in zip(statement, terminals, strict=True)
     ]
 
@@ -114,9 +116,9 @@ def _recognise(lexemes: list[Lexeme], start: str) -> tuple[lark.Tree, list[str]]
 
 def _terminal(lexemes: list[Lexeme], position: int, choices: Container[str]) -> str:
     lexeme = lexemes[position]
-    if lexeme.kind is Kind.SYMBOL or lexeme.text in RESERVED:
+    if lexeme.kind is LexemeKind.SYMBOL or lexeme.text in RESERVED:
         return _terminals()[lexeme.text]
-    keyword = _terminals().get(lexeme.text) if lexeme.kind is Kind.NAME else None
+    keyword = _terminals().get(lexeme.text) if lexeme.kind is LexemeKind.NAME else None
     if keyword is None or keyword not in choices:
         return lexeme.kind.name
     # `each` is the one keyword that stands where a name could: a group may be called that.

@@ -9,7 +9,7 @@ from fractions import Fraction
 from itertools import pairwise
 
 from omm_dsl.language import tree
-from omm_dsl.language.layout import Block, Break, Part, flat, render
+from omm_dsl.language.layout import Box, Break, Part, flat, render
 from omm_dsl.language.precedence import Level, level
 from omm_dsl.language.words import CLOSERS
 
@@ -48,7 +48,7 @@ def _paragraph(statement: tree.Statement) -> str:
     return type(statement).__name__
 
 
-def _statement(node: tree.Statement) -> Block:
+def _statement(node: tree.Statement) -> Box:
     match node:
         case tree.Param():
             return _definition(_head(f"param {node.name}", node.indices), node.value)
@@ -61,11 +61,11 @@ def _statement(node: tree.Statement) -> Block:
         case tree.Emit():
             return _definition(_head(f"emit {node.name}", node.indices), node.value)
         case tree.Groups():
-            return Block(f"groups {node.name} = ", _listed("{", map(_member, node.members)))
+            return Box(f"groups {node.name} = ", _listed("{", map(_member, node.members)))
         case tree.Prefer():
-            return Block("prefer ", _expression(node.value))
+            return Box("prefer ", _expression(node.value))
         case tree.Declaration():
-            return Block(
+            return Box(
                 _head(f"{node.role} {node.name}", node.indices),
                 ": ",
                 _expression(node.domain),
@@ -77,43 +77,43 @@ def _statement(node: tree.Statement) -> Block:
             )
         case tree.Average():
             head = _head(f"{node.keyword} {node.name}", node.indices)
-            body = Block(_expression(node.value), *_clause("within", node.within))
-            return Block(Block(head, *_clause("when", node.when)), ":", Break(), body)
+            body = Box(_expression(node.value), *_clause("within", node.within))
+            return Box(Box(head, *_clause("when", node.when)), ":", Break(), body)
     raise TypeError(f"not a statement: {node!r}")
 
 
-def _definition(head: Part, value: tree.Expr) -> Block:
+def _definition(head: Part, value: tree.Expr) -> Box:
     if isinstance(value, tree.Braces | tree.Brackets):
-        return Block(head, " = ", _expression(value))
-    return Block(head, " =", Break(), _expression(value))
+        return Box(head, " = ", _expression(value))
+    return Box(head, " =", Break(), _expression(value))
 
 
 def _head(name: str, indices: Sequence[tree.Index]) -> Part:
-    return Block(name, _listed("[", map(_index, indices))) if indices else name
+    return Box(name, _listed("[", map(_index, indices))) if indices else name
 
 
 def _clause(keyword: str, value: tree.Expr | None) -> list[Part]:
     return [] if value is None else [Break(), f"{keyword} ", _expression(value)]
 
 
-def _index(index: tree.Index) -> Block:
-    return Block(f"{index.name} in ", _expression(index.over), *_clause("where", index.where))
+def _index(index: tree.Index) -> Box:
+    return Box(f"{index.name} in ", _expression(index.over), *_clause("where", index.where))
 
 
-def _member(member: tree.Group | tree.Each) -> Block:
+def _member(member: tree.Group | tree.Each) -> Box:
     if isinstance(member, tree.Group):
-        return Block(_head(member.name, member.indices), ": ", _expression(member.condition))
+        return Box(_head(member.name, member.indices), ": ", _expression(member.condition))
     keys = _separated(map(_expression, member.keys))
     # `each [` would begin a group that is called "each".
     if len(member.keys) > 1 or flat(keys[0]).startswith("["):
-        keys = [Block("(", *keys, ")", fill=True, bracketed=True)]
-    return Block("each ", *keys, *_clause("max", member.limit), fill=True)
+        keys = [Box("(", *keys, ")", fill=True, bracketed=True)]
+    return Box("each ", *keys, *_clause("max", member.limit), fill=True)
 
 
 def _expression(node: tree.Expr, loosest: int = Level.CONDITIONAL) -> Part:
     """An expression, in parentheses if it binds looser than its place allows."""
     bare = _bare(node)
-    return Block("(", bare, ")", bracketed=True) if level(node) < loosest else bare
+    return Box("(", bare, ")", bracketed=True) if level(node) < loosest else bare
 
 
 def _bare(node: tree.Expr) -> Part:
@@ -127,54 +127,54 @@ def _bare(node: tree.Expr) -> Part:
         case tree.Name():
             return node.name
         case tree.Subscript():
-            return Block(node.name, _values("[", node.indices))
+            return Box(node.name, _values("[", node.indices))
         case tree.Call():
-            return Block(node.name, _values("(", node.arguments))
+            return Box(node.name, _values("(", node.arguments))
         case tree.Braces():
             return _values("{", node.items)
         case tree.Brackets():
             return _values("[", node.items)
         case tree.Reduction():
-            indices = Block("for ", *_separated(map(_index, node.indices)), fill=True)
+            indices = Box("for ", *_separated(map(_index, node.indices)), fill=True)
             inside = Break(""), _expression(node.body), Break(), indices
-            return Block(f"{node.name}(", *inside, Break("", closing=True), ")", bracketed=True)
+            return Box(f"{node.name}(", *inside, Break("", closing=True), ")", bracketed=True)
         case tree.Unary():
             prefix = "not " if node.operator == "not" else node.operator
-            return Block(prefix, _expression(node.operand, level(node)))
+            return Box(prefix, _expression(node.operand, level(node)))
         case tree.Power():
             base = _expression(node.base, Level.ATOM)
-            return Block(base, "^", _expression(node.exponent, Level.SIGN))
+            return Box(base, "^", _expression(node.exponent, Level.SIGN))
         case tree.Range():
             first = _expression(node.first, Level.SUM)
-            return Block(first, "..", _expression(node.last, Level.SUM))
+            return Box(first, "..", _expression(node.last, Level.SUM))
         case tree.Chain() | tree.Comparison():
             head, *rest = (_expression(operand, level(node) + 1) for operand in node.operands)
             parts = [head]
             for operator, operand in zip(node.operators, rest, strict=True):
                 parts += [Break(), f"{operator} ", operand]
-            return Block(*parts, fill=True)
+            return Box(*parts, fill=True)
         case tree.Conditional():
             condition = Break(), "if ", _expression(node.condition, Level.OR)
-            return Block(
+            return Box(
                 _expression(node.then, Level.OR), *condition, *_clause("else", node.otherwise)
             )
     raise TypeError(f"not an expression: {node!r}")
 
 
-def _values(opener: str, values: Sequence[tree.Expr]) -> Block:
+def _values(opener: str, values: Sequence[tree.Expr]) -> Box:
     """A bracketed list. Plain values fill their lines; anything larger gets a line of its own."""
     plain = all(isinstance(v, tree.Number | tree.Text | tree.Name | tree.Unary) for v in values)
     items = [_expression(value) for value in values]
     if plain and items:
-        return _listed(opener, [Block(*_separated(items), fill=True)])
+        return _listed(opener, [Box(*_separated(items), fill=True)])
     return _listed(opener, items)
 
 
-def _listed(opener: str, items: Iterable[Part]) -> Block:
+def _listed(opener: str, items: Iterable[Part]) -> Box:
     if not (parts := _separated(items)):
-        return Block(opener, CLOSERS[opener])
+        return Box(opener, CLOSERS[opener])
     end = Break("", ",", closing=True)
-    return Block(opener, Break(""), *parts, end, CLOSERS[opener], bracketed=True)
+    return Box(opener, Break(""), *parts, end, CLOSERS[opener], bracketed=True)
 
 
 def _separated(items: Iterable[Part]) -> list[Part]:

@@ -15,7 +15,7 @@ from omm_dsl.errors import Span
 from omm_dsl.language.words import CLAUSES, CLOSERS, RESERVED, STATEMENTS, normal_name
 
 
-class Kind(Enum):
+class LexemeKind(Enum):
     NAME = "name"
     KEYWORD = "keyword"  # Only the parser can tell; to the scanner every word is a name.
     NUMBER = "number"
@@ -27,7 +27,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Lexeme:
-    kind: Kind
+    kind: LexemeKind
     text: str
     span: Span
 
@@ -73,9 +73,9 @@ def _scan_line(line: str, number: int, file: str) -> Iterator[Lexeme]:
             end = start + 1
             while end < len(line) and f"_{line[end]}".isidentifier():
                 end += 1
-            kind, text = Kind.NAME, normal_name(line[start:end])
+            kind, text = LexemeKind.NAME, normal_name(line[start:end])
         elif match := _LEXEME.match(line, start):
-            kind, text, end = Kind(match.lastgroup), match.group(), match.end()
+            kind, text, end = LexemeKind(match.lastgroup), match.group(), match.end()
         else:
             return
         yield Lexeme(kind, text, Span(file, number, start + 1, end + 1, line))
@@ -89,7 +89,7 @@ def statements(lines: list[list[Lexeme]]) -> Iterator[list[Lexeme]]:
     current: list[Lexeme] = []
     depth = margin = 0
     for line in lines:
-        code = [lexeme for lexeme in line if lexeme.kind is not Kind.COMMENT]
+        code = [lexeme for lexeme in line if lexeme.kind is not LexemeKind.COMMENT]
         if not code:
             continue
         indent = _indentation(code[0].span)
@@ -110,7 +110,7 @@ def opens_statement(code: list[Lexeme]) -> bool:
     return (
         len(code) > 1
         and code[0].text in STATEMENTS
-        and code[1].kind is Kind.NAME
+        and code[1].kind is LexemeKind.NAME
         and code[1].text not in RESERVED + CLAUSES
     )
 

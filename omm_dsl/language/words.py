@@ -7,7 +7,7 @@ from collections.abc import Container
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 
-from omm_dsl import limits
+from omm_dsl.base import limits
 from omm_dsl.errors import Span, SpecError
 
 ROLES = ("context", "action", "outcome", "observe")

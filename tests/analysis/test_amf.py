@@ -8,9 +8,9 @@ from scipy.optimize import linprog, minimize_scalar
 
 import omm_dsl as omm
 from omm_dsl.analysis.situation import Situation
-from omm_dsl.backends.arena import Arena
-from omm_dsl.runtime.contexts import ContextMaker
-from omm_dsl.runtime.inputs import Inputs
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.contexts import ContextMaker
+from omm_dsl.engine.inputs import Inputs
 from tests.random_specs import random_spec
 from tests.seeds import seeds
 
@@ -217,9 +217,9 @@ def test_no_round_of_a_random_spec_forces_more_than_the_upper_end(seed):
     spec = omm.loads(random_spec(seed))
     found, form = spec.check(steps=1500), spec._compiled.form
     assert found.amf.lower <= found.amf.upper <= found.lmf.upper + 1e-6 * form.magnitude
-    arena, inputs, random = Arena(form), Inputs(form), np.random.default_rng(seed)
+    players, inputs, random = Players(form), Inputs(form), np.random.default_rng(seed)
     for context in itertools.islice(ContextMaker(form, random), 5):
-        situation = Situation(arena, inputs, context | {form.checked.round: 1.0})
+        situation = Situation(players, inputs, context | {form.checked.round: 1.0})
         extremes = [situation.respond(way) for way in random.normal(size=(3, form.outcomes.size))]
         for mixture in random.dirichlet([0.3] * 3, 4):
             forced = situation.forced(mixture @ np.array(extremes)).value

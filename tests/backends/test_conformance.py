@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import omm_dsl as omm
-from omm_dsl.backends import chain
-from omm_dsl.backends.arena import Arena
-from omm_dsl.backends.conformance import SHAPES
+from omm_dsl.engine.backends import chain
+from omm_dsl.engine.backends.conformance import SHAPES
+from omm_dsl.engine.backends.players import Players
 from omm_dsl.plugins import check_backend
 from tests.random_specs import random_spec
 from tests.seeds import seeds
@@ -35,13 +35,13 @@ def test_the_suite_fails_a_backend_that_does_not_solve():
 def test_backends_agree_on_the_games_of_random_specs(seed):
     learner = omm.loads(random_spec(seed)).simulate(8, "random", seed=seed).learner
     engine = learner._session.engine
-    game = engine.game(chain.neutral_game(engine.arena).context)
+    game = engine.game(chain.neutral_game(engine.players).context)
     values = []
     for name in filter(installed, ("kernel", "clarabel", "scs", "ecos", "highs")):
-        backend = chain.make_backend(name, engine.arena)
+        backend = chain.make_backend(name, engine.players)
         if not backend.declines(game):
             solution = backend.prove(game)
-            phi = engine.arena.clean(solution.strategy, game.allowed, game.context)
+            phi = engine.players.clean(solution.strategy, game.allowed, game.context)
             values += [chain.worst_case(game, phi), solution.lower]
     assert len(values) >= 4 and np.ptp(values) < 1e-5
 
@@ -71,12 +71,12 @@ def test_a_missing_cone_is_named_with_a_solver_that_has_it():
 
 
 def test_the_kernel_and_a_semidefinite_program_agree_on_higher_moments():
-    arena = Arena(omm.loads(FOURTH_MOMENT)._compiled.form)
-    points, conic = np.linspace(0, 1, 20_001), chain.make_backend("clarabel", arena)
-    powers = np.array([points**power for *_, power in [(0,), *arena.form.outcomes.runs]])
-    for cells in np.random.default_rng(0).normal(size=(20, len(arena.form.cell_action))):
-        game = chain.Game(arena, cells, np.ones(2, bool), np.ones(1, bool), {})
-        phi = arena.clean(conic.solve(game), game.allowed, {})
+    players = Players(omm.loads(FOURTH_MOMENT)._compiled.form)
+    points, conic = np.linspace(0, 1, 20_001), chain.make_backend("clarabel", players)
+    powers = np.array([points**power for *_, power in [(0,), *players.form.outcomes.runs]])
+    for cells in np.random.default_rng(0).normal(size=(20, len(players.form.cell_action))):
+        game = chain.Game(players, cells, np.ones(2, bool), np.ones(1, bool), {})
+        phi = players.clean(conic.solve(game), game.allowed, {})
         on_a_grid = (phi @ game.matrix @ powers).max()
         assert chain.worst_case(game, phi) == pytest.approx(on_a_grid, abs=1e-6)
         assert conic.prove(game).lower == pytest.approx(on_a_grid, abs=1e-5)

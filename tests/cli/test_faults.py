@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import omm_dsl as omm
-from omm_dsl.backends.compiled import KernelBackend
-from omm_dsl.backends.conic import ConicBackend
-from omm_dsl.io.state import locked
+from omm_dsl.engine.backends.compiled import KernelBackend
+from omm_dsl.engine.backends.conic import ConicBackend
+from omm_dsl.online.state.container import locked
 from tests.live.cases import PREFERRING, SHOPS, printed, refusal, sales
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import omm_dsl as omm
-from omm_dsl.runtime import table_run
+from omm_dsl.runs import table_run
 from tests.live.cases import (
     CONTINUOUS,
     ECOS,

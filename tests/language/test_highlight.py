@@ -4,9 +4,9 @@ import re
 import pytest
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
+from omm_dsl.base.resources import shipped
 from omm_dsl.language import words
 from omm_dsl.language.highlight import OmmLexer
-from omm_dsl.resources import shipped
 
 TEXT = """\
 context date: date from "day # one"  # when

@@ -3,12 +3,12 @@ from fractions import Fraction
 import lark
 import pytest
 
-from omm_dsl import limits
+from omm_dsl.base import limits
+from omm_dsl.base.resources import shipped
 from omm_dsl.errors import SpecError
 from omm_dsl.language import tree
 from omm_dsl.language.parser import MOST_ERRORS, parse, parse_expression
 from omm_dsl.language.walk import walk
-from omm_dsl.resources import shipped
 
 CLEAN = """\
 set Cafés = {"a # b", "c"}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from omm_dsl.backends.compiled import KernelBackend
+from omm_dsl.engine.backends.compiled import KernelBackend
 
 SHOPS = """\
 param steps = 4

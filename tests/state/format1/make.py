@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from omm_dsl.runtime.certificate import title
 
 import omm_dsl as omm
-from omm_dsl.runtime.certificate import title
 
 SHOPS = """\
 set P = grid(0, 1, 4)
@@ -112,7 +112,7 @@ def main():
 
     Path("shops.omm").write_text(SHOPS)
     first = frame[:PLAYED].assign(sold=[*frame.sold[: PLAYED - 1].astype(str), ""])
-    command = [sys.executable, *"-m omm_dsl run shops.omm - --state command.state".split()]
+    command = [sys.executable, "-m", "omm_dsl", "run", "shops.omm", "-", "--state", "command.state"]
     subprocess.run(command, input=first.to_csv(index=False).encode(), check=True)
     expected["command"] = known(omm.Learner.load("command.state"))
     Path("expected.json").write_text(json.dumps(expected))

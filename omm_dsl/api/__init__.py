@@ -1,0 +1,1 @@
+"""The classes that users hold: `Spec`, `Model`, `Learner` and `Result`."""

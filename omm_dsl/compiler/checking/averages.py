@@ -1,0 +1,156 @@
+"""`loss`, `require` and `track`: from a statement to its rows."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+from omm_dsl.compiler.checking.checked import GroupLabel, GroupSet, Objective, Row, plain
+from omm_dsl.compiler.checking.groups import mentions
+from omm_dsl.compiler.checking.reading import limit_reads
+from omm_dsl.compiler.checking.resolver import Resolver
+from omm_dsl.compiler.checking.scope import Locals
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads, const, make
+from omm_dsl.compiler.lowering.layout import count_coordinates
+from omm_dsl.errors import SpecError
+from omm_dsl.language import tree
+
+IN_PLAY = Reads.CONTEXT | Reads.ACTION | Reads.OUTCOME
+IN_A_GATE = Reads.CONTEXT | Reads.FINITE_ACTION | Reads.FINITE_OUTCOME
+
+
+def resolve_average(resolver: Resolver, statement: tree.Average) -> Objective:
+    axes: dict[str, GroupSet] = {}
+    labelled: dict[str, dict[str, GroupLabel]] = {}
+    unrolled = []
+    for index in statement.indices:
+        groups = _groups_of(resolver, index)
+        # Groups share their rows, unless something reads the index and so tells them apart.
+        if groups and not (index.where or mentions(index.name, statement) or index.name in axes):
+            axes[index.name] = groups
+            continue
+        unrolled.append(index)
+        if groups:
+            labelled[index.name] = {
+                name: GroupLabel(member, slot)
+                for member in groups.members
+                for slot, name in enumerate(member.labels)
+            }
+
+    if isinstance(statement.when, tree.Name) and statement.when.name in labelled:
+        fix = "Remove the `when`: an index over groups already limits the rounds."
+        cause = f"'{statement.when.name}' is a group's label, not a condition"
+        raise SpecError(cause, statement.when.span, fix)
+
+    def options(index: tree.Index, local: Locals) -> list[Node]:
+        if index.name in axes:
+            fix = "Give one of them another name."
+            raise SpecError(f"the index '{index.name}' appears twice", index.span, fix)
+        if index.name in labelled:
+            return [const(name) for name in labelled[index.name]]
+        return resolver.members(index, local)
+
+    def rows(local: Locals) -> list[Row]:
+        index: dict[str, Any] = {name: plain(n.value, n.kind) for name, n in local.items()}
+        index |= {name: groups[index[name]] for name, groups in labelled.items()}
+        tests = [make("eq", index[name].member.slot, const(index[name].slot)) for name in labelled]
+        return _rows(resolver, statement, local, index, tests)
+
+    tuples = resolver.bindings(unrolled, {}, options)
+    count_coordinates(0, len(tuples), axes.values(), statement.span)
+    found = resolver.unroll(tuples, rows, statement.span, separately=True)
+    if not found:
+        fix = "Widen its sets or their `where`."
+        raise SpecError(f"'{statement.name}' has no index tuples", statement.span, fix)
+    names = tuple(index.name for index in statement.indices)
+    flat = tuple(row for some in found for row in some)
+    return Objective(statement.name, statement.keyword, names, axes, flat, statement.span)
+
+
+def _groups_of(resolver: Resolver, index: tree.Index) -> GroupSet | None:
+    name = index.over.name if isinstance(index.over, tree.Name) else ""
+    symbol = resolver.values.symbols.get(name)
+    return symbol.meaning if symbol and isinstance(symbol.meaning, GroupSet) else None
+
+
+def _rows(
+    resolver: Resolver,
+    statement: tree.Average,
+    local: Locals,
+    index: dict[str, Any],
+    tests: list[Node],
+) -> list[Row]:
+    steers = statement.keyword != "track"
+    if statement.when:
+        when = resolver.condition(statement.when, local)
+        fix = "Make it finite, for instance a `grid`, or move the condition into the expression."
+        allowed = IN_A_GATE if steers else IN_PLAY | Reads.OBSERVED
+        tests += nodes.conjuncts(limit_reads(when, allowed, "`when`", fix, statement.when.span))
+    condition = make("and", *(test for test in tests if test.only(Reads.CONTEXT)))
+    gate = make("and", *(test for test in tests if not test.only(Reads.CONTEXT)))
+
+    def readable(value: Node) -> Node:
+        fix = "Declare it as an `outcome` with a bounded domain, or compute one from it."
+        allowed = IN_PLAY if steers else IN_PLAY | Reads.OBSERVED
+        return limit_reads(value, allowed, f"a `{statement.keyword}`", fix, statement.span)
+
+    if statement.keyword != "require":
+        return [Row(index, condition, gate, readable(resolver.number(statement.value, local)))]
+    tolerance = Fraction(0)
+    if statement.within:
+        tolerance = resolver.constant(statement.within, local)
+        if tolerance < 0:
+            fix = "Tighten the inequality itself instead."
+            raise SpecError("`within` cannot be negative", statement.within.span, fix)
+    links = _links(resolver, statement.value, local)
+    return [
+        Row(
+            {**index, "link": place + 1} if len(links) > 1 else index,
+            condition,
+            gate,
+            readable(difference),
+            relation,
+            tolerance,
+        )
+        for place, (relation, difference) in enumerate(links)
+    ]
+
+
+def _links(resolver: Resolver, expr: tree.Expr, local: Locals) -> list[tuple[str, Node]]:
+    """Each relation of a requirement, with what one round adds to its `left - right`."""
+    if not isinstance(expr, tree.Comparison):
+        fix = "Write one, as in `mean(cost) <= 0.5`. For `and`, write two requirements."
+        raise SpecError("a requirement needs `<=`, `>=` or `==`", expr.span, fix)
+    for symbol in expr.operators:
+        if symbol not in ("<=", ">=", "=="):
+            fix = f"Write `{symbol}=`." if symbol in ("<", ">") else "Use `<=`, `>=` or `==`."
+            raise SpecError(f"an average cannot be held to `{symbol}`", expr.span, fix)
+    sides = [resolver.number(operand, local) for operand in expr.operands]
+    bare = [
+        _without_means(side, operand) for side, operand in zip(sides, expr.operands, strict=True)
+    ]
+    pairs = zip(expr.operators, bare, bare[1:], strict=False)
+    return [(symbol, nodes.minus(left, right, expr.span)) for symbol, left, right in pairs]
+
+
+def _without_means(side: Node, written: tree.Expr) -> Node:
+    if side.constant:
+        return side
+    if side.op == "mean":
+        return side.args[0]
+    span = side.span or written.span
+    if not side.touches(Reads.MEAN):
+        fix = "Wrap it in `mean(…)`: a requirement is about averages."
+        raise SpecError("this changes from round to round, outside any `mean`", span, fix)
+    moving = [arg for arg in side.args if not arg.constant]
+    if side.op == "add" or (side.op == "mul" and len(moving) == 1):
+        return make(side.op, *(_without_means(arg, written) for arg in side.args), span=side.span)
+    fix = {
+        "abs": "Write `mean(a) == mean(b) within tolerance`.",
+        "inverse": "Multiply both sides by the divisor, or condition with `when`.",
+    }.get(
+        "inverse" if any(arg.op == "inverse" for arg in moving) else side.op,
+        "Only add means and multiply them by constants; `when` gives a conditional mean.",
+    )
+    raise SpecError("this is not affine in the means", span, fix)

@@ -1,0 +1,119 @@
+"""A spec once its names are resolved and its indices unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Value, Variable
+from omm_dsl.errors import Span
+from omm_dsl.tables.columns import Kind
+
+
+def plain(value: Value, kind: Kind = Kind.NUMBER) -> Any:
+    """An exact constant as users see it: a bool, int, float or str."""
+    if kind is Kind.BOOL:
+        return bool(value)
+    if isinstance(value, Fraction):
+        return int(value) if value.denominator == 1 else float(value)
+    return value
+
+
+def label(value: Value, kind: Kind = Kind.NUMBER) -> str:
+    return str(plain(value, kind)).lower() if kind is Kind.BOOL else str(plain(value))
+
+
+@dataclass(frozen=True)
+class FiniteSet:
+    positions: Positions
+    kind: Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Registry:
+    """An `each` whose values are not known in advance. `slot` numbers them as they appear."""
+
+    name: str
+    keys: tuple[Node, ...]
+    key_names: tuple[str, ...]
+    limit: int
+    slot: Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """Disjoint groups. `slot` gives the number of the one that a round is in, or -1."""
+
+    slot: Node
+    labels: tuple[str, ...]
+    registry: Registry | None = None
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class GroupSet:
+    members: tuple[Member, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One index tuple of a statement, apart from the indices that only range over groups.
+
+    It stands for the coordinate `gate * (sign * value - tolerance)` for each of `signs`, open in
+    the rounds where `condition` holds. `gate` is the part of `when` that the context leaves open.
+    """
+
+    index: Mapping[str, Any]
+    condition: Node
+    gate: Node
+    value: Node
+    relation: str = "<="
+    tolerance: Fraction = Fraction(0)
+
+    @property
+    def signs(self) -> tuple[int, ...]:
+        return {"<=": (1,), ">=": (-1,), "==": (1, -1)}[self.relation]
+
+
+@dataclass(frozen=True)
+class GroupLabel:
+    """An index value that names one group, whose name may come only with the data."""
+
+    member: Member
+    slot: int
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A `loss`, `require` or `track`: its rows, once for each tuple of groups on `axes`."""
+
+    name: str
+    keyword: str
+    index_names: tuple[str, ...]
+    axes: Mapping[str, GroupSet]
+    rows: tuple[Row, ...]
+    span: Span | None
+
+
+@dataclass(eq=False)
+class Checked:
+    round: Variable
+    variables: list[Variable] = field(default_factory=list)
+    computed: dict[Variable, Node] = field(default_factory=dict)
+    action_constraints: list[Node] = field(default_factory=list)
+    outcome_constraints: list[Node] = field(default_factory=list)
+    registries: list[Registry] = field(default_factory=list)
+    groups: list[Member] = field(default_factory=list)
+    objectives: list[Objective] = field(default_factory=list)
+    tracks: list[Objective] = field(default_factory=list)
+    emits: dict[str, Node] = field(default_factory=dict)
+    preference: Node | None = None
+
+    def declared(self, sorts: Reads) -> list[Variable]:
+        return [variable for variable in self.variables if int(variable.sort) & int(sorts)]
+
+    @property
+    def has_requirements(self) -> bool:
+        return self.objectives[0].keyword == "require"

@@ -1,0 +1,169 @@
+"""Params, contexts, actions and outcomes: from a declaration to its scalar variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from omm_dsl.compiler.checking import typing_rules as rules
+from omm_dsl.compiler.checking.checked import label
+from omm_dsl.compiler.checking.resolver import Resolver, check_arity
+from omm_dsl.compiler.checking.scope import Indexed, Locals
+from omm_dsl.compiler.expressions import budget
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, var
+from omm_dsl.errors import SpecError
+from omm_dsl.language import tree
+from omm_dsl.tables.columns import Kind
+
+OPEN_DOMAINS = {"real": Kind.NUMBER, "text": Kind.TEXT, "date": Kind.DATE}
+_SORTS = {
+    "context": (Reads.CONTEXT, Reads.CONTEXT),
+    "observe": (Reads.OBSERVED, Reads.OBSERVED),
+    "action": (Reads.FINITE_ACTION, Reads.CONTINUOUS_ACTION),
+    "outcome": (Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME),
+}
+
+
+def key_of(indices: Sequence[tree.Index], local: Locals) -> tuple[Any, ...]:
+    return tuple(local[index.name].value for index in indices)
+
+
+def labels_of(indices: Sequence[tree.Index], local: Locals) -> list[str]:
+    return [label(local[index.name].value, local[index.name].kind) for index in indices]
+
+
+def param(resolver: Resolver, statement: tree.Param) -> Node | Indexed:
+    entries: dict[tuple[Any, ...], Node] = {}
+
+    def fill(expr: tree.Expr, local: Locals, left: Sequence[tree.Index]) -> None:
+        if not left and isinstance(expr, tree.Brackets):
+            fix = f"Give it an index for each level, as in `{statement.name}[i in 1..3]`."
+            raise SpecError("this table has more levels than indices", expr.span, fix)
+        if not left:
+            entry = entries[key_of(statement.indices, local)] = resolver.expression(expr, local)
+            rules.constant(entry, expr.span)
+            return
+        tuples = resolver.bindings(left[:1], local)
+        items = expr.items if isinstance(expr, tree.Brackets) else (expr,) * len(tuples)
+        if len(items) != len(tuples):
+            cause = (
+                f"this list has length {len(items)}, but '{left[0].name}' has {len(tuples)} values"
+            )
+            raise SpecError(cause, expr.span, "Give one entry for each value, in the set's order.")
+        for item, inner in zip(items, budget.paced(tuples, expr.span), strict=True):
+            fill(item, inner, left[1:])
+
+    fill(statement.value, {}, statement.indices)
+    return Indexed(entries, len(statement.indices)) if statement.indices else entries[()]
+
+
+def declare(resolver: Resolver, statement: tree.Declaration) -> list[tuple[Locals, Node]]:
+    """Each scalar of a declaration, with the indices under which it was declared."""
+    if statement.optional and statement.role != "context":
+        raise SpecError("only a context can be `optional`", statement.span, "Remove `optional`.")
+    tuples = resolver.bindings(statement.indices, {})
+    if not tuples:
+        raise SpecError("this declares nothing", statement.span, "Give its indices some values.")
+    declared = resolver.unroll(
+        tuples, lambda local: _scalars(resolver, statement, local), statement.span, separately=True
+    )
+    return [scalar for scalars in declared for scalar in scalars]
+
+
+def all_indices(statement: tree.Declaration) -> tuple[tree.Index, ...]:
+    """The declared indices and, for a simplex, the one that it implies."""
+    match statement.domain:
+        case tree.Call("simplex", arguments):
+            check_arity(statement.domain, 1)
+            return (*statement.indices, tree.Index("", arguments[0]))
+    return statement.indices
+
+
+def _scalars(
+    resolver: Resolver, statement: tree.Declaration, outer: Locals
+) -> list[tuple[Locals, Node]]:
+    indices = all_indices(statement)
+    domain = _domain(resolver, statement, outer)
+    scalars = []
+    for local in resolver.bindings(indices[len(statement.indices) :], outer):
+        labels = labels_of(indices, local)
+        variable = Variable(
+            f"{statement.name}[{', '.join(labels)}]" if labels else statement.name,
+            _column_name(statement, dict(zip((i.name for i in indices), labels, strict=True))),
+            _SORTS[statement.role]["values" not in domain],
+            optional=statement.optional,
+            span=statement.span,
+            **domain,
+        )
+        scalars.append((local, var(variable)))
+    if not scalars or domain.get("values") == ():
+        raise SpecError(
+            "this domain is empty", statement.domain.span, "Give it at least one value."
+        )
+    return scalars
+
+
+def _column_name(statement: tree.Declaration, labels: dict[str, str]) -> str:
+    if statement.column is None:
+        return "_".join([statement.name, *labels.values()])
+    template, span = statement.column.value, statement.column.span
+    name = re.sub(r"\{(\w+)\}", lambda found: labels.get(found[1], found[0]), template)
+    missing = [index for index in labels if index and f"{{{index}}}" not in template]
+    if missing:
+        fix = f'Put the index in the name, as in "{statement.name}_{{{missing[0]}}}".'
+        raise SpecError(f"every '{missing[0]}' would get the same column", span, fix)
+    if not name.strip():
+        raise SpecError("a column needs a name", span, "Write it between the quotes.")
+    return f"{name}_{labels['']}" if "" in labels else name
+
+
+def _domain(resolver: Resolver, statement: tree.Declaration, local: Locals) -> dict[str, Any]:
+    """The fields of a `Variable` that its domain sets."""
+    expr, span = statement.domain, statement.domain.span
+    is_move = statement.role in ("action", "outcome")
+    match expr:
+        case tree.Name(name) if name in OPEN_DOMAINS:
+            if is_move:
+                fix = "Give an interval such as `[0, 1]`, or a finite set."
+                raise SpecError(f"an {statement.role} cannot be any `{name}`", span, fix)
+            return {"kind": OPEN_DOMAINS[name]}
+        case tree.Brackets(ends):
+            if len(ends) != 2:
+                fix = "Write `[lo, hi]`, or `{a, b, c}` for a finite set."
+                raise SpecError("an interval has two ends", span, fix)
+            return _interval(resolver, ends, local, expr)
+        case tree.Call("smooth", arguments):
+            check_arity(expr, 3)
+            interval = _interval(resolver, arguments[:2], local, expr)
+            peak = resolver.constant(arguments[2], local)
+            if statement.role != "outcome":
+                raise SpecError("only an outcome can be `smooth`", span, "Write `[lo, hi]`.")
+            if peak < 1 or interval["low"] == interval["high"]:
+                fix = "Give a peak of at least 1, and an interval with some width."
+                raise SpecError("no distribution is that flat", span, fix)
+            return {**interval, "peak": peak}
+        case tree.Call("simplex"):
+            if not is_move:
+                fix = f"Write `{statement.name}[i in S]: [0, 1]`."
+                raise SpecError("only an action or an outcome can be a simplex", span, fix)
+            owner = ", ".join([statement.name, *labels_of(statement.indices, local)])
+            return {"kind": Kind.NUMBER, "low": Fraction(0), "high": Fraction(1), "simplex": owner}
+        case tree.Name(name) if name != "bool":
+            resolver.values.find(name, "domain", span, resolver.position, [*OPEN_DOMAINS, "bool"])
+    members = resolver.finite_set(expr, local)
+    values = tuple(members.positions)
+    budget.spend(len(values) // 2, span)
+    numeric = values and members.kind is not Kind.TEXT
+    ends_of_set = {"low": min(values), "high": max(values)} if numeric else {}
+    return {"kind": members.kind, "values": values, **ends_of_set}
+
+
+def _interval(
+    resolver: Resolver, ends: Sequence[tree.Expr], local: Locals, expr: tree.Expr
+) -> dict[str, Any]:
+    low, high = (resolver.constant(end, local) for end in ends)
+    if low > high:
+        raise SpecError("this interval is empty", expr.span, "Put the lower end first.")
+    return {"kind": Kind.NUMBER, "low": low, "high": high}

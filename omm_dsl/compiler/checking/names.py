@@ -1,0 +1,203 @@
+"""Check a whole program, statement by statement, and collect every mistake in one pass."""
+
+from __future__ import annotations
+
+from omm_dsl.compiler.checking import declarations
+from omm_dsl.compiler.checking.averages import resolve_average
+from omm_dsl.compiler.checking.checked import Checked
+from omm_dsl.compiler.checking.declarations import key_of, labels_of
+from omm_dsl.compiler.checking.groups import mentions, resolve_groups
+from omm_dsl.compiler.checking.reading import limit_reads
+from omm_dsl.compiler.checking.resolver import Resolver
+from omm_dsl.compiler.checking.scope import (
+    AlreadyReported,
+    Indexed,
+    Locals,
+    Meaning,
+    Namespace,
+    Symbol,
+    on_line,
+)
+from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.errors import Diagnostic, SpecError
+from omm_dsl.language import tree
+from omm_dsl.tables.columns import Kind
+
+MOST_MISTAKES = 10
+BEFORE_OUTCOME = Reads.CONTEXT | Reads.ACTION
+
+
+def resolve_names(program: tree.Program) -> Checked:
+    with budget.metered():
+        return _Checker(program).run()
+
+
+class _Checker:
+    def __init__(self, program: tree.Program) -> None:
+        self.statements = program.statements
+        self.checked = Checked(Variable("t", "t", Reads.CONTEXT, Kind.NUMBER, 1, whole=True))
+        self.resolver = Resolver(self.checked.round)
+        self.reported = Namespace()
+        self.inputs: set[str] = set()
+        self.outputs: dict[str, bool] = {}
+
+    def run(self) -> Checked:
+        for position, statement in enumerate(self.statements):
+            self._namespace(statement).reserve(statement, position)
+        mistakes: list[Diagnostic] = []
+        for position, statement in enumerate(self.statements):
+            self.resolver.begin(position)
+            symbol = Symbol(statement, position)
+            try:
+                symbol = self._namespace(statement).claim(statement)
+                symbol.meaning = self._statement(statement, symbol)
+            except AlreadyReported:
+                symbol.failed = True
+            except SpecError as error:
+                symbol.failed = True
+                mistakes += (found.or_at(statement.span) for found in error.diagnostics)
+                spent = self.resolver.exhausted or isinstance(error, budget.TooMuchWork)
+                if spent or len(mistakes) >= MOST_MISTAKES:
+                    break
+        mistakes = mistakes or self._whole_program()
+        if mistakes:
+            raise SpecError.of(mistakes)
+        return self.checked
+
+    def _namespace(self, statement: tree.Statement) -> Namespace:
+        if isinstance(statement, tree.Let) and statement.parameters is not None:
+            return self.resolver.functions
+        if isinstance(statement, tree.Average | tree.Emit | tree.Prefer):
+            return self.reported
+        return self.resolver.values
+
+    def _statement(self, statement: tree.Statement, symbol: Symbol) -> Meaning | None:
+        resolver, checked = self.resolver, self.checked
+        match statement:
+            case tree.Param():
+                return declarations.param(resolver, statement)
+            case tree.Set():
+                return resolver.finite_set(statement.value, {})
+            case tree.Declaration():
+                return self._declaration(statement, symbol)
+            case tree.Groups():
+                groups = resolve_groups(resolver, statement)
+                checked.groups += groups.members
+                checked.registries += [m.registry for m in groups.members if m.registry]
+                return groups
+            case tree.Let() if statement.parameters is not None:
+                if len(set(statement.parameters)) < len(statement.parameters):
+                    raise SpecError("two parameters have one name", statement.span, "Rename one.")
+                return statement
+            case tree.Let():
+                return _table(statement.indices, self._unrolled(statement))
+            case tree.Average():
+                found = checked.tracks if statement.keyword == "track" else checked.objectives
+                found.append(resolve_average(resolver, statement))
+            case tree.Prefer():
+                fix = "A preference is weighed before the outcome is known; use a context."
+                value = resolver.number(statement.value, {})
+                checked.preference = limit_reads(value, BEFORE_OUTCOME, "`prefer`", fix, value.span)
+            case tree.Emit():
+                for local, value in self._unrolled(statement):
+                    name = "_".join([statement.name, *labels_of(statement.indices, local)])
+                    self._claim_output(name, statement)
+                    fix = "It is written out with the action. Use `track` for an average."
+                    checked.emits[name] = limit_reads(
+                        value, BEFORE_OUTCOME, "`emit`", fix, value.span
+                    )
+        return None
+
+    def _unrolled(self, statement: tree.Let | tree.Emit) -> list[tuple[Locals, Node]]:
+        return self.resolver.unroll(
+            self.resolver.bindings(statement.indices, {}),
+            lambda local: (local, self.resolver.expression(statement.value, local)),
+            statement.span,
+            separately=True,
+        )
+
+    def _claim_output(self, column: str, statement: tree.Statement) -> None:
+        # For an audit, `from` may point an action at a column that is also a context.
+        is_audited = isinstance(statement, tree.Declaration) and statement.column is not None
+        if column in self.outputs or (column in self.inputs and not is_audited):
+            cause = f"the output column '{column}' has the name of another column"
+            raise SpecError(cause, statement.span, "Rename one of them.")
+        self.outputs[column] = is_audited
+
+    def _claim_input(self, column: str, statement: tree.Statement) -> None:
+        if column in self.outputs and not self.outputs[column]:
+            cause = f"the column '{column}' has the name of an output column"
+            raise SpecError(cause, statement.span, "Rename one of them.")
+        self.inputs.add(column)
+
+    def _declaration(self, statement: tree.Declaration, symbol: Symbol) -> Meaning:
+        scalars = declarations.declare(self.resolver, statement)
+        for local, node in scalars:
+            if statement.role == "action":
+                self._claim_output(node.value.column_name, statement)
+            else:
+                self._claim_input(node.value.column_name, statement)
+            if statement.value:
+                self.checked.computed[node.value] = self._computed(statement, node, local)
+        self.checked.variables += [node.value for _, node in scalars]
+        symbol.meaning = _table(declarations.all_indices(statement), scalars)
+        if where := statement.where:
+            per_index = any(mentions(index.name, where) for index in statement.indices)
+            for local, node in budget.paced(scalars if per_index else scalars[:1], where.span):
+                self._narrow(statement, node.value, self.resolver.condition(where, local))
+        return symbol.meaning
+
+    def _computed(self, statement: tree.Declaration, outcome: Node, local: Locals) -> Node:
+        assert statement.value is not None
+        if statement.role != "outcome" or outcome.value.simplex:
+            fix = f"Write `let {statement.name} = …` to name an expression."
+            cause = "only an outcome over a set or an interval can be computed"
+            raise SpecError(cause, statement.span, fix)
+        value = self.resolver.expression(statement.value, local)
+        if (value.kind is Kind.TEXT) != (outcome.kind is Kind.TEXT) or value.kind is Kind.DATE:
+            cause = f"this is {value.kind.value}, but '{statement.name}' is {outcome.kind.value}"
+            raise SpecError(cause, statement.value.span, "Change the domain or the expression.")
+        fix = "The adversary does not see the draw. Put this in the loss instead."
+        allowed = Reads.CONTEXT | Reads.OBSERVED
+        return limit_reads(value, allowed, "a computed outcome", fix, statement.value.span)
+
+    def _narrow(self, statement: tree.Declaration, variable: Variable, test: Node) -> None:
+        if not variable.sort & (Reads.ACTION | Reads.OUTCOME):
+            fix = "Filter the rows before the run, or use a group."
+            raise SpecError("only an action or an outcome takes `where`", statement.span, fix)
+        is_finite = variable.values is not None
+        fix = f"It may read the context and {'finite' if is_finite else 'continuous'} "
+        fix += f"{statement.role}s declared so far."
+        limit_reads(test, Reads.CONTEXT | variable.sort, "this `where`", fix, statement.span)
+        is_action = statement.role == "action"
+        found = self.checked.action_constraints if is_action else self.checked.outcome_constraints
+        found += nodes.conjuncts(test)
+
+    def _whole_program(self) -> list[Diagnostic]:
+        objectives = self.checked.objectives
+        last = self.statements[-1].span if self.statements else None
+        if not objectives:
+            fix = "Add a `require` or a `loss`; `omm new` lists examples."
+            return [Diagnostic("this spec asks for nothing", last, fix)]
+        if not self.checked.declared(Reads.ACTION):
+            fix = "Declare the learner's move, as in `action p: grid(0, 1, 10)`."
+            return [Diagnostic("this spec has no action", objectives[0].span, fix)]
+        first = self.reported.symbols[objectives[0].name].statement
+        if other := next((o for o in objectives if o.keyword != objectives[0].keyword), None):
+            cause = f"a `{other.keyword}` cannot join the `{objectives[0].keyword}`{on_line(first)}"
+            fix = (
+                'The mix would not mean "minimise subject to". Write the loss as a regret '
+                "requirement, `mean(mine) <= mean(rival)`, or as `prefer`."
+            )
+            return [Diagnostic(cause, other.span, fix)]
+        if self.checked.preference is not None and not self.checked.has_requirements:
+            span = self.reported.symbols["prefer"].statement.span
+            return [Diagnostic("`prefer` needs a `require`", span, "Add it to the loss instead.")]
+        return []
+
+
+def _table(indices: tuple[tree.Index, ...], entries: list[tuple[Locals, Node]]) -> Meaning:
+    if not indices:
+        return entries[0][1]
+    return Indexed({key_of(indices, local): node for local, node in entries}, len(indices))

@@ -1,0 +1,413 @@
+"""Turn expressions, sets and indices of the model tree into checked values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import Any, TypeVar
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.checking import typing_rules as rules
+from omm_dsl.compiler.checking.checked import FiniteSet, GroupSet, label
+from omm_dsl.compiler.checking.scope import Indexed, Locals, Meaning, Namespace
+from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.expressions.nodes import Node, Positions, Variable, const, make
+from omm_dsl.errors import Span, SpecError, nearest
+from omm_dsl.language import tree
+from omm_dsl.language.walk import names_in
+from omm_dsl.tables.columns import Kind
+
+Result = TypeVar("Result")
+CALL_STEPS = 16
+BOOLS = FiniteSet(Positions([Fraction(0), Fraction(1)]), Kind.BOOL)
+
+
+class Resolver:
+    """Resolves against the names declared before `position`, and counts its own work."""
+
+    def __init__(self, round_number: Variable) -> None:
+        self.values, self.functions = Namespace(), Namespace()
+        self.position = 0
+        self._built_in = {"t": nodes.var(round_number), "inf": const(math.inf)}
+        self._remembered: dict[Any, Any] = {}
+        self._steps = self._depth = self._allowance = 0
+
+    def begin(self, position: int) -> None:
+        self.position, self._depth = position, 0
+        self._allowance = self._steps + limits.TERMS
+
+    @property
+    def exhausted(self) -> bool:
+        return self._steps > self._allowance
+
+    def number(self, expr: tree.Expr, local: Locals) -> Node:
+        return rules.number(self.expression(expr, local), expr.span)
+
+    def condition(self, expr: tree.Expr, local: Locals) -> Node:
+        return rules.condition(self.expression(expr, local), expr.span)
+
+    def constant(self, expr: tree.Expr, local: Locals) -> Fraction:
+        return rules.constant(self.number(expr, local), expr.span)
+
+    def integer(self, expr: tree.Expr, local: Locals, least: int | None = None) -> int:
+        return rules.integer(self.expression(expr, local), expr.span, least)
+
+    def expression(self, expr: tree.Expr, local: Locals) -> Node:
+        self._spend(1, expr.span)
+        self._depth += 1
+        if self._depth > limits.EXPANDED_NESTING:
+            raise nodes.too_deep(expr.span)
+        node = self._resolve(expr, local)
+        self._depth -= 1
+        return node
+
+    def _spend(self, steps: int, span: Span | None) -> None:
+        self._steps += steps
+        budget.spend(steps, span)
+        if self.exhausted:
+            raise nodes.too_many_terms(span)
+
+    def _resolve(self, expr: tree.Expr, local: Locals) -> Node:
+        span = expr.span
+        match expr:
+            case tree.Number(value) | tree.Text(value):
+                return const(value, span=span)
+            case tree.Boolean(truth):
+                return const(truth, Kind.BOOL, span)
+            case tree.Name(name):
+                return self._scalar(name, span, local)
+            case tree.Subscript():
+                return self._subscript(expr, local)
+            case tree.Call():
+                return self._call(expr, local)
+            case tree.Reduction():
+                # Rows whose indices it does not read share one copy.
+                read = self._once(id(expr), lambda: names_in(expr))
+                seen = tuple(
+                    (name, node, node.kind) for name, node in local.items() if name in read
+                )
+                return self._once((id(expr), seen), lambda: self._reduction(expr, local))
+            case tree.Unary("not", operand):
+                return make("not", self.condition(operand, local), span=span)
+            case tree.Unary(sign, operand):
+                factor = nodes.MINUS_ONE if sign == "-" else nodes.ONE
+                return make("mul", factor, self.number(operand, local), span=span)
+            case tree.Chain():
+                return self._chain(expr, local)
+            case tree.Power(base, exponent):
+                return make(
+                    "pow", self.number(base, local), self.number(exponent, local), span=span
+                )
+            case tree.Comparison(operands, symbols):
+                links = zip(operands, symbols, operands[1:], strict=False)
+                return make("and", *(self._link(*link, span, local) for link in links), span=span)
+            case tree.Conditional(then, test, otherwise):
+                choice = self.condition(test, local)
+                if choice.constant:
+                    return self.expression(then if choice.value else otherwise, local)
+                branches = self.expression(then, local), self.expression(otherwise, local)
+                if branches[0].kind is not branches[1].kind:
+                    branches = self.number(then, local), self.number(otherwise, local)
+                return make("if", choice, *branches, span=span)
+        raise SpecError(
+            "this is a set or a table, but a single value is needed",
+            span,
+            "Test a set with `x in S`; declare a table as a `param` with indices.",
+        )
+
+    def _reduction(self, expr: tree.Reduction, local: Locals) -> Node:
+        name, span = expr.name, expr.span
+        if name != "norm" and name not in rules.REDUCTIONS:
+            fix = "Only `sum`, `min`, `max`, `any`, `all` and `norm` do."
+            raise SpecError(f"`{name}` does not take `for`", span, fix)
+        tuples = self.bindings(expr.indices, local)
+        items = self.unroll(tuples, lambda inner: self.expression(expr.body, inner), span)
+        return (
+            rules.norm(items, None, span) if name == "norm" else rules.reduction(name, items, span)
+        )
+
+    def lookup(self, name: str, span: Span | None, local: Locals, noun: str = "name") -> Meaning:
+        if name in local:
+            return local[name]
+        if name in self._built_in and not self.values.visible(name, self.position):
+            return self._built_in[name]
+        return self.values.find(name, noun, span, self.position, local)
+
+    def _scalar(self, name: str, span: Span | None, local: Locals) -> Node:
+        meaning = self.lookup(name, span, local)
+        if isinstance(meaning, Node):
+            return nodes.var(meaning.value, span) if meaning.op == "var" else meaning
+        if isinstance(meaning, Indexed):
+            raise SpecError(f"'{name}' needs an index", span, f"Write `{name}[i]`.")
+        fix = f"Range over it with an index, as in `[i in {name}]`."
+        raise SpecError(f"'{name}' is a set, but a single value is needed", span, fix)
+
+    def _chain(self, expr: tree.Chain, local: Locals) -> Node:
+        first, span = expr.operators[0], expr.span
+        if first in ("and", "or"):
+            tests = []
+            for operand in expr.operands:
+                tests.append(self.condition(operand, local))
+                # As in Python, `i > 1 and x[i - 1]` must not look at what its guard excludes.
+                if tests[-1] == (nodes.FALSE if first == "and" else nodes.TRUE):
+                    break
+            return make(first, *tests, span=span)
+        items = [self.number(expr.operands[0], local)]
+        for symbol, operand in zip(expr.operators, expr.operands[1:], strict=True):
+            item = self.number(operand, local)
+            if symbol == "%":
+                items = [make("mod", make("mul", *items, span=span), item, span=span)]
+            elif symbol == "/":
+                items.append(make("inverse", item, span=operand.span))
+            else:
+                items.append(nodes.scaled(-1, item) if symbol == "-" else item)
+        return make("add" if first in "+-" else "mul", *items, span=span)
+
+    def _link(
+        self, left: tree.Expr, symbol: str, right: tree.Expr, span: Span | None, local: Locals
+    ) -> Node:
+        item = self.expression(left, local)
+        if symbol not in ("in", "not in"):
+            return rules.compare(symbol, item, self.expression(right, local), span)
+        members = self.finite_set(right, local)
+        self._spend(len(members.positions) // 2, span)
+        return rules.membership(item, members, symbol != "in", span)
+
+    def _subscript(self, expr: tree.Subscript, local: Locals) -> Node:
+        table = self.lookup(expr.name, expr.span, local)
+        if not isinstance(table, Indexed):
+            fix = f"Remove the index, or declare it with one, as in `{expr.name}[i in S]`."
+            raise SpecError(f"'{expr.name}' has no indices", expr.span, fix)
+        if len(expr.indices) != table.rank:
+            cause = f"'{expr.name}' has {table.rank} indices, but {len(expr.indices)} are given"
+            raise SpecError(cause.replace("1 indices", "1 index"), expr.span, "Give one for each.")
+        keys = tuple(self.expression(index, local) for index in expr.indices)
+        entry = self._once((id(table), keys), lambda: self._entry(expr, table, keys))
+        return nodes.var(entry.value, expr.span) if entry.op == "var" else entry
+
+    def _entry(self, expr: tree.Subscript, table: Indexed, keys: tuple[Node, ...]) -> Node:
+        for place, key in enumerate(keys):
+            if key.constant:
+                continue
+            options = rules.possible_values(key)
+            if options is None:
+                fix = "Index by a constant, a variable over a finite set, or a `bucket`."
+                raise SpecError("an index needs known values", expr.indices[place].span, fix)
+            self._spend(len(options.positions), expr.span)
+            choices = [
+                self._entry(expr, table, (*keys[:place], const(value), *keys[place + 1 :]))
+                for value in options.positions
+            ]
+            rules.check_alike(expr.name, choices, expr.span)
+            return make("pick", key, *choices, value=options.positions, span=expr.span)
+        wanted = tuple(key.value for key in keys)
+        if wanted in table.entries:
+            return table.entries[wanted]
+        known = [", ".join(map(label, key)) for key in table.entries]
+        shown = ", ".join(map(label, wanted))
+        near = isinstance(wanted[0], str) and nearest(shown, known)
+        fix = f"Its entries run from [{known[0]}] to [{known[-1]}]." if known else "It has none."
+        raise SpecError(
+            f"'{expr.name}' has no entry [{shown}]",
+            expr.span,
+            f'Did you mean "{near}"?' if near else fix,
+        )
+
+    def _once(self, key: Any, compute: Callable[[], Result]) -> Result:
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
+
+    def _elements(self, expr: tree.Expr, local: Locals) -> list[Node]:
+        meaning = isinstance(expr, tree.Name) and self.lookup(expr.name, expr.span, local)
+        if isinstance(meaning, Indexed):
+            self._spend(len(meaning.entries) // 4, expr.span)
+            return list(meaning.entries.values())
+        return [self.expression(expr, local)]
+
+    def _call(self, expr: tree.Call, local: Locals) -> Node:
+        name, span, given = expr.name, expr.span, expr.arguments
+        own = self.functions.visible(name, self.position - 1) or name not in rules.FUNCTIONS
+        if name in ("grid", "simplex", "smooth") and name not in self.functions.symbols:
+            fix = f"Use it after the colon of a declaration, as in `outcome y: {name}(…)`."
+            raise SpecError(f"`{name}` is a domain, but a single value is needed", span, fix)
+        if own:
+            let = self.functions.find(name, "function", span, self.position, rules.FUNCTIONS)
+            assert isinstance(let, tree.Let) and let.parameters is not None
+            check_arity(expr, len(let.parameters))
+            args = tuple(self.expression(argument, local) for argument in given)
+            inner = dict(zip(let.parameters, args, strict=True))
+            self._spend(CALL_STEPS, span)
+            with self._at(self.functions.symbols[name].position):
+                key = (name, args, tuple(arg.kind for arg in args))
+                return self._once(key, lambda: self.expression(let.value, inner))
+        if name in rules.REDUCTIONS:
+            items = [item for argument in given for item in self._elements(argument, local)]
+            return rules.reduction(name, items, span)
+        if name == "norm":
+            check_arity(expr, min(max(len(given), 1), 2))
+            order = self.number(given[1], local) if given[1:] else None
+            return rules.norm(self._elements(given[0], local), order, span)
+        check_arity(expr, rules.ARITY[name])
+        return rules.function(name, [self.expression(arg, local) for arg in given], span)
+
+    @contextmanager
+    def _at(self, position: int) -> Iterator[None]:
+        outer, self.position = self.position, position
+        try:
+            yield
+        finally:
+            self.position = outer
+
+    def finite_set(self, expr: tree.Expr, local: Locals) -> FiniteSet:
+        found = self.any_set(expr, local)
+        if isinstance(found, FiniteSet):
+            return found
+        if any(member.registry for member in found.members):
+            raise SpecError(
+                "these groups are not all known in advance, so they cannot be listed here",
+                expr.span,
+                "Declare the column of their `each` with a finite set of values.",
+            )
+        names = (name for member in found.members for name in member.labels)
+        return FiniteSet(Positions(names), Kind.TEXT)
+
+    def any_set(self, expr: tree.Expr, local: Locals) -> FiniteSet | GroupSet:
+        span = expr.span
+        match expr:
+            case tree.Name("bool") if not self.values.visible("bool", self.position):
+                return BOOLS
+            case tree.Name(name):
+                meaning = self.lookup(name, span, local, "set")
+                if isinstance(meaning, FiniteSet | GroupSet):
+                    return meaning
+            case tree.Range(first, last):
+                start, stop = self.integer(first, local), self.integer(last, local)
+                return self._progression(Fraction(start), Fraction(1), stop - start + 1, span)
+            case tree.Call("grid", arguments):
+                check_arity(expr, 3)
+                low, high = (self.constant(end, local) for end in arguments[:2])
+                if 0 < self.constant(arguments[2], local) < 1:
+                    fix = "Give the number of steps: `grid(0, 1, 10)` has steps of 0.1."
+                    raise SpecError(
+                        "a grid does not take the size of a step", arguments[2].span, fix
+                    )
+                steps = self.integer(arguments[2], local, least=1)
+                if low >= high:
+                    raise SpecError("this grid does not rise", span, "Put the lower end first.")
+                return self._progression(low, (high - low) / steps, steps + 1, span)
+            case tree.Braces(items):
+                return _listed([self.expression(item, local) for item in items], items)
+            case tree.Brackets():
+                fix = "Write `lo <= x <= hi` for an interval, or `{a, b}` for a set."
+                raise SpecError("brackets are not a finite set", span, fix)
+        raise SpecError(
+            "this is not a set", span, "Write `{a, b}`, `1..n` or `grid(lo, hi, steps)`."
+        )
+
+    def _progression(
+        self, first: Fraction, step: Fraction, size: int, span: Span | None
+    ) -> FiniteSet:
+        const(first + step, span=span)  # Refuses points with too many digits.
+        if size > limits.SET_SIZE:
+            cause = f"this set has more than {limits.SET_SIZE:,} members, which is the limit"
+            raise SpecError(cause, span, "Use a smaller set, or an interval.")
+
+        def build() -> FiniteSet:
+            budget.spend(4 * max(size, 0), span)
+            start, stride = first.numerator * step.denominator, step.numerator * first.denominator
+            unit = first.denominator * step.denominator
+            points = (Fraction(start + stride * k, unit) for k in range(size))
+            return FiniteSet(Positions(points), Kind.NUMBER)
+
+        return self._once((first, step, size), build)
+
+    def bindings(
+        self,
+        indices: Sequence[tree.Index],
+        local: Locals,
+        options: Callable[[tree.Index, Locals], list[Node]] | None = None,
+    ) -> list[Locals]:
+        """`local` extended by each tuple of the indices that passes their `where`."""
+        tuples = [local]
+        for place, index in enumerate(indices):
+            if any(index.name == earlier.name for earlier in indices[:place]):
+                fix = "Give one of them another name."
+                raise SpecError(f"the index '{index.name}' appears twice", index.span, fix)
+            longer: list[Locals] = []
+            for outer in tuples:
+                values = (options or self.members)(index, outer)
+                if len(values) * len(tuples) > limits.ROWS:
+                    cause = (
+                        f"these indices have more than {limits.ROWS:,} tuples, which is the limit"
+                    )
+                    raise SpecError(cause, index.span, "Use smaller sets, or groups with `each`.")
+                self._spend(len(values) // 4, index.span)
+                longer += ({**outer, index.name: value} for value in values)
+            tuples = [inner for inner in longer if self._passes(index.where, inner)]
+        return tuples
+
+    def members(self, index: tree.Index, local: Locals) -> list[Node]:
+        found = self.finite_set(index.over, local)
+        key = (found.positions, found.kind)
+        return self._once(key, lambda: [const(value, found.kind) for value in found.positions])
+
+    def _passes(self, where: tree.Expr | None, local: Locals) -> bool:
+        if where is None:
+            return True
+        test = self.condition(where, local)
+        if not test.constant:
+            fix = "Move it to `when`, or into the expression with `if … else`."
+            raise SpecError("an index's `where` cannot depend on the round", where.span, fix)
+        return bool(test.value)
+
+    def unroll(
+        self,
+        tuples: Sequence[Locals],
+        resolve: Callable[[Locals], Result],
+        span: Span | None,
+        separately: bool = False,
+    ) -> list[Result]:
+        """Resolve once for each tuple, refusing early what would pass a limit.
+
+        `separately` gives each tuple its own allowance of terms, as the rows of a statement have.
+        """
+        results = []
+        for done, inner in enumerate(budget.paced(tuples, span)):
+            before = self._steps
+            if separately:
+                self._allowance = before + limits.TERMS
+            results.append(resolve(inner))
+            # The first tuple may pay for what later ones share, so the second sets the pace.
+            projected = self._steps + (self._steps - before) * (len(tuples) - 2)
+            if done == 1 and not separately and projected > self._allowance:
+                raise nodes.too_many_terms(span)
+        return results
+
+
+def check_arity(call: tree.Call, wanted: int) -> None:
+    if len(call.arguments) != wanted:
+        example = {
+            "grid": "grid(lo, hi, steps)",
+            "clip": "clip(x, lo, hi)",
+            "bucket": "bucket(x, parts)",
+            "smooth": "smooth(lo, hi, peak)",
+        }.get(call.name, f"{call.name}({', '.join(('xyz' + '…' * wanted)[:wanted])})")
+        plural = "s" * (wanted != 1)
+        cause = f"`{call.name}` takes {wanted} argument{plural}, not {len(call.arguments)}"
+        raise SpecError(cause, call.span, f"Write `{example}`.")
+
+
+def _listed(members: list[Node], written: Sequence[tree.Expr]) -> FiniteSet:
+    seen: dict[Any, None] = {}
+    for member, expr in zip(members, written, strict=True):
+        value = rules.constant(member, expr.span)
+        if member.kind is not members[0].kind:
+            cause = f"this set mixes {members[0].kind.value} with {member.kind.value}"
+            raise SpecError(cause, expr.span, "Keep one kind of value in a set.")
+        if value in seen:
+            raise SpecError("this value is in the set twice", expr.span, "Remove one.")
+        seen[value] = None
+    return FiniteSet(Positions(seen), members[0].kind if members else Kind.NUMBER)

@@ -1,0 +1,119 @@
+"""What each name means, and the messages for names that mean nothing or the wrong thing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from omm_dsl.compiler.checking.checked import FiniteSet, GroupSet
+from omm_dsl.compiler.expressions.nodes import Node
+from omm_dsl.errors import Span, SpecError, nearest
+from omm_dsl.language import tree
+
+Locals = Mapping[str, Node]
+
+_HABITS = {
+    "True": "Write `true`.",
+    "False": "Write `false`.",
+    "None": "Declare the context `optional`, and test it with `present(x)`.",
+    "int": "Give the range, as in `0..10`, or write `real`.",
+    "float": "Write `real`, or an interval such as `[0, 1]`.",
+    "str": "Write `text`.",
+    "string": "Write `text`.",
+    "range": "Write `first..last`; both ends are included.",
+    "len": "Count with `sum(1 for i in S)`.",
+    "pow": "Write `x^2`.",
+    "ln": "Write `log`.",
+    "avg": "Write `mean`.",
+    "round": "Write `floor(x + 0.5)`.",
+}
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """An indexed variable, param or `let`."""
+
+    entries: dict[tuple[Any, ...], Node]
+    rank: int
+
+
+Meaning = Node | Indexed | FiniteSet | GroupSet | tree.Let
+
+
+class AlreadyReported(Exception):
+    """A name whose own declaration had a mistake. Its uses are not more mistakes."""
+
+
+@dataclass
+class Symbol:
+    statement: tree.Statement
+    position: int
+    meaning: Meaning | None = None
+    failed: bool = False
+
+
+@dataclass
+class Namespace:
+    """Every declaration of one sort. Only those before `position` are visible to a lookup."""
+
+    symbols: dict[str, Symbol] = field(default_factory=dict)
+
+    def reserve(self, statement: tree.Statement, position: int) -> None:
+        self.symbols.setdefault(statement.name, Symbol(statement, position))
+
+    def claim(self, statement: tree.Statement) -> Symbol:
+        symbol = self.symbols[statement.name]
+        if symbol.statement is not statement and isinstance(statement, tree.Prefer):
+            cause = f"there is already a `prefer`{on_line(symbol.statement)}"
+            raise SpecError(cause, statement.span, "Add the two together, with weights.")
+        if symbol.statement is not statement:
+            raise SpecError(
+                f"'{statement.name}' is already declared{on_line(symbol.statement)}",
+                statement.span,
+                "Give one of them another name.",
+            )
+        return symbol
+
+    def visible(self, name: str, position: int) -> bool:
+        symbol = self.symbols.get(name)
+        return bool(symbol and (symbol.meaning is not None or symbol.failed)) and (
+            self.symbols[name].position <= position
+        )
+
+    def find(
+        self, name: str, noun: str, span: Span | None, position: int, others: Collection[str] = ()
+    ) -> Meaning:
+        symbol = self.symbols.get(name)
+        if symbol is None:
+            raise SpecError(f"unknown {noun} '{name}'", span, self._suggest(name, noun, others))
+        if symbol.failed:
+            raise AlreadyReported
+        if symbol.position > position:
+            fix = f"Move its declaration{on_line(symbol.statement)} above this one."
+            raise SpecError(f"'{name}' is used before it is declared", span, fix)
+        if symbol.meaning is None or (symbol.position == position and noun == "function"):
+            raise SpecError(
+                f"'{name}' is defined in terms of itself",
+                span,
+                "There is no recursion. Compute it in the data, or use another name.",
+            )
+        return symbol.meaning
+
+    def _suggest(self, name: str, noun: str, others: Collection[str]) -> str:
+        if name in _HABITS:
+            return _HABITS[name]
+        if near := nearest(name, [*others, *self.symbols]):
+            known = self.symbols.get(near)
+            place = on_line(known.statement) if known else ""
+            return f"Did you mean '{near}'{place and ', declared' + place}?"
+        example = {
+            "set": f"set {name} = 1..10",
+            "domain": f"set {name} = 1..10",
+            "function": f"let {name}(x) = x^2",
+        }.get(noun, f"context {name}: [0, 1]")
+        return f"Declare it first, as in `{example}`."
+
+
+def on_line(statement: tree.Located) -> str:
+    return f" on line {statement.span.line}" if statement.span else ""

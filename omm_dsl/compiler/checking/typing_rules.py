@@ -1,0 +1,220 @@
+"""Which kinds of value each operation takes, and what it builds from them."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from fractions import Fraction
+from typing import Any
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.checking.checked import FiniteSet, label
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Variable, const, make
+from omm_dsl.compiler.expressions.ranges import CALENDAR, may_be_blank
+from omm_dsl.errors import Span, SpecError, nearest
+from omm_dsl.tables.columns import Kind
+
+ARITY = {
+    **dict.fromkeys(["abs", "sqrt", "exp", "log", "floor", "mean", "present", *CALENDAR], 1),
+    "bucket": 2,
+    "clip": 3,
+}
+REDUCTIONS = {"sum": "add", "min": "min", "max": "max", "any": "or", "all": "and"}
+FUNCTIONS = [*ARITY, *REDUCTIONS, "norm"]
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
+
+
+def number(node: Node, span: Span | None) -> Node:
+    if node.kind is Kind.TEXT:
+        fix = 'Compare it instead, as in `x == "a"`, which counts as 0 or 1.'
+        raise SpecError("this is text, but a number is needed", span, fix)
+    if node.kind is Kind.DATE:
+        fix = "Take `year`, `month`, `day`, `weekday` or `hour` of it."
+        raise SpecError("this is a date, but a number is needed", span, fix)
+    return node
+
+
+def condition(node: Node, span: Span | None) -> Node:
+    if node.kind is not Kind.BOOL:
+        example = {Kind.TEXT: 'x == "a"', Kind.DATE: 'x < "2020-01-01"'}.get(node.kind, "x > 0")
+        raise SpecError(
+            f"this is {node.kind.value}, but a condition is needed",
+            span,
+            f"Compare it with something, as in `{example}`.",
+        )
+    blank = node.op in ("var", "pick", "if") and may_be_blank(node)
+    return make("eq", node, nodes.TRUE, span=span) if blank else node
+
+
+def constant(node: Node, span: Span | None) -> Any:
+    if not node.constant:
+        raise SpecError(
+            "this must be a constant, but it changes from round to round",
+            span,
+            "Use only numbers, params and indices here.",
+        )
+    if isinstance(node.value, float):
+        fix = "Look for a division by zero, or a log or root of a number below its range."
+        raise SpecError("this is not a finite number", span, fix)
+    return node.value
+
+
+def integer(node: Node, span: Span | None, least: int | None = None) -> int:
+    value = constant(number(node, span), span)
+    if value.denominator != 1 or (least is not None and value < least):
+        wanted = "a whole number" + (f" of at least {least}" if least is not None else "")
+        raise SpecError(
+            f"this is {label(value)}, but {wanted} is needed", span, "Change it to one."
+        )
+    return int(value)
+
+
+def possible_values(node: Node) -> FiniteSet | None:
+    """A finite set that holds every value of `node`, if its form shows one."""
+    values: Any = None
+    if node.op == "var":
+        values = node.value.values
+    elif node.kind is Kind.BOOL:
+        values = [Fraction(0), Fraction(1)]
+    elif node.op == "bucket":
+        values = map(Fraction, range(int(node.args[1].value)))
+    elif node.op in CALENDAR and node.op != "year":
+        values = map(Fraction, range(CALENDAR[node.op][0], CALENDAR[node.op][1] + 1))
+    return None if values is None else FiniteSet(Positions(values), node.kind)
+
+
+def exactly(node: Node, target: Node) -> Node:
+    """`node`, freed of rounding near `target` if it is arithmetic on finite sets' members."""
+    computed = node.op in ("add", "mul", "pow", "inverse", "mod", "abs", "min", "max", "sqrt")
+    if computed and all(variable.values for variable in nodes.variables(node)):
+        return make("snap", node, target, span=node.span)
+    return node
+
+
+def _as_date(node: Node, span: Span | None) -> Node:
+    if node.kind is not Kind.TEXT or not node.constant:
+        return node
+    try:
+        moment = datetime.fromisoformat(node.value).replace(tzinfo=UTC)
+    except ValueError:
+        fix = 'Write it as year, month and day, as in "2020-01-31".'
+        raise SpecError(f'"{node.value}" is not an ISO date', node.span or span, fix) from None
+    return const(moment.timestamp(), Kind.DATE, node.span)
+
+
+def check_alike(table: str, entries: list[Node], span: Span | None) -> None:
+    """An index that changes from round to round must always find one kind of value."""
+    kinds = sorted({(Kind.NUMBER if e.kind is Kind.BOOL else e.kind).value for e in entries})
+    if len(kinds) > 1:
+        cause = f"'{table}' mixes {kinds[0]} with {kinds[1]}"
+        raise SpecError(cause, span, "Keep one kind of value in a table.")
+
+
+def _check_known_text(side: Node, text: Node, span: Span | None) -> None:
+    known = side.value.values if side.op == "var" else None
+    if known and text.constant and text.span and text.value not in known:
+        near = nearest(text.value, known)
+        listed = ", ".join(f'"{value}"' for value in known[:8])
+        fix = f'Did you mean "{near}"?' if near else f"Its values are {listed}."
+        raise SpecError(f"'{side.value.name}' is never \"{text.value}\"", text.span or span, fix)
+
+
+def comparable(left: Node, right: Node, span: Span | None) -> tuple[Node, Node]:
+    if Kind.DATE in (left.kind, right.kind):
+        left, right = _as_date(left, span), _as_date(right, span)
+    if len({Kind.NUMBER if n.kind is Kind.BOOL else n.kind for n in (left, right)}) > 1:
+        raise SpecError(
+            f"this compares {left.kind.value} with {right.kind.value}",
+            span,
+            "Text and dates go in double quotes, and numbers do not.",
+        )
+    if left.kind is Kind.TEXT:
+        _check_known_text(left, right, span)
+        _check_known_text(right, left, span)
+    return left, right
+
+
+def _unless_blank(test: Node, *sides: Node) -> Node:
+    checks = [make("present", side) for side in sides if may_be_blank(side)]
+    return make("and", test, *checks, span=test.span)
+
+
+def compare(symbol: str, left: Node, right: Node, span: Span | None) -> Node:
+    left, right = comparable(left, right, span)
+    op = _COMPARISONS[symbol]
+    if left.kind is Kind.TEXT and op in ("lt", "le"):
+        raise SpecError("text has no order", span, "Compare it with `==`, `!=` or `in`.")
+    if symbol in (">", ">="):
+        left, right = right, left
+    snapped = exactly(left, right)
+    pair = (left, exactly(right, left)) if snapped is left else (snapped, right)
+    test = make(op, *pair, span=span)
+    return _unless_blank(test, left, right) if op == "ne" or left.kind is Kind.TEXT else test
+
+
+def _real_in(node: Node) -> Variable | None:
+    """A variable that makes `node` vary continuously."""
+    if node.kind is not Kind.NUMBER or node.op in ("floor", "bucket", *CALENDAR):
+        return None
+    if node.op == "var":
+        return None if node.value.values or node.value.whole else node.value
+    return next(filter(None, map(_real_in, node.args)), None)
+
+
+def membership(item: Node, members: FiniteSet, negate: bool, span: Span | None) -> Node:
+    if members.kind is not Kind.TEXT and (real := _real_in(item)):
+        values, shown = list(members.positions) or [0], real.name if item.op == "var" else "…"
+        ends = f"{label(min(values))} <= {shown} <= {label(max(values))}"
+        fix = f"Write `{ends}`, or compare with `==`."
+        raise SpecError(f"`in` tests for single values, but '{real.name}' is a real", span, fix)
+    options = [comparable(item, const(key, span=span), span)[1] for key in members.positions]
+    if exactly(item, item) is not item:
+        test = make("or", *(compare("==", item, option, span) for option in options), span=span)
+    else:
+        test = make("member", item, value=Positions(o.value for o in options), span=span)
+    return _unless_blank(make("not", test, span=span), item) if negate else test
+
+
+def reduction(name: str, items: list[Node], span: Span | None) -> Node:
+    check = condition if name in ("any", "all") else number
+    if not items and name in ("min", "max"):
+        raise SpecError(f"`{name}` of nothing", span, "Widen the set or its `where`.")
+    return make(REDUCTIONS[name], *(check(item, item.span or span) for item in items), span=span)
+
+
+def norm(items: list[Node], order: Node | None, span: Span | None) -> Node:
+    sizes = [make("abs", number(item, span), span=span) for item in items]
+    if order is None or order == const(2):
+        return make("norm", *items, span=span)
+    if order == nodes.ONE or order == const(float("inf")):
+        return make("add" if order == nodes.ONE else "max", *sizes, span=span)
+    fix = "Write `norm(x)`, `norm(x, 1)` or `norm(x, inf)`."
+    raise SpecError("there is no such norm", order.span or span, fix)
+
+
+def function(name: str, args: list[Node], span: Span | None) -> Node:
+    x = args[0]
+    if name == "present":
+        return make(name, x, span=span) if may_be_blank(x) else nodes.TRUE
+    if name in CALENDAR:
+        if x.kind is not Kind.DATE:
+            fix = "Declare the column as `date`."
+            raise SpecError(f"`{name}` takes a date, but this is {x.kind.value}", x.span, fix)
+        return make(name, x, span=span)
+    for arg in args:
+        number(arg, arg.span or span)
+    match name:
+        case "clip":
+            return make("min", make("max", x, args[1], span=span), args[2], span=span)
+        case "bucket":
+            parts = const(integer(args[1], args[1].span or span, least=1))
+            if parts.value > limits.SET_SIZE:
+                cause = f"this makes more than {limits.SET_SIZE:,} buckets, which is the limit"
+                raise SpecError(cause, args[1].span or span, "Use fewer.")
+            edge = make("mul", make("round", make("mul", x, parts)), make("inverse", parts))
+            return make(name, exactly(x, edge), parts, span=span)
+        case "floor":
+            return make(name, exactly(x, make("round", x)), span=span)
+        case "mean" if x.touches(Reads.MEAN):
+            raise SpecError("a mean inside a mean", span, "Remove the inner `mean`.")
+    return make(name, x, span=span)

@@ -1,0 +1,1 @@
+"""Checked expressions, and what can be done with one: fold, evaluate, enclose, classify."""

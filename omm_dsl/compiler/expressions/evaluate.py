@@ -1,0 +1,194 @@
+"""Evaluate checked expressions, on a block of rows or on one row, with the same operations.
+
+A condition is 0.0 or 1.0, a blank number is NaN and blank text is None.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import partial, reduce
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.compiler.expressions.nodes import Node, Positions, Variable, const, descend, inexact
+from omm_dsl.tables.columns import Kind
+
+Values = Mapping[Variable, Any]
+SECONDS_PER_DAY = 86_400
+
+
+def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
+    if isinstance(condition, np.ndarray):
+        return np.where(condition != 0, then, otherwise)
+    return then if condition else otherwise
+
+
+def _bucket(x: Any, parts: float) -> Any:
+    # The product can land on the wrong side of an edge (0.57 * 100), so compare with the edges.
+    guess = np.floor(x * parts)
+    guess = guess + (x >= (guess + 1) / parts) - (x < guess / parts)
+    return _choose((x >= 0) & (x <= 1), np.minimum(guess, parts - 1), np.nan)
+
+
+def _snap(x: Any, target: Any) -> Any:
+    """Undo the rounding of arithmetic on grid points, where `x` is meant to equal `target`."""
+    return _choose(np.abs(x - target) <= 1e-12 * (1 + np.abs(target)), target, x)
+
+
+def _calendar(field: str, seconds: Any) -> Any:
+    days = np.floor(seconds / SECONDS_PER_DAY)
+    if field == "hour":
+        return np.floor((seconds - days * SECONDS_PER_DAY) / 3600)
+    if field == "weekday":
+        return (days + 3) % 7
+    day = np.asarray(_choose(days == days, days, 0.0)).astype(np.int64).astype("M8[D]")
+    month = day.astype("M8[M]")
+    if field == "day":
+        return (day - month).astype(float) + 1 + 0 * days
+    months = month.astype(float) + 0 * days
+    return months % 12 + 1 if field == "month" else months // 12 + 1970
+
+
+def _locator(keys: Positions, kind: Kind) -> Callable[[Any], Any]:
+    """A function from a value to its place among `keys`, or -1."""
+    place = {inexact(key): float(at) for key, at in keys.items()}
+    ordered = np.array(sorted(place))
+    places = np.array([place[key] for key in ordered.tolist()])
+
+    def locate(x: Any) -> Any:
+        if not isinstance(x, np.ndarray):
+            return place.get(x, -1.0)
+        if kind is Kind.TEXT or not place:
+            return np.fromiter(map(place.get, x.tolist(), repeat(-1.0)), float, len(x))
+        at = np.minimum(np.searchsorted(ordered, x), len(ordered) - 1)
+        return np.where(ordered[at] == x, places[at], -1.0)
+
+    return locate
+
+
+def _pick(locate: Callable[[Any], Any], kind: Kind, selector: Any, *options: Any) -> Any:
+    place, blank = locate(selector), None if kind is Kind.TEXT else np.nan
+    if not isinstance(place, np.ndarray):
+        return options[int(place)] if place >= 0 else blank
+    picked = np.full(place.shape, blank)
+    for at in np.unique(place[place >= 0]):
+        picked = np.where(place == at, options[int(at)], picked)
+    return picked
+
+
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "and": operator.mul,
+    "or": lambda a, b: a + b - a * b,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "inverse": partial(np.divide, 1.0),
+    "mod": np.mod,
+    "pow": lambda x, k: x * x if isinstance(k, float) and k == 2 else np.power(x, k),
+    "lt": lambda a, b: (a < b) * 1.0,
+    "le": lambda a, b: (a <= b) * 1.0,
+    "eq": lambda a, b: (a == b) * 1.0,
+    "ne": lambda a, b: (a != b) * 1.0,
+    "not": lambda a: 1.0 - a,
+    "if": _choose,
+    "abs": abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "floor": np.floor,
+    "round": np.round,
+    "norm": lambda *xs: np.sqrt(sum(x * x for x in xs)),
+    "bucket": _bucket,
+    "snap": _snap,
+    **{name: partial(_calendar, name) for name in ("year", "month", "day", "weekday", "hour")},
+}
+
+
+def _operation(node: Node) -> Callable[..., Any]:
+    if node.op in _BINARY:
+        join = _BINARY[node.op]
+        return join if len(node.args) == 2 else lambda *xs: reduce(join, xs)
+    if node.op == "present":
+        if node.args[0].kind is Kind.TEXT:
+            return lambda x: np.not_equal(x, np.array(None)) * 1.0
+        return lambda x: (x == x) * 1.0
+    if node.op in ("position", "member", "pick"):
+        locate = _locator(node.value, node.args[0].kind)
+        if node.op == "pick":
+            return partial(_pick, locate, node.kind)
+        return locate if node.op == "position" else lambda x: (locate(x) >= 0) * 1.0
+    return _OPERATIONS[node.op]
+
+
+def _quotient(above: int, *operands: Any) -> Any:
+    top = reduce(operator.mul, operands[:above]) if above else 1.0
+    return np.divide(top, reduce(operator.mul, operands[above:]))
+
+
+def _step(node: Node) -> tuple[Callable[..., Any], Sequence[Node]]:
+    """An operation and its operands. A quotient divides, since `49 * (1 / 49)` falls short of 1."""
+    above, below = [], []
+    for arg in node.args if node.op == "mul" else ():
+        if arg.op == "inverse":
+            below.append(arg.args[0])
+        elif isinstance(arg.value, Fraction) and 1 < arg.value.denominator < 2**53:
+            above += [const(arg.value.numerator)] * (arg.value.numerator != 1)
+            below.append(const(arg.value.denominator))
+        else:
+            above.append(arg)
+    if below:
+        return partial(_quotient, len(above)), [*above, *below]
+    return _operation(node), node.args
+
+
+class Evaluator:
+    """Several expressions as one straight-line program that computes shared parts once."""
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        steps = {node: _step(node) for node in descend(*roots) if node.args}
+        operands = (operand for _, args in steps.values() for operand in args)
+        register = {node: k for k, node in enumerate(dict.fromkeys([*roots, *steps, *operands]))}
+        self._start = [inexact(node.value) if node.constant else None for node in register]
+        self._inputs = [(at, node.value) for node, at in register.items() if node.op == "var"]
+        self._steps = [
+            (register[node], operation, [register[arg] for arg in args])
+            for node, (operation, args) in steps.items()
+        ]
+        self._outputs = [register[root] for root in roots]
+        self.width = len(register)
+
+    def __call__(self, values: Values) -> list[Any]:
+        if not self._outputs:
+            return []
+        registers = self._start.copy()
+        for at, variable in self._inputs:
+            registers[at] = values[variable]
+        if self._steps:
+            with np.errstate(all="ignore"):
+                for at, operation, args in self._steps:
+                    if len(args) == 2:
+                        registers[at] = operation(registers[args[0]], registers[args[1]])
+                    else:
+                        registers[at] = operation(*[registers[arg] for arg in args])
+        return [registers[at] for at in self._outputs]
+
+    def matrix(self, values: Values, rows: int) -> np.ndarray:
+        """The numeric results, one expression to a row and one round to a column."""
+        results = self(values)
+        if rows == 1 and np.ndarray not in map(type, results):
+            return np.array(results, float)[:, None]
+        table = np.empty((len(results), rows))
+        for place, result in enumerate(results):
+            table[place] = result
+        return table
+
+
+def evaluate(node: Node, values: Values) -> Any:
+    return Evaluator([node])(values)[0]

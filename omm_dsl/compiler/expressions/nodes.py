@@ -1,0 +1,339 @@
+"""Checked expressions: every name resolved, every index unrolled, every constant folded exactly."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntFlag
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+from unicodedata import normalize
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.expressions import budget
+from omm_dsl.errors import Span, SpecError
+from omm_dsl.tables.columns import Column, Kind
+
+# A constant is exact. The only floats are the infinities and NaN.
+Value = Fraction | float | str
+
+
+class Reads(IntFlag):
+    """The sorts of variable that an expression depends on."""
+
+    NOTHING = 0
+    CONTEXT = 1
+    FINITE_ACTION = 2
+    CONTINUOUS_ACTION = 4
+    FINITE_OUTCOME = 8
+    CONTINUOUS_OUTCOME = 16
+    OBSERVED = 32
+    MEAN = 64
+    ACTION = FINITE_ACTION | CONTINUOUS_ACTION
+    OUTCOME = FINITE_OUTCOME | CONTINUOUS_OUTCOME
+    CONTINUOUS = CONTINUOUS_ACTION | CONTINUOUS_OUTCOME
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One scalar: a declaration, or one element of an indexed declaration."""
+
+    name: str
+    column_name: str
+    sort: Reads
+    kind: Kind
+    low: Any = -math.inf
+    high: Any = math.inf
+    values: tuple[Any, ...] | None = None
+    optional: bool = False
+    simplex: str | None = None
+    peak: Fraction | None = None
+    span: Span | None = None
+    whole: bool = False
+
+    @cached_property
+    def column(self) -> Column:
+        values = self.values and tuple(map(inexact, self.values))
+        low, high = float(self.low), float(self.high)
+        return Column(self.column_name, self.kind, low, high, values, self.optional)
+
+
+def inexact(value: Value) -> Any:
+    """A constant as it appears in data."""
+    return value if isinstance(value, str) else float(value)
+
+
+class Node:
+    """An immutable expression, equal to another of the same structure wherever it was written."""
+
+    __slots__ = ("args", "depth", "hash", "kind", "op", "reads", "size", "span", "value")
+
+    def __init__(
+        self, op: str, args: tuple[Node, ...], kind: Kind, value: Any, span: Span | None
+    ) -> None:
+        self.op, self.args, self.kind, self.value, self.span = op, args, kind, value, span
+        reads = int(value.sort) if op == "var" else int(Reads.MEAN) if op == "mean" else 0
+        size, depth = 1, 0
+        for arg in args:
+            reads, size, depth = reads | arg.reads, size + arg.size, max(depth, arg.depth)
+        self.reads: int = reads
+        self.size: int = size
+        self.depth: int = depth + 1
+        # Hashing a fraction itself takes a modular inverse.
+        self.hash = hash(value.as_integer_ratio() if type(value) is Fraction else (op, args, value))
+        budget.spend(1 + len(args) // 4, span)
+        if size > limits.TERMS:
+            raise too_many_terms(span)
+        if depth >= limits.EXPANDED_NESTING:
+            raise too_deep(span)
+
+    def __hash__(self) -> int:
+        return self.hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Node)
+            and (self.hash, self.op, self.value) == (other.hash, other.op, other.value)
+            and self.args == other.args
+        )
+
+    def only(self, sorts: int) -> bool:
+        """Whether it reads nothing but variables of these sorts."""
+        return self.reads | int(sorts) == sorts
+
+    def touches(self, sorts: int) -> bool:
+        return bool(self.reads & int(sorts))
+
+    @property
+    def constant(self) -> bool:
+        return self.op == "const"
+
+
+def too_many_terms(span: Span | None) -> SpecError:
+    return SpecError(
+        f"this expands to more than {limits.TERMS:,} terms, which is the limit",
+        span,
+        "Use smaller sets, or compute part of it in the data.",
+    )
+
+
+def too_deep(span: Span | None) -> SpecError:
+    return SpecError(
+        f"with every `let` written out, this nests more than {limits.EXPANDED_NESTING} deep",
+        span,
+        "Compute part of it in the data.",
+    )
+
+
+def too_many_digits(span: Span | None) -> SpecError:
+    return SpecError(
+        f"this number needs more than {limits.NUMBER_DIGITS} digits, which is the limit",
+        span,
+        "Use a smaller or rounder number.",
+    )
+
+
+_MOST_BITS = int(limits.NUMBER_DIGITS * math.log2(10)) + 1
+
+
+def bits(number: Fraction) -> int:
+    return max(number.numerator.bit_length(), number.denominator.bit_length())
+
+
+def const(value: Any, kind: Kind | None = None, span: Span | None = None) -> Node:
+    if isinstance(value, str):
+        # Text in data is composed in the same way, so that accents compare equal.
+        return Node("const", (), Kind.TEXT, normalize("NFC", value), span)
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        value = Fraction(value)
+    if isinstance(value, Fraction) and bits(value) > _MOST_BITS:
+        raise too_many_digits(span)
+    return Node("const", (), kind or Kind.NUMBER, value, span)
+
+
+def var(variable: Variable, span: Span | None = None) -> Node:
+    return Node("var", (), variable.kind, variable, span or variable.span)
+
+
+ZERO, ONE, MINUS_ONE = const(0), const(1), const(-1)
+TRUE, FALSE = const(1, Kind.BOOL), const(0, Kind.BOOL)
+CONDITIONS = {"lt", "le", "eq", "ne", "and", "or", "not", "member", "present"}
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, Fraction) and isinstance(exponent, Fraction) and exponent.denominator == 1:
+        if (bits(base) - 1) * abs(exponent) > _MOST_BITS:
+            raise OverflowError
+        return base ** int(exponent)
+    return math.pow(base, exponent)
+
+
+def _root(x: Any) -> Any:
+    guess = Fraction(math.sqrt(x)).limit_denominator(10**9) if math.isfinite(x) else x
+    return guess if guess * guess == x else math.sqrt(x)
+
+
+_EXACT: dict[str, Callable[..., Any]] = {
+    "add": lambda *xs: sum(xs[1:], xs[0]),
+    "mul": lambda *xs: math.prod(xs[1:], start=xs[0]),
+    "inverse": lambda x: 1 / x if x else math.inf,
+    "mod": operator.mod,
+    "pow": _power,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "not": operator.not_,
+    "abs": abs,
+    "sqrt": _root,
+    "exp": math.exp,
+    "log": lambda x: math.log(x) if x else -math.inf,
+    "floor": lambda x: math.floor(x) if math.isfinite(x) else x,
+    "min": min,
+    "max": max,
+    "norm": lambda *xs: _root(sum(x * x for x in xs)),
+    "bucket": lambda x, n: min(math.floor(x * n), n - 1) if 0 <= x <= 1 else math.nan,
+    "round": lambda x: round(x) if math.isfinite(x) else x,
+    "snap": lambda x, _: x,
+    "present": lambda _: True,
+}
+
+
+def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
+    # An infinity keeps the place where it arose, for the message about it.
+    span = next((arg.span for arg in args if type(arg.value) is float and arg.span), span)
+    try:
+        return const(_EXACT[op](*(arg.value for arg in args)), kind, span)
+    except OverflowError:
+        raise too_many_digits(span) from None
+    except (ValueError, ZeroDivisionError):
+        return const(math.nan, kind, span)
+
+
+def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> Node:
+    """Apply an operation, simplifying what is constant."""
+    kind = Kind.BOOL if op in CONDITIONS else Kind.NUMBER
+    if op in ("add", "mul"):
+        unit = ZERO if op == "add" else ONE
+        known = [arg for arg in args if arg.constant]
+        args = tuple(arg for arg in args if not arg.constant)
+        folded = _fold(op, known, kind, span) if known else unit
+        if not args or (op == "mul" and folded == ZERO):
+            return folded
+        if folded != unit:
+            args = (folded, *args)
+        elif len(args) == 1:
+            return args[0]
+    elif op in ("and", "or"):
+        unit, decisive = (TRUE, FALSE) if op == "and" else (FALSE, TRUE)
+        args = tuple(dict.fromkeys(arg for arg in args if arg != unit))
+        if decisive in args:
+            return decisive
+        if len(args) < 2:
+            return args[0] if args else unit
+    elif op in ("min", "max") and len(args) == 1:
+        return args[0]
+    elif op in ("if", "pick"):
+        if args[0].constant:
+            return args[_branch(op, args[0], value, span)]
+        kinds = {arg.kind for arg in args[1:]}
+        kind = kinds.pop() if len(kinds) == 1 else Kind.NUMBER
+    elif op == "member" and args[0].constant:
+        return TRUE if args[0].value in value else FALSE
+    elif op in _EXACT and all(arg.constant for arg in args):
+        return _fold(op, args, kind, span)
+    return Node(op, args, kind, value, span)
+
+
+class Positions(dict[Any, int]):
+    """Each key's place in an ordered set. Hashable, so that a node can hold it."""
+
+    def __init__(self, keys: Iterable[Any]) -> None:
+        super().__init__((key, place) for place, key in enumerate(keys))
+        self._hash = hash((len(self), *itertools.islice(self, 8)))
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return self._hash
+
+
+def _branch(op: str, selector: Node, keys: Positions, span: Span | None) -> int:
+    if op == "if":
+        return 1 if selector.value else 2
+    if selector.value not in keys:
+        fix = "A `bucket` needs its argument in [0, 1]."
+        raise SpecError("for some move, this index has no value", span, fix)
+    return 1 + keys[selector.value]
+
+
+def scaled(factor: Any, node: Node) -> Node:
+    return make("mul", const(factor), node, span=node.span)
+
+
+def minus(left: Node, right: Node, span: Span | None = None) -> Node:
+    return make("add", left, scaled(-1, right), span=span)
+
+
+def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node:
+    """Put in values for some variables, all of which are of these sorts."""
+    if not node.touches(sorts):
+        return node
+    if node.op == "var":
+        known = values.get(node.value)
+        return node if known is None else const(known, node.kind, node.span)
+    first = substitute(node.args[0], values, sorts)
+    if node.op in ("if", "pick") and first.constant:
+        return substitute(node.args[_branch(node.op, first, node.value, node.span)], values, sorts)
+    rest = (substitute(arg, values, sorts) for arg in node.args[1:])
+    return make(node.op, first, *rest, value=node.value, span=node.span)
+
+
+def descend(*roots: Node) -> Iterator[Node]:
+    """Each distinct subexpression once, after its arguments."""
+    seen: set[Node] = set()
+
+    def visit(node: Node) -> Iterator[Node]:
+        seen.add(node)
+        for arg in node.args:
+            if arg not in seen:
+                yield from visit(arg)
+        yield node
+
+    for root in roots:
+        if root not in seen:
+            yield from visit(root)
+
+
+def variables(*roots: Node) -> list[Variable]:
+    return [node.value for node in descend(*roots) if node.op == "var"]
+
+
+def factors(node: Node) -> list[Node]:
+    return [part for arg in node.args for part in factors(arg)] if node.op == "mul" else [node]
+
+
+def conjuncts(node: Node) -> list[Node]:
+    if node.op == "and":
+        return [part for arg in node.args for part in conjuncts(arg)]
+    return [] if node == TRUE else [node]
+
+
+def summands(
+    node: Node, factor: Any = 1, whole: Callable[[Node], bool] | None = None
+) -> Iterator[tuple[Any, Node]]:
+    """The terms of a sum, each with the constant that multiplies it. `whole` sums stay one term."""
+    if node.op == "add" and not (whole and whole(node)):
+        for arg in node.args:
+            yield from summands(arg, factor, whole)
+    elif node.op == "mul" and len(node.args) == 2 and node.args[0].constant:
+        yield from summands(node.args[1], factor * node.args[0].value, whole)
+    else:
+        yield factor, node
+
+
+def smallest(node: Node, offends: Callable[[Node], bool]) -> Node:
+    """The innermost subexpression with a fault that `node` has, to underline."""
+    return next((part for part in descend(node) if part.span and offends(part)), node)

@@ -1,0 +1,152 @@
+"""Interval arithmetic: an enclosure of every value that an expression can take.
+
+Ends may be arrays, to enclose many sub-boxes at once. What may be undefined is unbounded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.compiler.expressions.nodes import Node, Variable, descend
+from omm_dsl.tables.columns import Kind
+
+Interval = tuple[Any, Any]
+Box = Mapping[Variable, Interval]
+EVERYTHING = (-np.inf, np.inf)
+CALENDAR = {"year": (1, 9999), "month": (1, 12), "day": (1, 31), "weekday": (0, 6), "hour": (0, 23)}
+
+
+def times(a: Interval, b: Interval) -> Interval:
+    corners = [x * y for x in a for y in b]
+    if all(isinstance(corner, float) and corner == corner for corner in corners):
+        return min(corners), max(corners)
+    corners = [np.where(np.isnan(corner), 0.0, corner)[()] for corner in corners]
+    return reduce(np.minimum, corners), reduce(np.maximum, corners)
+
+
+def _magnitude(x: Interval) -> Interval:
+    return np.maximum(np.maximum(x[0], -x[1]), 0.0), np.maximum(-x[0], x[1])
+
+
+def _provided(defined: Any, x: Interval) -> Interval:
+    return np.where(defined, x[0], -np.inf)[()], np.where(defined, x[1], np.inf)[()]
+
+
+def _inverse(x: Interval) -> Interval:
+    return _provided((x[0] > 0) | (x[1] < 0), (np.divide(1, x[1]), np.divide(1, x[0])))
+
+
+def _power(x: Interval, exponent: Interval, node: Node) -> Interval:
+    if not node.constant:
+        low, high = times(exponent, (np.log(x[0]), np.log(x[1])))
+        return _provided(x[0] > 0, (np.exp(low), np.exp(high)))
+    k = exponent[0]
+    base = _magnitude(x) if k % 2 == 0 else x
+    ends = _provided(
+        (k % 1 == 0) | (x[0] >= 0), (np.power(base[0], abs(k)), np.power(base[1], abs(k)))
+    )
+    return ends if k >= 0 else _inverse(ends)
+
+
+def _comparison(op: str, a: Interval, b: Interval) -> Interval:
+    if op == "lt":
+        return (a[1] < b[0]) * 1.0, (a[0] < b[1]) * 1.0
+    if op == "le":
+        return (a[1] <= b[0]) * 1.0, (a[0] <= b[1]) * 1.0
+    surely = ((a[0] == b[1]) & (a[1] == b[0])) * 1.0
+    maybe = ((a[0] <= b[1]) & (b[0] <= a[1])) * 1.0
+    return (surely, maybe) if op == "eq" else (1 - maybe, 1 - surely)
+
+
+def _hull(parts: list[Interval]) -> Interval:
+    lows, highs = zip(*parts, strict=True)
+    return reduce(np.minimum, lows), reduce(np.maximum, highs)
+
+
+def _enclose(node: Node, args: list[Interval]) -> Interval:
+    op, x = node.op, args[0]
+    lows, highs = zip(*args, strict=True)
+    match op:
+        case "add":
+            return sum(lows), sum(highs)
+        case "mul" if len(args) == 2 and node.args[0] == node.args[1]:
+            return times(_magnitude(x), _magnitude(x))
+        case "mul":
+            return reduce(times, args)
+        case "inverse":
+            return _inverse(x)
+        case "pow":
+            return _power(x, args[1], node.args[1])
+        case "mod":
+            return _provided((lows[1] > 0) | (highs[1] < 0), _hull([(0.0, 0.0), args[1]]))
+        case "lt" | "le" | "eq" | "ne" if node.args[0].kind is not Kind.TEXT:
+            return _comparison(op, x, args[1])
+        case "not":
+            return 1 - x[1], 1 - x[0]
+        case "min" | "and":
+            return reduce(np.minimum, lows), reduce(np.minimum, highs)
+        case "max" | "or":
+            return reduce(np.maximum, lows), reduce(np.maximum, highs)
+        case "if":
+            either = _hull(args[1:])
+            ends = zip(args[1], args[2], either, strict=True)
+            low, high = (np.where(x[0] > 0, a, np.where(x[1] < 1, b, c))[()] for a, b, c in ends)
+            return low, high
+        case "pick":
+            return _hull(args[1:])
+        case "abs":
+            return _magnitude(x)
+        case "norm":
+            sizes = [_magnitude(arg) for arg in args]
+            return np.sqrt(sum(s[0] ** 2 for s in sizes)), np.sqrt(sum(s[1] ** 2 for s in sizes))
+        case "exp" | "floor" | "round":
+            return getattr(np, op)(x[0]), getattr(np, op)(x[1])
+        case "sqrt" | "log":
+            return _provided(x[0] >= 0, (getattr(np, op)(x[0]), getattr(np, op)(x[1])))
+        case "snap":
+            return x[0] - 1e-12 * (1 + abs(x[0])), x[1] + 1e-12 * (1 + abs(x[1]))
+        case "bucket":
+            return 0.0, highs[1] - 1
+        case "position":
+            return -1.0, len(node.value) - 1.0
+    low, high = CALENDAR.get(op, (0, 1))
+    return float(low), float(high)
+
+
+class Ranges:
+    """Encloses expressions over the declared domains, narrowed by `box`."""
+
+    def __init__(self, box: Box | None = None) -> None:
+        self._box = box or {}
+        self._known: dict[Node, Interval] = {}
+
+    def __call__(self, node: Node) -> Interval:
+        if node not in self._known:
+            with np.errstate(all="ignore"):
+                self._known[node] = self._compute(node)
+        return self._known[node]
+
+    def _compute(self, node: Node) -> Interval:
+        if node.kind is Kind.TEXT:
+            return EVERYTHING
+        if node.constant:
+            return (float(node.value),) * 2 if node.value == node.value else EVERYTHING
+        if node.op == "var":
+            return self._box.get(node.value) or (float(node.value.low), float(node.value.high))
+        low, high = _enclose(node, [self(arg) for arg in node.args])
+        if node.op in ("lt", "le", "eq", "ne") and may_be_blank(node):
+            return 0.0, 1.0
+        if isinstance(low, float) and low <= high:
+            return float(low), float(high)
+        return _provided(low <= high, (low, high))
+
+    def bounded(self, node: Node) -> bool:
+        return node.kind is Kind.TEXT or bool(np.isfinite(self(node)).all())
+
+
+def may_be_blank(node: Node) -> bool:
+    return any(part.op == "var" and part.value.optional for part in descend(node))

@@ -1,0 +1,1 @@
+"""From a checked spec to its normal form."""

@@ -1,0 +1,195 @@
+"""What can be judged only on a whole expanded row: the signs of curved terms, jumps, the range."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.expressions.curvature import Curvature
+from omm_dsl.compiler.expressions.nodes import Node, Reads, const, make
+from omm_dsl.compiler.expressions.ranges import Interval, Ranges, times
+from omm_dsl.compiler.lowering.actions import ActionSpace
+from omm_dsl.compiler.lowering.joint import curved_part, shape_in
+from omm_dsl.compiler.lowering.outcomes import OutcomeSpace, not_concave
+from omm_dsl.compiler.lowering.parts import Part, not_convex
+from omm_dsl.errors import SpecError
+
+# A part's coefficients, by action feature, outcome feature and context column.
+Entries = dict[tuple[int, int, Node], Fraction]
+# A coefficient times a context column times a function of the other player's move.
+Factors = tuple[Fraction, Node, Node]
+ROUNDING = 1e-12
+MOST_CORNERS_OVER = 6
+
+
+class Judge:
+    def __init__(self, actions: ActionSpace, outcomes: OutcomeSpace, ranges: Ranges) -> None:
+        self.actions, self.outcomes, self.ranges = actions, outcomes, ranges
+        self._phi = {place: node for node, place in actions.features.items()}
+        self._psi = dict(enumerate(outcomes.convex_features, 1))
+        self._runs = {place: run for run, place in outcomes.runs.items()}
+        self._convex = self._curved(self._phi, Reads.CONTINUOUS_ACTION)
+        self._concave = self._curved(self._psi, Reads.CONTINUOUS_OUTCOME)
+        first = 1 + actions.draws
+        self._action_groups = [
+            range(1, first),
+            *([first + k for k in s] for s in actions.simplices),
+        ]
+        self._outcome_groups = [[1 + k for k in places] for places in outcomes.simplices]
+        single = [place for (a, b, power), place in outcomes.runs.items() if a == b and not power]
+        # Cases exclude each other. The -1 stands for those that have no feature.
+        self._outcome_groups.append([*single, -1])
+        self._action_group_of = _membership(self._action_groups)
+        self._outcome_group_of = _membership(self._outcome_groups)
+
+    def _curved(self, features: Mapping[int, Node], player: Reads) -> set[int]:
+        shapes = {place: shape_in(node, player, self.ranges) for place, node in features.items()}
+        return {place for place, shape in shapes.items() if shape is not Curvature.AFFINE}
+
+    def entries(self, part: Part) -> Entries:
+        found: Entries = defaultdict(Fraction)
+        combinations = self.outcomes.combinations
+        budget.spend(3 * sum(len(combinations[term.outcome]) for term in part.terms), part.span)
+        for term in part.terms:
+            for feature, weight in combinations[term.outcome].items():
+                found[term.action, feature, term.column] += term.coefficient * weight
+        entries = {key: value for key, value in found.items() if value}
+        if self.outcomes.cuts and not self.outcomes.is_smooth:
+            self._check_continuous(entries, part)
+        return entries
+
+    def _check_continuous(self, entries: Entries, part: Part) -> None:
+        jumps: dict[tuple[int, Node, int, Fraction], list[float]] = defaultdict(list)
+        for (action, feature, column), coefficient in entries.items():
+            first, last, power = self._runs.get(feature, (0, len(self.outcomes.cuts), 0))
+            if last - first < len(self.outcomes.cuts):
+                at = self.outcomes.cuts[last - first].at - self.outcomes.origin
+                jumps[action, column, last, at].append(float(coefficient * at**power))
+        # An irrational breakpoint is rounded, which leaves a trace of a jump.
+        has_jump = any(abs(sum(terms)) > 1e-9 * sum(map(abs, terms)) for terms in jumps.values())
+        if has_jump and (y := self.outcomes.scalar):
+            steps = nodes.CONDITIONS | {"floor", "bucket"}
+            culprit = nodes.smallest(
+                part.source, lambda n: n.op in steps and n.touches(Reads.CONTINUOUS_OUTCOME)
+            )
+            raise SpecError(
+                f"the loss jumps as '{y.name}' varies, and an adversary could sit on the jump",
+                culprit.span or part.span,
+                f"Declare `{y.name}` as `smooth({float(y.low):g}, {float(y.high):g}, peak)`.",
+            )
+
+    def check_curvature(self, part: Part, entries: Entries, signs: Iterable[int]) -> None:
+        """Each convex atom of the action and concave atom of the outcome must never be negated."""
+        if not self._convex and not self._concave:
+            return
+        by_action: dict[int, list[Factors]] = defaultdict(list)
+        for term in part.terms:
+            if term.action in self._convex:
+                other = make("mul", *term.outcome)
+                by_action[term.action].append((term.coefficient, term.column, other))
+        by_outcome: dict[tuple[int, int], list[Factors]] = defaultdict(list)
+        for (action, feature, column), coefficient in entries.items():
+            if feature in self._concave:
+                drawn = 0 if action in self._phi else action
+                other = self._phi.get(action, nodes.ONE)
+                by_outcome[feature, drawn].append((coefficient, column, other))
+        for sign in signs:
+            for action, terms in by_action.items():
+                if self._may_be_negative(sign, terms):
+                    raise not_convex(self._phi[action], part.source, self.ranges)
+            for (feature, _), terms in by_outcome.items():
+                if self._may_be_negative(sign, terms):
+                    atom = self._psi[feature]
+                    place = curved_part(part.source, atom, Reads.CONTINUOUS_OUTCOME, self.ranges)
+                    raise not_concave(atom, place.span)
+
+    def _may_be_negative(self, sign: int, terms: list[Factors]) -> bool:
+        """The sum is linear in the other player's factors, so it is least at a corner."""
+        others = list(dict.fromkeys(other for _, _, other in terms))
+        spans = [self.ranges(other) for other in others]
+        few = len(others) <= MOST_CORNERS_OVER
+        corners = (
+            itertools.product(*({(a, a), (b, b)} for a, b in spans)) if few else [tuple(spans)]
+        )
+        rounding = ROUNDING * self._largest(terms)
+        for corner in corners:
+            budget.spend(len(terms), None)
+            at = dict(zip(others, corner, strict=True))
+            weights: dict[Node, Interval] = defaultdict(lambda: (0.0, 0.0))
+            for coefficient, column, other in terms:
+                low, high = times((float(sign * coefficient),) * 2, at[other])
+                weights[column] = (weights[column][0] + low, weights[column][1] + high)
+            least = sum(times(w, self.ranges(column))[0] for column, w in weights.items())
+            if least < -rounding:
+                return True
+        return False
+
+    def _largest(self, terms: Iterable[tuple[Fraction | float, Node, Node]]) -> float:
+        """The size of the largest of some products that is bounded."""
+        sizes = (
+            abs(float(coefficient)) * _size(self.ranges(first)) * _size(self.ranges(second))
+            for coefficient, first, second in terms
+        )
+        return max((size for size in sizes if size < math.inf), default=0.0)
+
+    def enclose(self, entries: Entries) -> Interval:
+        """The range of a part."""
+        cells: dict[int, dict[int, Interval]] = defaultdict(dict)
+        for (action, feature, column), coefficient in entries.items():
+            low, high = times((float(coefficient),) * 2, self.ranges(column))
+            before = cells[action].get(feature, (0.0, 0.0))
+            cells[action][feature] = (before[0] + low, before[1] + high)
+        by_action = {}
+        for action, row in cells.items():
+            terms = {b: (c, self._outcome_range(b)) for b, c in row.items()}
+            amount = _combine(terms, self._outcome_group_of)
+            by_action[action] = (amount, self.ranges(self._phi.get(action, nodes.ONE)))
+        return _combine(by_action, self._action_group_of)
+
+    def bulk(self, entries: Entries) -> float:
+        """The size of a part's largest term, to which its rounding errors are proportional."""
+        return self._largest(
+            (weight * _size(self._outcome_range(feature)), column, self._phi.get(action, nodes.ONE))
+            for (action, feature, column), weight in entries.items()
+        )
+
+    def _outcome_range(self, feature: int) -> Interval:
+        if feature not in self._runs:
+            return self.ranges(self._psi.get(feature, nodes.ONE))
+        first, last, power = self._runs[feature]
+        low = high = 1.0
+        if power:
+            low, high = self.ranges(make("pow", self.outcomes.base, const(power)))
+        always = last - first + 1 == len(self.outcomes.joint) * self.outcomes.pieces
+        return (low, high) if always else (min(low, 0.0), max(high, 0.0))
+
+
+def _size(ends: Interval) -> float:
+    return float(max(-ends[0], ends[1]))
+
+
+def _membership(groups: Iterable[Iterable[int]]) -> dict[int, tuple[int, int]]:
+    """For each feature in a group that sums to 1: the group's number and size."""
+    lists = [list(group) for group in groups]
+    return {k: (number, len(group)) for number, group in enumerate(lists) for k in group}
+
+
+def _combine(
+    terms: Mapping[int, tuple[Interval, Interval]], group_of: Mapping[int, tuple[int, int]]
+) -> Interval:
+    """The range of a sum of coefficients times features, where a group is a convex combination."""
+    grouped: dict[tuple[int, int], list[Interval]] = defaultdict(list)
+    found = []
+    for feature, (coefficient, values) in terms.items():
+        if feature in group_of:
+            grouped[group_of[feature]].append(coefficient)
+        else:
+            found.append(times(coefficient, values))
+    for (_, size), members in grouped.items():
+        options = members if len(members) == size else [*members, (0.0, 0.0)]
+        found.append((min(low for low, _ in options), max(high for _, high in options)))
+    return sum((low for low, _ in found), 0.0), sum((high for _, high in found), 0.0)

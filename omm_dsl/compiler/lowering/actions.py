@@ -1,0 +1,51 @@
+"""The learner's side of the normal form: the features `phi` of an action."""
+
+from __future__ import annotations
+
+from omm_dsl.compiler.checking.checked import Checked
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads
+from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.compiler.lowering.joint import Joint, convex_constraints, simplices
+from omm_dsl.errors import SpecError
+
+
+class ActionSpace:
+    """`phi` is 1, a probability for each joint finite action, the continuous actions, then atoms.
+
+    An atom is a convex or affine function of the continuous actions and the context.
+    """
+
+    def __init__(self, checked: Checked, ranges: Ranges) -> None:
+        tests = checked.action_constraints
+        curved = [test for test in tests if test.touches(Reads.CONTINUOUS_ACTION)]
+        finite = checked.declared(Reads.FINITE_ACTION)
+        self.joint = Joint(finite, [t for t in tests if not t.touches(Reads.CONTINUOUS_ACTION)])
+        self.draws = len(self.joint) if finite else 0
+        self.continuous = checked.declared(Reads.CONTINUOUS_ACTION)
+        self.constraints = convex_constraints(curved, Reads.CONTINUOUS_ACTION, ranges)
+        if self.joint.allowed and not finite:
+            fix = "Compare the action with it, as in `x <= limit`."
+            raise SpecError("this `where` does not read the action", tests[0].span, fix)
+        self.simplices = simplices(self.continuous)
+        self.features: dict[Node, int] = {}
+        for variable in self.continuous:
+            self.feature(nodes.var(variable))
+
+    def feature(self, node: Node) -> int:
+        """The place in `phi` of a continuous action or an atom, which is added if it is new."""
+        return self.features.setdefault(node, 1 + self.draws + len(self.features))
+
+    @property
+    def atoms(self) -> list[Node]:
+        return list(self.features)[len(self.continuous) :]
+
+    @property
+    def size(self) -> int:
+        return 1 + self.draws + len(self.features)
+
+    @property
+    def is_lottery(self) -> bool:
+        """Whether `phi` after its 1 is just one probability vector."""
+        one_simplex = [len(places) for places in self.simplices] == [self.size - 1]
+        return not self.continuous or (one_simplex and not self.constraints)

@@ -1,0 +1,129 @@
+"""The joint values of a player's finite variables, and the convex sets of its continuous ones."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.checking.checked import label
+from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.expressions.curvature import Curvature, curvature
+from omm_dsl.compiler.expressions.evaluate import evaluate
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Value, Variable
+from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.errors import SpecError
+from omm_dsl.tables.columns import Kind
+
+
+class Joint:
+    """The tuples of some finite variables that pass `where`. With no variables there is one.
+
+    `allowed` is None unless the context narrows them; then it has a condition for each tuple.
+    """
+
+    def __init__(self, variables: Sequence[Variable], constraints: Sequence[Node]) -> None:
+        self.variables = list(variables)
+        domains = [variable.values or () for variable in variables]
+        size = 1
+        for variable, domain in zip(variables, domains, strict=True):
+            if (size := size * len(domain)) > limits.JOINT_VALUES:
+                raise SpecError(
+                    f"the finite variables up to '{variable.name}' have more than "
+                    f"{limits.JOINT_VALUES:,} joint values, which is the limit",
+                    variable.span,
+                    "Use coarser sets, or make some of them intervals.",
+                )
+        budget.spend(size * len(variables) // 4, variables[-1].span if variables else None)
+        self._set(list(itertools.product(*domains)))
+        fixed = [test for test in constraints if not test.touches(Reads.CONTEXT)]
+        if fixed:
+            self._set([self.tuples[k] for k in self.where(nodes.make("and", *fixed))])
+        if not self.tuples:
+            raise SpecError("this `where` leaves nothing to choose", fixed[-1].span, "Loosen it.")
+        self.allowed: list[Node] | None = None
+        if moving := [test for test in constraints if test.touches(Reads.CONTEXT)]:
+            test, numbers = nodes.make("and", *moving), range(len(self))
+            self.allowed = [self.fix(test, k) for k in budget.paced(numbers, moving[0].span)]
+
+    def _set(self, tuples: list[tuple[Value, ...]]) -> None:
+        self.tuples = tuples
+        self.grid: dict[Variable, Any] = {
+            variable: np.array(
+                [t[k] for t in tuples], object if variable.kind is Kind.TEXT else float
+            )
+            for k, variable in enumerate(self.variables)
+        }
+
+    def __len__(self) -> int:
+        return len(self.tuples)
+
+    def where(self, test: Node) -> list[int]:
+        """The numbers of the tuples for which a condition on these variables holds."""
+        passing = np.flatnonzero(np.broadcast_to(evaluate(test, self.grid), len(self)))
+        budget.spend(test.size * len(self) // 5000 + len(passing) // 10, test.span)
+        return passing.tolist()
+
+    def fix(self, node: Node, number: int) -> Node:
+        """`node` at one tuple."""
+        values = dict(zip(self.variables, self.tuples[number], strict=True))
+        return nodes.substitute(node, values, Reads.FINITE_ACTION | Reads.FINITE_OUTCOME)
+
+
+def shape_in(node: Node, player: Reads, ranges: Ranges) -> Curvature:
+    return curvature(node, lambda part: part.touches(player), ranges)
+
+
+def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node:
+    """Where `source` spells an atom that bends the wrong way, or the product that gave it."""
+    read = set(nodes.variables(atom))
+    bent = [
+        part
+        for part in nodes.descend(source)
+        if part.span and part.touches(player) and shape_in(part, player, ranges) != Curvature.AFFINE
+    ]
+    itself = (part for part in bent if atom in (part, nodes.scaled(-1, part)))
+    products = (p for p in bent if p.op in ("mul", "pow") and read & set(nodes.variables(p)))
+    return next(itertools.chain(itself, products, bent), atom)
+
+
+def excess(test: Node) -> Node:
+    left, right = test.args
+    return nodes.minus(left, right)
+
+
+def convex_constraints(tests: Sequence[Node], player: Reads, ranges: Ranges) -> list[Node]:
+    """Check that each condition describes a closed convex set."""
+    for test in tests:
+        if test.op == "lt":
+            raise SpecError(
+                "a continuous set must include its edge", test.span, "Use `<=` or `>=`."
+            )
+        needed = {"le": Curvature.CONVEX, "eq": Curvature.AFFINE}.get(test.op)
+        if needed is None or needed not in shape_in(excess(test), player, ranges):
+            raise SpecError(
+                "this does not describe a convex set",
+                test.span,
+                "Write `convex <= concave` or `affine == affine`, joined by `and`; or use a grid.",
+            )
+    return list(tests)
+
+
+def as_a_grid(variable: Variable) -> str:
+    """The usual way out for a continuous variable: a finite one may enter a loss in any way."""
+    name = variable.name.partition("[")[0]
+    if variable.simplex:
+        return f"Declare `{name}` over a finite set; a lottery over that set is a simplex too."
+    return f"Make `{name}` a grid, as in `grid({label(variable.low)}, {label(variable.high)}, 20)`."
+
+
+def simplices(variables: Sequence[Variable]) -> list[list[int]]:
+    """The places of the variables that make up each simplex."""
+    found: dict[str, list[int]] = {}
+    for place, variable in enumerate(variables):
+        if variable.simplex:
+            found.setdefault(variable.simplex, []).append(place)
+    return list(found.values())

@@ -1,0 +1,119 @@
+"""Number the coordinates, without building an object for each.
+
+A *line* is a row with a sign. A *family* is a run of lines that one context condition opens,
+repeated for every tuple of slots of its group members. A round opens at most one block of each.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.checking.checked import GroupLabel, GroupSet, Member, Objective, Row
+from omm_dsl.compiler.checking.groups import slot_of
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Node
+from omm_dsl.errors import Span, SpecError
+
+
+class Line(NamedTuple):
+    objective: Objective
+    row: Row
+    sign: int
+
+
+@dataclass(frozen=True)
+class Family:
+    first_coordinate: int
+    first_line: int
+    lines: int
+    members: tuple[Member, ...]
+    # Each selector that must not be -1, and how many coordinates one step of it skips.
+    axes: tuple[tuple[int, int], ...]
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(len(member.labels) for member in self.members)
+
+
+def count_coordinates(before: int, lines: int, axes: Iterable[GroupSet], span: Span | None) -> None:
+    """Refuse a statement whose lines, once for each tuple of groups, would pass the limit."""
+    tuples = math.prod(sum(len(member.labels) for member in axis.members) for axis in axes)
+    if before + tuples * lines > limits.COORDINATES:
+        cause = f"this makes more than {limits.COORDINATES:,} coordinates, which is the limit"
+        raise SpecError(cause, span, "Use fewer groups, a lower `max`, or coarser sets.")
+
+
+class Layout:
+    def __init__(self, objectives: Sequence[Objective]) -> None:
+        self.lines: list[Line] = []
+        self.families: list[Family] = []
+        self.selectors: dict[Node, int] = {}
+        self.size = 0
+        self.sizes: dict[Objective, int] = {}
+        for objective in objectives:
+            before = self.size
+            self._add(objective)
+            self.sizes[objective] = self.size - before
+        self._starts = [family.first_coordinate for family in self.families]
+
+    def _add(self, objective: Objective) -> None:
+        by_condition: dict[Node, list[Line]] = defaultdict(list)
+        for row in objective.rows:
+            by_condition[row.condition] += (Line(objective, row, sign) for sign in row.signs)
+        choices = [groups.members for groups in objective.axes.values()]
+        count = sum(map(len, by_condition.values()))
+        count_coordinates(self.size, count, objective.axes.values(), objective.span)
+        if len(self.families) + math.prod(map(len, choices)) * len(by_condition) > limits.ROWS:
+            cause = f"this tests more than {limits.ROWS:,} conditions a round, which is the limit"
+            raise SpecError(
+                cause, objective.span, "Write groups that exclude each other with `each`."
+            )
+        for condition, lines in by_condition.items():
+            for members in itertools.product(*choices):
+                axes, stride = [(slot_of(condition), 0)], len(lines)
+                for member in reversed(members):
+                    axes.append((member.slot, stride))
+                    stride *= len(member.labels)
+                numbered = tuple(
+                    (self.selectors.setdefault(selector, len(self.selectors)), step)
+                    for selector, step in axes
+                    if selector != nodes.ZERO
+                )
+                self.families.append(
+                    Family(self.size, len(self.lines), len(lines), members, numbered)
+                )
+                self.size += stride
+            self.lines += lines
+
+    def line_numbers(self) -> np.ndarray:
+        """The line of every coordinate."""
+        runs = (np.tile(f.first_line + np.arange(f.lines), f.blocks) for f in self.families)
+        return np.concatenate([np.zeros(0, np.int64), *runs])
+
+    def opened(self, family: Family, selectors: np.ndarray) -> np.ndarray:
+        """For each round, the first coordinate of the family's open block, or -1."""
+        first = np.full(selectors.shape[1], float(family.first_coordinate))
+        for selector, stride in family.axes:
+            slot = selectors[selector]
+            first = np.where((slot >= 0) & (first >= 0), first + slot * stride, -1)
+        return first.astype(np.int64)
+
+    def locate(self, coordinate: int) -> tuple[Line, dict[str, Any]]:
+        """A coordinate's line and its indices, in the order in which they were written."""
+        family = self.families[bisect.bisect_right(self._starts, coordinate) - 1]
+        block, place = divmod(coordinate - family.first_coordinate, family.lines)
+        line = self.lines[family.first_line + place]
+        index = dict.fromkeys(line.objective.index_names) | dict(line.row.index)
+        for name, member in zip([*line.objective.axes][::-1], family.members[::-1], strict=True):
+            block, slot = divmod(block, len(member.labels))
+            index[name] = GroupLabel(member, slot)
+        return line, index

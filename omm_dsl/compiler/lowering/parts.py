@@ -1,0 +1,209 @@
+"""Split each row into parts: sums of context times action times outcome, stored once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from omm_dsl.compiler.checking.checked import Objective, label
+from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.expressions.curvature import Curvature
+from omm_dsl.compiler.expressions.nodes import Node, Reads, make
+from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.compiler.lowering.actions import ActionSpace
+from omm_dsl.compiler.lowering.joint import as_a_grid, curved_part, shape_in
+from omm_dsl.compiler.lowering.outcomes import Product, product_of
+from omm_dsl.compiler.lowering.polynomial import Expander, Monomial, NotFinite
+from omm_dsl.errors import Span, SpecError
+from omm_dsl.tables.columns import Kind
+
+STEPS_PER_ACTION = 2
+LONG_SUM = 50
+
+
+class Term(NamedTuple):
+    """`coefficient * column(context) * phi[action] * outcome`."""
+
+    action: int
+    column: Node
+    outcome: Product
+    coefficient: Fraction
+
+
+@dataclass(eq=False)
+class Part:
+    number: int
+    terms: list[Term]
+    source: Node
+    span: Span | None
+
+
+class Splitter:
+    def __init__(self, actions: ActionSpace, ranges: Ranges) -> None:
+        self.actions, self.ranges = actions, ranges
+        self.parts: dict[tuple[Node, Node], Part] = {}
+        self._expand = Expander()
+        self._factors: dict[Monomial, tuple[int, Fraction, Node, Product]] = {}
+        self._supports: dict[Node, list[int]] = {}
+        self._shareable: dict[Node, bool] = {}
+
+    def links(self, value: Node, gate: Node, span: Span | None) -> list[tuple[Fraction, Part]]:
+        """`gate * value` as a weighted sum of parts.
+
+        A choice among outcomes, such as `cost[a]`, is a part of its own that every row shares, and
+        so is a long inner product. All else stays together, so that it can cancel.
+        """
+        return [(Fraction(c), self.part(term, gate, span)) for c, term in self._pieces(value)]
+
+    def _pieces(self, value: Node) -> list[tuple[Fraction | int, Node]]:
+        shared: list[tuple[Fraction | int, Node]] = []
+        rest: list[tuple[Fraction | int, Node]] = []
+        for c, term in nodes.summands(value, whole=self._is_shared):
+            is_shared = self._is_shared(term) and isinstance(c, int | Fraction)
+            (shared if is_shared else rest).append((c, term))
+        if shared:
+            value = make("add", *(nodes.scaled(*term) for term in rest), span=value.span)
+        return [*shared, (1, value)]
+
+    def _is_shared(self, node: Node) -> bool:
+        if node not in self._shareable:
+            self._shareable[node] = _is_choice(node) or _is_inner_product(node)
+        return self._shareable[node]
+
+    def foresee(self, objective: Objective) -> None:
+        """Refuse at once a statement that has too much to expand for every joint action."""
+        steps: dict[tuple[Node, Node], int] = {}
+        for row in budget.paced(objective.rows, objective.span):
+            for _, piece in self._pieces(row.value):
+                if piece.touches(Reads.FINITE_ACTION):
+                    steps[piece, row.gate] = STEPS_PER_ACTION * len(self.support(row.gate))
+        budget.foresee(sum(steps.values()), objective.span)
+
+    def support(self, gate: Node) -> list[int]:
+        """The joint actions that the gate's tests on actions alone let through."""
+        if gate not in self._supports:
+            tests = [test for test in nodes.conjuncts(gate) if test.only(Reads.FINITE_ACTION)]
+            self._supports[gate] = self.actions.joint.where(make("and", *tests))
+        return self._supports[gate]
+
+    def part(self, value: Node, gate: Node, span: Span | None) -> Part:
+        if (value, gate) not in self.parts:
+            terms = self._terms(value, gate, span)
+            self.parts[value, gate] = Part(len(self.parts), terms, value, span)
+        return self.parts[value, gate]
+
+    def _terms(self, value: Node, gate: Node, span: Span | None) -> list[Term]:
+        tests = [test for test in nodes.conjuncts(gate) if not test.only(Reads.FINITE_ACTION)]
+        gated = make("if", make("and", *tests), value, nodes.ZERO, span=value.span)
+        support, joint = self.support(gate), self.actions.joint
+        if len(support) == len(joint) and not gated.touches(Reads.FINITE_ACTION):
+            return list(self._split(gated, 0, span))
+        terms: list[Term] = []
+        continuous: dict[Term, int] = defaultdict(int)
+        for number in budget.paced(support, span):
+            for term in self._split(joint.fix(gated, number), 1 + number, span):
+                if term.action == 1 + number:
+                    terms.append(term)
+                else:
+                    continuous[term] += 1
+        if any(count < len(joint) for count in continuous.values()):
+            raise SpecError(
+                "here a finite action changes what a continuous action does, which is not convex",
+                value.span or span,
+                as_a_grid(self.actions.continuous[0]),
+            )
+        return [*terms, *continuous]
+
+    def _split(self, node: Node, drawn: int, span: Span | None) -> Iterator[Term]:
+        self._expand.begin()
+        try:
+            polynomial = self._expand(node)
+        except NotFinite as failure:
+            raise self._infinite(failure.node.span or span, drawn) from None
+        budget.spend(STEPS_PER_ACTION + 3 * len(polynomial), span)
+        for monomial, coefficient in polynomial.items():
+            if monomial not in self._factors:
+                self._factors[monomial] = self._factorise(monomial, node, span)
+            action, sign, column, outcome = self._factors[monomial]
+            yield Term(action or drawn, column, outcome, sign * coefficient)
+
+    def _infinite(self, span: Span | None, drawn: int) -> SpecError:
+        if not drawn:
+            return SpecError(
+                "this is not a finite number", span, "Look for a `log(0)` or a `1 / 0`."
+            )
+        joint = self.actions.joint
+        values = zip(joint.variables, joint.tuples[drawn - 1], strict=True)
+        at = ", ".join(f"{variable.name} = {label(value)}" for variable, value in values)
+        fix = "Leave that point out, as in `grid(0.01, 0.99, 98)`."
+        return SpecError(f"this is not bounded: it has no finite value at {at}", span, fix)
+
+    def _factorise(
+        self, monomial: Monomial, source: Node, span: Span | None
+    ) -> tuple[int, Fraction, Node, Product]:
+        atoms = [self._expand.atoms[number] for number in monomial]
+        for atom in atoms:
+            if not atom.only(Reads.FINITE_OUTCOME):
+                self._check_bounded(atom, span)
+        action, finite, rest = (
+            product_of([atom for atom in atoms if atom.touches(sort)])
+            for sort in (Reads.CONTINUOUS_ACTION, Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME)
+        )
+        context = [atom for atom in atoms if atom.only(Reads.CONTEXT)]
+        guards = [atom for atom in context if atom.kind is Kind.BOOL and atom.args]
+        amount = product_of([atom for atom in context if atom not in guards])
+        column = make("if", make("and", *guards), amount, nodes.ZERO)
+        self._check_bounded(column, span)
+        if action.constant:
+            return 0, Fraction(1), column, (finite, rest)
+        shape = shape_in(action, Reads.CONTINUOUS_ACTION, self.ranges)
+        if not shape:
+            raise not_convex(action, source, self.ranges)
+        sign = Fraction(1 if Curvature.CONVEX in shape else -1)
+        return self.actions.feature(nodes.scaled(sign, action)), sign, column, (finite, rest)
+
+    def _check_bounded(self, atom: Node, span: Span | None) -> None:
+        if self.ranges.bounded(atom):
+            return
+        culprit = atom
+        while inner := [a for a in culprit.args if not self.ranges.bounded(a) and not a.constant]:
+            culprit = inner[0]
+        if culprit.op == "var":
+            name = culprit.value.name
+            cause = f"the loss is not bounded, because '{name}' is not"
+            fix = f"Write `clip({name}, lo, hi)`, or declare it over an interval."
+        elif culprit.op == "inverse":
+            cause = "the loss is not bounded, because this divisor can be 0"
+            fix = "Keep it away from 0, as in `max(x, 0.01)`, or narrow the domain."
+        else:
+            cause = "this is not bounded over the declared domains"
+            fix = "Keep its argument away from the bad values with `clip`, or narrow the domain."
+        raise SpecError(cause, culprit.span or span, fix)
+
+
+def _is_choice(node: Node) -> bool:
+    by_action = node.op == "pick" and node.args[0].only(Reads.FINITE_ACTION)
+    return (
+        by_action and node.depth == 2 and not node.touches(Reads.CONTEXT | Reads.CONTINUOUS_ACTION)
+    )
+
+
+def _is_inner_product(node: Node) -> bool:
+    def is_pair(term: Node) -> bool:
+        sorts = sorted(f.reads if f.op == "var" else 0 for f in nodes.factors(term))
+        return sorts == [Reads.CONTINUOUS_ACTION, Reads.CONTINUOUS_OUTCOME]
+
+    return node.op == "add" and len(node.args) > LONG_SUM and all(map(is_pair, node.args))
+
+
+def not_convex(factor: Node, source: Node, ranges: Ranges) -> SpecError:
+    action = next(v for v in nodes.variables(factor) if v.sort is Reads.CONTINUOUS_ACTION)
+    return SpecError(
+        f"the loss is not convex in the continuous action '{action.name}' here, "
+        "as it must be for every context and outcome",
+        curved_part(source, factor, Reads.CONTINUOUS_ACTION, ranges).span,
+        as_a_grid(action),
+    )

@@ -1,0 +1,147 @@
+"""Write a function of one scalar outcome as a sum of powers, each cut off at a threshold."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from fractions import Fraction
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import polynomial as series
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.compiler.lowering import scales
+from omm_dsl.tables.columns import Kind
+
+MOST_STEPS = 2000
+
+
+class Cut(NamedTuple):
+    """The event `y <= at`, or `y < at` if not closed. Cuts sort as their events nest."""
+
+    at: Fraction
+    closed: bool
+
+
+class NotPiecewise(Exception):
+    """The function is not a piecewise polynomial with fixed breakpoints."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+def origin(y: Variable) -> Fraction:
+    """Where powers are taken about. Far from 0, those of `y` itself would cancel in floats."""
+    return Fraction(scales.origin((y.low, y.high)))
+
+
+def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction]:
+    """Coefficients of `(y - origin(y))^power * 1[cut]` that sum to `node`.
+
+    No cut means everywhere.
+    """
+    if not node.only(Reads.CONTINUOUS_OUTCOME) or nodes.variables(node) != [y]:
+        raise NotPiecewise(node)
+    points = _breakpoints(node, y)
+    middles = [(a + b) / 2 for a, b in itertools.pairwise(points)]
+    between = [_near(node, y, middle) for middle in budget.paced(middles, node.span)]
+    pieces: list[tuple[Any, Cut | None]] = []
+    for k, point in enumerate(points):
+        value = _at(node, y, point)
+        # A point joins a neighbour that agrees with it, so that only real jumps cost a piece.
+        neighbours = between[max(k - 1, 0) : k + 1]
+        agreeing = (p for p in neighbours if series.polyval(point - origin(y), p) == value)
+        pieces.append((next(agreeing, _constant(value)), Cut(point, True)))
+        if k < len(between):
+            pieces.append((between[k], Cut(points[k + 1], False)))
+    steps = [(series.polysub(p, q), cut) for (p, cut), (q, _) in itertools.pairwise(pieces)]
+    found = [*steps, (pieces[-1][0], None)]
+    return {(cut, power): c for p, cut in found for power, c in enumerate(p) if c}
+
+
+def _constant(value: Any) -> Any:
+    return np.array([value], dtype=object)
+
+
+def _at(node: Node, y: Variable, point: Fraction) -> Fraction:
+    value = nodes.substitute(node, {y: point}, Reads.CONTINUOUS_OUTCOME)
+    if not value.constant or isinstance(value.value, float):
+        raise NotPiecewise(node)
+    return value.value
+
+
+def _near(node: Node, y: Variable, point: Fraction) -> Any:
+    """The polynomial that equals `node` around a point that is not a breakpoint."""
+    op, args = node.op, node.args
+    budget.spend(4 * len(args), node.span)
+    if op == "var":
+        return np.array([origin(y), Fraction(1)], dtype=object)
+    if node.constant or node.kind is Kind.BOOL or op in ("floor", "bucket"):
+        return _constant(_at(node, y, point))
+    if op in ("if", "pick"):
+        selector = nodes.const(_at(args[0], y, point))
+        return _near(nodes.make(op, selector, *args[1:], value=node.value), y, point)
+    parts = [_near(arg, y, point) for arg in args]
+    if op == "pow" and len(parts[1]) == 1 and parts[1][0] in range(1, limits.DEGREE + 1):
+        op, parts = "mul", [parts[0]] * int(parts[1][0])
+    if op in ("add", "mul"):
+        result = reduce(series.polyadd if op == "add" else series.polymul, parts)
+        if len(result) <= limits.DEGREE + 1:
+            return result
+    elif op in ("min", "max", "abs"):
+        options = [parts[0], -parts[0]] if op == "abs" else parts
+        choose = min if op == "min" else max
+        return choose(options, key=lambda p: series.polyval(point - origin(y), p))
+    elif all(len(part) == 1 for part in parts):
+        return _constant(_at(node, y, point))
+    raise NotPiecewise(node)
+
+
+def _breakpoints(node: Node, y: Variable) -> list[Fraction]:
+    if not node.args:
+        return [y.low, y.high]
+    inner = sorted(set().union(*(_breakpoints(arg, y) for arg in node.args)))
+    # Between any two, every argument may cross every other.
+    crossings = len(node.args) ** 2 if node.op in ("min", "max") else 0
+    budget.foresee(len(inner) * crossings, node.span)
+    found = set(inner)
+    for low, high in budget.paced([*itertools.pairwise(inner)], node.span):
+        for switch in _switches(node, y, (low + high) / 2):
+            roots = (origin(y) + root for root in _roots(switch))
+            found.update(root for root in roots if low < root < high)
+    return sorted(found)
+
+
+def _switches(node: Node, y: Variable, point: Fraction) -> list[Any]:
+    """Polynomials at whose roots `node` may change its form."""
+    if node.op in ("min", "max", "lt", "le", "eq", "ne"):
+        budget.spend(3 * len(node.args) ** 2, node.span)
+        parts = [_near(arg, y, point) for arg in node.args]
+        return [series.polysub(p, q) for p, q in itertools.combinations(parts, 2)]
+    if node.op == "abs":
+        levels = [Fraction(0)]
+    elif node.op == "member":
+        levels = list(node.value)
+    elif node.op in ("floor", "bucket"):
+        parts_in_one = node.args[1].value if node.op == "bucket" else 1
+        low, high = (end * parts_in_one for end in Ranges()(node.args[0]))
+        if not high - low <= MOST_STEPS:
+            raise NotPiecewise(node)
+        levels = [Fraction(k) / parts_in_one for k in range(math.floor(low), math.ceil(high) + 1)]
+    else:
+        return []
+    budget.spend(6 * len(levels), node.span)
+    inside = _near(node.args[0], y, point)
+    return [series.polysub(inside, _constant(level)) for level in levels]
+
+
+def _roots(p: Any) -> list[Fraction]:
+    if len(p) <= 2:
+        return [Fraction(-p[0]) / p[1]] if len(p) == 2 else []
+    real = (r.real for r in series.polyroots(p.astype(float)) if abs(r.imag) < 1e-9)
+    return [Fraction(root).limit_denominator(10**12) for root in real]

@@ -1,0 +1,230 @@
+"""Expand an expression into an exact polynomial whose atoms each belong to one side of the game."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import reduce
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads, const, make
+from omm_dsl.compiler.expressions.ranges import may_be_blank
+from omm_dsl.compiler.lowering.joint import as_a_grid
+from omm_dsl.errors import SpecError
+from omm_dsl.tables.columns import Kind
+
+# A monomial lists its atoms' numbers in order, with repeats.
+Monomial = tuple[int, ...]
+Polynomial = dict[Monomial, Fraction]
+UNIT: Polynomial = {(): Fraction(1)}
+PLAYERS = (Reads.CONTINUOUS_ACTION, Reads.CONTINUOUS_OUTCOME)
+LONGEST_EXPANDED_FORM = 12
+
+
+def total(polynomials: Iterable[Polynomial]) -> Polynomial:
+    result: Polynomial = {}
+    for polynomial in polynomials:
+        for monomial, coefficient in polynomial.items():
+            result[monomial] = result[monomial] + coefficient if monomial in result else coefficient
+    return {monomial: coefficient for monomial, coefficient in result.items() if coefficient}
+
+
+def scale(polynomial: Polynomial, factor: Fraction | int) -> Polynomial:
+    return {monomial: coefficient * factor for monomial, coefficient in polynomial.items()}
+
+
+class NotFinite(Exception):
+    """A constant such as `log(0)` turned up."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+class Expander:
+    """Expands expressions in which the finite actions have been given values."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Node] = []
+        self._numbers: dict[Node, int] = {}
+        self._known: dict[Node, Polynomial] = {}
+        self._work = 0
+
+    def __call__(self, node: Node) -> Polynomial:
+        polynomial = self._expand(node)
+        for player in PLAYERS:
+            if node.touches(player):
+                polynomial = self._complete_squares(polynomial, player)
+        return polynomial
+
+    def _atom(self, node: Node) -> Polynomial:
+        number = self._numbers.setdefault(node, len(self.atoms))
+        if number == len(self.atoms):
+            self.atoms.append(node)
+        # The latest spelling is in the statement that a message would be about.
+        self.atoms[number] = node
+        return {(number,): Fraction(1)}
+
+    def _expand(self, node: Node) -> Polynomial:
+        if node.constant:
+            if isinstance(node.value, float):
+                raise NotFinite(node)
+            return {(): node.value} if node.value else {}
+        if not node.args:
+            return self._atom(node)
+        if node not in self._known:
+            self._known[node] = self._by_operation(node)
+        return self._known[node]
+
+    def _by_operation(self, node: Node) -> Polynomial:
+        op, args = node.op, node.args
+        budget.spend(len(args), node.span)
+        if op == "add":
+            return total(map(self._expand, args))
+        if op == "mul":
+            # A player's factors go first, so that a square shows wherever its halves stand.
+            ordered = sorted(nodes.factors(node), key=lambda f: [not f.touches(p) for p in PLAYERS])
+            return self._product(map(self._expand, ordered), node)
+        if op == "pow" and args[1].constant and args[1].value in range(limits.DEGREE + 1):
+            return self._product([self._expand(args[0])] * int(args[1].value), node)
+        if node.only(Reads.CONTEXT) or node.only(Reads.FINITE_OUTCOME):
+            return self._atom(node)
+        if op == "if":
+            test = self._expand(args[0])
+            # A guard must stay whole to hide the blanks behind it.
+            whole = args[0].only(Reads.CONTEXT) and may_be_blank(args[2])
+            other = self._atom(make("not", args[0])) if whole else total([UNIT, scale(test, -1)])
+            branches = zip((test, other), args[1:], strict=True)
+            return total(self._product([c, self._expand(arg)], node) for c, arg in branches)
+        if op == "pick":
+            tests = (make("eq", args[0], const(key), span=node.span) for key in node.value)
+            cases = zip(tests, args[1:], strict=True)
+            return total(self._product(map(self._expand, case), node) for case in cases)
+        if op == "and":
+            return self._product(map(self._expand, args), node)
+        if op == "not":
+            return total([UNIT, scale(self._expand(args[0]), -1)])
+        if op == "or":
+            return self._expand(make("not", make("and", *(make("not", arg) for arg in args))))
+        if node.touches(Reads.FINITE_OUTCOME):
+            return self._by_cases(node)
+        if all(map(node.touches, PLAYERS)):
+            raise _inseparable(node)
+        return self._atom(node)
+
+    def _by_cases(self, node: Node) -> Polynomial:
+        outcome = next(v for v in nodes.variables(node) if v.sort is Reads.FINITE_OUTCOME)
+        cases = []
+        for value in budget.paced(outcome.values or (), node.span):
+            test = make("eq", nodes.var(outcome), const(value), span=node.span)
+            fixed = nodes.substitute(node, {outcome: value}, Reads.FINITE_OUTCOME)
+            self._spend(node.size, node)
+            cases.append(self._product([self._atom(test), self._expand(fixed)], node))
+        return total(cases)
+
+    def _spend(self, terms: int, node: Node) -> None:
+        self._work += terms
+        budget.spend(terms, node.span)
+        if self._work > limits.TERMS:
+            raise nodes.too_many_terms(node.span)
+
+    def begin(self) -> None:
+        """Start a new allowance of terms."""
+        self._work = 0
+
+    def _product(self, factors: Iterable[Polynomial], node: Node) -> Polynomial:
+        return reduce(lambda left, right: self._multiply(left, right, node), factors, UNIT)
+
+    def _multiply(self, left: Polynomial, right: Polynomial, node: Node) -> Polynomial:
+        if left is UNIT:
+            return right
+        for player in PLAYERS:
+            if node.touches(player) and self._reads(left, player) and self._reads(right, player):
+                left, right = (self._keep_whole(side, player, node) for side in (left, right))
+        self._spend(len(left) * len(right), node)
+        result: Polynomial = defaultdict(Fraction)
+        for first, a in left.items():
+            for second, b in right.items():
+                kept = [k for k in second if k not in first or self.atoms[k].kind is not Kind.BOOL]
+                result[tuple(sorted((*first, *kept)))] += a * b
+        longest = max(map(len, result), default=0)
+        if longest > limits.EXPANDED_NESTING:
+            raise nodes.too_deep(node.span)
+        return {monomial: const(c, span=node.span).value for monomial, c in result.items() if c}
+
+    def _reads(self, polynomial: Polynomial, sorts: int) -> bool:
+        return any(self.atoms[k].touches(sorts) for monomial in polynomial for k in monomial)
+
+    def _keep_whole(self, polynomial: Polynomial, player: Reads, node: Node) -> Polynomial:
+        """Make one atom of a form such as `z . w`: multiplied out, its square would hide."""
+        form = {}
+        for monomial, coefficient in polynomial.items():
+            moves = [self.atoms[k] for k in monomial if not self.atoms[k].only(Reads.CONTEXT)]
+            if len(moves) == 1 and moves[0].op == "var" and moves[0].only(player):
+                form[monomial] = coefficient
+        with_context = len(form) > 1 and self._reads(form, Reads.CONTEXT)
+        moved = {k for monomial in form for k in monomial if self.atoms[k].touches(player)}
+        # The powers of one outcome need no shape: the adversary plays its moments.
+        if player is Reads.CONTINUOUS_OUTCOME and len(moved) == 1:
+            return polynomial
+        if not with_context and len(form) <= LONGEST_EXPANDED_FORM:
+            return polynomial
+        lead = form[min(form)]
+        whole = self._atom(self._node_of(scale(form, 1 / lead), node))
+        return total([polynomial, scale(form, -1), scale(whole, lead)])
+
+    def _node_of(self, polynomial: Polynomial, source: Node) -> Node:
+        terms = (
+            make("mul", const(polynomial[monomial]), *(self.atoms[k] for k in monomial))
+            for monomial in sorted(polynomial)
+        )
+        return make("add", *terms, span=source.span)
+
+    def _complete_squares(self, polynomial: Polynomial, player: Reads) -> Polynomial:
+        """Rewrite each quadratic form in a player's variables as a signed sum of squares."""
+        forms: dict[Monomial, Polynomial] = defaultdict(dict)
+        for monomial, coefficient in polynomial.items():
+            own = tuple(k for k in monomial if self.atoms[k].touches(player))
+            if len(own) == 2 and all(self.atoms[k].op in ("var", "add") for k in own):
+                forms[tuple(k for k in monomial if k not in own)][own] = coefficient
+        for others, form in forms.items():
+            if any(i != j for i, j in form):
+                change = total([self._as_squares(form), scale(form, -1)])
+                moved = {tuple(sorted(others + own)): c for own, c in change.items()}
+                polynomial = total([polynomial, moved])
+        return polynomial
+
+    def _as_squares(self, form: Polynomial) -> Polynomial:
+        squares = []
+        while pivots := [i for i, j in form if i == j]:
+            pivot = min(pivots)
+            weight = form[pivot, pivot]
+            root: Polynomial = {
+                (i + j - pivot,): c / weight / (1 if i == j else 2)
+                for (i, j), c in form.items()
+                if pivot in (i, j)
+            }
+            pairs = (
+                {tuple(sorted(a + b)): -weight * root[a] * root[b]} for a in root for b in root
+            )
+            self._spend(len(root) ** 2, self.atoms[pivot])
+            form = total([form, *pairs])
+            (atom,) = self._atom(self._node_of(root, self.atoms[pivot]))
+            squares.append({atom + atom: weight})
+        return total([form, *squares])
+
+
+def _inseparable(node: Node) -> SpecError:
+    def mixed(part: Node) -> bool:
+        return all(map(part.touches, PLAYERS)) and part.op not in ("add", "mul")
+
+    culprit = nodes.smallest(node, mixed)
+    found = {v.sort: v for v in reversed(nodes.variables(culprit))}
+    action, outcome = (found[player] for player in PLAYERS)
+    return SpecError(
+        f"this is not separable: it does not split into functions of '{action.name}' times "
+        f"functions of '{outcome.name}', and both are continuous",
+        culprit.span,
+        as_a_grid(action),
+    )

@@ -1,0 +1,1 @@
+"""One round's work: weigh the coordinates, solve the game, draw, and settle."""

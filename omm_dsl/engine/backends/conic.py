@@ -1,0 +1,97 @@
+"""The cvxpy backend. It takes every game, by dualising the adversary's side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from omm_dsl.compiler.expressions.evaluate import Values
+from omm_dsl.engine.backends.convex_sets import ActionSet
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.prepared import Optimum, Prepared
+from omm_dsl.engine.backends.protocol import Game, Reference, Solution
+
+
+@dataclass(frozen=True)
+class ConeProgram:
+    prepared: Prepared
+    actions: ActionSet
+    # `basis` times its dual is the adversary's optimal `psi`.
+    coupling: Any
+    basis: sparse.csr_array
+    value: cp.Variable
+
+
+class ConicBackend(Reference):
+    """Builds one problem for the outcome set, with the game's cells as a parameter."""
+
+    def __init__(self, players: Players, name: str) -> None:
+        self.name, self._players = name, players
+        remember = players.convex_sets.by_outcome_set
+        self.minimax = remember(partial(self._build, False))
+        self._preferring = remember(partial(self._build, True))
+
+    def _build(self, prefers: bool, possible: np.ndarray, context: Values) -> ConeProgram:
+        form = self._players.form
+        actions, count = ActionSet(form), len(form.cell_action)
+        cells = cp.Parameter(max(count, 1), name="cells")
+        slopes = cp.Variable(form.outcomes.size, name="slopes")
+        gather = sparse.csr_array(
+            (np.ones(count), (form.cell_outcome, np.arange(count))), shape=(slopes.size, cells.size)
+        )
+        by_cell = actions.phi.whole[form.cell_action if count else [0]]
+        psi, outcome_set = self._players.convex_sets.outcome_set(possible, context)
+        coupling = (psi.basis.T @ gather) @ cp.multiply(cells, by_cell) == slopes
+        worst = cp.suppfunc(psi.scaled, outcome_set)(slopes)
+        objective = value = cp.Variable(name="value")
+        constraints = [coupling, worst <= value, *actions.constraints]
+        parameters = [cells, *actions.parameters]
+        if prefers:
+            preference, budget = cp.Parameter(form.actions.size), cp.Parameter()
+            objective = preference @ actions.phi.scaled
+            constraints.append(value <= budget)
+            parameters += [preference, budget]
+        problem = cp.Problem(cp.Minimize(objective), constraints)
+        prepared = Prepared(problem, parameters, self.name.upper())
+        return ConeProgram(prepared, actions, coupling, psi.basis, value)
+
+    def declines(self, game: Game) -> str | None:
+        try:
+            self.minimax(game.possible, game.context).prepared.compile()
+        except cp.SolverError:
+            return "it lacks a cone that this game needs; clarabel and scs have them all"
+        return None
+
+    def _solve(self, program: ConeProgram, game: Game, *extra: Any) -> Optimum | None:
+        cells = game.cells if len(game.cells) else [0.0]
+        known = program.actions.values(game.allowed, game.context)
+        return program.prepared.solve(np.concatenate([cells, known, *extra]))
+
+    def prove(self, game: Game) -> Solution:
+        players, form = self._players, self._players.form
+        program = self.minimax(game.possible, game.context)
+        optimum = self._solve(program, game)
+        if optimum is None:
+            # Either of these names an empty set. If neither does, the solver is at fault.
+            players.respond(np.zeros(form.outcomes.size), game.possible, game.context)
+            players.convex_sets.best_action(np.zeros(form.actions.size), game.allowed, game.context)
+            raise cp.SolverError("it called a solvable game infeasible")
+        strategy = program.actions.strategy(optimum)
+        if form.actions.is_lottery:
+            costs = players.costs(game.cells, program.basis @ optimum.dual(program.coupling))
+            return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()))
+        # Over a curved set, the proof is the solver's own closed duality gap.
+        value = optimum.value(program.value).item() if optimum.is_accurate else -np.inf
+        return Solution(strategy, value)
+
+    def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
+        program = self._preferring(game.possible, game.context)
+        scaled = program.actions.phi.direction(preference)
+        # No payoff exceeds 1, and solvers do badly with a bound that is far away.
+        optimum = self._solve(program, game, scaled, [min(budget, 2)])
+        return program.actions.strategy(optimum) if optimum else None

@@ -1,0 +1,206 @@
+"""The players' feature sets as cvxpy constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from math import comb
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.curvature import Curvature
+from omm_dsl.compiler.expressions.evaluate import Evaluator, Values
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.lowering import scales
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.lowering.joint import shape_in
+from omm_dsl.engine.backends.features import Features, frames
+from omm_dsl.engine.backends.prepared import Optimum, Prepared
+from omm_dsl.engine.backends.protocol import EmptySet
+from omm_dsl.engine.backends.translation import Translator
+from omm_dsl.engine.kernel.arrays import Shape
+
+REMEMBERED_SETS = 64
+# Clarabel calls an answer inaccurate when it meets only tolerances of about this size.
+INACCURACY = 1e-4
+
+
+class ActionSet:
+    """`phi` as a variable. The context and the allowed actions enter as parameters."""
+
+    def __init__(self, form: Form) -> None:
+        actions = self._actions = form.actions
+        first = 1 + actions.draws
+        ranges = [*[(0, 1)] * first, *map(form.ranges, actions.features)]
+        phi = self.phi = Features("phi", *frames(ranges))
+        point = phi.whole[first:] if actions.continuous else None
+        self._translate = Translator(actions.continuous, point, form.ranges)
+        self.constraints = [phi.scaled[0] == 1]
+        self._allowed = []
+        if actions.draws:
+            lottery = phi.scaled[1:first]
+            self.constraints += [lottery >= 0, cp.sum(lottery) == 1]
+            if actions.joint.allowed:
+                self._allowed = [cp.Parameter(actions.draws, name="allowed")]
+                self.constraints.append(lottery <= self._allowed[0])
+        if actions.continuous:
+            self.constraints += phi.domain(first, actions.continuous, actions.simplices)
+        for test in actions.constraints:
+            self.constraints.append(self._translate.constraint(test, Reads.CONTINUOUS_ACTION))
+        for atom in actions.atoms:
+            place = actions.features[atom]
+            feature, value = phi.scaled[place], phi.level(place, self._translate(atom))
+            affine = shape_in(atom, Reads.CONTINUOUS_ACTION, form.ranges) is Curvature.AFFINE
+            self.constraints.append(feature == value if affine else feature >= value)
+        self.parameters = [*self._allowed, *self._translate.parameters]
+
+    def values(self, allowed: np.ndarray, context: Values) -> np.ndarray:
+        """The parameters' values, end to end."""
+        return np.concatenate([allowed if self._allowed else [], self._translate.values(context)])
+
+    def features(self, optimum: Optimum) -> np.ndarray:
+        return self.phi.unscaled(optimum.value(self.phi.scaled))
+
+    def strategy(self, optimum: Optimum) -> np.ndarray:
+        return self.features(optimum)[1 : 1 + self._actions.draws + len(self._actions.continuous)]
+
+
+class ConvexSets:
+    def __init__(self, form: Form, shape: Shape) -> None:
+        self.form, self.shape = form, shape
+        outcomes = form.outcomes
+        read = nodes.variables(*outcomes.constraints, *outcomes.atoms)
+        self._moves_with = [variable for variable in read if variable.sort is Reads.CONTEXT]
+        self._atoms = Evaluator(outcomes.atoms)
+        self._convex_frames = frames([(0, 1), *map(form.ranges, outcomes.convex_features)])
+        self._scalar_unit = scales.unit((shape.edges[0], shape.edges[-1]))
+        self._responder = self.by_outcome_set(self._response_problem)
+
+    def by_outcome_set(self, build: Callable[[np.ndarray, Values], Any]) -> Callable[..., Any]:
+        """Remember what `build` makes for each outcome set: cvxpy dualises no parameters."""
+
+        @lru_cache(REMEMBERED_SETS)
+        def remembered(possible: bytes, values: tuple[Any, ...]) -> Any:
+            context = dict(zip(self._moves_with, values, strict=True))
+            return build(np.frombuffer(possible, bool), context)
+
+        return lambda possible, context: remembered(
+            possible.tobytes(), tuple(context[variable] for variable in self._moves_with)
+        )
+
+    def outcome_set(self, possible: np.ndarray, context: Values) -> tuple[Features, list[Any]]:
+        """`psi` as a variable, and the constraints on it."""
+        outcomes, powers = self.form.outcomes, self.shape.runs[:, 2]
+        origins, units = self._convex_frames
+        psi = Features("psi", np.r_[origins, 0.0 * powers], np.r_[units, self._scalar_unit**powers])
+        constraints = self._convex_factor(psi, context)
+        if outcomes.runs:
+            constraints += self._mixture(psi.scaled[len(units) :], possible)
+        return psi, constraints
+
+    def _convex_factor(self, psi: Features, context: Values) -> list[Any]:
+        outcomes, ranges, player = self.form.outcomes, self.form.ranges, Reads.CONTINUOUS_OUTCOME
+        constraints = [psi.scaled[0] == 1]
+        if not outcomes.linear:
+            return constraints
+        translate = Translator(outcomes.linear, psi.whole[1:], ranges, context)
+        constraints += psi.domain(1, outcomes.linear, outcomes.simplices)
+        constraints += [translate.constraint(test, player) for test in outcomes.constraints]
+        for place, atom in enumerate(outcomes.atoms, 1 + len(outcomes.linear)):
+            feature, value = psi.scaled[place], psi.level(place, translate(atom))
+            if shape_in(atom, player, ranges) is Curvature.AFFINE:
+                constraints.append(feature == value)
+            else:
+                constraints += [feature <= value, feature >= psi.level(place, ranges(atom)[0])]
+        return constraints
+
+    def _mixture(self, features: Any, possible: np.ndarray) -> list[Any]:
+        outcomes, (first, last, power) = self.form.outcomes, self.shape.runs.T
+        edges = self.shape.edges / self._scalar_unit
+        joint, pieces, degree = len(outcomes.joint), outcomes.pieces, outcomes.degree
+        # Running totals keep the problem sparse: a run of cases is the difference of two.
+        running = cp.Variable((degree + 1, joint * pieces + 1), name="running")
+        moments = running[:, 1:] - running[:, :-1]
+        mass = moments[0]
+        constraints = [running[:, 0] == 0, running[0, -1] == 1, mass >= 0]
+        constraints.append(features == running[power, last + 1] - running[power, first])
+        if not possible.all():
+            constraints.append(mass <= np.repeat(possible, pieces).astype(float))
+        if outcomes.is_smooth:
+            constraints.append(
+                sparse.hstack([sparse.eye(pieces)] * joint) @ mass <= np.diff(self.shape.room)
+            )
+        low, high = np.tile(edges[:-1], joint), np.tile(edges[1:], joint)
+        return constraints + _moment_cones(moments, degree, low, high)
+
+    def _response_problem(self, _: np.ndarray, context: Values) -> tuple[Prepared, Features]:
+        psi = Features("psi", *self._convex_frames)
+        slopes = cp.Parameter(psi.scaled.size)
+        problem = cp.Problem(cp.Minimize(-slopes @ psi.scaled), self._convex_factor(psi, context))
+        return Prepared(problem, [slopes], "CLARABEL"), psi
+
+    def best_outcome(self, slopes: np.ndarray, context: Values) -> np.ndarray:
+        """The convex factor's features at its best point for these slopes."""
+        problem, psi = self._responder(np.ones(1, bool), context)
+        optimum = problem.solve(psi.direction(np.r_[0.0, slopes]))
+        if optimum is None:
+            raise EmptySet("outcome")
+        outcomes = self.form.outcomes
+        point = psi.unscaled(optimum.value(psi.scaled))[1 : 1 + len(outcomes.linear)]
+        point = np.clip(point, self.shape.low, self.shape.high)
+        known = {**context, **dict(zip(outcomes.linear, point.tolist(), strict=True))}
+        return np.concatenate([point, np.nan_to_num(self._atoms(known))])
+
+    @cached_property
+    def _cheapest(self) -> tuple[ActionSet, Prepared]:
+        actions, costs = ActionSet(self.form), cp.Parameter(self.form.actions.size)
+        problem = cp.Problem(cp.Minimize(costs @ actions.phi.scaled), actions.constraints)
+        return actions, Prepared(problem, [costs, *actions.parameters], "CLARABEL")
+
+    def best_action(
+        self, costs: np.ndarray, allowed: np.ndarray, context: Values
+    ) -> tuple[float, np.ndarray]:
+        """A lower end of the least `costs @ phi`, and a strategy that comes close to it."""
+        actions, problem = self._cheapest
+        known = actions.values(allowed, context)
+        optimum = problem.solve(np.concatenate([actions.phi.direction(costs), known]))
+        if optimum is None:
+            raise EmptySet("action")
+        least = float(costs @ actions.features(optimum))
+        doubt = (
+            0.0 if optimum.is_accurate else INACCURACY * abs(costs * actions.phi.units)[1:].sum()
+        )
+        return least - doubt, actions.strategy(optimum)
+
+
+def _moment_cones(moments: Any, degree: int, low: np.ndarray, high: np.ndarray) -> list[Any]:
+    """Each column holds the moments of a measure on its interval (Hausdorff's conditions)."""
+    if degree == 0:
+        return []
+    width = np.where(high > low, high - low, 1e-9)
+    # Moments about each interval's own ends are far better conditioned.
+    m: list[Any] = [
+        sum(
+            cp.multiply(comb(k, i) * (-low) ** (k - i) / width**k, moments[i]) for i in range(k + 1)
+        )
+        for k in range(degree + 1)
+    ]
+    if degree % 2:
+        sequences = [m[1:], [a - b for a, b in zip(m, m[1:], strict=False)]]
+    else:
+        sequences = [m, [a - b for a, b in zip(m[1:], m[2:], strict=False)]]
+    constraints = []
+    for s in sequences:
+        if len(s) == 1:
+            constraints.append(s[0] >= 0)
+        elif len(s) == 3:
+            constraints.append(cp.SOC(s[0] + s[2], cp.vstack([2 * s[1], s[0] - s[2]])))
+        else:
+            side = range(len(s) // 2 + 1)
+            for case in range(len(low)):
+                constraints.append(cp.bmat([[s[i + j][case] for j in side] for i in side]) >> 0)
+    return constraints

@@ -1,0 +1,159 @@
+"""The two players' sets, and what can be worked out about them without trusting a backend."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from omm_dsl.compiler.expressions.evaluate import Evaluator, Values
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.lowering import scales
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.lowering.joint import excess
+from omm_dsl.engine.kernel.packing import new_scratch, pack_shape
+from omm_dsl.engine.kernel.response import CASE, MASS, best_response
+
+if TYPE_CHECKING:
+    from omm_dsl.engine.backends.convex_sets import ConvexSets
+
+MOST_CORNERS = 4096
+FEASIBILITY = 1e-7
+
+
+class Players:
+    """Holds working memory, so each learner and each analysis has its own."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.shape = pack_shape(form)
+        self.scratch = new_scratch(form)
+        actions = form.actions
+        self._atoms = Evaluator(actions.atoms)
+        self._excesses = Evaluator(list(map(excess, actions.constraints)))
+        self._leeway = FEASIBILITY * np.array(
+            [
+                scales.constraint_unit(test, Reads.CONTINUOUS_ACTION, form.ranges)
+                for test in actions.constraints
+            ]
+        )
+        self._equalities = np.array([test.op == "eq" for test in actions.constraints], bool)
+        self._low = np.array([variable.low for variable in actions.continuous], float)
+        self._high = np.array([variable.high for variable in actions.continuous], float)
+
+    @cached_property
+    def convex_sets(self) -> ConvexSets:
+        from omm_dsl.engine.backends.convex_sets import ConvexSets
+
+        return ConvexSets(self.form, self.shape)
+
+    @cached_property
+    def corners(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The features and joint case of every extreme outcome, if there are few enough."""
+        outcomes = self.form.outcomes
+        if outcomes.is_curved or outcomes.is_smooth or outcomes.degree > 1:
+            return None
+        box, edges = self.box_corners(), self.shape.edges
+        cases = range(len(outcomes.joint) * outcomes.pieces)
+        if box is None or len(box) * len(cases) > MOST_CORNERS:
+            return None
+        points = [
+            (c, edges[c % outcomes.pieces + end])
+            for c in cases
+            for end in range(outcomes.degree + 1)
+        ]
+        rows = [np.r_[1.0, corner, self.point_features(*p)] for p in points for corner in box]
+        return np.array(rows), np.repeat([case // outcomes.pieces for case, _ in points], len(box))
+
+    def box_corners(self) -> np.ndarray | None:
+        """The corners of the box and simplices of the linear outcomes, if there are few enough."""
+        shape, place = self.shape, 0
+        factors: list[Any] = []
+        while place < len(shape.low):
+            width = shape.simplex_end[place] - place
+            factors.append(
+                np.eye(width) if width > 0 else [[shape.low[place]], [shape.high[place]]]
+            )
+            place += max(width, 1)
+        if math.prod(map(len, factors)) > MOST_CORNERS:
+            return None
+        return np.array([np.concatenate([[], *choice]) for choice in itertools.product(*factors)])
+
+    def point_features(self, case: int, point: float) -> np.ndarray:
+        """The mixture's features for one sure outcome."""
+        first, last, power = self.shape.runs.T
+        return ((first <= case) & (case <= last)) * point**power
+
+    def slopes(self, cells: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        """`phi @ matrix`."""
+        form = self.form
+        return np.bincount(form.cell_outcome, cells * phi[form.cell_action], form.outcomes.size)
+
+    def costs(self, cells: np.ndarray, psi: np.ndarray) -> np.ndarray:
+        """`matrix @ psi`."""
+        form = self.form
+        return np.bincount(form.cell_action, cells * psi[form.cell_outcome], form.actions.size)
+
+    def respond(self, slopes: np.ndarray, possible: np.ndarray, context: Values) -> np.ndarray:
+        """The expected features of the outcome that makes `slopes @ psi` largest.
+
+        The mixture that achieves it is left in `scratch.pieces`.
+        """
+        self.scratch.slopes[:], self.scratch.possible[:] = slopes, possible
+        best_response(self.shape, self.scratch)
+        psi = self.scratch.response.copy()
+        if self.form.outcomes.is_curved:
+            convex = slice(1, 1 + len(self.form.outcomes.convex_features))
+            psi[convex] = self.convex_sets.best_outcome(slopes[convex], context)
+        return psi
+
+    def is_inside(self, least: np.ndarray, most: np.ndarray) -> bool:
+        """Whether the action's `where` holds, given the range of each `left - right` in it."""
+        misses = np.where(self._equalities, np.maximum(most, -least), most)
+        return bool((misses <= self._leeway).all())
+
+    def spread(self, psi: np.ndarray) -> np.ndarray:
+        """The last response, with each piece's mass spread evenly over it.
+
+        A response may gather that mass at one point, which no smooth outcome can do.
+        """
+        outcomes, (first, last, power) = self.form.outcomes, self.shape.runs.T
+        if not (outcomes.is_smooth and outcomes.degree):
+            return psi
+        pieces, edges = self.scratch.pieces, self.shape.edges
+        # Gauss's rule averages each power exactly, and has no trouble with a piece of no width.
+        points, weights = np.polynomial.legendre.leggauss(outcomes.degree)
+        points = edges[:-1, None] + np.diff(edges)[:, None] * (points + 1) / 2
+        means = np.array([points**k @ weights / 2 for k in range(outcomes.degree + 1)])
+        inside = (first[:, None] <= pieces[CASE]) & (pieces[CASE] <= last[:, None])
+        return np.r_[psi[: -len(power)], (inside * means[power]) @ pieces[MASS]]
+
+    def clean(self, strategy: Any, allowed: np.ndarray, context: Values) -> np.ndarray:
+        """`phi` for the nearest playable thing to `strategy`. Nonsense is a ValueError."""
+        actions = self.form.actions
+        values = np.array(strategy, float)
+        if values.shape != (actions.draws + len(self._low),) or not np.isfinite(values).all():
+            raise ValueError("its strategy has the wrong length or is not finite")
+        lottery, point = values[: actions.draws], values[actions.draws :]
+        if actions.draws:
+            lottery[:] = _distribution(lottery * allowed)
+        point[:] = np.clip(point, self._low, self._high)
+        for places in actions.simplices:
+            point[places] = _distribution(point[places])
+        known = {**context, **dict(zip(actions.continuous, point.tolist(), strict=True))}
+        if actions.constraints:
+            excesses = np.array(self._excesses(known), float)
+            if not self.is_inside(excesses, excesses):
+                raise ValueError("its action is outside the `where`")
+        return np.concatenate([[1.0], values, self._atoms(known)])
+
+
+def _distribution(weights: np.ndarray) -> np.ndarray:
+    if not weights.max() > 0:
+        raise ValueError("its lottery has no mass")
+    # Interior-point solvers leave dust on every action, which must never be drawn.
+    weights = np.where(weights > 1e-9 * weights.max(), weights, 0.0)
+    return weights / weights.sum()

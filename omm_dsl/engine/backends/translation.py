@@ -1,0 +1,118 @@
+"""Checked expressions as cvxpy expressions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import mul
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from omm_dsl.compiler.expressions.evaluate import Evaluator, Values, evaluate
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.expressions.ranges import Interval, Ranges
+from omm_dsl.compiler.lowering import scales
+from omm_dsl.engine.backends.features import per
+
+LARGEST_EXPONENT = 700
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": lambda *xs: sum(xs[1:], xs[0]),
+    "mul": lambda *xs: reduce(mul, xs),
+}
+# Each function, and the power of `s` that comes out when its arguments are multiplied by `s`.
+_HOMOGENEOUS: dict[str, tuple[Callable[..., Any], float]] = {
+    "inverse": (cp.inv_pos, -1),
+    "min": (cp.minimum, 1),
+    "max": (cp.maximum, 1),
+    "abs": (cp.abs, 1),
+    "sqrt": (cp.sqrt, 0.5),
+    "norm": (lambda *xs: cp.norm(cp.hstack(xs)), 1),
+}
+
+
+def _curved(op: str, args: list[Any], ranges: list[Interval]) -> Any:
+    """A function of `args`, written so that the cones inside it hold numbers near 1."""
+    x, ends = args[0], ranges[0]
+    if op == "exp":
+        is_far = math.log(scales.COMFORT) < abs(ends[1]) < LARGEST_EXPONENT
+        return math.exp(ends[1]) * cp.exp(x - ends[1]) if is_far else cp.exp(x)
+    if op == "log":
+        unit = scales.unit(ends)
+        return cp.log(x) if unit == 1 else cp.log(x / unit) + math.log(unit)
+    if op == "pow" and args[1] == 2 and x.is_affine() and (start := scales.origin(ends)):
+        centred = _curved(op, [x - start, 2], [(ends[0] - start, ends[1] - start)])
+        return centred + 2 * start * x - start**2
+    if op == "pow":
+        unit, degree = scales.unit(ends), args[1]
+        value = cp.power(per(x, unit), degree)
+    else:
+        unit, (function, degree) = scales.unit((np.min(ranges), np.max(ranges))), _HOMOGENEOUS[op]
+        value = function(*(per(arg, unit) for arg in args))
+    return value if unit == 1 else unit**degree * value
+
+
+class Translator:
+    """Translates expressions in one player's continuous variables.
+
+    What reads only the context becomes a parameter, or a constant if `context` is given.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        point: Any,
+        ranges: Ranges,
+        context: Values | None = None,
+    ) -> None:
+        self._variables = {variable: point[k] for k, variable in enumerate(variables)}
+        self._ranges, self._context = ranges, context
+        self._parameters: dict[Node, cp.Parameter] = {}
+        self._evaluator: Evaluator | None = None
+
+    def __call__(self, node: Node) -> Any:
+        if node.constant:
+            return float(node.value)
+        if node.only(Reads.CONTEXT):
+            return self._known(node)
+        if node.op == "var":
+            return self._variables[node.value]
+        if node.op == "mul":
+            # A product of two parameters would make cvxpy compile again in every round.
+            known = tuple(arg for arg in node.args if arg.only(Reads.CONTEXT))
+            if len(known) > 1:
+                factor = self._known(Node("mul", known, node.kind, None, node.span))
+                return reduce(mul, (self(arg) for arg in node.args if arg not in known), factor)
+        args = [self(arg) for arg in node.args]
+        if node.op in ("pow", "abs") and not args[0].is_affine() and args[0].is_convex():
+            # The declared domain shows that this is not negative, which cvxpy cannot see.
+            args[0] = cp.pos(args[0])
+        if node.op in _ARITHMETIC:
+            return _ARITHMETIC[node.op](*args)
+        return _curved(node.op, args, [self._ranges(arg) for arg in node.args])
+
+    def _known(self, node: Node) -> Any:
+        if self._context is not None:
+            return float(evaluate(node, self._context))
+        if node not in self._parameters:
+            low, high = self._ranges(node)
+            self._parameters[node] = cp.Parameter(
+                nonneg=bool(low >= 0), nonpos=bool(low < 0 >= high)
+            )
+        return self._parameters[node]
+
+    def constraint(self, test: Node, player: Reads) -> Any:
+        unit = scales.constraint_unit(test, player, self._ranges)
+        left, right = (cp.Constant(0) + per(self(side), unit) for side in test.args)
+        return left == right if test.op == "eq" else left <= right
+
+    @property
+    def parameters(self) -> list[cp.Parameter]:
+        return list(self._parameters.values())
+
+    def values(self, context: Values) -> np.ndarray:
+        """The parameters' values in a context. A blank matters to no open coordinate."""
+        self._evaluator = self._evaluator or Evaluator(list(self._parameters))
+        return np.nan_to_num(np.array(self._evaluator(context), float))

@@ -1,0 +1,112 @@
+"""Make up contexts that can occur, and that between them open every group."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.evaluate import SECONDS_PER_DAY, Evaluator
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.inputs import Known, row_of
+from omm_dsl.tables.columns import Kind
+
+POOL = 4000
+INVENTED_VALUES = 3
+YEAR_2020 = 1_577_836_800.0
+
+
+class ContextMaker:
+    """Draws each variable around the constants that the spec compares it with."""
+
+    def __init__(self, form: Form, random: np.random.Generator) -> None:
+        self._form, self._random = form, random
+        checked = form.checked
+        self.variables = checked.declared(Reads.CONTEXT)
+        self._slots = [member.slot for member in checked.groups if not member.registry]
+        self._slots += [s for s in form.layout.selectors if not _reads_registry(s, form)]
+        self._landmarks: dict[Variable, set[Any]] = defaultdict(set)
+        for test in nodes.descend(*self._slots, *form.columns, *checked.action_constraints):
+            if test.op in ("lt", "le", "eq", "ne", "member", "position"):
+                for variable in nodes.variables(test):
+                    self._landmarks[variable].update(_constants(test, variable))
+        self._few: dict[Variable, int] = {}
+        for registry in checked.registries:
+            each = int(registry.limit ** (1 / len(registry.keys)))
+            for variable in nodes.variables(*registry.keys):
+                self._few[variable] = min(each, self._few.get(variable, each))
+
+    def landmarks(self, variable: Variable) -> list[Any]:
+        return sorted(self._landmarks[variable])
+
+    def draw(self, variable: Variable, count: int) -> np.ndarray:
+        random, column = self._random, variable.column
+        marks = self.landmarks(variable)
+        if column.values or variable.kind is Kind.TEXT:
+            invented = [f"{variable.name} {k + 1}" for k in range(INVENTED_VALUES)]
+            options = column.values or [*marks, *invented][: self._few.get(variable)]
+            dtype = object if variable.kind is Kind.TEXT else float
+            values = np.array(options, dtype)[random.integers(len(options), size=count)]
+        else:
+            values = self._numbers(variable, marks, count)
+            if variable in self._few:
+                values = random.choice(values[: min(self._few[variable], 12)], count)
+        if variable.optional:
+            values[random.random(count) < 0.1] = None if variable.kind is Kind.TEXT else np.nan
+        return values
+
+    def _numbers(self, variable: Variable, marks: list[float], count: int) -> np.ndarray:
+        random, low, high = self._random, variable.column.low, variable.column.high
+        is_date = variable.kind is Kind.DATE
+        marks = [mark for mark in marks if low <= mark <= high]
+        around = marks or [YEAR_2020 if is_date else 0.5]
+        margin = 400 * SECONDS_PER_DAY if is_date else max(np.ptp(around), *map(abs, around), 1) / 2
+        ends = (around[0] - margin, around[-1] + margin) if np.isinf(low) else (low, high)
+        edges = np.array([ends[0], *marks, ends[1]])
+        gap = random.integers(len(edges) - 1, size=count)
+        values = edges[gap] + random.random(count) * (edges[gap + 1] - edges[gap])
+        values = np.floor(values / 3600) * 3600 if is_date else values
+        if marks:
+            values = np.where(random.random(count) < 0.1, random.choice(marks, count), values)
+        return values
+
+    def __iter__(self) -> Iterator[Known]:
+        """Endless contexts. Every other one is picked to open a group chosen at random."""
+        random, selectors = self._random, Evaluator(self._slots)
+        size = max(50, min(POOL, 2_000_000 // (len(self._slots) + len(self.variables) + 1)))
+        while True:
+            pool = {variable: self.draw(variable, size) for variable in self.variables}
+            slots = selectors.matrix(
+                pool | {self._form.checked.round: np.arange(1.0, size + 1)}, size
+            )
+            openers = [rows for slot in slots if 0 < len(rows := np.flatnonzero(slot >= 0)) < size]
+            for k in range(size):
+                if openers and k % 2:
+                    opener = openers[random.integers(len(openers))]
+                    yield row_of(pool, int(opener[random.integers(len(opener))]))
+                else:
+                    yield row_of(pool, k)
+
+
+def _reads_registry(node: Node, form: Form) -> bool:
+    return not {r.slot for r in form.checked.registries}.isdisjoint(nodes.variables(node))
+
+
+def _constants(test: Node, variable: Variable) -> Iterator[Any]:
+    if test.op in ("member", "position"):
+        kind, values = test.args[0].kind, list(test.value)
+    else:
+        known = [arg for arg in test.args if arg.constant and not isinstance(arg.value, float)]
+        kind, values = test.args[0].kind, [arg.value for arg in known]
+    if kind is variable.kind:
+        yield from map(nodes.inexact, values)
+    elif variable.kind is Kind.DATE and any(arg.op == "year" for arg in test.args):
+        yield from (
+            (float(year) - 1969.5) * 365.2425 * SECONDS_PER_DAY
+            for year in values
+            if 2 < year < 9997
+        )

@@ -1,0 +1,79 @@
+"""The groups that `each` has met so far, numbered as they first appeared."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.compiler.checking.checked import Checked, GroupLabel, Registry
+from omm_dsl.compiler.expressions.evaluate import Evaluator
+from omm_dsl.engine.inputs import Known, Where
+from omm_dsl.errors import DataError
+from omm_dsl.tables.cells import show_value
+
+Slots = dict[Any, int]
+
+
+class SeenGroups:
+    def __init__(self, checked: Checked) -> None:
+        self.slots: dict[Registry, Slots] = {registry: {} for registry in checked.registries}
+        self._keys = {registry: Evaluator(registry.keys) for registry in checked.registries}
+        self._names: dict[Registry, list[Any]] = {}
+
+    def assign(self, values: Known, rows: int, where: Where) -> dict[Registry, Slots]:
+        """Add each slot variable to `values`, and return the newcomers for `admit`."""
+        newcomers = {}
+        for registry, known in self.slots.items():
+            parts = self._keys[registry](values)
+            columns = [
+                p.tolist() if isinstance(p, np.ndarray) and p.ndim else [p] * rows for p in parts
+            ]
+            keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+            place = {key: known.get(key, -1) for key in dict.fromkeys(keys)}
+            fresh = [key for key, slot in place.items() if slot < 0 and not _is_blank(key)]
+            if len(known) + len(fresh) > registry.limit:
+                extra = fresh[registry.limit - len(known)]
+                written = ", ".join(registry.key_names)
+                written = f"({written})" if len(columns) > 1 else written
+                raise DataError(
+                    f"{where(keys.index(extra))}: {_name(registry, extra)} is one value too many "
+                    f"for the {registry.limit} groups that `each {written}` reserves.\n"
+                    f"Raise the limit, as in `each {written} max {registry.limit * 5}`."
+                )
+            if fresh:
+                newcomers[registry] = {key: len(known) + k for k, key in enumerate(fresh)}
+                place |= newcomers[registry]
+            slots = map(place.__getitem__, keys)
+            values[registry.slot] = np.fromiter(slots, float, rows) if rows > 1 else float(*slots)
+        return newcomers
+
+    def admit(self, newcomers: dict[Registry, Slots]) -> None:
+        for registry, slots in newcomers.items():
+            self.slots[registry] |= slots
+
+    def label(self, group: GroupLabel) -> str:
+        registry = group.member.registry
+        if registry is None or group.slot >= len(self.slots[registry]):
+            return group.member.labels[group.slot]
+        if group.slot >= len(self._names.get(registry, ())):
+            self._names[registry] = list(self.slots[registry])
+        return _name(registry, self._names[registry][group.slot])
+
+    def named(self, index: dict[str, Any]) -> dict[str, Any]:
+        return {k: self.label(v) if isinstance(v, GroupLabel) else v for k, v in index.items()}
+
+
+def _is_blank(key: Any) -> bool:
+    return any(part is None or part != part for part in (key if isinstance(key, tuple) else [key]))
+
+
+def _name(registry: Registry, key: Any) -> str:
+    parts = zip(
+        registry.key_names, registry.keys, key if isinstance(key, tuple) else [key], strict=True
+    )
+    return ", ".join(f"{name}={_shown(part, node)}" for name, node, part in parts)
+
+
+def _shown(value: Any, node: Any) -> str:
+    return value if isinstance(value, str) else show_value(value, node.kind)

@@ -1,0 +1,224 @@
+"""Solve the surrogate game when the learner's strategy is one lottery."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from omm_dsl.engine.kernel import guesses
+from omm_dsl.engine.kernel.arrays import TOLERANCE, Scratch, Shape
+from omm_dsl.engine.kernel.jit import entry, hot, inner, spliced
+from omm_dsl.engine.kernel.response import face, respond
+from omm_dsl.engine.kernel.simplex import maximise
+
+PRECISION = 1e-10
+MOST_RESPONSES = 400
+
+
+@spliced
+def solve(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> bool:
+    """Fill `strategy` and the verdict's `upper` and `lower`, and tell if they are good enough.
+
+    With `requirements`, any strategy whose worst case is at most 0 will do. With `prefers`, the
+    best by `preference` of those within the verdict's `budget` is sought first.
+    """
+    verdict = scratch.verdict[0]
+    verdict.lower = -np.inf
+    slack = PRECISION * verdict.scale
+    if prefers and _prefer(shape, scratch, verdict.budget, slack):
+        return True
+    if len(shape.ends):
+        _solve_segment(shape, scratch)
+    elif not (
+        requirements and _guess(shape, scratch) and _worst(shape, scratch, np.False_) <= slack
+    ):
+        _solve_by_responses(shape, scratch, slack if requirements else -np.inf, slack)
+    goal = max(verdict.lower, 0.0) if requirements else verdict.lower
+    return verdict.upper <= goal + TOLERANCE * verdict.scale
+
+
+@entry
+def solve_one(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> bool:
+    return solve(shape, scratch, requirements, prefers)
+
+
+@inner
+def _guess(shape: Shape, scratch: Scratch) -> bool:
+    if len(shape.room) > 2:
+        return guesses.sign_change(shape, scratch)
+    if shape.diagonal:
+        return guesses.proportional(shape, scratch)
+    square = len(scratch.allowed) == len(scratch.slopes) - 1 <= len(scratch.tableau)
+    return square and guesses.stationary(shape, scratch)
+
+
+@inner
+def _worst(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
+    """The strategy's worst case. A Python literal for `record` would be compiled separately."""
+    face(shape, scratch)
+    upper = scratch.verdict[0].upper = respond(shape, scratch, record)
+    return upper
+
+
+@hot
+def _payoffs(shape: Shape, scratch: Scratch, outcome: np.ndarray, column: np.ndarray) -> None:
+    """Each action's loss against one outcome."""
+    start, common = shape.cell_start, 0.0
+    for action in range(len(scratch.strategy)):
+        loss = common
+        for cell in range(start[action], start[action + 1]):
+            loss += scratch.cells[cell] * outcome[shape.cell_outcome[cell]]
+        if action:
+            column[action - 1] = loss
+        else:
+            common = loss
+
+
+@hot
+def _lowest(scratch: Scratch, left: np.ndarray, right: np.ndarray, at: float) -> tuple[int, float]:
+    """The allowed action of least loss. It is unpredictable, so nothing branches on it."""
+    best, least = 0, np.inf
+    for action in range(len(scratch.allowed)):
+        loss = left[action] + at * (right[action] - left[action])
+        loss = loss if scratch.allowed[action] else np.inf
+        best = max(best, action * (loss < least))
+        least = loss if loss < least else least
+    return best, least
+
+
+@hot
+def _solve_segment(shape: Shape, scratch: Scratch) -> None:
+    """Each action is a line over the segment. Climb to the top of their lower envelope."""
+    left, right, verdict = scratch.columns[0], scratch.columns[1], scratch.verdict[0]
+    _payoffs(shape, scratch, shape.ends[0], left)
+    _payoffs(shape, scratch, shape.ends[1], right)
+    rising, verdict.lower = _lowest(scratch, left, right, 0.0)
+    falling, share = rising, 1.0
+    if right[rising] > left[rising]:
+        falling, verdict.lower = _lowest(scratch, left, right, 1.0)
+        share = 0.0
+        for _ in range(len(left) if right[falling] < left[falling] else 0):
+            up, down = right[rising] - left[rising], right[falling] - left[falling]
+            share, at = down / (down - up), (left[falling] - left[rising]) / (up - down)
+            under, verdict.lower = _lowest(scratch, left, right, min(max(at, 0.0), 1.0))
+            if verdict.lower >= left[rising] + at * up - 1e-14 * verdict.scale:
+                break
+            if right[under] > left[under]:
+                rising = under
+            else:
+                falling = under
+    guesses.begin(scratch)
+    scratch.strategy[1 + rising] += share
+    scratch.strategy[1 + falling] += 1.0 - share
+    verdict.upper = max(
+        share * left[rising] + (1.0 - share) * left[falling],
+        share * right[rising] + (1.0 - share) * right[falling],
+    )
+
+
+@inner
+def _list_playable(scratch: Scratch) -> int:
+    count = 0
+    for action in range(len(scratch.allowed)):
+        if scratch.allowed[action]:
+            scratch.playable[count] = action
+            count += 1
+    return count
+
+
+@inner
+def _add_response(shape: Shape, scratch: Scratch, known: int) -> int:
+    """Keep the last best response as a column, making room by dropping those that do not bind."""
+    if known == len(scratch.columns):
+        known = 0
+        for old in range(len(scratch.columns)):
+            if scratch.duals[old] > 0 and known + 1 < len(scratch.columns):
+                for action in range(len(scratch.allowed)):
+                    scratch.columns[known, action] = scratch.columns[old, action]
+                known += 1
+    _payoffs(shape, scratch, scratch.response, scratch.columns[known])
+    return known + 1
+
+
+@inner
+def _restricted(scratch: Scratch, known: int, width: int, offset: float, limit: float) -> bool:
+    """Solve `(column - offset) . x <= limit` for the objective in the tableau's next row."""
+    tableau, labels, playable = scratch.tableau, scratch.labels, scratch.playable
+    unit = 1.0 / scratch.verdict[0].scale
+    for row in range(known):
+        for k in range(width):
+            tableau[row, k] = (scratch.columns[row, playable[k]] - offset) * unit
+        tableau[row, width] = limit
+        scratch.duals[row] = 0.0
+    # Against the homogeneous constraints of a preference, only the total mass bounds the lottery.
+    for k in range(width + 1):
+        tableau[known, k] = 1.0
+    if not maximise(tableau, labels, known + 1, width):
+        return False
+    guesses.begin(scratch)
+    for row in range(known + 1):
+        if labels[width + row] < width:
+            scratch.strategy[1 + playable[labels[width + row]]] = tableau[row, width]
+    for k in range(width):
+        if width <= labels[k] < width + known:
+            scratch.duals[labels[k] - width] = max(tableau[known + 1, k], 0.0)
+    return guesses.normalise(scratch)
+
+
+@inner
+def _proved_value(scratch: Scratch, known: int, width: int) -> float:
+    """The least loss against the mixture of responses that the duals give."""
+    mass, least = 0.0, np.inf
+    for row in range(known):
+        mass += scratch.duals[row]
+    for k in range(width):
+        loss = 0.0
+        for row in range(known):
+            loss += scratch.duals[row] * scratch.columns[row, scratch.playable[k]]
+        least = min(least, loss)
+    return least / mass if mass > 0 else -np.inf
+
+
+@inner
+def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: float) -> None:
+    """Add the adversary's best response to a small matrix game until the value verifies."""
+    verdict, width, known = scratch.verdict[0], _list_playable(scratch), 0
+    for action in range(len(scratch.strategy)):
+        scratch.strategy[action] = 1.0
+    guesses.normalise(scratch)
+    _worst(shape, scratch, np.True_)
+    if verdict.scale == 0:
+        verdict.lower = 0.0
+    for _ in range(MOST_RESPONSES):
+        if verdict.upper <= max(enough, verdict.lower + slack):
+            return
+        known = _add_response(shape, scratch, known)
+        for k in range(width + 1):
+            scratch.tableau[known + 1, k] = -1.0
+        # Lifted above zero, a matrix game is the linear program of the most mass under 1.
+        if not _restricted(scratch, known, width, -2.0 * verdict.scale, 0.5):
+            verdict.upper = np.inf
+            return
+        verdict.lower = max(verdict.lower, _proved_value(scratch, known, width))
+        _worst(shape, scratch, np.True_)
+
+
+@inner
+def _prefer(shape: Shape, scratch: Scratch, budget: float, slack: float) -> bool:
+    """The most preferred lottery whose worst case is within the budget, if there is one."""
+    width, known, costs = _list_playable(scratch), 0, scratch.preference[1:]
+    favourite, least = _lowest(scratch, costs, costs, 0.0)
+    spread = 0.0
+    for k in range(width):
+        spread = max(spread, costs[scratch.playable[k]] - least)
+    guesses.begin(scratch)
+    scratch.strategy[1 + favourite] = 1.0
+    for _ in range(MOST_RESPONSES):
+        if _worst(shape, scratch, np.True_) <= budget + slack:
+            return True
+        known = _add_response(shape, scratch, known)
+        for k in range(width):
+            regret = (costs[scratch.playable[k]] - least) / spread if spread else 0.0
+            scratch.tableau[known + 1, k] = regret - 2.0
+        if not _restricted(scratch, known, width, budget, 0.0):
+            return False
+    return False

@@ -1,0 +1,1 @@
+"""Saved state: its container, its present format, and the migrations to that format."""

@@ -1,0 +1,133 @@
+"""What an explanation is made of, and how it is set as plain text or as LaTeX."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from omm_dsl.base.display import printable, table
+
+WIDTH = 96
+_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "#$%&_{}"},
+        # In braces, so that a row or an item never seems to start with an optional argument.
+        **{character: f"{{{character}}}" for character in "[]*`"},
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+    }
+)
+
+
+def escape(text: str) -> str:
+    """Any text, as LaTeX that prints it and does nothing else."""
+    return printable(text).translate(_ESCAPES)
+
+
+@dataclass(frozen=True)
+class Math:
+    """One formula in both notations. As a block of its own it is displayed."""
+
+    text: str
+    latex: str
+
+    def inside(self, text: str, latex: str) -> Math:
+        """This formula in the place of the `@` in each template."""
+        return Math(text.replace("@", self.text), latex.replace("@", self.latex))
+
+    def __add__(self, other: Math) -> Math:
+        return Math(self.text + other.text, self.latex + other.latex)
+
+
+Inline = str | Math
+
+
+class Paragraph:
+    def __init__(self, *pieces: Inline) -> None:
+        self.pieces = pieces
+
+
+@dataclass(frozen=True)
+class Tabular:
+    header: Sequence[Inline]
+    rows: Sequence[Sequence[Inline]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Code, which keeps its layout."""
+
+    lines: Sequence[str]
+
+
+Element = Paragraph | Math | Tabular | Listing
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Element]
+
+
+def as_text(sections: Sequence[Section]) -> str:
+    parts = []
+    for section in sections:
+        parts += [f"{section.title}\n{'-' * len(section.title)}", *map(block_text, section.blocks)]
+    return "\n\n".join(parts)
+
+
+def _plain(piece: Inline) -> str:
+    return printable(piece if isinstance(piece, str) else piece.text)
+
+
+def block_text(block: Element) -> str:
+    match block:
+        case Paragraph():
+            return textwrap.fill("".join(map(_plain, block.pieces)), WIDTH, break_on_hyphens=False)
+        case Math():
+            return textwrap.fill(
+                _plain(block), WIDTH, initial_indent="  ", subsequent_indent="      "
+            )
+        case Tabular():
+            header, *rows = ([*map(_plain, row)] for row in (block.header, *block.rows))
+            return "\n".join(table(header, rows))
+        case Listing():
+            return "\n".join(f"  {printable(line)}".rstrip() for line in block.lines)
+
+
+def as_latex(sections: Sequence[Section]) -> str:
+    """A fragment that needs only `amsmath`. It has nothing verbatim, so it fits in any frame."""
+    parts = []
+    for section in sections:
+        parts += [rf"\subsection*{{{escape(section.title)}}}", *map(_latex, section.blocks)]
+    return "\n\n".join(parts)
+
+
+def _inline(piece: Inline) -> str:
+    return escape(piece) if isinstance(piece, str) else f"${piece.latex}$"
+
+
+def _latex(block: Element) -> str:
+    match block:
+        case Paragraph():
+            return "".join(map(_inline, block.pieces))
+        case Math():
+            return f"\\[\n  {block.latex}\n\\]"
+        case Tabular():
+            header, *rows = (" & ".join(map(_inline, row)) for row in (block.header, *block.rows))
+            return _tabular("l" + "r" * (len(block.header) - 1), [header, *rows], r"\hline")
+        case Listing():
+            lines = (escape(line).replace(" ", "~") for line in block.lines)
+            return _tabular("l", [rf"\texttt{{\footnotesize {line}}}" for line in lines])
+
+
+def _tabular(columns: str, rows: Sequence[str], rule: str = "") -> str:
+    first, *rest = (rf"  {row} \\" for row in rows)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", first + rule, *rest, r"\end{tabular}"]
+    return "\n".join([r"\begin{center}", *lines, r"\end{center}"])

@@ -1,0 +1,150 @@
+"""How the learner plays a spec: its normal form, its game, its backend and its guarantee."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from omm_dsl.analysis.amf import Bracket
+from omm_dsl.analysis.check import Check
+from omm_dsl.base.display import counted, number
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.backends.chain import AUTOMATIC
+from omm_dsl.engine.backends.compiled import KernelBackend
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.engine import Engine
+from omm_dsl.online.bounds import fixed_rate
+from omm_dsl.online.options import Settings
+from omm_dsl.present.explain import features
+from omm_dsl.present.explain.document import Element, Math, Paragraph, Section, Tabular
+
+MOST_LISTED = 5
+MATRIX = Math("M", "M")
+
+
+def normal_form(form: Form) -> Section:
+    def vector(name: Math, size: int, item: Callable[[int], Math]) -> Math:
+        gap = Math("...", r"\dots")
+        if size <= MOST_LISTED:
+            items = [item(place) for place in range(size)]
+        else:
+            items = [item(0), item(1), item(2), gap, item(size - 1)]
+        text, latex = ", ".join(x.text for x in items), r",\ ".join(x.latex for x in items)
+        return name + Math(f" = ({text})", rf" = \left({latex}\right)")
+
+    actions, outcomes, columns = form.actions.size, form.outcomes.size, form.columns
+    blocks: list[Element] = [
+        Paragraph("Every coordinate is a sum of products of context, action and outcome features:"),
+        Math(
+            "loss[j] = sum over a, b of coefficient[j, a, b](context) * phi[a] * psi[b]",
+            r"\ell_j = \sum_{a, b} c_{jab}(\text{context}) \, \phi_a \, \psi_b",
+        ),
+        vector(Math("phi", r"\phi"), actions, partial(features.action_feature, form)),
+        vector(Math("psi", r"\psi"), outcomes, partial(features.outcome_feature, form)),
+    ]
+    if len(columns) > 1:
+        name = Math("context", r"\text{context}")
+        blocks.append(vector(name, len(columns), lambda k: features.expression(columns[k])))
+    sizes = (
+        f", with {counted(actions, 'row')} and {counted(outcomes, 'column')}, however many "
+        f"coordinates there are. Cells in use: {len(form.cell_action):,}. Stored entries that "
+        f"fill them: {len(form.entry_cell):,}."
+    )
+    blocks.append(Paragraph("So a weighted sum of coordinates is one matrix ", MATRIX, sizes))
+    return Section("The normal form", blocks)
+
+
+def surrogate_game(form: Form, settings: Settings) -> Section:
+    blocks: list[Element] = [
+        Paragraph(
+            "The learner gives each open coordinate a weight, and plays against the weighted sum. "
+            "That is one loss, so the minimax theorem holds, and with weights that sum to 1 the "
+            "game's value is at most the AMF value."
+        ),
+        Math(
+            "min over phi, max over psi, of  sum over j of q[j] * loss[j]  =  phi @ M @ psi",
+            r"\min_\phi \max_\psi \sum_j q_j \ell_j = \min_\phi \max_\psi \phi^\top M \psi",
+        ),
+    ]
+    if settings.rule == "fixed":
+        rate = f"{fixed_rate(form, settings):.4g}"
+        blocks += [
+            Paragraph("Under the rule fixed, a weight grows with its coordinate's total loss:"),
+            Math(
+                f"q[j] ~ exp(eta * total[j]),  eta = sqrt(ln(d) / (4 T C^2)) = {rate}",
+                r"q_j \propto \exp\Bigl(\eta \sum_{s < t} \ell_j^s\Bigr), \quad "
+                rf"\eta = \sqrt{{\ln d / (4 T C^2)}} = \text{{{rate}}}",
+            ),
+        ]
+    else:
+        excess = "loss" if form.checked.has_requirements else "loss less the game's value"
+        blocks += [
+            Paragraph(
+                f"Under the rule anytime, each coordinate bets its wealth W on r, its {excess}, "
+                "at several rates. A floor keeps the wealth from vanishing."
+            ),
+            Math(
+                "q[j] ~ sum over k of eta[j, k] * W[j, k],  W[j, k] *= 1 + eta[j, k] * r[j]",
+                r"q_j \propto \sum_k \eta_{jk} W_{jk}, \quad "
+                r"W_{jk} \leftarrow W_{jk} (1 + \eta_{jk} r_j)",
+            ),
+        ]
+    return Section("The surrogate game", blocks)
+
+
+def backend(engine: Engine, asked: bool) -> Section:
+    chain = engine.chain
+    why = "as asked" if asked else f"the first of {', '.join(AUTOMATIC)} that takes this game"
+    sentences = [f"The backend is {chain.first.name}, {why}."]
+    sentences += (f"'{other}' declines: {reason}." for other, reason in chain.declined.items())
+    if isinstance(chain.first, KernelBackend):
+        sentences.append(_kernel_method(engine.players))
+    sentences.append(
+        "The learner works out each strategy's worst case itself, and asks the next backend if "
+        "that is not good enough."
+    )
+    return Section("The backend", [Paragraph(" ".join(sentences))])
+
+
+def _kernel_method(players: Players) -> str:
+    """In words, the choice that `kernel.solve.solve` makes."""
+    if len(players.shape.ends):
+        method = (
+            "The outcomes lie between two extremes, so an optimal lottery mixes at most two "
+            "actions, and the kernel finds them exactly."
+        )
+    else:
+        method = (
+            "The kernel adds the adversary's best responses to a small matrix game, which it "
+            "solves by the simplex method, until the value is verified."
+        )
+        if players.form.checked.has_requirements:
+            method += " Where the game's shape suggests a lottery, it verifies that one first."
+    if players.form.preference >= 0:
+        method += " Before that it seeks the most preferred lottery that is safe."
+    return method
+
+
+def between(bracket: Bracket) -> str:
+    low, high = number(bracket.lower), number(bracket.upper)
+    return low if low == high else f"between {low} and {high}"
+
+
+def guarantee(found: Check) -> Section:
+    values = f"The AMF value is {between(found.amf)}, and the LMF value is {between(found.lmf)}."
+    if found.verdict == "infeasible":
+        conflict = "No learner can meet the requirements, so nothing is guaranteed."
+        return Section("The guarantee", [Paragraph(f"{values} {conflict} 'omm check' says why.")])
+    premise = {
+        "feasible": "The requirements can be met. After",
+        "undecided": "If the requirements can be met, which is undecided, then after",
+        None: "After",
+    }[found.verdict]
+    promise = (
+        f"{premise} {counted(found.rounds, 'round')}, with probability "
+        f"{100 * (1 - found.delta):.10g}%, a coordinate that counts in all of them averages at "
+        f"most {'' if found.verdict else 'the AMF value plus '}the slack."
+    )
+    rows = [(s.name, f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack)) for s in found.statements]
+    slacks = Tabular(("statement", "range", "slack"), rows)
+    return Section("The guarantee", [Paragraph(f"{values} {promise}"), slacks])

@@ -1,0 +1,103 @@
+"""A chart is panels that can be drawn together in one figure, or one by one on a page."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from omm_dsl.base.display import printable
+
+INK, MUTED = "#1c2733", "#5b6875"
+BLUE, BAND, FAINT, RED, AMBER = "#1f63ad", "#c3dbf3", "#edf0f3", "#c0302b", "#a86400"
+# Matplotlib would otherwise typeset whatever a user's name has between two dollar signs.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+WIDTH, HEIGHT, COLUMNS = 3.9, 2.9, 3
+
+
+def clipped(text: str, width: int) -> str:
+    """Users' text on one line. Names tend to differ at their ends, so the middle goes."""
+    text, half = printable(text), width // 2
+    return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    draw: Callable[[Axes], None]
+    height: float = HEIGHT
+
+    def onto(self, axes: Axes) -> None:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(MUTED)
+        axes.tick_params(color=MUTED, labelcolor=INK, labelsize=9)
+        axes.set_title(clipped(self.title, 36), loc="left", fontsize=10.5, color=INK, **LITERAL)
+        self.draw(axes)
+
+    def svg(self) -> str:
+        """A `data:` address. The words stay text, so that the browser's fonts draw any script."""
+        figure, file = Figure((WIDTH, self.height), layout="constrained"), io.BytesIO()
+        self.onto(figure.subplots())
+        settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "omm"}
+        with matplotlib.rc_context(settings), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+        return _address("image/svg+xml", file.getvalue())
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`left_out` says in words what did not fit."""
+
+    name: str
+    heading: str
+    caption: str
+    panels: list[Panel]
+    left_out: str = ""
+
+    def figure(self) -> NotebookFigure:
+        rows = math.ceil(len(self.panels) / COLUMNS)
+        columns = math.ceil(len(self.panels) / rows)
+        width, height = max(WIDTH * columns, 6.0), max(panel.height for panel in self.panels)
+        figure = NotebookFigure((width, height * rows + 1.0), layout="constrained")
+        for place, panel in enumerate(self.panels, 1):
+            panel.onto(figure.add_subplot(rows, columns, place))
+        heading = textwrap.fill(clipped(self.heading, 160), int(width * 10))
+        figure.suptitle(heading, fontsize=11, color=INK, **LITERAL)
+        caption = textwrap.fill(f"{self.caption} {self.left_out}", int(width * 14))
+        figure.supxlabel(caption, fontsize=9, color=MUTED, **LITERAL)
+        return figure
+
+
+class NotebookFigure(Figure):
+    """Notebooks show a plain figure only once pyplot has been set up."""
+
+    def _repr_png_(self) -> bytes:
+        return _png(self)
+
+
+def png_address(figure: Figure) -> str:
+    return _address("image/png", _png(figure))
+
+
+def label(axes: Axes, x: str, y: str) -> None:
+    axes.set_xlabel(clipped(x, 40), fontsize=9.5, color=MUTED, **LITERAL)
+    axes.set_ylabel(clipped(y, 32), fontsize=9.5, color=MUTED, **LITERAL)
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
+
+
+def _address(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

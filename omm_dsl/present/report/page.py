@@ -1,0 +1,113 @@
+"""One HTML page that needs nothing but a browser."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+from collections.abc import Sequence
+from datetime import datetime, time
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+
+from omm_dsl.analysis.amf import Bracket
+from omm_dsl.base.atomic import atomic_write
+from omm_dsl.base.display import counted, number
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.passes import Compiled
+from omm_dsl.errors import DataError
+from omm_dsl.language.highlight import OmmLexer
+from omm_dsl.online.certificate import Certificate
+from omm_dsl.online.state.container import PathLike
+from omm_dsl.online.summary import promise, verdict
+from omm_dsl.online.trace import Moment
+from omm_dsl.present.report.chart import clipped
+from omm_dsl.present.report.history import history_charts, values_of
+from omm_dsl.present.report.statements import statement_charts, status
+
+# With the limits on panels and points, these keep the page under 3 MB.
+MOST = {"results": 1000, "tracks": 200, "windows": 50, "values": 10, "spec": 12_000}
+
+
+def write_report(
+    path: PathLike, compiled: Compiled, certificate: Certificate, moments: Sequence[Moment]
+) -> None:
+    page = render(compiled, certificate, moments).encode(errors="replace")
+    try:
+        with atomic_write(path) as file:
+            file.write(page)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DataError(f"{path}: the report was not written ({error.strerror}).") from None
+
+
+def render(compiled: Compiled, certificate: Certificate, moments: Sequence[Moment]) -> str:
+    form, script, values = compiled.form, _asset("page.js"), values_of(compiled.form)
+    spans = (statement.span for statement in compiled.program.statements if statement.span)
+    file = PurePath(next((span.file for span in spans), ""))
+    template = _environment().from_string(_asset("page.html"))
+    return template.render(
+        name=file.name if file.suffix == ".omm" else "",
+        certificate=certificate,
+        verdict=verdict(certificate),
+        confidence=f"{100 * (1 - certificate.delta):.10g}%",
+        form=form,
+        values=values,
+        statements=statement_charts(compiled.program, certificate),
+        history=history_charts(moments, values),
+        moments=moments,
+        actions=", ".join(variable.column_name for variable in form.checked.declared(Reads.ACTION)),
+        spec=Markup(
+            highlight(compiled.text[: MOST["spec"]], OmmLexer(), HtmlFormatter(nowrap=True))
+        ),
+        spec_length=len(compiled.text),
+        most=MOST,
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _asset(name: str) -> str:
+    return (files("omm_dsl.present.report") / "assets" / name).read_text("utf-8")
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        bracket=_bracket,
+        clipped=clipped,
+        counted=counted,
+        number=number,
+        percent=lambda share: "< 0.01%" if 0 < share < 1e-4 else f"{share:.2%}",
+        promise=lambda entry: promise(entry).replace("<=", "≤").replace(">=", "≥"),
+        shown=lambda value: clipped(_shown(value), 48),
+        status=status,
+        whole="{:,}".format,
+    )
+    return environment
+
+
+def _bracket(bracket: Bracket) -> str:
+    return " to ".join(dict.fromkeys(map(number, (bracket.lower, bracket.upper))))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_shown, value))
+    if isinstance(value, datetime):
+        return str(value.date() if value.time() == time() else value)
+    if isinstance(value, float):
+        return "blank" if math.isnan(value) else f"{round(value, 12) + 0.0:.6g}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "blank" if value is None else str(value)

@@ -1,0 +1,131 @@
+"""The built-in adversaries. Each sees the strategy, and never the draw."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from omm_dsl.compiler.expressions.nodes import Reads, Variable, inexact
+from omm_dsl.engine.inputs import Known
+from omm_dsl.engine.kernel.response import CASE, MASS, POINT
+from omm_dsl.online.session import Issued, Session
+
+# Small enough to decide only between outcomes that the game itself ranks alike.
+TIE_BREAK = 1e-5
+DRIFT_PERIODS = 3
+
+
+class Adversaries:
+    def __init__(self, session: Session, random: np.random.Generator, rounds: int) -> None:
+        self._engine, self._random, self._rounds = session.engine, random, rounds
+        self._form, self._space = session.form, session.form.outcomes
+        self._outcomes = session.form.checked.declared(Reads.OUTCOME)
+        self._phases = dict(zip(self._outcomes, random.random(len(self._outcomes)), strict=True))
+        links = session.form.links
+        self._link_line = np.repeat(np.arange(links.shape[0]), np.diff(links.indptr))
+        self.by_name: dict[str, Callable[[Issued], Known]] = {
+            "worst": self.worst,
+            "random": self.random,
+            "drift": self.drift,
+        }
+
+    @cached_property
+    def _conflict(self) -> np.ndarray | None:
+        from omm_dsl.analysis.amf import conflict_weights
+
+        return conflict_weights(self._form)
+
+    def worst(self, play: Issued) -> Known:
+        """A best response to the strategy in the round's game, helping the leaders in a tie.
+
+        The learner's weights forget a conflict that is not pressed. So where the requirements
+        have one, it responds instead to the weights that prove it, which hurts in every round.
+        """
+        engine, form = self._engine, self._form
+        opened, lines = engine.open_coordinates()
+        if self._conflict is not None and np.isin(np.flatnonzero(self._conflict), lines).all():
+            return self._respond(self._slopes(self._conflict, play), play)
+        accounts = engine.state.accounts[opened]
+        lead = (accounts["total"] - accounts["shifts"]) / form.magnitude
+        by_line = np.bincount(lines, np.exp(lead - lead.max(initial=-np.inf)), form.links.shape[0])
+        leaders = self._slopes(by_line, play)
+        leaders /= abs(leaders).max() or 1.0
+        # Noise only where there is a slope already, so that a sparse game stays sparse.
+        noise = self._random.normal(size=len(leaders))
+        noise *= (leaders != 0) | (not self._space.is_smooth)
+        slopes = engine.players.slopes(engine.game(play.values).cells, play.phi)
+        return self._respond(slopes + TIE_BREAK * (leaders + 0.01 * noise), play)
+
+    def _slopes(self, by_line: np.ndarray, play: Issued) -> np.ndarray:
+        """The strategy's loss as a function of the outcome, under some weights on the lines."""
+        form, links = self._form, self._form.links
+        by_part = np.bincount(links.indices, by_line[self._link_line] * links.data, links.shape[1])
+        columns = play.rounds.inputs[play.rounds.first_column + form.entry_column, 0]
+        amounts = by_part[form.entry_part] * form.entry_weight * columns
+        cells = np.bincount(form.entry_cell, amounts, len(form.cell_action))
+        return self._engine.players.slopes(cells, play.phi).astype(float)
+
+    def random(self, play: Issued) -> Known:
+        return self._at_quantiles(play, lambda _: self._random.random())
+
+    def drift(self, play: Issued) -> Known:
+        """Each outcome keeps to a part of its domain that slides to and fro."""
+
+        def quantile(variable: Variable) -> float:
+            width = max(0.6, 1 / float(variable.peak or math.inf))
+            angle = (
+                2 * math.pi * (DRIFT_PERIODS * play.number / self._rounds + self._phases[variable])
+            )
+            return (1 - width) * (1 + math.sin(angle)) / 2 + width * self._random.random()
+
+        return self._at_quantiles(play, quantile)
+
+    def _respond(self, slopes: np.ndarray, play: Issued) -> Known:
+        players, space, random = self._engine.players, self._space, self._random
+        psi = players.respond(slopes, self._engine.scratch.possible, play.values)
+        values = {
+            v: inexact(v.values[random.integers(len(v.values))]) for v in self._outcomes if v.values
+        }
+        values |= dict(zip(space.linear, psi[1:].tolist(), strict=False))
+        pieces = players.scratch.pieces
+        masses = np.cumsum(pieces[MASS])
+        piece = int(np.searchsorted(masses, random.random() * masses[-1], "right"))
+        values |= self._joint(int(pieces[CASE, piece]) // space.pieces)
+        if space.scalar:
+            low, high = players.shape.edges[piece : piece + 2]
+            point = random.uniform(low, high) if space.is_smooth else pieces[POINT, piece]
+            ends = float(space.scalar.low), float(space.scalar.high)
+            values[space.scalar] = float(np.clip(float(space.origin) + point, *ends))
+        return values
+
+    def _joint(self, number: int) -> Known:
+        return {variable: grid.item(number) for variable, grid in self._space.joint.grid.items()}
+
+    def _at_quantiles(self, play: Issued, quantile: Callable[[Variable], float]) -> Known:
+        space, random, values = self._space, self._random, Known()
+        for v in self._outcomes:
+            q = quantile(v)
+            in_set = v.values and inexact(v.values[int(q * len(v.values))])
+            values[v] = in_set if v.values else float(v.low) + q * float(v.high - v.low)
+        for places in space.simplices:
+            shares = -np.log1p(-np.array([values[space.linear[k]] for k in places])) + 1e-300
+            values |= {
+                space.linear[k]: float(s)
+                for k, s in zip(places, shares / shares.sum(), strict=True)
+            }
+        if self._form.checked.outcome_constraints and space.joint.variables:
+            options = np.flatnonzero(self._engine.scratch.possible)
+            values |= self._joint(
+                int(options[int(quantile(space.joint.variables[0]) * len(options))])
+            )
+        if space.constraints:
+            # A point between two extreme ones lies in any convex set.
+            direction, share = random.normal(size=space.size), quantile(space.linear[0])
+            one, other = self._respond(direction, play), self._respond(-direction, play)
+            values |= {
+                v: share * one[v] + (1 - share) * other[v] for v in space.linear if not v.values
+            }
+        return values

@@ -1,1 +1,0 @@
-"""The learner at work: rows in, actions out, and a certificate of what was kept."""

@@ -1,0 +1,112 @@
+"""Some consecutive rows of a table: decoded for the spec, and as they came for the output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.tables.blocks import Block, Origin
+from omm_dsl.tables.cells import is_blank
+from omm_dsl.tables.columns import Column, Kind
+from omm_dsl.tables.numerals import parse_number
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a table keeps each wanted column (None if nowhere), and its decimal mark."""
+
+    origin: Origin
+    columns: Sequence[Column]
+    positions: Sequence[int | None]
+    decimal: str
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Rows of a table. `values` has one decoded and checked array for each wanted column."""
+
+    values: list[np.ndarray]
+    placement: Placement
+    _block: Block
+    _rows: range
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def header(self) -> list[str]:
+        return self.placement.origin.header
+
+    @property
+    def progress(self) -> float | None:
+        """The share of the input read so far, or None if its size is not known."""
+        return self._block.progress
+
+    def where(self, i: int) -> str:
+        """Where the user finds row `i` of this chunk, such as `data.csv, line 17`."""
+        return self.placement.origin.where(int(self._block.lines[self._rows[i]]))
+
+    def head(self, n: int) -> Chunk:
+        """The first `n` rows."""
+        return self._cut(slice(n))
+
+    def tail_from(self, n: int) -> Chunk:
+        """All but the first `n` rows."""
+        return self._cut(slice(n, None))
+
+    def cells(self) -> list[np.ndarray]:
+        """Every column of the input, in the order of `header`, as it was read."""
+        rows = slice(self._rows.start, self._rows.stop)
+        return [self._block.column(j)[rows] for j in range(len(self.header))]
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows, keyed by header and by the spec's spelling of it. A blank is None.
+
+        Numbers, conditions and text that the spec declares are decoded. Other cells are as
+        read, except that in a text file those that are plainly numbers become numbers.
+        """
+        placement = self.placement
+        table = {}
+        for title, cells in zip(self.header, self.cells(), strict=True):
+            table[title] = plain_values(cells)
+            if placement.origin.delimiter:
+                table[title] = [_guess(cell, placement.decimal) for cell in table[title]]
+        for column, j, values in zip(
+            placement.columns, placement.positions, self.values, strict=True
+        ):
+            if j is None:
+                table[column.name] = [None] * len(self)
+                continue
+            title = self.header[j]
+            if column.kind is Kind.BOOL:
+                table[title] = [None if x is None else bool(x) for x in plain_values(values)]
+            elif column.kind is not Kind.DATE:
+                table[title] = plain_values(values)
+            table[column.name] = table[title]
+        return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+
+    def _cut(self, rows: slice) -> Chunk:
+        return replace(self, values=[array[rows] for array in self.values], _rows=self._rows[rows])
+
+
+def plain_values(cells: np.ndarray) -> list[Any]:
+    """The cells as Python's own values, with None for each blank."""
+    if cells.dtype.kind == "M":
+        cells = cells.astype("datetime64[us]")
+    return [None if is_blank(cell) else cell for cell in cells.tolist()]
+
+
+def _guess(cell: str | None, decimal: str) -> object:
+    if cell is None:
+        return None
+    text = cell.strip()
+    digits = text.lstrip("+-")
+    is_code = digits[:1] == "0" and digits[1:2].isdigit()
+    if digits[:1].isdigit() and not is_code:
+        with suppress(ValueError):
+            return int(text) if digits.isdigit() else parse_number(text, decimal)
+    return text

@@ -1,0 +1,125 @@
+"""Dates as people write them, and as seconds since 1970 on the clock as written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+
+EPOCH = datetime(1970, 1, 1)
+_EPOCH_DAY = EPOCH.toordinal()
+
+# Spelled out, because the names that strptime knows change with the machine's locale.
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, None)
+}
+
+_ISO = re.compile(r"(?:\d{4}-\d\d-\d\d|[12]\d{7})(?:[T ]|$)")
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
+_CLOCK = (
+    r"(?:(?:,? +|T)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
+    r"\s*(?P<half>[ap]m)?\s*(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?"
+)
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR_FIRST, _DAY_NAME, _NAME_DAY, _YEAR_LAST = (
+    re.compile(_WEEKDAY + pattern + _CLOCK, re.IGNORECASE)
+    for pattern in (
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]+)[-/.](?P<day>\d\d?)",
+        _DAY + r"[-/. ]*(?P<month>[a-z]+)[-/., ]*(?P<year>\d{4})",
+        r"(?P<month>[a-z]+)[-/. ]+" + _DAY + r"[-/, ]+(?P<year>\d{4})",
+        r"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?(?P<year>\d{4})",
+    )
+)
+
+
+def to_seconds(moment: date) -> float:
+    """Seconds since 1970, ignoring any time zone."""
+    seconds = (moment.toordinal() - _EPOCH_DAY) * 86400.0
+    if isinstance(moment, datetime):
+        seconds += moment.hour * 3600 + moment.minute * 60 + moment.second
+        seconds += moment.microsecond / 1e6
+    return seconds
+
+
+def show_date(seconds: float) -> str:
+    """ISO, with the time only if it is not midnight."""
+    return (EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
+
+
+def is_day_first(cells: Iterable[object]) -> bool | None:
+    """Whether the day comes first in dates like 03/04/2020, if one of `cells` proves it."""
+    for cell in cells:
+        if isinstance(cell, str) and (match := _YEAR_LAST.fullmatch(cell.strip())):
+            first, second = int(match["day"]), int(match["month"])
+            if (first > 12) != (second > 12):
+                return first > 12
+    return None
+
+
+def parse_date(
+    text: str, date_format: str | None = None, day_first: bool | None = None
+) -> datetime:
+    """The moment that `text` spells, or a ValueError that says what is wrong with it."""
+    if date_format:
+        with suppress(ValueError, re.error):
+            return datetime.strptime(text, date_format)
+        # Another column may be in ISO, which only a year-first format could contradict.
+        if date_format.startswith("%Y") or not _ISO.match(text):
+            raise ValueError(
+                f"does not fit the date format {date_format!r}.\n"
+                "Correct the cell or --date-format; 31/12/2020 is %d/%m/%Y."
+            )
+    if _ISO.match(text):
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            pass  # It may yet be the likes of 2020-01-05 3:00 PM.
+    for spelling in (_YEAR_FIRST, _DAY_NAME, _NAME_DAY):
+        if match := spelling.fullmatch(text):
+            month = match["month"].lower()
+            number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
+            return _assemble(match, number, int(match["day"]))
+    if match := _YEAR_LAST.fullmatch(text):
+        return _assemble(match, *_month_and_day(int(match["day"]), int(match["month"]), day_first))
+    raise ValueError(
+        "is not a date in a spelling that has only one reading.\n"
+        "Write it like 2020-12-31, or give its placement with --date-format, such as %d/%m/%y."
+    )
+
+
+def _month_and_day(first: int, second: int, day_first: bool | None) -> tuple[int, int]:
+    if day_first is None:
+        if first != second and max(first, second) <= 12:
+            raise ValueError(
+                "could have the day or the month first.\n"
+                "Say which with --date-format, such as %d/%m/%Y or %m/%d/%Y."
+            )
+        day_first = first > 12
+    month, day = (second, first) if day_first else (first, second)
+    if month > 12 >= day:
+        raise ValueError(
+            "has its day and month in the other order than the dates before it.\n"
+            "Write all dates one way, and name that way with --date-format."
+        )
+    return month, day
+
+
+def _assemble(match: re.Match[str], month: int, day: int) -> datetime:
+    hour = int(match["hour"] or 0)
+    if match["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (match["half"].lower() == "pm")
+    zone = match["zone"] or ""
+    clock = f"{hour:02}{match['rest'] or ''}{'Z' if zone.isalpha() else zone}"
+    try:
+        return datetime.combine(date(int(match["year"]), month, day), time.fromisoformat(clock))
+    except ValueError:
+        raise ValueError(
+            "is not a day and time that exists.\n"
+            "Correct the cell, or give its placement with --date-format."
+        ) from None

@@ -1,0 +1,88 @@
+"""Finding a table's header among its first rows, and a spec's columns in that header."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from omm_dsl.errors import DataError, nearest
+from omm_dsl.tables.blocks import Origin
+
+HEADER_SEARCH_ROWS = 100
+
+Score = tuple[int, bool, bool, int]
+
+
+def fold(name: str) -> str:
+    """A name without what does not tell names apart: case, padding, how accents are stored."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    """The commonest length among the rows that are not blank; the larger of two that tie."""
+    counts = Counter(len(row) for row in rows if any(map(str.strip, row)))
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[Score, int] | None:
+    """The row most like a header: its score against rivals, and its index. None if all blank.
+
+    That is the first row to name the most wanted columns. Ties go against rows shaped like a
+    title: shorter than the others, or with most of their cells empty.
+    """
+    names, width = set(map(fold, wanted)), usual_width(rows)
+    best: tuple[Score, int] | None = None
+    for index, row in enumerate(rows):
+        if filled := [fold(cell) for cell in row if cell.strip()]:
+            is_full = len(filled) > 1 and 2 * len(filled) >= width
+            score = (len(names.intersection(filled)), is_full, len(row) >= width, width)
+            if best is None or score > best[0]:
+                best = score, index
+    return best
+
+
+def locate(origin: Origin, names: Sequence[str], may_lack: Collection[str]) -> list[int | None]:
+    """The position in the header of each name; None for one that is absent and may be."""
+    header, where = origin.header, origin.where(origin.header_line)
+    check_distinct(origin)
+    positions: dict[str, int | None] = {}
+    for name in names:
+        # A header that the spec names exactly is not also a misspelling of another name.
+        found = [j for j, title in enumerate(header) if title == name] or [
+            j for j, title in enumerate(header) if fold(title) == fold(name) and title not in names
+        ]
+        if len(found) > 1:
+            rivals = " or ".join(repr(header[j]) for j in found)
+            raise DataError(
+                f"{where}: column {name!r} could be {rivals}.\nRename the right one to {name!r}."
+            )
+        positions[name] = found[0] if found else None
+    if missing := [name for name, j in positions.items() if j is None and name not in may_lack]:
+        spare = [title for j, title in enumerate(header) if j not in positions.values()]
+        raise DataError(f"{where}: {_describe_missing(missing, header, spare)}")
+    return [positions[name] for name in names]
+
+
+def check_distinct(origin: Origin) -> None:
+    """Refuse a header that has one name twice. Unnamed columns may be many."""
+    seen: dict[str, int] = {}
+    for number, title in enumerate(origin.header, 1):
+        if title and seen.setdefault(title, number) != number:
+            raise DataError(
+                f"{origin.where(origin.header_line)}: duplicate header: columns {seen[title]} and "
+                f"{number} are both called {title!r}.\nRename or remove one of them."
+            )
+
+
+def _describe_missing(missing: list[str], header: list[str], spare: list[str]) -> str:
+    named = []
+    for name in missing:
+        guess = nearest(name, spare)
+        named.append(f"{name!r} (did you mean {guess!r}?)" if guess else repr(name))
+    shown = [repr(title[:40]) for title in header[:20]] + ["..."] * (len(header) > 20)
+    return (
+        f"missing column{'s' * (len(missing) > 1)} {', '.join(named)}.\n"
+        f"The header has {', '.join(shown) or 'no names'}. "
+        'Rename a column, or name it in the spec with `from "..."`.'
+    )
