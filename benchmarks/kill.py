@@ -26,7 +26,7 @@ import numpy as np
 
 import omm_dsl as omm
 from omm_dsl import cli
-from omm_dsl.runs import running, table_run
+from omm_dsl.runs import running, table
 
 ROWS, EARLIER_ROWS, ROWS_A_DAY = 1500, 300, 3
 SPEC = """\
@@ -128,7 +128,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    running.SECONDS_BETWEEN_SAVES, table_run.LONGEST_CHUNK = 0.0, 100
+    running.SECONDS_BETWEEN_SAVES, table.LONGEST_CHUNK = 0.0, 100
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         in_saves, faults = measure(arguments.kills, np.random.default_rng(arguments.seed))
     print(f"{arguments.kills} kills, {in_saves} of them during a save: {faults.total()} faults.")

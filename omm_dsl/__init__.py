@@ -7,23 +7,48 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from omm_dsl.errors import DataError, OmmError, SolverError, SpecError, StateError
+from omm_dsl.api.moved import MOVED, keep_old_modules
+from omm_dsl.errors import (
+    DataError,
+    DataWarning,
+    Diagnostic,
+    OmmError,
+    SolverError,
+    SpecError,
+    StateError,
+)
 
 if TYPE_CHECKING:
     from omm_dsl import problems as problems
-    from omm_dsl.api.learner import Learner, Play
+    from omm_dsl.analysis.amf import Bracket
+    from omm_dsl.analysis.check import Check, StatementSummary
+    from omm_dsl.analysis.witnesses import Witness
+    from omm_dsl.api.explanation import Explanation
+    from omm_dsl.api.learner import Learner
+    from omm_dsl.api.live import Play
     from omm_dsl.api.model import Model
+    from omm_dsl.api.monitor import Monitor
     from omm_dsl.api.result import Result
     from omm_dsl.api.spec import Spec, load, loads
+    from omm_dsl.api.streams import Streams
     from omm_dsl.language.functions import *  # noqa: F403
     from omm_dsl.online.certificate import Certificate
+    from omm_dsl.online.findings import Entry, Track, Window
+    from omm_dsl.online.trace import Trace
 
 # The builder's functions are left out: `from omm_dsl import *` must not replace `sum` or `max`.
 __all__ = [
+    "Bracket",
     "Certificate",
+    "Check",
     "DataError",
+    "DataWarning",
+    "Diagnostic",
+    "Entry",
+    "Explanation",
     "Learner",
     "Model",
+    "Monitor",
     "OmmError",
     "Play",
     "Result",
@@ -31,19 +56,38 @@ __all__ = [
     "Spec",
     "SpecError",
     "StateError",
+    "StatementSummary",
+    "Streams",
+    "Trace",
+    "Track",
+    "Window",
+    "Witness",
     "load",
     "loads",
 ]
 _HOMES = {
+    "Bracket": "analysis.amf",
     "Certificate": "online.certificate",
+    "Check": "analysis.check",
+    "Entry": "online.findings",
+    "Explanation": "api.explanation",
     "Learner": "api.learner",
     "Model": "api.model",
-    "Play": "api.learner",
+    "Monitor": "api.monitor",
+    "Play": "api.live",
     "Result": "api.result",
     "Spec": "api.spec",
+    "StatementSummary": "analysis.check",
+    "Streams": "api.streams",
+    "Trace": "online.trace",
+    "Track": "online.findings",
+    "Window": "online.findings",
+    "Witness": "analysis.witnesses",
     "load": "api.spec",
     "loads": "api.spec",
 }
+
+keep_old_modules()
 
 
 def _builder_names() -> list[str]:
@@ -51,10 +95,10 @@ def _builder_names() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "problems":
-        return import_module("omm_dsl.problems")
+    if name in ("problems", "plugins"):
+        return import_module(f"omm_dsl.{name}")
     # Importing a submodule asks here first, and must not start importing the builder.
-    is_public = name[0] != "_" and find_spec(f"omm_dsl.{name}") is None
+    is_public = name[0] != "_" and name not in MOVED and find_spec(f"omm_dsl.{name}") is None
     if name in _HOMES or (is_public and name in _builder_names()):
         return getattr(import_module(f"omm_dsl.{_HOMES.get(name, 'language.functions')}"), name)
     raise AttributeError(f"module 'omm_dsl' has no attribute '{name}'")

@@ -86,6 +86,10 @@ class StateError(OmmError):
     """Saved state that is damaged, in use, or belongs to another spec."""
 
 
+class DataWarning(UserWarning):
+    """Data that can be played, but are probably not what was meant."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known name that `word` is most likely a slip for."""
     by_folded = {name.casefold(): name for name in known}

@@ -1,6 +1,7 @@
-"""What the author of a backend needs: the protocol, its games, and the conformance suite."""
+"""What the author of a backend or of a weight rule needs."""
 
 from omm_dsl.engine.backends.conformance import Conformance, check_backend
 from omm_dsl.engine.backends.protocol import Backend, Game
+from omm_dsl.engine.rules.custom import Rule, Setting
 
-__all__ = ["Backend", "Conformance", "Game", "check_backend"]
+__all__ = ["Backend", "Conformance", "Game", "Rule", "Setting", "check_backend"]

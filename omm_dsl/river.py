@@ -7,7 +7,7 @@ from typing import Any
 from omm_dsl.api.spec import Spec
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.engine.backends.chain import Choice
-from omm_dsl.engine.moves import as_row
+from omm_dsl.engine.moves import Moves, as_row
 from omm_dsl.errors import OmmError
 
 try:
@@ -41,7 +41,7 @@ class _Estimator:
         self.learner = spec.learner(
             seed=seed, rule=rule, backend=backend, horizon=horizon, delta=delta, batch=batch
         )
-        outputs, revealed = self.learner._session.moves.names, spec._compiled.schema.revealed
+        outputs, revealed = Moves(spec.compiled.form).names, spec.compiled.schema.revealed
         if len(revealed) != 1:
             raise OmmError(
                 f"river gives one target, and this spec reads {len(revealed)} outcome columns.\n"
@@ -56,7 +56,7 @@ class _Estimator:
 
     def learn_one(self, x: Features, y: Any) -> None:
         """Settle the prediction made for `x`. If there is none, play that round first."""
-        compiled = self.spec._compiled
+        compiled = self.spec.compiled
         context = as_row(compiled.schema.context(x, "learn_one"), Reads.CONTEXT, compiled.form)
         outcome = {self._target: y}
         # A bad target must be refused before a round is played for it.

@@ -15,7 +15,9 @@ def pytest_sessionstart(session):
     if session.config.getoption("numprocesses", None):
         import omm_dsl as omm
 
-        omm.load(ROOT / "examples" / "zero_sum.omm").simulate(1)
+        for name in ("calibration", "external_regret"):
+            for rule in ("anytime", "fixed"):
+                omm.load(ROOT / "examples" / f"{name}.omm").simulate(1, rule=rule)
 
 
 def pytest_collection_finish():

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -21,10 +22,11 @@ from omm_dsl.analysis.thresholds import threshold_bound
 from omm_dsl.analysis.witnesses import Witnesses, situations
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import excess
 from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.inputs import Inputs, Known
+from omm_dsl.engine.inputs import Inputs
 
 DEFAULT_STEPS = 120_000
 PRECISION = 1e-6
@@ -51,7 +53,7 @@ class Analysis:
         self._inputs = Inputs(form)
         self.witnesses = Witnesses(situations(self._players, self._inputs, fixed))
         # A requirement in small units must not drown in the precision of one in large units.
-        may_fail = form.line_size[form.line_high > 0] if form.checked.has_requirements else []
+        may_fail: Any = form.line_size[form.line_high > 0] if form.checked.has_requirements else []
         self.precision = PRECISION * float(min(may_fail, default=form.magnitude))
         known = self.witnesses.candidates[0].context
         slots = [

@@ -12,12 +12,9 @@ import numpy as np
 
 from omm_dsl.analysis.amf import Analysis, Bracket
 from omm_dsl.analysis.witnesses import Witness
-from omm_dsl.base.display import Displayed, counted, number, printable, table
+from omm_dsl.base.display import Displayed, counted, number, printable, table, title
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.kernel.packing import line_prior, line_reach
-from omm_dsl.online import bounds
-from omm_dsl.online.certificate import title
-from omm_dsl.online.options import Settings
+from omm_dsl.engine.rules.rule import Rule
 
 SHOWN = 6
 
@@ -136,7 +133,8 @@ def _listed(values: dict[str, Any]) -> str:
     )
 
 
-def check(analysis: Analysis, settings: Settings) -> Check:
+def check(analysis: Analysis, rule: Rule, rounds: int) -> Check:
+    statements = statement_summaries(analysis.form, rule, rounds)
     form, verdict, within = analysis.form, analysis.verdict, {}
     if verdict in ("infeasible", "undecided") and (ease := analysis.sufficient_easing()):
         for objective in form.checked.objectives:
@@ -149,23 +147,15 @@ def check(analysis: Analysis, settings: Settings) -> Check:
         analysis.lmf,
         analysis.witnesses.witness(),
         within,
-        statement_summaries(form, settings),
-        settings.horizon or 0,
-        settings.rule,
-        settings.delta,
+        statements,
+        rounds,
+        rule.name,
+        rule.options.delta,
     )
 
 
-def statement_summaries(form: Form, settings: Settings) -> list[StatementSummary]:
-    rounds = settings.horizon or 1
-    if settings.rule == "fixed":
-        slack = np.full(len(form.layout.lines), bounds.fixed_slack(form, settings))
-    else:
-        reach = line_reach(form, settings.batch)
-        price = bounds.log_ceiling(settings.delta, rounds, form.preference >= 0) - np.log(
-            line_prior(form)
-        )
-        slack = bounds.anytime_slack(price, rounds * reach**2 / settings.batch, reach)
+def statement_summaries(form: Form, rule: Rule, rounds: int) -> list[StatementSummary]:
+    slack = rule.planned_slack(rounds)
     summaries = []
     for objective, size in form.layout.sizes.items():
         own = np.array([line.objective is objective for line in form.layout.lines])

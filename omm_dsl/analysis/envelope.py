@@ -12,8 +12,8 @@ from omm_dsl.compiler.expressions.curvature import curvature
 from omm_dsl.compiler.expressions.evaluate import Evaluator, evaluate
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.expressions.ranges import Interval, Ranges
+from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.inputs import Known
 from omm_dsl.tables.columns import Kind
 
 STEPS = 4096

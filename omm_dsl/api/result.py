@@ -10,10 +10,13 @@ import numpy as np
 
 from omm_dsl.api.learner import Learner
 from omm_dsl.base.display import Displayed
+from omm_dsl.base.options import PathLike
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.online.certificate import Certificate
-from omm_dsl.online.state.container import PathLike
-from omm_dsl.online.trace import Moment
+from omm_dsl.online.certify import certify
+from omm_dsl.online.moments import Moment
+from omm_dsl.online.trace import Trace
+from omm_dsl.runs.running import Finished
 from omm_dsl.tables.output import frame_like
 
 if TYPE_CHECKING:
@@ -22,7 +25,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Displayed):
-    """`seconds` is the time in the loop over rounds. `learner` can go on from where this ended."""
+    """What a run, a simulation or an audit gives. It prints as its certificate.
+
+    Attributes
+    ----------
+    certificate
+        What happened, and what was promised.
+    seconds
+        The time in the loop over rounds.
+    learner
+        The live learner, ready for the next round. An audit has none.
+    trace
+        A `Trace`, if one was asked for.
+    """
 
     certificate: Certificate
     seconds: float
@@ -32,6 +47,7 @@ class Result(Displayed):
     _rows: dict[str, np.ndarray] = field(default_factory=dict)
     _moments: list[Moment] = field(default_factory=list)
     _source: object = None
+    trace: Trace | None = None
 
     @cached_property
     def actions(self) -> Any:
@@ -44,6 +60,7 @@ class Result(Displayed):
         return frame_like(self._source, self._rows | self._actions)
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return {**self.certificate.to_dict(), "seconds": self.seconds}
 
     def plot(self) -> dict[str, Figure]:
@@ -53,10 +70,29 @@ class Result(Displayed):
         return figures(self._compiled, self.certificate, self._moments)
 
     def report(self, path: PathLike) -> None:
-        """Write one self-contained HTML page."""
+        """Write one self-contained HTML page to `path`."""
         from omm_dsl.present.report.page import write_report
 
         write_report(path, self._compiled, self.certificate, self._moments)
 
     def __str__(self) -> str:
         return str(self.certificate)
+
+
+def result_of(run: Finished, source: object = None) -> Result:
+    """Wrap a finished run, and write its report if that was asked for."""
+    session = run.session
+    result = Result(
+        certify(session),
+        session.seconds,
+        Learner(session) if session.kind == Learner.kind else None,
+        session.compiled,
+        _actions=run.actions,
+        _rows=run.rows,
+        _moments=run.moments,
+        _source=source if run.actions else None,
+        trace=run.trace,
+    )
+    if session.options.report is not None:
+        result.report(session.options.report)
+    return result

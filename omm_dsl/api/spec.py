@@ -2,158 +2,184 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from omm_dsl.api.learner import Learner
-from omm_dsl.api.result import Result
-from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.base.options import (
+    LEARNING,
+    READING,
+    RESUMING,
+    TABLE,
+    WAITING,
+    WATCHING,
+    WRITING,
+    Options,
+    PathLike,
+    takes,
+    whole_number,
+)
 from omm_dsl.compiler.passes import compile_program, with_params
-from omm_dsl.engine.backends.chain import Choice
-from omm_dsl.engine.inputs import Known
-from omm_dsl.errors import DataError, Diagnostic, nearest
+from omm_dsl.errors import Diagnostic, OmmError
 from omm_dsl.language import tree
 from omm_dsl.language.files import read_spec
 from omm_dsl.language.parser import parse
-from omm_dsl.online.options import Settings, whole_number
-from omm_dsl.online.state.container import PathLike
-from omm_dsl.runs import running, streams
-from omm_dsl.runs.running import Request
-from omm_dsl.runs.simulation import Adversary
 
+# Each method imports what it needs, so that loading a spec waits for no solver and no numba.
 if TYPE_CHECKING:
     from omm_dsl.analysis.check import Check
+    from omm_dsl.api.explanation import Explanation
+    from omm_dsl.api.learner import Learner
+    from omm_dsl.api.monitor import Monitor
+    from omm_dsl.api.result import Result
+    from omm_dsl.api.streams import Streams
+    from omm_dsl.runs.simulation import Adversary
+
+DEFAULT_ROUNDS = 10_000
 
 
 def load(path: PathLike, /, **params: Any) -> Spec:
-    """Compile a `.omm` file, with other values for any of its params."""
+    """Compile the `.omm` file at `path`. Keywords give its `params` other values."""
     return Spec(with_params(parse(read_spec(Path(path)), str(path)), params))
 
 
 def loads(text: str, /, **params: Any) -> Spec:
-    """Compile the text of a spec, with other values for any of its params."""
+    """Compile the `text` of a spec. Keywords give its `params` other values."""
     return Spec(with_params(parse(text), params))
 
 
 class Spec:
-    """Made by `load`, `loads` or `Model.build`. Two specs are equal if their models are.
-
-    `data` is a path, a pandas or polars frame, a dict of columns or a list of rows. `batch` is a
-    number of rows, or a column whose equal neighbours form a batch. `backend` is a name, an
-    object, or a list of those to try in turn.
-    """
+    """A compiled spec, from `load`, `loads` or `Model.build`. Two are equal if their models are."""
 
     def __init__(self, program: tree.Program) -> None:
-        self._compiled = compile_program(program)
+        # For the package's own use: it is no part of the public interface.
+        self.compiled = compile_program(program)
 
     @property
     def coordinates(self) -> int:
         """`d`, the number of coordinates."""
-        return self._compiled.form.layout.size
+        return self.compiled.form.layout.size
 
     @property
     def warnings(self) -> list[Diagnostic]:
         """What is legal but suspect."""
-        return self._compiled.warnings
+        return self.compiled.warnings
 
     def to_omm(self) -> str:
         """Text that loads back to an equal spec. A Python predicate becomes a `bool` context."""
-        return self._compiled.text
+        return self.compiled.text
 
+    @takes("rule", "delta")
     def check(
         self,
         context: Mapping[str, Any] | None = None,
         *,
-        rounds: int = 10_000,
-        rule: str = "anytime",
-        delta: float = 0.05,
+        rounds: int = DEFAULT_ROUNDS,
         steps: int | None = None,
+        **options: Any,
     ) -> Check:
-        """Bracket the AMF and LMF values over all contexts, or those that agree with `context`.
+        """Prove, without data, whether the spec can be met, and bracket its AMF and LMF values.
 
-        The guarantee is stated for `rounds`. More `steps` of search may settle what is undecided.
+        Parameters
+        ----------
+        context
+            Consider only the contexts that agree with these values.
+        rounds
+            The guarantee is stated for so many.
+        steps
+            The budget of the search. More may settle what is undecided.
         """
         from omm_dsl.analysis.amf import DEFAULT_STEPS, Analysis
         from omm_dsl.analysis.check import check
+        from omm_dsl.engine.rules.choice import describe_rule
 
-        settings = Settings(rule, delta=delta, horizon=whole_number("rounds", rounds, 1))
+        form, rounds = self.compiled.form, whole_number("rounds", rounds, 1)
+        rule = describe_rule(form, Options.of(horizon=rounds, **options))
         budget = DEFAULT_STEPS if steps is None else whole_number("steps", steps, 1)
-        return check(Analysis(self._compiled.form, self._fixed(context or {}), budget), settings)
-
-    def _fixed(self, context: Mapping[str, Any]) -> Known:
-        checked, schema = self._compiled.form.checked, self._compiled.schema
-        contexts = [*checked.declared(Reads.CONTEXT), checked.round]
-        row = {
-            next((v.column_name for v in contexts if v.name == k), k): x for k, x in context.items()
-        }
-        named = [variable for variable in contexts if variable.column_name in row]
-        # A whole row of data may be passed as it is; otherwise a stray name is a slip.
-        if len(named) < len(contexts) - 1 or not named:
-            for stray in (name for name in row if name not in {v.column_name for v in named}):
-                near = nearest(stray, [variable.column_name for variable in contexts])
-                raise DataError(
-                    f"The spec has no context '{stray}'."
-                    + (f" Did you mean '{near}'?" if near else "")
-                )
-        return schema.decode(named, row, "the context")
-
-    def learner(
-        self,
-        *,
-        seed: int = 0,
-        rule: str = "anytime",
-        backend: Choice = "auto",
-        horizon: int | None = None,
-        delta: float = 0.05,
-        batch: int = 1,
-    ) -> Learner:
-        """A live learner. With `batch`, that many actions may wait for outcomes at once."""
-        return Learner(self._compiled, Settings(rule, seed, delta, horizon, batch), backend)
-
-    def run(
-        self,
-        data: object,
-        *,
-        seed: int = 0,
-        rule: str = "anytime",
-        backend: Choice = "auto",
-        horizon: int | None = None,
-        delta: float = 0.05,
-        batch: int | str | None = None,
-        encoding: str = "utf-8",
-        date_format: str | None = None,
-    ) -> Result:
-        """Play the rows in order. Last rows with blank outcomes get actions and teach nothing."""
-        key, size = _batching(batch)
-        table = running.open_table(
-            self._compiled, data, key, encoding=encoding, date_format=date_format
-        )
-        return running.run(
-            self._compiled, table, Request(rule, seed, delta, horizon, size, backend)
+        return check(
+            Analysis(form, self.compiled.schema.some_context(context or {}), budget), rule, rounds
         )
 
+    @takes("seed", "rule", "backend", "delta", *READING)
+    def explain(
+        self,
+        data: object = None,
+        *,
+        round: int | None = None,
+        rounds: int | None = None,
+        **options: Any,
+    ) -> Explanation:
+        """The game that the spec stands for and how it is solved, or one round of it.
+
+        Parameters
+        ----------
+        data, round
+            Play the rows of this table up to this round, and show that one.
+        rounds
+            The guarantee is stated for so many: by default 10,000, or the rows of `data`.
+        """
+        from omm_dsl.api.explanation import Explanation
+        from omm_dsl.present.explain.one_round import one_round
+        from omm_dsl.present.explain.overview import overview
+
+        if (data is None) != (round is None):
+            raise OmmError("`data` and `round` go together, as in `explain(rows, round=50)`.")
+        if round is not None:
+            chosen = Options.of(horizon=rounds, **options)
+            return Explanation(
+                one_round(self.compiled, data, chosen, whole_number("round", round, 1))
+            )
+        rounds = DEFAULT_ROUNDS if rounds is None else whole_number("rounds", rounds, 1)
+        return Explanation(overview(self.compiled, Options.of(horizon=rounds, **options), rounds))
+
+    @takes(*LEARNING, *WAITING)
+    def learner(self, **options: Any) -> Learner:
+        """A live learner, for one round at a time."""
+        from omm_dsl.api.learner import Learner
+        from omm_dsl.online.session import Session
+
+        chosen = Options.of(**options)
+        if chosen.batch_column:
+            raise OmmError(f"A learner's `batch` is a whole number, not {chosen.batch!r}.")
+        return Learner(Session(self.compiled, chosen))
+
+    @takes(*LEARNING, *WAITING, *TABLE, *READING, *RESUMING, *WRITING, *WATCHING)
+    def run(self, data: object, **options: Any) -> Result:
+        """Play the rows of a table in order. Last rows with blank outcomes get actions, and wait.
+
+        Parameters
+        ----------
+        data
+            A path, a pandas or polars frame, a dict of columns or a list of rows.
+        """
+        from omm_dsl.api.result import result_of
+        from omm_dsl.runs.running import run
+
+        return result_of(run(self.compiled, data, Options.of(**options)), data)
+
+    @takes(*LEARNING, *WAITING, *TABLE, *READING, *WRITING)
     def run_by(
-        self,
-        data: object,
-        by: str,
-        *,
-        executor: Executor | None = None,
-        seed: int = 0,
-        rule: str = "anytime",
-        backend: Choice = "auto",
-        delta: float = 0.05,
-        batch: int | str | None = None,
-    ) -> streams.Streams:
-        """Run an independent learner for each value of the column `by`."""
-        key, size = _batching(batch)
-        table, request = (
-            running.open_table(self._compiled, data, key),
-            Request(rule, seed, delta, None, size, backend),
-        )
-        return streams.run_by(self._compiled, table, by, request, executor)
+        self, data: object, by: str, *, executor: Executor | None = None, **options: Any
+    ) -> Streams:
+        """Run an independent learner for each value of a column.
 
+        Parameters
+        ----------
+        data
+            A table, as for `run`. It is held in memory.
+        by
+            The column.
+        executor
+            A `concurrent.futures` executor over which to spread the learners.
+        """
+        from omm_dsl.api.streams import Streams
+        from omm_dsl.runs.streams import run_by
+
+        return Streams(*run_by(self.compiled, data, by, executor, Options.of(**options)), data)
+
+    @takes("rule", "backend", "horizon", "delta", *WAITING, *TABLE, *READING, "trace")
     def sweep(
         self,
         data: object,
@@ -161,46 +187,89 @@ class Spec:
         seeds: Sequence[int] = (0,),
         params: Mapping[str, Sequence[Any]] | None = None,
         executor: Executor | None = None,
-        rule: str = "anytime",
-        backend: Choice = "auto",
-        delta: float = 0.05,
-        batch: int | str | None = None,
+        **options: Any,
     ) -> list[tuple[dict[str, Any], Result]]:
-        """Run every combination of params and seeds, and pair each with its result."""
-        key, size = _batching(batch)
-        request = Request(rule, None, delta, None, size, backend)
-        return streams.sweep(self._compiled, data, key, request, seeds, params or {}, executor)
+        """Run every combination of params and seeds, and pair each with its result.
 
-    def simulate(
-        self,
-        rounds: int,
-        adversary: str | Adversary = "worst",
-        *,
-        seed: int = 0,
-        rule: str = "anytime",
-        backend: Choice = "auto",
-        delta: float = 0.05,
-    ) -> Result:
-        """Play "worst", "random", "drift", or a function from context and strategy to outcomes."""
-        return running.simulate(
-            self._compiled, rounds, adversary, Request(rule, seed, delta, backend=backend)
-        )
+        Parameters
+        ----------
+        data
+            A table, as for `run`.
+        seeds
+            The seeds to try.
+        params
+            For some of the spec's params, the values to try.
+        executor
+            A `concurrent.futures` executor over which to spread the runs.
+        """
+        from omm_dsl.runs.streams import spread
 
+        names = list(params or {})
+        grid = [
+            dict(zip(names, x, strict=True)) for x in itertools.product(*(params or {}).values())
+        ]
+        points = list(itertools.product(grid, seeds))
+        tasks = [
+            (with_params(self.compiled.program, chosen), data, options | {"seed": seed})
+            for chosen, seed in points
+        ]
+        results = zip(points, spread(executor, _run_program, tasks), strict=True)
+        return [({**chosen, "seed": seed}, result) for (chosen, seed), result in results]
+
+    @takes(*LEARNING, *WRITING, *WATCHING)
+    def simulate(self, rounds: int, adversary: str | Adversary = "worst", **options: Any) -> Result:
+        """Play against an adversary, on made-up contexts.
+
+        Parameters
+        ----------
+        rounds
+            How many to play.
+        adversary
+            "worst", "random", "drift", or a function from the context and the strategy to outcomes.
+        """
+        from omm_dsl.api.result import result_of
+        from omm_dsl.runs.simulation import simulate
+
+        return result_of(simulate(self.compiled, rounds, adversary, Options.of(**options)))
+
+    @takes("delta", *WAITING, *TABLE, *READING, "state", "new_rows", "id", "report")
     def audit(
-        self,
-        data: object,
-        actions: Mapping[str, str] | None = None,
-        *,
-        delta: float = 0.05,
-        encoding: str = "utf-8",
-        date_format: str | None = None,
+        self, data: object, actions: Mapping[str, str] | None = None, **options: Any
     ) -> Result:
-        """Score the actions in `data`. `actions` says where they are, as in `{"p": "model"}`."""
-        table = running.open_table(self._compiled, data, encoding=encoding, date_format=date_format)
-        return running.audit(self._compiled, table, dict(actions or {}), delta)
+        """Score the actions that are already in a table.
+
+        Parameters
+        ----------
+        data
+            A table, as for `run`.
+        actions
+            The column of each action, where that is not its own, as in `{"p": "model"}`.
+        """
+        from omm_dsl.api.result import result_of
+        from omm_dsl.runs.running import audit
+
+        return result_of(audit(self.compiled, data, dict(actions or {}), Options.of(**options)))
+
+    @takes("delta", "expire")
+    def monitor(self, actions: Mapping[str, str] | None = None, **options: Any) -> Monitor:
+        """A monitor, which audits somebody else's actions as they come.
+
+        Parameters
+        ----------
+        actions
+            The column of each action, where that is not its own, as in `{"p": "model"}`.
+        """
+        from omm_dsl.api.monitor import Monitor
+        from omm_dsl.online.monitoring import Monitoring
+
+        return Monitor(Monitoring(self.compiled, Options.of(**options), actions or {}))
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        # Released pickles have it under another name.
+        (self.compiled,) = pickled.values()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Spec) and self._compiled.program == other._compiled.program
+        return isinstance(other, Spec) and self.compiled.program == other.compiled.program
 
     def __hash__(self) -> int:
         return hash(self.to_omm())
@@ -217,5 +286,6 @@ class Spec:
         return highlight(self.to_omm(), OmmLexer(), HtmlFormatter(noclasses=True))
 
 
-def _batching(batch: int | str | None) -> tuple[str | None, int | None]:
-    return (batch, None) if isinstance(batch, str) else (None, batch)
+def _run_program(task: tuple[tree.Program, object, dict[str, Any]]) -> Result:
+    program, data, options = task
+    return Spec(program).run(data, **options)

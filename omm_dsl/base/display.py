@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from html import escape
+from typing import Any
 
 WIDEST_CELL = 52
 
@@ -46,3 +47,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 def _fitted(cell: str) -> str:
     half = WIDEST_CELL // 2
     return cell if len(cell) <= WIDEST_CELL else f"{cell[: half - 1]}…{cell[-half:]}"
+
+
+def title(name: str, index: dict[str, Any]) -> str:
+    """A coordinate's name with its index values, such as `calibrated[winter, 0.3]`."""
+    values = (str(v).lower() if isinstance(v, bool) else str(v) for v in index.values())
+    return f"{name}[{', '.join(values)}]" if index else name

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import click
 
@@ -16,6 +17,8 @@ from omm_dsl.cli import options, terminal
 @options.as_json
 @options.report
 @options.delta
+@options.state
+@options.timing
 @options.reading
 def command(
     *,
@@ -24,20 +27,12 @@ def command(
     data: str,
     actions: dict[str, str],
     as_json: bool,
-    report: str | None,
-    delta: float | None,
-    **reading: str | None,
+    **chosen: Any,
 ) -> None:
     """Score the actions already in DATA against a spec."""
-    options.keep_apart([spec_path, data], {"--report": report})
-    compiled = options.load_spec(spec_path, params)._compiled
-
-    from omm_dsl.runs import running
-
-    table = running.open_table(compiled, data, warn=terminal.warn, **reading)
-    result = running.audit(compiled, table, actions, 0.05 if delta is None else delta)
-    if report:
-        result.report(report)
+    if chosen["new_rows"] and not chosen["state"]:
+        raise click.UsageError("--new-rows needs --state.")
+    result = options.load_spec(spec_path, params).audit(data, actions, **chosen)
     terminal.show(result, as_json)
     if not result.certificate.holds:
         sys.exit(terminal.BROKEN)

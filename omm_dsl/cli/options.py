@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import omm_dsl as omm
 from omm_dsl.cli.terminal import announce_compiling, warn
-from omm_dsl.errors import DataError
 
 if TYPE_CHECKING:
-    from omm_dsl.api.spec import Spec
+    from omm_dsl import Spec
 
 Decorator = Callable[[Any], Any]
 
@@ -53,8 +52,18 @@ delta = click.option(
 backend = click.option(
     "--backend", metavar="NAME", help="auto, kernel, ecos, scs, clarabel, highs, or a plug-in."
 )
+
+
+def _seed(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    if text is None or text == "random":
+        return text
+    if not (text.isascii() and text.isdigit() and len(text) < 1000):
+        raise click.BadParameter(f"'{text}' is neither a whole number from 0 nor 'random'.")
+    return int(text)
+
+
 seed = click.option(
-    "--seed", type=click.IntRange(0), metavar="N", help="Seed of the draws.  [default: 0]"
+    "--seed", callback=_seed, metavar="N", help="Seed of the draws, or random.  [default: 0]"
 )
 learning = together(rule, backend, seed, delta)
 reading = together(
@@ -63,6 +72,41 @@ reading = together(
     ),
     click.option("--date-format", metavar="FORMAT", help="How DATA writes dates, as in %d/%m/%Y."),
 )
+state = together(
+    click.option(
+        "--state", metavar="FILE", help="Resume from this file if it exists, and save to it."
+    ),
+    click.option(
+        "--new-rows", is_flag=True, help="With --state: DATA holds only rows not yet played."
+    ),
+    click.option(
+        "--id",
+        metavar="COLUMN",
+        help="Know each row by this column, so that its outcome can come later.",
+    ),
+)
+timing = together(
+    click.option(
+        "--batch",
+        metavar="COLUMN",
+        help="Neighbouring rows that share this value wait for their outcomes together.",
+    ),
+    click.option(
+        "--batch-size", type=click.IntRange(1), metavar="N", help="The most rows in a batch."
+    ),
+    click.option(
+        "--delay",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Reveal each outcome N rows later, or N batches with --batch.",
+    ),
+    click.option(
+        "--expire",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Abandon a play that still waits after N more rounds.",
+    ),
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 report = click.option("--report", metavar="FILE.html", help="Write a page with plots.")
 out = together(
@@ -70,39 +114,21 @@ out = together(
         "--out", metavar="FILE", help="Write every row with its action; - is standard output."
     ),
     click.option(
-        "--no-escape", is_flag=True, help="Leave text that a spreadsheet would run as it is."
+        "--no-escape",
+        "escape",
+        is_flag=True,
+        flag_value=False,
+        default=True,
+        help="Leave text that a spreadsheet would run as it is.",
     ),
 )
 
 
 def load_spec(path: str, params: dict[str, str]) -> Spec:
-    from omm_dsl.api.spec import load
-    from omm_dsl.language.parser import parse_expression
+    from omm_dsl.api.tools import written_params
 
     announce_compiling()
-    loaded = load(
-        path, **{name: parse_expression(text, f"--set {name}") for name, text in params.items()}
-    )
+    loaded = omm.load(path, **written_params(params))
     for warning in loaded.warnings:
         warn(warning)
     return loaded
-
-
-def keep_apart(read: Iterable[str], written: dict[str, str | None]) -> None:
-    """Refuse, before any work, an output that would replace an input or cannot be written."""
-    taken = [path for path in read if path != "-"]
-    for flag, path in written.items():
-        if path is None or (path == "-" and flag == "--out"):
-            continue
-        for other in taken:
-            exist = os.path.exists(path) and os.path.exists(other)
-            if os.path.realpath(path) == os.path.realpath(other) or (
-                exist and os.path.samefile(path, other)
-            ):
-                raise DataError(f"{path}: {flag} would overwrite {other}.\nChoose another name.")
-        folder = os.path.dirname(os.path.abspath(path))
-        if path in ("", "-") or os.path.isdir(path) or not os.path.isdir(folder):
-            raise DataError(
-                f"{path or repr(path)}: {flag} needs a file name in a folder that exists."
-            )
-        taken.append(path)

@@ -22,12 +22,11 @@ def command(*, spec_path: str, params: dict[str, str], rounds: int | None, **set
         raise click.UsageError("--rule fixed needs --rounds.")
     spec = options.load_spec(spec_path, params)
 
-    from omm_dsl.cli.game import TerminalGame
+    from omm_dsl.api.game import TerminalGame
 
-    named = {name: value for name, value in settings.items() if value is not None}
-    learner = spec.learner(horizon=rounds if settings["rule"] == "fixed" else None, **named)
+    learner = spec.learner(horizon=rounds if settings["rule"] == "fixed" else None, **settings)
     _prepare_input()
-    certificate = TerminalGame(learner, _ask, click.echo).play(rounds)
+    certificate = TerminalGame(spec, learner, _ask, click.echo).play(rounds)
     click.echo(f"\n{certificate}")
     if not certificate.holds:
         sys.exit(terminal.BROKEN)

@@ -20,17 +20,9 @@ from omm_dsl.errors import OmmError
 @options.as_json
 @options.report
 @options.learning
-@click.option("--state", metavar="FILE", help="Resume from this file if it exists, and save to it.")
-@click.option("--new-rows", is_flag=True, help="With --state: DATA holds only rows not yet played.")
-@click.option(
-    "--batch",
-    "key",
-    metavar="COLUMN",
-    help="Neighbouring rows that share this value wait for their outcomes together.",
-)
-@click.option(
-    "--batch-size", "batch", type=click.IntRange(1), metavar="N", help="The most rows in a batch."
-)
+@options.state
+@click.option("--adopt", is_flag=True, help="With --state: carry it over to a changed SPEC.")
+@options.timing
 @click.option(
     "--horizon",
     type=click.IntRange(1),
@@ -47,63 +39,31 @@ def command(
     spec_path: str,
     params: dict[str, str],
     data: str,
-    out: str | None,
-    no_escape: bool,
     as_json: bool,
-    report: str | None,
-    state: str | None,
-    new_rows: bool,
-    key: str | None,
     by: str | None,
     jobs: int,
-    encoding: str,
-    date_format: str | None,
-    **settings: Any,
+    **chosen: Any,
 ) -> None:
     """Play the rows of DATA in order, and print the certificate."""
-    if by and (state or report):
-        raise click.UsageError("--state and --report are for one learner, so not with --by.")
-    if jobs > 1 and not by:
+    for flag, is_given in {"--new-rows": chosen["new_rows"], "--adopt": chosen["adopt"]}.items():
+        if is_given and not chosen["state"]:
+            raise click.UsageError(f"{flag} needs --state.")
+    alone = {name: chosen.pop(name) for name in ("state", "new_rows", "id", "adopt", "report")}
+    if by is not None and any(alone.values()):
+        raise click.UsageError("--state, --id and --report are for one learner, so not with --by.")
+    if jobs > 1 and by is None:
         raise click.UsageError("--jobs needs --by.")
-    if new_rows and not state:
-        raise click.UsageError("--new-rows needs --state.")
-    options.keep_apart([spec_path, data], {"--state": state, "--out": out, "--report": report})
-    compiled = options.load_spec(spec_path, params)._compiled
-
-    from omm_dsl.engine.moves import Moves
-    from omm_dsl.runs import running, streams
-    from omm_dsl.tables.output import TableWriter
-
-    table = running.open_table(
-        compiled, data, key, encoding=encoding, date_format=date_format, warn=terminal.warn
-    )
-    request = running.Request(**settings)
+    spec = options.load_spec(spec_path, params)
     with ExitStack() as stack:
-        names = Moves(compiled.form).names
-        writer = out and stack.enter_context(
-            TableWriter(out, names, escape=not no_escape, source=data)
-        )
-        advance = stack.enter_context(terminal.progress_bar("Playing"))
-
-        def output(chunk: Any, columns: dict[str, Any]) -> None:
-            if writer:
-                writer.write(chunk, list(columns.values()))
-            advance(chunk.progress)
-
+        chosen |= {"keep": False, "progress": stack.enter_context(terminal.progress_bar("Playing"))}
         result: Any
-        if by:
-            pool = stack.enter_context(_workers(jobs)) if jobs > 1 else None
-            result = streams.run_by(compiled, table, by, request, pool, output)
-        elif state:
-            result = running.run_with_state(
-                compiled, table, request, output, state, new_rows, bool(report)
-            )
+        if by is None:
+            result = spec.run(data, **chosen, **alone)
         else:
-            result = running.run(compiled, table, request, output, bool(report))
-    if report:
-        result.report(report)
-    terminal.show(result, as_json, to_error=out == "-")
-    if not (result if by else result.certificate).holds:
+            pool = stack.enter_context(_workers(jobs)) if jobs > 1 else None
+            result = spec.run_by(data, by, executor=pool, **chosen)
+    terminal.show(result, as_json, to_error=chosen["out"] == "-")
+    if not (result.certificate if by is None else result).holds:
         sys.exit(terminal.BROKEN)
 
 

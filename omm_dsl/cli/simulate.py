@@ -21,44 +21,11 @@ from omm_dsl.cli import options, terminal
 @options.as_json
 @options.report
 @options.learning
-def command(
-    *,
-    spec_path: str,
-    params: dict[str, str],
-    rounds: int,
-    adversary: str,
-    out: str | None,
-    no_escape: bool,
-    as_json: bool,
-    report: str | None,
-    **settings: Any,
-) -> None:
+def command(*, spec_path: str, params: dict[str, str], as_json: bool, **chosen: Any) -> None:
     """Play against an adversary, on made-up contexts."""
-    options.keep_apart([spec_path], {"--out": out, "--report": report})
-    compiled = options.load_spec(spec_path, params)._compiled
-
-    import numpy as np
-
-    from omm_dsl.runs import running
-    from omm_dsl.tables.output import TableWriter
-    from omm_dsl.tables.reading import read_table
-
+    spec = options.load_spec(spec_path, params)
     with terminal.progress_bar("Playing") as advance:
-        request = running.Request(**settings)
-        result = running.simulate(
-            compiled, rounds, adversary, request, bool(report), bool(out), advance
-        )
-    if out:
-        rows, start = result._rows or {"round": np.arange(1, rounds + 1)}, 0
-        with TableWriter(out, list(result._actions), escape=not no_escape) as writer:
-            for chunk in read_table(rows, []):
-                writer.write(
-                    chunk,
-                    [column[start : start + len(chunk)] for column in result._actions.values()],
-                )
-                start += len(chunk)
-    if report:
-        result.report(report)
-    terminal.show(result, as_json, to_error=out == "-")
+        result = spec.simulate(keep=False, progress=advance, **chosen)
+    terminal.show(result, as_json, to_error=chosen["out"] == "-")
     if not result.certificate.holds:
         sys.exit(terminal.BROKEN)

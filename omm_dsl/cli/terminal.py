@@ -7,13 +7,14 @@ import json
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
 
-from omm_dsl.errors import OmmError, SolverError
+from omm_dsl.errors import DataWarning, OmmError, SolverError
 
 BROKEN, MISTAKE, NO_SOLVER = 1, 2, 3
 
@@ -24,6 +25,23 @@ def say(message: object) -> None:
 
 def warn(message: object) -> None:
     say(f"warning: {message}")
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Show what the library warns of in data without Python's file and line."""
+    with warnings.catch_warnings():
+        usual = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+            if issubclass(category, DataWarning):
+                warn(message)
+            else:
+                usual(message, category, *place, **more)
+
+        warnings.showwarning = show
+        warnings.simplefilter("always", DataWarning)
+        yield
 
 
 def _stop(message: str, status: int) -> NoReturn:
@@ -39,7 +57,8 @@ class CleanExit(click.Group):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with _plain_warnings():
+                return super().invoke(ctx)
         except OmmError as error:
             _stop(f"error: {error}", NO_SOLVER if isinstance(error, SolverError) else MISTAKE)
         except KeyboardInterrupt:
@@ -60,20 +79,11 @@ def show(result: Any, as_json: bool, to_error: bool = False) -> None:
 
 def announce_compiling() -> None:
     """Say so once, if the kernel turns out not to be cached."""
-    from numba.core import event
+    from omm_dsl.api.tools import on_first_compile
 
-    class Announcer(event.Listener):
-        said = False
-
-        def on_start(self, _: object) -> None:
-            if not self.said:
-                self.said = True
-                say("Compiling the kernel. It can take half a minute, and is then cached.")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    event.register("numba:compile", Announcer())
+    on_first_compile(
+        lambda: say("Compiling the kernel. It takes some seconds, and is then cached.")
+    )
 
 
 @contextmanager

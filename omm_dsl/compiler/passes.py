@@ -1,4 +1,4 @@
-"""The stages from a model to its normal form, in order."""
+"""The passes from a program to its normal form, in order."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from omm_dsl.compiler.checking.names import resolve_names
+from omm_dsl.compiler.expressions import budget
 from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.lowering.lower import Lowering
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.compiler.suspicion import find_warnings
 from omm_dsl.errors import Diagnostic, SpecError, nearest
@@ -32,6 +34,11 @@ class Compiled:
     def text(self) -> str:
         return to_text(self.program)
 
+    @property
+    def file(self) -> str | None:
+        """Where the program was written, if that is known."""
+        return next((s.span.file for s in self.program.statements if s.span), None)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_program, (self.program,)
 
@@ -40,8 +47,15 @@ class Compiled:
 
 
 def compile_program(program: tree.Program) -> Compiled:
+    """Every pass, in order. Text and the builder have both become a `program` by now."""
     checked = resolve_names(program)
-    form = Form(checked)
+    with budget.metered(), Lowering(checked) as lowering:
+        lowering.number_coordinates()
+        lowering.list_actions()
+        lowering.split_rows()
+        lowering.choose_outcome_features()
+        lowering.judge_rows()
+        form = lowering.flatten()
     return Compiled(program, form, Schema(checked, program.predicates))
 
 

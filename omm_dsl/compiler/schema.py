@@ -10,7 +10,7 @@ import numpy as np
 
 from omm_dsl.compiler.checking.checked import Checked
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.engine.inputs import Known, Where
+from omm_dsl.compiler.expressions.values import Known, Where, blanks
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.language.tree import Predicate
 from omm_dsl.tables.cells import decoder
@@ -19,19 +19,33 @@ from omm_dsl.tables.reading import Chunk
 
 
 class Schema:
-    def __init__(self, checked: Checked, predicates: Mapping[str, Predicate]) -> None:
+    """`given` are the variables that a row gives first, and `revealed` those that come later.
+
+    For an audit the actions are given too, from the columns that `actions` describes.
+    """
+
+    def __init__(
+        self,
+        checked: Checked,
+        predicates: Mapping[str, Predicate],
+        actions: Mapping[Variable, Column] | None = None,
+    ) -> None:
         contexts = checked.declared(Reads.CONTEXT)
+        self._contexts = [*contexts, checked.round]
         self._predicates = {v: predicates[v.name] for v in contexts if v.name in predicates}
-        self.given = [v for v in contexts if v not in self._predicates]
+        self.given = [*(v for v in contexts if v not in self._predicates), *(actions or {})]
         after = checked.declared(Reads.OUTCOME | Reads.OBSERVED)
         self.revealed = [v for v in after if v not in checked.computed]
-        self._decoders = {v: decoder(v.column) for v in (*contexts, *after, checked.round)}
+        self.column_of = {v: v.column for v in (*contexts, *after, checked.round)} | dict(
+            actions or {}
+        )
+        self._decoders = {v: decoder(column) for v, column in self.column_of.items()}
 
     @property
     def columns(self) -> list[Column]:
-        """What to read from a table. Outcomes may be blank there, in its last rows."""
+        """What to read from a table. Outcomes may be blank there."""
         unknown = (replace(variable.column, optional=True) for variable in self.revealed)
-        return [*(variable.column for variable in self.given), *unknown]
+        return [*(self.column_of[variable] for variable in self.given), *unknown]
 
     def context(self, row: Mapping[str, Any], place: str) -> Known:
         values = self.decode(self.given, row, place)
@@ -39,12 +53,29 @@ class Schema:
             values[variable] = _ask(predicate, variable, row, place)
         return values
 
+    def some_context(self, context: Mapping[str, Any]) -> Known:
+        """The values of any of the contexts, or of `t`, by their names or their columns."""
+        contexts = self._contexts
+        row = {
+            next((v.column_name for v in contexts if v.name == k), k): x for k, x in context.items()
+        }
+        named = [variable for variable in contexts if variable.column_name in row]
+        # A whole row of data may be passed as it is; otherwise a stray name is a slip.
+        if len(named) < len(contexts) - 1 or not named:
+            for stray in (name for name in row if name not in {v.column_name for v in named}):
+                near = nearest(stray, [variable.column_name for variable in contexts])
+                raise DataError(
+                    f"The spec has no context '{stray}'."
+                    + (f" Did you mean '{near}'?" if near else "")
+                )
+        return self.decode(named, row, "the context")
+
     def decode(self, variables: Sequence[Variable], row: Mapping[str, Any], place: str) -> Known:
         if not hasattr(row, "keys"):
             raise DataError(f"{place}: a row maps column names to values, but this is {row!r}.")
         values = {}
         for variable in variables:
-            name = variable.column_name
+            name = self.column_of[variable].name
             if name not in row and not variable.optional:
                 near = nearest(name, map(str, row.keys()))
                 fix = f"Did you mean to rename '{near}'?" if near else "Add it."
@@ -55,14 +86,14 @@ class Schema:
                 raise DataError(f"{place}: {error}") from None
         return values
 
-    def of_chunk(self, chunk: Chunk) -> Known:
+    def of_chunk(self, chunk: Chunk, asked: Sequence[int] | None = None) -> Known:
+        """The chunk's values. Predicates answer for the `asked` rows, by default for all."""
         values: Known = dict(zip([*self.given, *self.revealed], chunk.values, strict=False))
         records = chunk.records() if self._predicates else []
         for variable, predicate in self._predicates.items():
-            answers = (
-                _ask(predicate, variable, row, chunk.where(k)) for k, row in enumerate(records)
-            )
-            values[variable] = np.fromiter(answers, float)
+            values[variable] = answers = np.full(len(chunk), np.nan)
+            for k in range(len(chunk)) if asked is None else asked:
+                answers[k] = _ask(predicate, variable, records[k], chunk.where(k))
         return values
 
 
@@ -75,29 +106,30 @@ def _ask(predicate: Predicate, variable: Variable, row: Mapping[str, Any], place
         ) from error
 
 
-def _blanks(column: np.ndarray) -> np.ndarray:
-    return np.equal(column, np.array(None)) if column.dtype == object else np.isnan(column)
+class Blanks:
+    """Finds the rows whose outcomes are blank. Unless allowed `anywhere`, they must end a table."""
 
-
-class Waiting:
-    """Finds the rows with blank outcomes, which may only end a table."""
-
-    def __init__(self, schema: Schema) -> None:
-        self._revealed = schema.revealed
+    def __init__(self, schema: Schema, anywhere: bool) -> None:
+        self._revealed, self._anywhere = schema.revealed, anywhere
+        # Where the blanks that must end the table began.
         self.first: str | None = None
 
-    def rows_before(self, values: Known, rows: int, where: Where) -> int:
-        """How many rows of the next chunk have their outcomes."""
+    def known(self, values: Known, rows: int, where: Where) -> np.ndarray:
+        """Which rows of the next chunk have their outcomes."""
         if not self._revealed:
-            return rows
-        blank = np.array([_blanks(values[variable]) for variable in self._revealed])
-        known = 0 if self.first else rows
-        if not self.first and blank.any():
-            known, place = map(int, np.argwhere(blank.T)[0])
-            self.first = f"{where(known)}: column '{self._revealed[place].column_name}'"
-        if not blank[:, known:].all():
+            return np.ones(rows, bool)
+        blank = np.array([blanks(values[variable]) for variable in self._revealed])
+        is_known = blank.sum(axis=0) == 0
+        if self._anywhere or (is_known.all() and not self.first):
+            return is_known
+        start = 0
+        if not self.first:
+            start, place = map(int, np.argwhere(blank.T)[0])
+            self.first = f"{where(start)}: column '{self._revealed[place].column_name}'"
+        if not blank[:, start:].all():
             raise DataError(
                 f"{self.first} is blank, but other outcomes from there on are not.\n"
-                "Fill it in or remove the row. Only the last rows may wait for their outcomes."
+                "Fill it in or remove the row. Only the last rows may wait for their outcomes, "
+                "unless you pass --id, --delay or --expire (in Python id=, delay= or expire=)."
             )
-        return known
+        return is_known

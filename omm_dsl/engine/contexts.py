@@ -11,8 +11,8 @@ import numpy as np
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import SECONDS_PER_DAY, Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.expressions.values import Known, row_of
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.inputs import Known, row_of
 from omm_dsl.tables.columns import Kind
 
 POOL = 4000

@@ -2,104 +2,209 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.backends.chain import BackendChain, Choice
-from omm_dsl.engine.backends.compiled import KernelBackend
+from omm_dsl.engine.backends.chain import BackendChain, worst_case
+from omm_dsl.engine.backends.compiled import KernelBackend, solver_for
 from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.backends.protocol import EmptySet, Game
-from omm_dsl.engine.inputs import Inputs, Known, Where, empty_set, row_of
-from omm_dsl.engine.kernel import jit, loop, packing
-from omm_dsl.engine.kernel.arrays import TICKET, Rounds, Rule
-from omm_dsl.errors import OmmError, SolverError
-from omm_dsl.online.bounds import fixed_rate
-from omm_dsl.online.options import Settings
+from omm_dsl.engine.inputs import empty_set
+from omm_dsl.engine.kernel import jit, loop, packing, solve
+from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, LOOK, SETTLE, TOLERANCE, Rounds, Terms
+from omm_dsl.engine.moves import Support, support
+from omm_dsl.engine.rules.choice import make_rule
+from omm_dsl.errors import SolverError
+
+
+class Source(NamedTuple):
+    """For a column of the rounds: the values of its variables, and where the user finds it."""
+
+    values: Callable[[int], Known]
+    where: Callable[[int], str]
+
+
+# Settling solves nothing, so it needs no context.
+NO_SOURCE = Source(lambda _: {}, str)
+
+
+@dataclass(frozen=True)
+class Record:
+    """One round as it was played. It shares no memory with the engine.
+
+    `coordinates` are the open ones, with their `lines`. `weights` are those of all coordinates,
+    before the round. `game` has been divided by `scale`; in it the strategy loses at most
+    `upper`, and none beats `lower`, which is minus infinity if the solver needed no such proof.
+    """
+
+    coordinates: np.ndarray
+    lines: np.ndarray
+    weights: np.ndarray
+    open_weight: float
+    game: Game
+    scale: float
+    columns: np.ndarray
+    phi: np.ndarray
+    upper: float
+    lower: float
+
+    @property
+    def unit(self) -> float:
+        """What turns a payoff of `game` into one under open weights that sum to 1."""
+        return self.scale / (self.open_weight or 1.0)
+
+    @property
+    def strategy(self) -> Support:
+        return support(self.game.players.form, self.phi)
+
+    @property
+    def worst_case(self) -> float:
+        """The most that the strategy can lose, per unit of open weight."""
+        # A safe favourite is played with only a rough bound.
+        is_rough = self.game.players.form.preference >= 0
+        return self.unit * (worst_case(self.game, self.phi) if is_rough else self.upper)
 
 
 class Engine:
-    def __init__(self, form: Form, settings: Settings, backend: Choice) -> None:
-        anytime = settings.rule == "anytime"
-        if form.preference >= 0 and not anytime:
-            raise OmmError("`prefer` needs the rule 'anytime'. Use that rule, or remove `prefer`.")
-        self.form, self.inputs = form, Inputs(form)
+    """Owns the weights and accounts, the rule that moves them, and the backends.
+
+    Others may read `state` and ask the `rule`. What a round leaves in the engine's working memory
+    is private: `watch` and `strategy` return copies.
+    """
+
+    def __init__(self, form: Form, options: Options) -> None:
+        self.form, self.rule = form, make_rule(form, options)
         self.players = Players(form)
-        self.chain = BackendChain(backend, self.players)
-        self.losses = packing.pack_losses(form, settings.batch)
-        self.state = packing.new_state(form, self.losses, anytime)
-        # Backends and adversaries work in the players's own scratch, and cannot disturb this one.
-        self.scratch = packing.new_scratch(form)
+        self.backends = BackendChain(options.backend, self.players)
+        self.state = packing.new_state(form)
+        self.totals = self.state.totals[0]
+        self.rule.start(self.state)
+        # Backends and adversaries work in the players' own scratch, and cannot disturb this one.
+        self._scratch = packing.new_scratch(form)
         # Hashed, so that nearby seeds give unrelated draws.
-        seed = int(np.random.SeedSequence(settings.seed).generate_state(1, np.uint64)[0] >> 1)
-        self.rule = Rule(
-            anytime,
-            form.checked.has_requirements,
-            fixed_rate(form, settings),
-            settings.delta,
-            settings.batch,
-            *packing.shift_range(form),
-            seed,
+        self._seed = int(np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0] >> 1)
+        self._delta = options.delta
+        self._advance: Callable[..., int] | None = None
+        self._event = np.zeros(1, EVENT)
+
+    def prepare(self, rounds: Rounds) -> None:
+        """Compile or load what rounds like these need, which keeps that wait out of the first."""
+        form, shape = self.form, self.players.shape
+        solver = preferrer = jit.UNLINKED
+        if isinstance(self.backends.first, KernelBackend):
+            solver = jit.link(solver_for(shape), shape, self._scratch)
+            if form.preference >= 0:
+                preferrer = jit.link(solve.solve_preferring, shape, self._scratch)
+        least_shift, most_shift = form.shift_range
+        terms = Terms(
+            requirements=form.checked.has_requirements,
+            prefers=form.preference >= 0,
+            is_lottery=form.actions.is_lottery,
+            is_smooth=form.outcomes.is_smooth,
+            delta=self._delta,
+            least_shift=least_shift,
+            most_shift=most_shift,
+            seed=self._seed,
+            solve=solver,
+            prefer=preferrer,
         )
-        self._machine = (self.players.shape, self.losses, self.rule, self.state, self.scratch)
-        self._own = isinstance(self.chain.first, KernelBackend)
-        self._point_rows = len(form.actions.features)
-        # Loading the kernel now keeps that wait out of the first round.
-        example = self.new_rounds(np.zeros((0, 0)), 1)
-        self._advance = jit.specialised(loop.advance, self._machine, example, 0, 0, 0, self._own)
-
-    def new_rounds(self, inputs: np.ndarray, first_round: int) -> Rounds:
-        """Room for rounds. They only play, until their outcomes and steps are filled in."""
-        rows, reader = inputs.shape[1], self.inputs
-        return Rounds(
-            np.ascontiguousarray(inputs, float),
-            np.zeros((reader.outcome_rows, rows)),
-            np.zeros((self._point_rows, rows)),
-            np.zeros(rows, TICKET),
-            np.zeros(rows, np.int8),
-            reader.first_column,
-            reader.first_allowed,
-            reader.first_possible,
-            first_round,
+        blocks, losses = packing.pack_blocks(form), packing.pack_losses(form)
+        self._machine = (shape, blocks, losses, terms, self.state, self._scratch)
+        self._advance = jit.specialised(
+            loop.advance, self._machine, self.rule.compiled, rounds, self._event, False, False
         )
 
-    def play(self, rounds: Rounds, start: int, stop: int, values: Known, where: Where) -> None:
-        t = self._advance(self._machine, rounds, start, stop, loop.FRESH, self._own)
-        while t < stop:
-            try:
-                self._solve(self.game(row_of(values, t)))
-            except EmptySet as empty:
-                raise empty_set(str(empty), where(t)) from None
-            except SolverError as error:
-                raise SolverError(
-                    f"{where(t)}: no backend could solve this round ({error})."
-                ) from None
-            t = self._advance(self._machine, rounds, t, stop, loop.SOLVED, self._own)
+    def run(self, rounds: Rounds, events: np.ndarray, source: Source) -> None:
+        """Take events in order. If one fails, those before it stay taken."""
+        if not self.rule.steps_singly:
+            self._take(rounds, events, source, False)
+            return
+        for steps, column in events.tolist():
+            self.step(rounds, steps, column, source)
 
-    def settle(self, rounds: Rounds) -> None:
-        """Learn from one round that was played earlier."""
-        self._advance(self._machine, rounds, 0, 1, loop.PLAYED, self._own)
+    def step(
+        self, rounds: Rounds, steps: int, column: int, source: Source, is_watched: bool = False
+    ) -> None:
+        """Take one event."""
+        self._event[0] = (steps, column)
+        if steps & LOOK:
+            self.rule.before_play()
+        self._take(rounds, self._event, source, is_watched)
+        if steps & (SETTLE | ABANDON):
+            self.rule.after_settling()
 
-    def end_batch(self) -> None:
-        loop.end_batch(self.losses, self.rule, self.state)
+    def strategy(self, rounds: Rounds, steps: int, column: int, source: Source) -> Support:
+        """Take one event that solves a round, and return its strategy."""
+        self.step(rounds, steps, column, source)
+        return support(self.form, self._scratch.strategy)
 
-    def game(self, context: Known) -> Game:
-        """The game that was weighed last."""
-        scratch = self.scratch
+    def watch(self, rounds: Rounds, steps: int, column: int, source: Source) -> Record:
+        """Take one event that solves a round, and return all that went into it."""
+        weights = self.weights()
+        self.step(rounds, steps, column, source, is_watched=True)
+        verdict, opened = self._scratch.verdict[0], self.state.opened
+        opened = opened[: opened["lines"].argmin()]
+        sizes = opened["lines"]
+        within = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        scale = float(verdict["scale"])
+        return Record(
+            coordinates=np.repeat(opened["coordinate"], sizes) + within,
+            lines=np.repeat(opened["line"], sizes) + within,
+            weights=weights,
+            open_weight=float(verdict["open_weight"]),
+            game=self._game(source.values(column)),
+            scale=scale,
+            columns=rounds.inputs[rounds.first_column : rounds.first_allowed, column].copy(),
+            phi=self._scratch.strategy.copy(),
+            upper=float(verdict["upper"]) / (scale or 1.0),
+            lower=float(verdict["lower"]) / (scale or 1.0),
+        )
+
+    def value(self, record: Record) -> float:
+        """The value of a round's game, per unit of open weight."""
+        if not record.scale:
+            return 0.0
+        lower = record.lower
+        # A solver of requirements stops as soon as they are met.
+        if record.upper > lower + TOLERANCE:
+            lower = self.backends.value(record.game)
+        return record.unit * lower
+
+    def weights(self) -> np.ndarray:
+        """Each coordinate's weight for the next round, up to a common factor."""
+        self.rule.before_play()
+        return self.state.weights.copy()
+
+    def _take(self, rounds: Rounds, events: np.ndarray, source: Source, is_watched: bool) -> None:
+        assert self._advance is not None
+        rule = self.rule.compiled
+        done = self._advance(self._machine, rule, rounds, events, False, is_watched)
+        while done < len(events):
+            events = events[done:]
+            self._solve(int(events[0]["column"]), source)
+            done = self._advance(self._machine, rule, rounds, events, True, is_watched)
+
+    def _game(self, context: Known) -> Game:
+        scratch = self._scratch
         cells = scratch.cells / (scratch.verdict["scale"][0] or 1.0)
         return Game(self.players, cells, scratch.allowed.copy(), scratch.possible.copy(), context)
 
-    def _solve(self, game: Game) -> None:
-        verdict = self.scratch.verdict[0]
-        scale = verdict["scale"] or 1.0
-        enough = verdict["budget"] / scale if self.rule.requirements else -np.inf
-        preference = self.scratch.preference if self.form.preference >= 0 else None
-        answer = self.chain.solve(game, enough, preference)
-        self.scratch.strategy[:] = answer.phi
+    def _solve(self, column: int, source: Source) -> None:
+        scratch, verdict = self._scratch, self._scratch.verdict[0]
+        game, scale = self._game(source.values(column)), verdict["scale"] or 1.0
+        preference = scratch.preference if self.form.preference >= 0 else None
+        try:
+            answer = self.backends.solve(game, verdict["enough"] / scale, preference)
+        except EmptySet as empty:
+            raise empty_set(str(empty), source.where(column)) from None
+        except SolverError as error:
+            cause = f"no backend could solve this round ({error})"
+            raise SolverError(f"{source.where(column)}: {cause}.") from None
+        scratch.strategy[:] = answer.phi
         verdict["upper"], verdict["lower"] = answer.upper * scale, answer.lower * scale
-
-    def open_coordinates(self) -> tuple[np.ndarray, np.ndarray]:
-        """The coordinates that were open in the last round, and their lines."""
-        opened = self.state.opened
-        first, first_line, lines = opened[: np.argmin(opened[:, 2])].T
-        within = np.arange(lines.sum()) - np.repeat(np.cumsum(lines) - lines, lines)
-        return np.repeat(first, lines) + within, np.repeat(first_line, lines) + within

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from omm_dsl.base.display import title
 from omm_dsl.compiler.checking.checked import Checked, GroupLabel, Registry
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.engine.inputs import Known, Where
+from omm_dsl.compiler.expressions.values import Known, Where
+from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.errors import DataError
 from omm_dsl.tables.cells import show_value
 
 Slots = dict[Any, int]
+Newcomers = dict[Registry, Slots]
 
 
 class SeenGroups:
@@ -21,8 +25,11 @@ class SeenGroups:
         self._keys = {registry: Evaluator(registry.keys) for registry in checked.registries}
         self._names: dict[Registry, list[Any]] = {}
 
-    def assign(self, values: Known, rows: int, where: Where) -> dict[Registry, Slots]:
-        """Add each slot variable to `values`, and return the newcomers for `admit`."""
+    def assign(self, values: Known, rows: int, where: Where, is_frozen: bool = False) -> Newcomers:
+        """Add each slot variable to `values`, and return the newcomers for `admit`.
+
+        If it `is_frozen`, a newcomer is in no group.
+        """
         newcomers = {}
         for registry, known in self.slots.items():
             parts = self._keys[registry](values)
@@ -32,6 +39,8 @@ class SeenGroups:
             keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
             place = {key: known.get(key, -1) for key in dict.fromkeys(keys)}
             fresh = [key for key, slot in place.items() if slot < 0 and not _is_blank(key)]
+            if is_frozen:
+                fresh = []
             if len(known) + len(fresh) > registry.limit:
                 extra = fresh[registry.limit - len(known)]
                 written = ", ".join(registry.key_names)
@@ -48,9 +57,18 @@ class SeenGroups:
             values[registry.slot] = np.fromiter(slots, float, rows) if rows > 1 else float(*slots)
         return newcomers
 
-    def admit(self, newcomers: dict[Registry, Slots]) -> None:
+    def admit(self, newcomers: Newcomers) -> None:
         for registry, slots in newcomers.items():
             self.slots[registry] |= slots
+
+    def restore(self, saved: Mapping[str, list[Any]], registries: Collection[Registry]) -> None:
+        """Take back the keys that some registries had met, in the order of their slots."""
+        for registry in registries:
+            keys = [tuple(key) if isinstance(key, list) else key for key in saved[registry.name]]
+            # Naming them fails here for a key of the wrong kind, and not later in a certificate.
+            if not len({key: _name(registry, key) for key in keys}) == len(keys) <= registry.limit:
+                raise ValueError("its groups do not fit its spec")
+            self.slots[registry] = {key: slot for slot, key in enumerate(keys)}
 
     def label(self, group: GroupLabel) -> str:
         registry = group.member.registry
@@ -59,6 +77,12 @@ class SeenGroups:
         if group.slot >= len(self._names.get(registry, ())):
             self._names[registry] = list(self.slots[registry])
         return _name(registry, self._names[registry][group.slot])
+
+    def title(self, layout: Layout, coordinate: int, sides: tuple[str, str] = ("+", "-")) -> str:
+        """A coordinate's name. Those of an `==` end in one of the `sides`: too high, or too low."""
+        line, index = layout.locate(coordinate)
+        side = sides[line.sign < 0] if line.row.relation == "==" else ""
+        return title(line.objective.name, self.named(index)) + side
 
     def named(self, index: dict[str, Any]) -> dict[str, Any]:
         return {k: self.label(v) if isinstance(v, GroupLabel) else v for k, v in index.items()}

@@ -6,7 +6,6 @@ Values are arrays for a block of rounds, or scalars for one.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,27 +14,14 @@ from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Variable, const, make
 from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.compiler.expressions.values import Known, Where, at
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import Joint, excess
 from omm_dsl.errors import DataError
 from omm_dsl.tables.cells import show_value
 
-Known = dict[Variable, Any]
-Where = Callable[[int], str]
 ROUNDING = 1e-6
-
-
-def at(value: Any, row: int) -> Any:
-    return value.item(row) if isinstance(value, np.ndarray) and value.ndim else value
-
-
-def row_of(values: Known, row: int) -> Known:
-    return {variable: at(value, row) for variable, value in values.items()}
-
-
-def rows_of(values: Known, rows: Any) -> Known:
-    return {k: v[rows] if isinstance(v, np.ndarray) and v.ndim else v for k, v in values.items()}
 
 
 class Inputs:
@@ -48,6 +34,7 @@ class Inputs:
         self.first_column = len(selectors)
         self.first_allowed = self.first_column + len(form.columns)
         self.first_possible = self.first_allowed + len(self._masks[0])
+        self.input_rows = self.first_possible + len(self._masks[1])
         atoms = [*form.actions.features, *outcomes.atoms, *form.actions.constraints]
         self._never_blank = [
             v for v in nodes.variables(*outcomes.constraints, *atoms) if v.optional
@@ -61,7 +48,8 @@ class Inputs:
         scalar = nodes.var(outcomes.scalar) if outcomes.scalar else nodes.ZERO
         features = [tuple_number(outcomes.joint), scalar, *outcomes.convex_features]
         self._outcome = Evaluator([*features, *self._tests])
-        self.outcome_rows, self._origin = len(features), float(outcomes.origin)
+        self.outcome_rows = self._features = len(features)
+        self._origin = float(outcomes.origin)
         self._cuts = np.array(
             [float(c.at) if c.closed else np.nextafter(float(c.at), -np.inf) for c in outcomes.cuts]
         )
@@ -124,8 +112,8 @@ class Inputs:
         if self.form.checked.computed and not computed:
             values.update(zip(self.form.checked.computed, self._computed(values), strict=True))
         table = self._outcome.matrix(values, rows)
-        if self._tests and not table[self.outcome_rows :].all():
-            row, test = np.argwhere(table[self.outcome_rows :].T == 0)[0]
+        if self._tests and not table[self._features :].all():
+            row, test = np.argwhere(table[self._features :].T == 0)[0]
             node, problem = list(self._tests.items())[test]
             read = [v for v in nodes.variables(node) if v.sort & Reads.OUTCOME][:6]
             shown = ", ".join(f"{v.name} = {show_value(at(values[v], row), v.kind)}" for v in read)
@@ -134,7 +122,7 @@ class Inputs:
             table[0] = table[0] * self.form.outcomes.pieces + np.searchsorted(self._cuts, table[1])
         if self._origin:
             table[1] -= self._origin
-        return table[: self.outcome_rows]
+        return table[: self._features]
 
 
 def _within_unit(form: Form, node: Node) -> bool:

@@ -4,16 +4,37 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from omm_dsl.compiler.checking.checked import plain
+from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.inputs import Known
 from omm_dsl.tables.columns import Kind
+
+Lottery = dict[Any, float]
+
+
+class Support(NamedTuple):
+    """The joint finite actions that a strategy can draw, their chances, and its continuous part."""
+
+    drawn: list[int]
+    shares: list[float]
+    point: list[float]
+
+
+def support(form: Form, phi: np.ndarray) -> Support:
+    """A strategy without its zeros."""
+    draws = form.actions.draws
+    if not draws:
+        return Support([0], [1.0], phi[1:].tolist())
+    shares = phi[1 : 1 + draws]
+    (drawn,) = shares.nonzero()
+    return Support(drawn.tolist(), shares[drawn].tolist(), phi[1 + draws :].tolist())
 
 
 @lru_cache(maxsize=4096)
@@ -55,6 +76,9 @@ class Moves:
         self.form, self._space, emits = form, form.actions, form.checked.emits
         self._actions = [(v, is_whole(v)) for v in form.checked.declared(Reads.ACTION)]
         self._emits, self._evaluate = emits, Evaluator(list(emits.values()))
+        # What the learner adds to a row, and what else the output columns read.
+        self.decided = form.checked.declared(Reads.ACTION)
+        self.emitted_from = [v for v in nodes.variables(*emits.values()) if v not in self.decided]
         self.names = [*(v.column_name for v, _ in self._actions), *emits]
 
     def values(self, drawn: Any, points: Any) -> Known:
@@ -71,15 +95,16 @@ class Moves:
             found[name] = present(value if rows is None else np.full(rows, value, dtype), node.kind)
         return found
 
-    def lottery(self, phi: np.ndarray) -> dict[Any, float]:
+    def lottery(self, strategy: Support | Lottery) -> Lottery:
         """The probability of each action that can be drawn. Several variables make a tuple."""
+        if isinstance(strategy, dict):
+            return strategy
         space = self._space
-        point = dict(zip(space.continuous, phi[1 + space.draws :].tolist(), strict=False))
-        shares = phi[1 : 1 + space.draws] if space.draws else np.ones(1)
+        point = dict(zip(space.continuous, strategy.point, strict=False))
         lottery = {}
-        for number in np.flatnonzero(shares):
+        for number, share in zip(strategy.drawn, strategy.shares, strict=True):
             drawn = zip(space.joint.variables, space.joint.tuples[number], strict=True)
             known = point | {v: plain(value, v.kind) for v, value in drawn}
             key = tuple(present(known[v], v.kind, whole) for v, whole in self._actions)
-            lottery[key if len(key) > 1 else key[0]] = float(shares[number])
+            lottery[key if len(key) > 1 else key[0]] = share
         return lottery

@@ -1,147 +1,188 @@
-"""The order of play: which rounds are issued, waiting or settled, one at a time or in blocks."""
+"""A learner's rounds: issued, waiting, settled or lost, one at a time."""
 
 from __future__ import annotations
 
-import time
-from dataclasses import dataclass
-from functools import partial
+import uuid
+from typing import NamedTuple
 
-import numpy as np
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.expressions.values import Known, Where
+from omm_dsl.compiler.passes import Compiled
+from omm_dsl.engine.engine import NO_SOURCE, Engine, Record, Source
+from omm_dsl.engine.groups import Newcomers, SeenGroups
+from omm_dsl.engine.inputs import Inputs
+from omm_dsl.engine.kernel.arrays import ABANDON, ISSUE, LOOK, LOST, SETTLE
+from omm_dsl.engine.moves import Moves, Support
+from omm_dsl.engine.rules.rule import Saved
+from omm_dsl.online.audience import Audience
+from omm_dsl.online.ledger import Columns, Id, Ledger, RecentLosses
+from omm_dsl.online.schedule import Schedule
+from omm_dsl.online.smoothness import Smoothness
+from omm_dsl.online.tally import Tally
 
-from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.backends.chain import Choice
-from omm_dsl.engine.inputs import Known, Where, row_of, rows_of
-from omm_dsl.engine.kernel.arrays import COMMIT, SETTLE, Rounds
-from omm_dsl.engine.moves import Moves
-from omm_dsl.online.books import Books
-from omm_dsl.online.certificate import Certificate
-from omm_dsl.online.options import Settings
-from omm_dsl.online.trace import Trace
 
-
-@dataclass(frozen=True)
-class Issued:
-    """A round that was played. It is `late` if its batch was already full."""
+class Issued(NamedTuple):
+    """A round that was just played. `values` has its context and its action."""
 
     number: int
+    column: int
     values: Known
-    rounds: Rounds
-    phi: np.ndarray
-    late: bool
-
-
-@dataclass(frozen=True)
-class Block:
-    """Rounds whose outcomes are known, checked and ready to play."""
-
-    values: Known
-    rounds: Rounds
-    where: Where
+    strategy: Support
+    record: Record | None
 
 
 class Session:
-    def __init__(self, form: Form, settings: Settings, backend: Choice) -> None:
-        self.form, self.settings, self.backend = form, settings, backend
-        self.books, self.moves = Books(form, settings, backend), Moves(form)
-        self.engine = self.books.engine
-        self.issued = 0
-        self.pending: dict[int, Issued] = {}
+    """Owns all that a learner is: its engine, the groups it has met, its ledger and its tracks.
+
+    A round that is refused changes none of them.
+    """
+
+    kind = "learner"
+
+    def __init__(self, compiled: Compiled, options: Options) -> None:
+        self.compiled, self.form, self.options = compiled, compiled.form, options
+        self._assemble()
+        self.rule, self.totals = self.engine.rule, self.engine.totals
+        self.moves, self.groups = Moves(self.form), SeenGroups(self.form.checked)
+        self.schedule, self.smoothness = Schedule(), Smoothness(self.form)
+        self.losses, self.audience = RecentLosses(), Audience()
+        # Copies and saved states share it, so that they know each other's plays.
+        self.identity = uuid.uuid4().hex
+        self.first_round = 1
+        self.tallied = 0
         self.seconds = 0.0
+        # Components of a saved state that only a run reads, and that must not be lost meanwhile.
+        self.carried: dict[str, Saved] = {}
+
+    def _assemble(self) -> None:
+        """Make the parts in which a monitor differs."""
+        self.schema, self.inputs = self.compiled.schema, Inputs(self.form)
+        self.engine = Engine(self.form, self.options)
+        self.ledger, self.tally = Ledger(self.inputs), Tally(self.form.track_layout)
+        self.engine.prepare(self.ledger.rounds)
 
     @property
-    def uncommitted(self) -> int:
-        """Settled rounds whose batch has not yet moved the weights."""
-        return int(self.books.totals["settled"] - self.books.totals["committed"])
+    def issued(self) -> int:
+        return int(self.totals["issued"])
 
-    def certificate(self) -> Certificate:
-        return self.books.certificate(len(self.pending))
+    def count_settled(self) -> None:
+        """Take newly settled rounds into the averages that do not steer."""
+        if self.tallied < self.totals["outcomes"]:
+            columns = self.ledger.settled_after(self.tallied)
+            self.tally.add(self.ledger.lazy_values(columns), len(columns))
+            own = columns[self.ledger.plays["is_carried"][columns] == 0]
+            self.smoothness.add(self.ledger.lazy_values(own))
+            self.tallied = int(self.totals["outcomes"])
 
-    def look(self, values: Known, place: str, issue: bool = False) -> Issued:
-        """Work out the next round's play. Nothing changes unless it is also to `issue`."""
-        number, engine = self.issued + 1, self.engine
-        values[self.form.checked.round] = float(number)
+    def reserve(self, count: int) -> int:
+        """The first of `count` free columns of the ledger."""
+        if not self.ledger.has_room(count):
+            self.count_settled()
+            self.ledger.make_room(count)
+        return self.ledger.size
 
+    # One round at a time
+
+    def look(self, values: Known, place: str) -> Support:
+        """The strategy that the next round would have."""
+        column, _, source = self._stage(values, place)
+        with self.engine.backends.uncounted():
+            return self.engine.strategy(self.ledger.rounds, LOOK, column, source)
+
+    def issue(
+        self, values: Known, place: str, name: Id | None = None, wants_record: bool = False
+    ) -> Issued:
+        """Play the next round, and let it wait."""
+        ledger, number = self.ledger, self.issued + 1
+        column, newcomers, source = self._stage(values, place)
+        self.rule.make_room(1)
+        self.audience.choose(number, number, False)
+        record = None
+        if wants_record or number in self.audience.rounds:
+            record = self.engine.watch(ledger.rounds, ISSUE, column, source)
+            strategy = record.strategy
+            self.audience.played(number, record)
+        else:
+            strategy = self.engine.strategy(ledger.rounds, ISSUE, column, source)
+        self.groups.admit(newcomers)
+        ledger.size += 1
+        ledger.timing[column] = 0
+        ledger.strategies[column] = strategy
+        if name is not None:
+            ledger.name(column, number, name)
+        values |= self.enter_actions(column)
+        if self.options.expire:
+            self._expire(number - self.options.expire)
+        return Issued(number, column, values, strategy, record)
+
+    def _stage(self, values: Known, place: str) -> tuple[int, Newcomers, Source]:
         def where(_: int) -> str:
             return place
 
-        newcomers = self.books.roster.assign(values, 1, where)
-        rounds = engine.new_rounds(engine.inputs.of_context(values, 1, where), number)
-        faults = engine.chain.passed_over if issue else engine.chain.passed_over.copy()
-        try:
-            engine.play(rounds, 0, 1, values, where)
-        finally:
-            engine.chain.passed_over = faults
-        late = len(self.pending) + self.uncommitted >= self.settings.batch
-        play = self.recall(number, values, rounds, engine.scratch.strategy.copy(), late)
-        if issue:
-            self.books.roster.admit(newcomers)
-            self.issued, self.pending[number] = number, play
-        return play
+        values[self.form.checked.round] = float(self.issued + 1)
+        column = self.reserve(1)
+        return column, self.enter_context(column, values, 1, where), Source(lambda _: values, where)
 
-    def recall(
-        self, number: int, values: Known, rounds: Rounds, phi: np.ndarray, late: bool
-    ) -> Issued:
-        action = self.moves.values(int(rounds.tickets[0]["drawn"]), rounds.points[:, 0].tolist())
-        return Issued(number, values | action, rounds, phi, late)
+    def settle(self, column: int, revealed: Known, place: str, computed: bool = False) -> None:
+        """Learn the outcome of a waiting play. It may hold `computed` outcomes already."""
+        self.enter_outcomes(column, 1, revealed, lambda _: place, computed)
+        self._close(column, SETTLE)
 
-    def settle(self, number: int, revealed: Known, place: str, computed: bool = False) -> Known:
-        """Learn the outcome of a pending round, and return all of that round's values."""
-        play = self.pending[number]
-        values = play.values | revealed
-        play.rounds.outcomes[:] = self.engine.inputs.of_outcome(
-            values, 1, lambda _: place, computed
-        )
-        del self.pending[number]
-        ends = not self.pending or self.uncommitted + 1 >= self.settings.batch
-        play.rounds.steps[0] = COMMIT if ends else SETTLE
-        self.engine.settle(play.rounds)
-        self.books.late += play.late
-        self.books.count(values, 1)
-        return values
+    def abandon(self, column: int) -> None:
+        self._close(column, ABANDON)
 
-    def prepare(self, values: Known, rows: int, where: Where, starts: np.ndarray | None) -> Block:
-        """`starts` marks the rows that begin a batch. Without it, every batch is full."""
-        began, first, engine = time.perf_counter(), self.issued + 1, self.engine
-        values[self.form.checked.round] = np.arange(first, first + rows, dtype=float)
-        newcomers = self.books.roster.assign(values, rows, where)
-        rounds = engine.new_rounds(engine.inputs.of_context(values, rows, where), first)
-        rounds.outcomes[:] = engine.inputs.of_outcome(values, rows, where)
-        self.books.roster.admit(newcomers)
-        self._plan_batches(rounds.steps, starts)
-        self.seconds += time.perf_counter() - began
-        return Block(values, rounds, where)
+    def _expire(self, last: int) -> None:
+        while (column := self.ledger.oldest()) is not None and self.ledger.numbers[column] <= last:
+            self.abandon(column)
 
-    def feed(self, block: Block, trace: Trace | None, is_last: bool) -> None:
-        """Play and settle a block. If that fails, the rounds before the failure stay settled."""
-        began, rounds, rows = time.perf_counter(), block.rounds, len(block.rounds.steps)
-        settled, first, start = self.books.totals["settled"], rounds.first_round, 0
-        play = partial(self.engine.play, rounds, values=block.values, where=block.where)
-        try:
-            for number in trace.due(first, first + rows - 1, is_last) if trace else []:
-                assert trace is not None
-                k = number - first
-                play(start, k)
-                trace.before()
-                play(k, start := k + 1)
-                action = self.moves.values(int(rounds.tickets[k]["drawn"]), rounds.points[:, k])
-                trace.after(row_of(block.values, k) | action)
-            play(start, rows)
-        finally:
-            done = int(self.books.totals["settled"] - settled)
-            actions = self.moves.values(rounds.tickets["drawn"].astype(np.int64), rounds.points)
-            self.books.count(rows_of(block.values | actions, slice(done)), done)
-            self.books.late += done * bool(self.pending)
-            self.issued += done
-            self.seconds += time.perf_counter() - began
+    def _close(self, column: int, steps: int) -> None:
+        self.engine.step(self.ledger.rounds, steps, column, NO_SOURCE)
+        if self.audience.rounds and steps == SETTLE:
+            self.audience.settled(self.ledger, column)
+        self.release(column)
 
-    def _plan_batches(self, steps: np.ndarray, starts: np.ndarray | None) -> None:
-        size, places = self.settings.batch, np.arange(len(steps))
-        if size == 1 and starts is None:
-            steps[:] = COMMIT
-            return
-        starts = np.zeros(len(steps), bool) if starts is None else starts
-        if starts[0]:
-            self.engine.end_batch()
-        began = np.maximum.accumulate(np.where(starts, places, -self.uncommitted))
-        ends = ((places - began + 1) % size == 0) | np.append(starts[1:], False)
-        steps[:] = np.where(ends, COMMIT, SETTLE)
+    # What a `Feeder` shares
+
+    def enter_context(
+        self, columns: int | slice, values: Known, count: int, where: Where
+    ) -> Newcomers:
+        """Put rounds that are about to be played in the ledger. Return the groups new in them."""
+        newcomers = self.groups.assign(values, count, where)
+        inputs = self.inputs.of_context(values, count, where)
+        self.ledger.rounds.inputs[:, columns] = inputs[:, 0] if isinstance(columns, int) else inputs
+        self.ledger.contexts.put(columns, values)
+        return newcomers
+
+    def derive_frozen(self, values: Known, count: int, where: Where) -> None:
+        """Add what the session works out from a context, for rows that will not be played."""
+        self.groups.assign(values, count, where, is_frozen=True)
+
+    def enter_actions(self, columns: int | slice) -> Known:
+        """Decode what the kernel played in some rounds."""
+        ledger = self.ledger
+        drawn, points = ledger.drawn[columns], ledger.rounds.points[:, columns]
+        if isinstance(columns, int):
+            actions = self.moves.values(int(drawn), points.tolist())
+        else:
+            actions = self.moves.values(drawn, points.copy())
+        ledger.actions.put(columns, actions)
+        return actions
+
+    def enter_outcomes(
+        self, columns: Columns, count: int, revealed: Known, where: Where, computed: bool = False
+    ) -> None:
+        values = self.ledger.lazy_values(columns)
+        values.update(revealed)
+        table = self.inputs.of_outcome(values, count, where, computed)
+        self.ledger.rounds.outcomes[:, columns] = table[:, 0] if isinstance(columns, int) else table
+        self.ledger.outcomes.put(columns, values)
+
+    def release(self, column: int) -> None:
+        """Let go of a play that no longer waits."""
+        ledger = self.ledger
+        if ledger.status[column] == LOST:
+            number, name = int(ledger.numbers[column]), ledger.ids[column]
+            self.losses.add(number, name)
+            self.losses.ignored += int(ledger.timing["is_held"][column])
+            self.audience.forget(number)
+        ledger.release(column)

@@ -1,109 +1,88 @@
-"""Close looks at single rounds, taken ever more rarely as a run goes on."""
+"""Every round's weights, totals and bounds, as frames."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.nodes import Reads
-from omm_dsl.engine.inputs import Known
-from omm_dsl.engine.moves import Moves, as_row
-from omm_dsl.online.books import Books
-from omm_dsl.online.certificate import title
-
-SPACING = 1.25
-HEAVIEST = 8
+from omm_dsl.base import limits
+from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.engine.engine import Record
+from omm_dsl.errors import OmmError
+from omm_dsl.online.session import Session
 
 
-@dataclass(frozen=True)
-class Weight:
-    """An open coordinate's weight before and after a round, as shares of the open weight before."""
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A run from the inside. Each frame is pandas', with a row for each round that was kept.
 
-    title: str
-    before: float
-    after: float
-
-
-@dataclass(frozen=True)
-class Moment:
-    """One settled round.
-
-    `value` is the strategy's worst case in the surrogate game, per unit of open weight. `worst`
-    names the coordinate nearest its bound; `excess` is its total beyond tolerance and `bound` the
-    promise on it, both divided by all rounds so far. `highest` is the largest such average.
+    Attributes
+    ----------
+    weights
+        The weights with which the round was played, a column for each coordinate. They sum to 1.
+    totals
+        Each coordinate's summed loss, once the round's outcome was learnt.
+    bound
+        What the rule then promised of each total. It is NaN under a rule that has no bound.
+    value
+        A series: the value of the round's game, for open weights that sum to 1.
     """
 
-    round: int
-    context: dict[str, Any]
-    strategy: dict[Any, float]
-    action: dict[str, Any]
-    outcome: dict[str, Any]
-    weights: list[Weight]
-    value: float
-    worst: str
-    excess: float
-    bound: float
-    highest: float
-    log_potential: float
-    log_ceiling: float | None
+    weights: Any
+    totals: Any
+    bound: Any
+    value: Any
 
 
-class Trace:
-    def __init__(self, books: Books, moves: Moves, rounds: list[int] | None = None) -> None:
-        self.books, self.moves, self.moments = books, moves, list[Moment]()
-        self._rounds, self._titles = rounds, dict[int, str]()
-        self._before = books.engine.state.weights.copy()
+def coordinate_names(session: Session) -> list[str]:
+    layout = session.form.layout
+    return [session.groups.title(layout, j) for j in range(layout.size)]
 
-    def due(self, first: int, last: int, ends: bool) -> list[int]:
-        """The rounds from `first` to `last` to look at. If the run `ends`, the last is one."""
-        if self._rounds is not None:
-            return [number for number in self._rounds if first <= number <= last]
-        steps = range(int(math.log(first, SPACING)), int(math.log(max(last, 1), SPACING)) + 2)
-        marks = {round(SPACING**step) for step in steps} | ({last} if ends else set())
-        return sorted(number for number in marks if first <= number <= last)
 
-    def before(self) -> None:
-        self._before[:] = self.books.engine.state.weights
+def shares(weights: np.ndarray) -> np.ndarray:
+    return weights / weights.sum()
 
-    def after(self, values: Known) -> None:
-        books, form, engine = self.books, self.books.form, self.books.engine
-        verdict, standing = engine.scratch.verdict[0], books.standing()
-        unit, settled = float(verdict["open_weight"]) or 1.0, float(books.totals["settled"])
-        opened, _ = engine.open_coordinates()
-        heaviest = opened[np.argsort(-self._before[opened], kind="stable")[:HEAVIEST]].tolist()
-        worst: tuple[str, float, float, float] = ("", 0.0, 0.0, 0.0)
-        if len(standing.used):
-            k = int(standing.used.argmax())
-            sums = (standing.total[k], standing.base[k] + standing.slack[k], standing.total.max())
-            excess, bound, highest = (float(total) / settled for total in sums)
-            worst = (self._title(int(standing.coordinates[k])), excess, bound, highest)
-        now = engine.state.weights
-        self.moments.append(
-            Moment(
-                int(values[form.checked.round]),
-                as_row(values, Reads.CONTEXT, form),
-                self.moves.lottery(engine.scratch.strategy),
-                self.moves.columns(values),
-                as_row(values, Reads.OUTCOME, form),
-                [
-                    Weight(self._title(j), float(self._before[j] / unit), float(now[j] / unit))
-                    for j in heaviest
-                ],
-                float(verdict["upper"]) / unit,
-                *worst,
-                books.log_potential,
-                float(books.log_ceiling) if engine.rule.anytime else None,
+
+class Tracer:
+    """Watches every `step`th of the next `rounds`."""
+
+    def __init__(self, session: Session, step: int, rounds: int) -> None:
+        size = session.form.layout.size
+        if rounds // step * size > limits.TRACED_NUMBERS:
+            least = -(-rounds // max(limits.TRACED_NUMBERS // size, 1))
+            raise OmmError(
+                f"A trace of {rounds // step:,} rounds and {size:,} coordinates is more than the "
+                f"limit of {limits.TRACED_NUMBERS:,} weights.\n"
+                f"Keep every Nth round, as with `trace={least}`."
             )
-        )
+        self._session, self._step, self._everyone = session, step, np.arange(size)
+        self._first = session.issued // step + 1
+        rows = (session.issued + rounds) // step - self._first + 1
+        self._weights, self._totals, self._bound = np.full((3, rows, size), np.nan)
+        self._values = np.zeros(rows)
 
-    def _title(self, coordinate: int) -> str:
-        if coordinate not in self._titles:
-            line, index = self.books.form.layout.locate(coordinate)
-            side = {1: " too high", -1: " too low"}[line.sign] if line.row.relation == "==" else ""
-            self._titles[coordinate] = (
-                title(line.objective.name, self.books.roster.named(index)) + side
-            )
-        return self._titles[coordinate]
+    def wanted(self, first: int, last: int, is_last: bool) -> range:
+        return range(-(-first // self._step) * self._step, last + 1, self._step)
+
+    def played(self, number: int, record: Record) -> None:
+        row = number // self._step - self._first
+        self._weights[row] = shares(record.weights)
+        self._values[row] = self._session.engine.value(record)
+
+    def settled(self, number: int, values: Known) -> None:
+        row, rule = number // self._step - self._first, self._session.rule
+        self._totals[row] = rule.state.accounts["total"]
+        if promise := rule.promise(self._everyone):
+            self._bound[row] = promise.base + promise.slack
+
+    def trace(self) -> Trace:
+        import pandas as pd
+
+        rows = self._session.issued // self._step - self._first + 1
+        rounds = pd.Index((self._first + np.arange(rows)) * self._step, name="round")
+        names = coordinate_names(self._session)
+        tables = (self._weights, self._totals, self._bound)
+        weights, totals, bound = (pd.DataFrame(t[:rows], rounds, names, copy=False) for t in tables)
+        return Trace(weights, totals, bound, pd.Series(self._values[:rows], rounds, name="value"))

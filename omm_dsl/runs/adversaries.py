@@ -8,10 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
+from omm_dsl.analysis.amf import conflict_weights
 from omm_dsl.compiler.expressions.nodes import Reads, Variable, inexact
-from omm_dsl.engine.inputs import Known
+from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.engine.engine import Record
 from omm_dsl.engine.kernel.response import CASE, MASS, POINT
-from omm_dsl.online.session import Issued, Session
+from omm_dsl.online.session import Session
 
 # Small enough to decide only between outcomes that the game itself ranks alike.
 TIE_BREAK = 1e-5
@@ -20,13 +22,14 @@ DRIFT_PERIODS = 3
 
 class Adversaries:
     def __init__(self, session: Session, random: np.random.Generator, rounds: int) -> None:
-        self._engine, self._random, self._rounds = session.engine, random, rounds
+        self._session, self._players = session, session.engine.players
+        self._random, self._rounds = random, rounds
         self._form, self._space = session.form, session.form.outcomes
         self._outcomes = session.form.checked.declared(Reads.OUTCOME)
         self._phases = dict(zip(self._outcomes, random.random(len(self._outcomes)), strict=True))
         links = session.form.links
         self._link_line = np.repeat(np.arange(links.shape[0]), np.diff(links.indptr))
-        self.by_name: dict[str, Callable[[Issued], Known]] = {
+        self.by_name: dict[str, Callable[[int, Record], Known]] = {
             "worst": self.worst,
             "random": self.random,
             "drift": self.drift,
@@ -34,21 +37,18 @@ class Adversaries:
 
     @cached_property
     def _conflict(self) -> np.ndarray | None:
-        from omm_dsl.analysis.amf import conflict_weights
-
         return conflict_weights(self._form)
 
-    def worst(self, play: Issued) -> Known:
+    def worst(self, number: int, play: Record) -> Known:
         """A best response to the strategy in the round's game, helping the leaders in a tie.
 
         The learner's weights forget a conflict that is not pressed. So where the requirements
         have one, it responds instead to the weights that prove it, which hurts in every round.
         """
-        engine, form = self._engine, self._form
-        opened, lines = engine.open_coordinates()
+        form, lines = self._form, play.lines
         if self._conflict is not None and np.isin(np.flatnonzero(self._conflict), lines).all():
             return self._respond(self._slopes(self._conflict, play), play)
-        accounts = engine.state.accounts[opened]
+        accounts = self._session.rule.state.accounts[play.coordinates]
         lead = (accounts["total"] - accounts["shifts"]) / form.magnitude
         by_line = np.bincount(lines, np.exp(lead - lead.max(initial=-np.inf)), form.links.shape[0])
         leaders = self._slopes(by_line, play)
@@ -56,36 +56,34 @@ class Adversaries:
         # Noise only where there is a slope already, so that a sparse game stays sparse.
         noise = self._random.normal(size=len(leaders))
         noise *= (leaders != 0) | (not self._space.is_smooth)
-        slopes = engine.players.slopes(engine.game(play.values).cells, play.phi)
+        slopes = self._players.slopes(play.game.cells, play.phi)
         return self._respond(slopes + TIE_BREAK * (leaders + 0.01 * noise), play)
 
-    def _slopes(self, by_line: np.ndarray, play: Issued) -> np.ndarray:
+    def _slopes(self, by_line: np.ndarray, play: Record) -> np.ndarray:
         """The strategy's loss as a function of the outcome, under some weights on the lines."""
         form, links = self._form, self._form.links
         by_part = np.bincount(links.indices, by_line[self._link_line] * links.data, links.shape[1])
-        columns = play.rounds.inputs[play.rounds.first_column + form.entry_column, 0]
+        columns = play.columns[form.entry_column]
         amounts = by_part[form.entry_part] * form.entry_weight * columns
         cells = np.bincount(form.entry_cell, amounts, len(form.cell_action))
-        return self._engine.players.slopes(cells, play.phi).astype(float)
+        return self._players.slopes(cells, play.phi).astype(float)
 
-    def random(self, play: Issued) -> Known:
+    def random(self, number: int, play: Record) -> Known:
         return self._at_quantiles(play, lambda _: self._random.random())
 
-    def drift(self, play: Issued) -> Known:
+    def drift(self, number: int, play: Record) -> Known:
         """Each outcome keeps to a part of its domain that slides to and fro."""
 
         def quantile(variable: Variable) -> float:
             width = max(0.6, 1 / float(variable.peak or math.inf))
-            angle = (
-                2 * math.pi * (DRIFT_PERIODS * play.number / self._rounds + self._phases[variable])
-            )
+            angle = 2 * math.pi * (DRIFT_PERIODS * number / self._rounds + self._phases[variable])
             return (1 - width) * (1 + math.sin(angle)) / 2 + width * self._random.random()
 
         return self._at_quantiles(play, quantile)
 
-    def _respond(self, slopes: np.ndarray, play: Issued) -> Known:
-        players, space, random = self._engine.players, self._space, self._random
-        psi = players.respond(slopes, self._engine.scratch.possible, play.values)
+    def _respond(self, slopes: np.ndarray, play: Record) -> Known:
+        players, space, random = self._players, self._space, self._random
+        psi = players.respond(slopes, play.game.possible, play.game.context)
         values = {
             v: inexact(v.values[random.integers(len(v.values))]) for v in self._outcomes if v.values
         }
@@ -104,7 +102,7 @@ class Adversaries:
     def _joint(self, number: int) -> Known:
         return {variable: grid.item(number) for variable, grid in self._space.joint.grid.items()}
 
-    def _at_quantiles(self, play: Issued, quantile: Callable[[Variable], float]) -> Known:
+    def _at_quantiles(self, play: Record, quantile: Callable[[Variable], float]) -> Known:
         space, random, values = self._space, self._random, Known()
         for v in self._outcomes:
             q = quantile(v)
@@ -117,7 +115,7 @@ class Adversaries:
                 for k, s in zip(places, shares / shares.sum(), strict=True)
             }
         if self._form.checked.outcome_constraints and space.joint.variables:
-            options = np.flatnonzero(self._engine.scratch.possible)
+            options = np.flatnonzero(play.game.possible)
             values |= self._joint(
                 int(options[int(quantile(space.joint.variables[0]) * len(options))])
             )

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from omm_dsl.online.state.container import Arrays
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.expressions.values import Known, joined, rows_of
+from omm_dsl.compiler.schema import Schema
+from omm_dsl.engine.rules.rule import Saved
+from omm_dsl.online.feeder import Rows
+from omm_dsl.online.session import Session
+from omm_dsl.online.state.components import count
+from omm_dsl.online.state.plays import check_values, save_values, saved_values
+from omm_dsl.tables.columns import Kind
 from omm_dsl.tables.reading import Chunk
 
 
@@ -35,48 +42,85 @@ class Fingerprint:
         return hashlib.sha256(b"".join(d.digest() for d in self._digests.values())).hexdigest()
 
 
-@dataclass
-class Journal:
-    """The first `rows` of a file were played from round `first`, and `settled` of them learnt."""
+class PlayedRows:
+    """The first `rows` of a file were played from round `first`. Some were `unanswered` then.
 
-    first: int
-    rows: int = 0
-    settled: int = 0
-    contexts: str = ""
-    outcomes: str = ""
-    batch_key: str | None = None
-    drawn: list[np.ndarray] = field(default_factory=list)
-    points: list[np.ndarray] = field(default_factory=list)
+    A run passes all those rows to `recall`, and then each that it plays to `add`.
+    """
 
-    def describes(self, chunks: Iterable[Chunk], contexts: int, outcomes: int) -> bool:
-        """Whether a table starts with the rows of this journal."""
+    def __init__(self, session: Session, saved: Saved | None = None) -> None:
+        self._schema, self._round = session.schema, session.form.checked.round
+        self._kept = session.moves.decided
+        self._digests = Fingerprint(), Fingerprint()
+        self._seen, self._blank, self._new = 0, list[np.ndarray](), list[Known]()
+        self._saved = saved
+        self.first, self.rows = session.issued + 1, 0
+        self._unanswered = np.zeros(0, np.int64)
+        self._old = {v: np.zeros(0, object if v.kind is Kind.TEXT else float) for v in self._kept}
+        if saved:
+            self._restore(session, saved)
+
+    def _restore(self, session: Session, saved: Saved) -> None:
+        self.first, self.rows = (count(saved.fields[name], name) for name in ("first", "rows"))
+        self._unanswered = saved.arrays["unanswered"].astype(np.int64, casting="safe")
+        self._old = saved_values(saved, self._kept, self.rows)
+        is_inside = (self._unanswered >= 0) & (self._unanswered < self.rows)
+        if self.first + self.rows != session.issued + 1 or not is_inside.all():
+            raise ValueError("its record of the rows disagrees with its rounds")
+        own = slice(max(session.first_round - self.first, 0), None)
+        for variable in session.form.checked.declared(Reads.ACTION):
+            column = session.schema.column_of.get(variable, variable.column)
+            check_values(self._old[variable][own], column)
+
+    @property
+    def left(self) -> int:
+        """How many of the old rows are yet to be recalled."""
+        return max(self.rows - self._seen, 0)
+
+    def begin(self, chunks: Iterable[Chunk], schema: Schema) -> bool:
+        """Whether a table starts with the old rows. `schema` is the one that read them then."""
+        assert self._saved is not None
         given, revealed, seen = Fingerprint(), Fingerprint(), 0
+        split, end = len(schema.given), len(schema.given) + len(schema.revealed)
         for chunk in chunks:
-            given.add([column[: self.rows - seen] for column in chunk.values[:contexts]])
-            learnt = chunk.values[contexts : contexts + outcomes]
-            revealed.add([column[: max(self.settled - seen, 0)] for column in learnt])
+            places = np.arange(seen, min(seen + len(chunk), self.rows))
+            answered = np.flatnonzero(~np.isin(places, self._unanswered))
+            given.add([column[: len(places)] for column in chunk.values[:split]])
+            revealed.add([column[answered] for column in chunk.values[split:end]])
             seen += len(chunk)
             if seen >= self.rows:
-                return (str(given), str(revealed)) == (self.contexts, self.outcomes)
+                then = self._saved.fields
+                return (str(given), str(revealed)) == (then["contexts"], then["outcomes"])
         return False
 
-    def played(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        """The draws and continuous actions of rows from before this run."""
-        return self.drawn[0][rows], self.points[0][:, rows]
+    def recall(self, rows: Rows) -> tuple[Known, np.ndarray]:
+        """The values of the next old rows, and which of them have only now got their outcomes."""
+        places = self._seen + np.arange(len(rows))
+        values = rows.values | rows_of(self._old, places) | {self._round: self.first + places + 0.0}
+        self._note(values, rows.is_known)
+        return values, np.flatnonzero(rows.is_known & np.isin(places, self._unanswered))
 
-    def capture(self) -> tuple[dict[str, Any], Arrays]:
-        fields = {k: v for k, v in vars(self).items() if k not in ("drawn", "points")}
-        played = {
-            "drawn": np.concatenate(self.drawn),
-            "points": np.concatenate(self.points, axis=1),
+    def add(self, values: Known, is_known: np.ndarray) -> None:
+        self._note(values, is_known)
+        self._new.append({variable: values[variable] for variable in self._kept})
+        self.rows = self._seen
+
+    def _note(self, values: Known, is_known: np.ndarray) -> None:
+        given, revealed = self._digests
+        given.add([values[variable] for variable in self._schema.given])
+        revealed.add([values[variable][is_known] for variable in self._schema.revealed])
+        self._blank.append(self._seen + np.flatnonzero(~is_known))
+        self._seen += len(is_known)
+
+    def capture(self) -> Saved:
+        contexts, outcomes = map(str, self._digests)
+        fields = {
+            "first": self.first,
+            "rows": self.rows,
+            "contexts": contexts,
+            "outcomes": outcomes,
         }
-        return {"journal": fields}, played
-
-    @classmethod
-    def restore(cls, header: dict[str, Any], arrays: Arrays) -> Journal | None:
-        if "journal" not in header:
-            return None
-        journal = cls(**header["journal"], drawn=[arrays["drawn"]], points=[arrays["points"]])
-        if not journal.rows == len(arrays["drawn"]) == arrays["points"].shape[1]:
-            raise ValueError("its journal is incomplete")
-        return journal
+        blank = np.concatenate([np.zeros(0, np.int64), *self._blank])
+        saved = Saved(fields, arrays={"unanswered": blank})
+        save_values(saved, joined([self._old, *self._new]))
+        return saved

@@ -4,62 +4,96 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.nodes import Reads
-from omm_dsl.compiler.schema import Schema
+from omm_dsl.base.options import Options, whole_number
+from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.contexts import ContextMaker
-from omm_dsl.engine.inputs import Known
 from omm_dsl.engine.moves import as_row
 from omm_dsl.errors import DataError, OmmError
 from omm_dsl.online.session import Issued, Session
-from omm_dsl.online.trace import Trace
 from omm_dsl.runs.adversaries import Adversaries
+from omm_dsl.runs.outputs import check_paths, outputs
+from omm_dsl.runs.resuming import planned
+from omm_dsl.runs.running import Finished, Watching
+from omm_dsl.tables.columns import Kind
+from omm_dsl.tables.reading import read_table
 
 Adversary = Callable[[dict[str, Any], dict[Any, float]], Mapping[str, Any]]
 TRIES_FOR_A_CONTEXT = 200
 
 
 def simulate(
-    session: Session, schema: Schema, rounds: int, adversary: str | Adversary, trace: Trace | None
-) -> Iterator[Known]:
-    """Yield all the values of each round once it is settled."""
-    form, random = session.form, np.random.default_rng([session.settings.seed, 1])
+    compiled: Compiled, rounds: int, adversary: str | Adversary, options: Options
+) -> Finished:
+    check_paths(compiled, None, options)
+    rounds, form = whole_number("rounds", rounds, 1), compiled.form
+    session = Session(compiled, planned(options, lambda: (rounds, 1)))
+    watching = Watching(session, lambda: rounds, last=rounds)
+    shown = [
+        *form.checked.declared(Reads.CONTEXT | Reads.ACTION | Reads.OUTCOME),
+        form.checked.round,
+    ]
+    kept: dict[Variable, list[Any]] = {variable: [] for variable in shown}
+    for number, values in enumerate(play(session, rounds, adversary), 1):
+        if options.keep or options.out:
+            for variable, column in kept.items():
+                column.append(values[variable])
+        if options.progress:
+            options.progress(number / rounds)
+    table = {v: np.array(x, object if v.kind is Kind.TEXT else float) for v, x in kept.items()}
+    rows = as_row(table, Reads.CONTEXT | Reads.OUTCOME, form)
+    actions = session.moves.columns(table, len(table[form.checked.round]))
+    if options.out is not None:
+        _write(rows or {"round": np.arange(1, rounds + 1)}, actions, options)
+    return Finished(session, actions, *watching.finish(), rows)
+
+
+def _write(rows: dict[str, np.ndarray], actions: dict[str, np.ndarray], options: Options) -> None:
+    start = 0
+    with outputs(list(actions), None, replace(options, progress=None), []) as output:
+        for chunk in read_table(rows, []):
+            output(chunk, {name: x[start : start + len(chunk)] for name, x in actions.items()})
+            start += len(chunk)
+
+
+def play(session: Session, rounds: int, adversary: str | Adversary) -> Iterator[Known]:
+    """Yield the values of each round once it is settled."""
+    form, random = session.form, np.random.default_rng([session.options.seed, 1])
     maker, built_in = ContextMaker(form, random), Adversaries(session, random, rounds).by_name
     if isinstance(adversary, str) and adversary not in built_in:
         raise OmmError(
             f"There is no adversary '{adversary}'. Use {', '.join(built_in)} or a function."
         )
-    contexts, due = iter(maker), set(trace.due(1, rounds, True) if trace else ())
+    contexts = iter(maker)
     outcomes, observed = (form.checked.declared(sort) for sort in (Reads.OUTCOME, Reads.OBSERVED))
     for number in range(1, rounds + 1):
         began, place = time.perf_counter(), f"round {number}"
-        play = _issue(session, contexts, place)
+        issued = _issue(session, contexts, place, isinstance(adversary, str))
         if isinstance(adversary, str):
-            revealed = built_in[adversary](play)
+            assert issued.record is not None
+            revealed = built_in[adversary](number, issued.record)
         else:
-            row = adversary(
-                as_row(play.values, Reads.CONTEXT, form), session.moves.lottery(play.phi)
-            )
-            revealed = schema.decode(outcomes, row, place)
+            context = as_row(issued.values, Reads.CONTEXT, form)
+            row = adversary(context, session.moves.lottery(issued.strategy))
+            revealed = session.schema.decode(outcomes, row, place)
         # The adversary picks computed outcomes itself, so there is nothing to observe.
         revealed |= dict.fromkeys(observed, np.nan)
-        if trace and number in due:
-            trace.before()
-        values = session.settle(number, revealed, place, computed=True)
+        session.settle(issued.column, revealed, place, computed=True)
         session.seconds += time.perf_counter() - began
-        if trace and number in due:
-            trace.after(values)
-        yield values
+        yield issued.values | revealed
 
 
-def _issue(session: Session, contexts: Iterator[Known], place: str) -> Issued:
+def _issue(session: Session, contexts: Iterator[Known], place: str, wants_record: bool) -> Issued:
     """Play the next context that the spec accepts: one that leaves an action, for instance."""
     for _ in range(TRIES_FOR_A_CONTEXT - 1):
         try:
-            return session.look(next(contexts), place, issue=True)
+            return session.issue(next(contexts), place, wants_record=wants_record)
         except DataError:
             continue
-    return session.look(next(contexts), place, issue=True)
+    return session.issue(next(contexts), place, wants_record=wants_record)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.tables.blocks import Origin
 
 HEADER_SEARCH_ROWS = 100
 
+# From a missing column and the header to a better message than the usual one, or None.
+ExplainMissing = Callable[[str, Sequence[str]], str | None]
 Score = tuple[int, bool, bool, int]
 
 
@@ -42,7 +44,12 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
     return best
 
 
-def locate(origin: Origin, names: Sequence[str], may_lack: Collection[str]) -> list[int | None]:
+def locate(
+    origin: Origin,
+    names: Sequence[str],
+    may_lack: Collection[str],
+    explain: ExplainMissing | None = None,
+) -> list[int | None]:
     """The position in the header of each name; None for one that is absent and may be."""
     header, where = origin.header, origin.where(origin.header_line)
     check_distinct(origin)
@@ -60,7 +67,8 @@ def locate(origin: Origin, names: Sequence[str], may_lack: Collection[str]) -> l
         positions[name] = found[0] if found else None
     if missing := [name for name, j in positions.items() if j is None and name not in may_lack]:
         spare = [title for j, title in enumerate(header) if j not in positions.values()]
-        raise DataError(f"{where}: {_describe_missing(missing, header, spare)}")
+        special = explain(missing[0], header) if explain else None
+        raise DataError(f"{where}: {special or _describe_missing(missing, header, spare)}")
     return [positions[name] for name in names]
 
 

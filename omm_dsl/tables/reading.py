@@ -19,7 +19,7 @@ from omm_dsl.tables.chunks import Chunk, Placement
 from omm_dsl.tables.columns import Column, Kind
 from omm_dsl.tables.delimited import read_delimited
 from omm_dsl.tables.frames import read_memory, read_parquet
-from omm_dsl.tables.headers import locate
+from omm_dsl.tables.headers import ExplainMissing, locate
 from omm_dsl.tables.numerals import decimal_mark
 from omm_dsl.tables.workbooks import read_workbook
 
@@ -36,6 +36,7 @@ def read_table(
     columns: Sequence[Column],
     *,
     may_lack: Collection[str] = (),
+    explain_missing: ExplainMissing | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
     chunk_rows: int = 65536,
     warn: Callable[[str], None] = warnings.warn,
@@ -50,7 +51,7 @@ def read_table(
     with closing(_blocks(source, names, options.encoding, size)) as blocks:
         first = next(blocks)
         origin = first.origin
-        positions = locate(origin, names, may_lack) if origin.header else []
+        positions = locate(origin, names, may_lack, explain_missing) if origin.header else []
         table = None
         for block in chain([first], blocks):
             if not len(block.lines):

@@ -215,7 +215,7 @@ def test_a_continuous_forecast_can_match_only_the_rivals_it_can_copy(top, verdic
 @pytest.mark.parametrize("seed", seeds(10, 20))
 def test_no_round_of_a_random_spec_forces_more_than_the_upper_end(seed):
     spec = omm.loads(random_spec(seed))
-    found, form = spec.check(steps=1500), spec._compiled.form
+    found, form = spec.check(steps=1500), spec.compiled.form
     assert found.amf.lower <= found.amf.upper <= found.lmf.upper + 1e-6 * form.magnitude
     players, inputs, random = Players(form), Inputs(form), np.random.default_rng(seed)
     for context in itertools.islice(ContextMaker(form, random), 5):

@@ -108,7 +108,7 @@ def test_a_difference_that_rounding_would_swamp_is_refused():
 
 
 def test_ends_that_cross_prove_nothing():
-    form = loads("action a: {0, 1};outcome y: [0, 1];require r: mean(y) <= 0.5")._compiled.form
+    form = loads("action a: {0, 1};outcome y: [0, 1];require r: mean(y) <= 0.5").compiled.form
     analysis = Analysis(form, {})
     analysis._upper = lambda *_: -0.25
     analysis._ceiling = 0.75

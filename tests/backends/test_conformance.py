@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 import omm_dsl as omm
+from omm_dsl.base.options import Options
 from omm_dsl.engine.backends import chain
 from omm_dsl.engine.backends.conformance import SHAPES
 from omm_dsl.engine.backends.players import Players
+from omm_dsl.online.moments import Sampler
+from omm_dsl.online.session import Session
 from omm_dsl.plugins import check_backend
+from omm_dsl.runs import simulation
 from tests.random_specs import random_spec
 from tests.seeds import seeds
 from tests.solvers import EVERY_BACKEND, Stubborn, installed
@@ -33,9 +37,10 @@ def test_the_suite_fails_a_backend_that_does_not_solve():
 
 @pytest.mark.parametrize("seed", seeds(15, 40))
 def test_backends_agree_on_the_games_of_random_specs(seed):
-    learner = omm.loads(random_spec(seed)).simulate(8, "random", seed=seed).learner
-    engine = learner._session.engine
-    game = engine.game(chain.neutral_game(engine.players).context)
+    session = Session(omm.loads(random_spec(seed)).compiled, Options(seed=seed))
+    session.audience.watchers = [sampler := Sampler(session, [8])]
+    list(simulation.play(session, 8, "random"))
+    engine, game = session.engine, sampler.records[8].game
     values = []
     for name in filter(installed, ("kernel", "clarabel", "scs", "ecos", "highs")):
         backend = chain.make_backend(name, engine.players)
@@ -71,7 +76,7 @@ def test_a_missing_cone_is_named_with_a_solver_that_has_it():
 
 
 def test_the_kernel_and_a_semidefinite_program_agree_on_higher_moments():
-    players = Players(omm.loads(FOURTH_MOMENT)._compiled.form)
+    players = Players(omm.loads(FOURTH_MOMENT).compiled.form)
     points, conic = np.linspace(0, 1, 20_001), chain.make_backend("clarabel", players)
     powers = np.array([points**power for *_, power in [(0,), *players.form.outcomes.runs]])
     for cells in np.random.default_rng(0).normal(size=(20, len(players.form.cell_action))):

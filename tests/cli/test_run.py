@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import omm_dsl as omm
-from omm_dsl.runs import table_run
+from omm_dsl.runs import table
 from tests.live.cases import (
     CONTINUOUS,
     ECOS,
@@ -53,7 +53,7 @@ def test_rows_can_be_piped_through_with_state(run, omm_cli):
 
 
 def test_a_batch_is_played_before_any_of_its_outcomes_is_seen(run, monkeypatch):
-    monkeypatch.setattr(table_run, "LONGEST_CHUNK", 16)
+    monkeypatch.setattr(table, "LONGEST_CHUNK", 16)
     frame = sales(80).assign(day=[int(k**0.5) for k in range(80)])
     assert printed(run(frame, "--batch", "day"))["guaranteed"]
     learner = omm.loads(SHOPS).learner(batch=frame.day.value_counts().max())
@@ -73,7 +73,7 @@ def test_a_batch_is_played_before_any_of_its_outcomes_is_seen(run, monkeypatch):
     ids=["anytime", "fixed", "days", "sevens", "prefer"],
 )
 def test_a_file_that_grows_row_by_row_plays_as_a_whole(run, spec, options, monkeypatch):
-    monkeypatch.setattr(table_run, "LONGEST_CHUNK", 16)
+    monkeypatch.setattr(table, "LONGEST_CHUNK", 16)
     for rows in range(1, 20):
         printed(run(sales(rows), *options, *STATE, spec=spec))
     resumed = played(run(sales(20), *options, *STATE, spec=spec))

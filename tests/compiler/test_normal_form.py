@@ -128,7 +128,7 @@ def test_averages_and_ranges_agree_with_the_source(seed):
     assert {key: e.rounds for key, e in entries.items()} == {k: len(v) for k, v in expected.items()}
     for key, amounts in expected.items():
         assert entries[key].mean == pytest.approx(sum(amounts) / len(amounts), abs=1e-7), text
-    form = spec._compiled.form
+    form = spec.compiled.form
     for line, low, high in zip(form.layout.lines, form.line_low, form.line_high, strict=True):
         for (name, _, s), amounts in expected.items():
             if (name, s) == (line.objective.name, line.row.index.get("s")):

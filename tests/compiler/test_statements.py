@@ -127,7 +127,7 @@ def test_one_round_and_a_grid_point_as_it_is_written():
 
 def test_three_grid_points_sum_to_exactly_one():
     text = "action w[i in 1..3]: grid(0, 1, 10) where sum(w) == 1\nloss l: w[1]"
-    assert len(omm.loads(text)._compiled.form.actions.joint) == 66
+    assert len(omm.loads(text).compiled.form.actions.joint) == 66
 
 
 def test_where_follows_the_context_and_names_an_empty_round():
@@ -154,7 +154,7 @@ def test_simplices():
 
 
 def test_a_constant_loss_keeps_its_range():
-    form = omm.loads("context x: {0.1}\naction a: {1}\nloss l: (x + 0.2) * 7 * a")._compiled.form
+    form = omm.loads("context x: {0.1}\naction a: {1}\nloss l: (x + 0.2) * 7 * a").compiled.form
     assert [*form.line_low, *form.line_high] == approx([2.1, 2.1])
 
 
@@ -163,7 +163,7 @@ def test_a_long_inner_product_is_stored_once():
 action w: simplex(K)
 outcome c[k in K]: [0, 1]
 require r[k in K]: mean(sum(w[i] * c[i] for i in K)) <= mean(c[k])""")
-    assert len(spec._compiled.form.entry_cell) < 200
+    assert len(spec.compiled.form.entry_cell) < 200
     result = spec.simulate(3, "random")
     rows = result.transcript
     mine = sum(rows[f"w_{k}"] * rows[f"c_{k}"] for k in range(1, 61))

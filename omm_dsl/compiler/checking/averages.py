@@ -5,14 +5,20 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import Any
 
-from omm_dsl.compiler.checking.checked import GroupLabel, GroupSet, Objective, Row, plain
+from omm_dsl.compiler.checking.checked import (
+    GroupLabel,
+    GroupSet,
+    Objective,
+    Row,
+    count_coordinates,
+    plain,
+)
 from omm_dsl.compiler.checking.groups import mentions
 from omm_dsl.compiler.checking.reading import limit_reads
 from omm_dsl.compiler.checking.resolver import Resolver
 from omm_dsl.compiler.checking.scope import Locals
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, const, make
-from omm_dsl.compiler.lowering.layout import count_coordinates
 from omm_dsl.errors import SpecError
 from omm_dsl.language import tree
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
+from omm_dsl.base import limits
 from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Value, Variable
-from omm_dsl.errors import Span
+from omm_dsl.errors import Span, SpecError
 from omm_dsl.tables.columns import Kind
 
 
@@ -55,6 +57,10 @@ class Member:
 @dataclass(frozen=True)
 class GroupSet:
     members: tuple[Member, ...]
+
+    @property
+    def labels(self) -> list[str]:
+        return [name for member in self.members for name in member.labels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,3 +123,11 @@ class Checked:
     @property
     def has_requirements(self) -> bool:
         return self.objectives[0].keyword == "require"
+
+
+def count_coordinates(before: int, lines: int, axes: Iterable[GroupSet], span: Span | None) -> None:
+    """Refuse a statement whose lines, once for each tuple of groups, would pass the limit."""
+    tuples = math.prod(sum(len(member.labels) for member in axis.members) for axis in axes)
+    if before + tuples * lines > limits.COORDINATES:
+        cause = f"this makes more than {limits.COORDINATES:,} coordinates, which is the limit"
+        raise SpecError(cause, span, "Use fewer groups, a lower `max`, or coarser sets.")

@@ -14,7 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.nodes import Node, Positions, Variable, const, descend, inexact
+from omm_dsl.compiler.expressions.nodes import (
+    CALENDAR_FIELDS,
+    Node,
+    Positions,
+    Variable,
+    const,
+    descend,
+    inexact,
+)
 from omm_dsl.tables.columns import Kind
 
 Values = Mapping[Variable, Any]
@@ -107,7 +115,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "norm": lambda *xs: np.sqrt(sum(x * x for x in xs)),
     "bucket": _bucket,
     "snap": _snap,
-    **{name: partial(_calendar, name) for name in ("year", "month", "day", "weekday", "hour")},
+    **{name: partial(_calendar, name) for name in CALENDAR_FIELDS},
 }
 
 

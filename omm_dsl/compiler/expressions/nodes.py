@@ -162,6 +162,15 @@ def var(variable: Variable, span: Span | None = None) -> Node:
 ZERO, ONE, MINUS_ONE = const(0), const(1), const(-1)
 TRUE, FALSE = const(1, Kind.BOOL), const(0, Kind.BOOL)
 CONDITIONS = {"lt", "le", "eq", "ne", "and", "or", "not", "member", "present"}
+CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour")
+# Every operator, with its usual number of arguments. A test takes each one through every pass.
+OPERATORS = {
+    **dict.fromkeys(["inverse", "abs", "sqrt", "exp", "log", "floor", "round", "not"], 1),
+    **dict.fromkeys(["present", "member", "position", "mean", *CALENDAR_FIELDS], 1),
+    **dict.fromkeys(["add", "mul", "mod", "pow", "min", "max", "norm", "bucket", "snap"], 2),
+    **dict.fromkeys(["lt", "le", "eq", "ne", "and", "or"], 2),
+    **dict.fromkeys(["if", "pick"], 3),
+}
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -216,6 +225,8 @@ def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
 
 def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> Node:
     """Apply an operation, simplifying what is constant."""
+    if op not in OPERATORS:
+        raise NotImplementedError(f"there is no operator {op!r}")
     kind = Kind.BOOL if op in CONDITIONS else Kind.NUMBER
     if op in ("add", "mul"):
         unit = ZERO if op == "add" else ONE

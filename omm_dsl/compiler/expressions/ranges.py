@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.nodes import Node, Variable, descend
+from omm_dsl.compiler.expressions.nodes import CONDITIONS, Node, Variable, descend
 from omm_dsl.tables.columns import Kind
 
 Interval = tuple[Any, Any]
@@ -113,6 +113,8 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
             return 0.0, highs[1] - 1
         case "position":
             return -1.0, len(node.value) - 1.0
+    if op not in CONDITIONS and op not in CALENDAR:
+        raise NotImplementedError(f"the operator {op!r} has no range")
     low, high = CALENDAR.get(op, (0, 1))
     return float(low), float(high)
 

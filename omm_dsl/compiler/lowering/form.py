@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from omm_dsl.compiler.checking.checked import Checked, Objective, Row
-from omm_dsl.compiler.expressions import budget, nodes
+from omm_dsl.compiler.checking.checked import Checked, Row
 from omm_dsl.compiler.expressions.nodes import Node
-from omm_dsl.compiler.expressions.ranges import Interval, Ranges, times
-from omm_dsl.compiler.lowering.acceptance import Entries, Judge
+from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.compiler.lowering.actions import ActionSpace
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.compiler.lowering.outcomes import OutcomeSpace
-from omm_dsl.compiler.lowering.parts import Part, Splitter
-from omm_dsl.errors import Diagnostic, SpecError
-
-Result = TypeVar("Result")
-Links = list[tuple[Fraction, Part]]
-WIDEST_RANGE = 1e100
-# Floats hold 16 digits, so this leaves 7 of a coordinate whose terms cancel.
-MOST_CANCELLATION = 1e9
 
 
+@dataclass(frozen=True, eq=False)
 class Form:
     """A checked spec as flat arrays.
 
@@ -35,131 +25,47 @@ class Form:
     a context column to a cell of one *part*. *Links* sum parts into the layout's lines.
     """
 
-    @budget.metered()
-    def __init__(self, checked: Checked) -> None:
-        self.checked = checked
-        self.ranges = Ranges()
-        self.layout = Layout(checked.objectives)
-        self.track_layout = Layout(checked.tracks)
-        self.actions = ActionSpace(checked, self.ranges)
-        self._splitter = Splitter(self.actions, self.ranges)
-        self._mistakes: dict[Objective, list[Diagnostic]] = {}
-        try:
-            self._build(checked)
-        except SpecError as error:
-            raise SpecError.of(self._found() or error.diagnostics) from None
-
-    def _found(self) -> list[Diagnostic]:
-        return [found for o in self.checked.objectives for found in self._mistakes.get(o, ())]
-
-    def _build(self, checked: Checked) -> None:
-        for objective in checked.objectives:
-            self._splitter.foresee(objective)
-        rows = self._for_each_row(self._split)
-        preference = checked.preference and self._splitter.part(
-            checked.preference, nodes.TRUE, checked.preference.span
-        )
-        parts = list(self._splitter.parts.values())
-        products = dict.fromkeys(term.outcome for part in parts for term in part.terms)
-        self.outcomes = OutcomeSpace(checked, products, self.ranges)
-        self._judge = Judge(self.actions, self.outcomes, self.ranges)
-        self._entries = [self._judge.entries(part) for part in parts]
-        self._enclosures = [self._judge.enclose(entries) for entries in self._entries]
-        self._bulks = np.array([self._judge.bulk(entries) for entries in self._entries])
-        ranges = self._for_each_row(
-            lambda objective, row: self._accept(objective, row, rows[row][0])
-        )
-        if self._mistakes:
-            raise SpecError.of(self._found())
-        if preference:
-            self._judge.check_curvature(preference, self._entries[preference.number], [1])
-        self.preference = preference.number if preference else -1
-        self._store_entries(self._entries)
-        self._store_lines(rows, ranges)
-
-    def _for_each_row(self, step: Callable[[Objective, Row], Result]) -> dict[Row, Result]:
-        """Apply a step to every row, and note the first mistake of each statement."""
-        results: dict[Row, Result] = {}
-        for objective in self.checked.objectives:
-            if objective in self._mistakes:
-                continue
-            try:
-                rows = budget.paced(objective.rows, objective.span)
-                results |= {row: step(objective, row) for row in rows}
-            except SpecError as error:
-                self._mistakes[objective] = [d.or_at(objective.span) for d in error.diagnostics]
-                if isinstance(error, budget.TooMuchWork):
-                    raise
-        return results
-
-    def _split(self, objective: Objective, row: Row) -> tuple[Links, Part]:
-        gate = self._splitter.part(nodes.ONE, row.gate, objective.span)
-        return self._splitter.links(row.value, row.gate, objective.span), gate
+    checked: Checked
+    ranges: Ranges
+    layout: Layout
+    track_layout: Layout
+    actions: ActionSpace
+    outcomes: OutcomeSpace
+    columns: list[Node]
+    cell_action: np.ndarray
+    cell_outcome: np.ndarray
+    entry_cell: np.ndarray
+    entry_column: np.ndarray
+    entry_weight: np.ndarray
+    # Where each part's entries start, and the size of its largest term.
+    part_start: np.ndarray
+    part_bulk: np.ndarray
+    # The part that `prefer` keeps small, or -1.
+    preference: int
+    links: sparse.csr_array
+    # For each line: the part that is 1 when it counts, and the ends of its loss.
+    line_gate: np.ndarray
+    line_low: np.ndarray
+    line_high: np.ndarray
+    supports: dict[Node, list[int]]
 
     def support(self, row: Row) -> list[int]:
         """The joint actions for which a row can count."""
-        return self._splitter.support(row.gate)
+        return self.supports[row.gate]
 
-    def _accept(self, objective: Objective, row: Row, links: Links) -> Interval:
-        """Check a row, and enclose its value by its expansion and by its spelling."""
-        _, rest = links[-1]
-        self._judge.check_curvature(rest, self._entries[rest.number], row.signs)
-        terms = [times((float(c),) * 2, self._enclosures[part.number]) for c, part in links]
-        support = self.support(row)
-        written = self.actions.joint.fix(row.value, support[0]) if len(support) == 1 else row.value
-        low, high = self.ranges(written)
-        low, high = max(low, sum(t[0] for t in terms)), min(high, sum(t[1] for t in terms))
-        if not max(-low, high, row.tolerance) < WIDEST_RANGE:
-            cause = f"the range of '{objective.name}' is wider than {WIDEST_RANGE:g}, the limit"
-            raise SpecError(cause, objective.span, "Narrow the domains.")
-        size = max(-low, high, float(row.tolerance))
-        bulk = max(abs(float(c)) * self._bulks[part.number] for c, part in links)
-        if support and low < high and bulk > MOST_CANCELLATION * size:
-            raise SpecError(
-                f"'{objective.name}' is a small difference of terms as large as {bulk:.2g}, "
-                "so rounding would swamp it",
-                objective.span,
-                "Measure its numbers from a nearby origin, so that their domains start near 0.",
-            )
-        # Rounding can cross the ends of a constant, and a row that never counts has no value.
-        return (min(low, high), max(low, high)) if support else (0.0, 0.0)
+    @cached_property
+    def shift_range(self) -> tuple[float, float]:
+        """Where a round's shift can lie: at 0 for requirements, else among the losses."""
+        if self.checked.has_requirements:
+            return 0.0, 0.0
+        return float(self.line_low.min()), float(self.line_high.max())
 
-    def _store_entries(self, parts: Sequence[Entries]) -> None:
-        cells = sorted({(a, b) for entries in parts for a, b, _ in entries})
-        cell_of = {cell: number for number, cell in enumerate(cells)}
-        self.cell_action, self.cell_outcome = np.array(cells, np.int64).reshape(-1, 2).T.copy()
-        columns: dict[Node, int] = {nodes.ONE: 0}
-        flat = [item for entries in parts for item in entries.items()]
-        self.part_start = offsets(map(len, parts))
-        self.entry_cell = np.array([cell_of[a, b] for (a, b, _), _ in flat], np.int64)
-        numbers = [columns.setdefault(column, len(columns)) for (_, _, column), _ in flat]
-        self.entry_column = np.array(numbers, np.int64)
-        self.entry_weight = np.array([float(weight) for _, weight in flat])
-        self.columns = list(columns)
-
-    def _store_lines(
-        self, rows: dict[Row, tuple[Links, Part]], ranges: dict[Row, Interval]
-    ) -> None:
-        links: list[list[tuple[Any, Part]]] = []
-        ends = []
-        for _, row, sign in self.layout.lines:
-            value, gate = rows[row]
-            signed = [(sign * c, part) for c, part in value] + [(-row.tolerance, gate)]
-            links.append([(c, part) for c, part in signed if c and part.terms])
-            low, high = sorted(sign * end - float(row.tolerance) for end in ranges[row])
-            ends.append((low, high) if row.gate == nodes.TRUE else (min(low, 0), max(high, 0)))
-        self.links = sparse.csr_array(
-            (
-                np.array([float(c) for line in links for c, _ in line]),
-                np.array([part.number for line in links for _, part in line], np.int64),
-                offsets(map(len, links)),
-            ),
-            shape=(len(links), len(self._entries)),
-        )
-        self.line_gate = np.array(
-            [rows[line.row][1].number for line in self.layout.lines], np.int64
-        )
-        self.line_low, self.line_high = np.array(ends, float).T.copy()
+    @cached_property
+    def line_range(self) -> np.ndarray:
+        """`B`: the most that each line's loss less the shift can be in size."""
+        least, most = self.shift_range
+        found = np.maximum(self.line_high - least, most - self.line_low)
+        return np.where(found > 1e-30, found, 1.0)
 
     @property
     def magnitude(self) -> float:
@@ -173,7 +79,7 @@ class Form:
     @cached_property
     def line_bulk(self) -> np.ndarray:
         """The size of each line's terms before they cancel."""
-        return np.maximum(abs(self.links) @ self._bulks, self.line_size)
+        return np.maximum(abs(self.links) @ self.part_bulk, self.line_size)
 
     @cached_property
     def entry_part(self) -> np.ndarray:

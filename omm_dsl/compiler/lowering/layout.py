@@ -10,18 +10,24 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from omm_dsl.base import limits
-from omm_dsl.compiler.checking.checked import GroupLabel, GroupSet, Member, Objective, Row
+from omm_dsl.compiler.checking.checked import (
+    GroupLabel,
+    Member,
+    Objective,
+    Row,
+    count_coordinates,
+)
 from omm_dsl.compiler.checking.groups import slot_of
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node
-from omm_dsl.errors import Span, SpecError
+from omm_dsl.errors import SpecError
 
 
 class Line(NamedTuple):
@@ -42,14 +48,6 @@ class Family:
     @property
     def blocks(self) -> int:
         return math.prod(len(member.labels) for member in self.members)
-
-
-def count_coordinates(before: int, lines: int, axes: Iterable[GroupSet], span: Span | None) -> None:
-    """Refuse a statement whose lines, once for each tuple of groups, would pass the limit."""
-    tuples = math.prod(sum(len(member.labels) for member in axis.members) for axis in axes)
-    if before + tuples * lines > limits.COORDINATES:
-        cause = f"this makes more than {limits.COORDINATES:,} coordinates, which is the limit"
-        raise SpecError(cause, span, "Use fewer groups, a lower `max`, or coarser sets.")
 
 
 class Layout:
@@ -117,3 +115,25 @@ class Layout:
             block, slot = divmod(block, len(member.labels))
             index[name] = GroupLabel(member, slot)
         return line, index
+
+    def grid(self, objective: Objective) -> tuple[list[Line], np.ndarray]:
+        """A statement's lines, and its coordinates by line and then by the group on each axis."""
+        own = [k for k, line in enumerate(self.lines) if line.objective is objective]
+        starts: list[dict[Member, int]] = []
+        for groups in objective.axes.values():
+            sizes = (len(member.labels) for member in groups.members)
+            starts.append(
+                dict(zip(groups.members, itertools.accumulate(sizes, initial=0), strict=False))
+            )
+        shape = [len(groups.labels) for groups in objective.axes.values()]
+        found = np.zeros((len(own), *shape), np.int64)
+        for family in self.families:
+            if self.lines[family.first_line].objective is objective:
+                line = family.first_line - own[0]
+                places = [slice(line, line + family.lines)]
+                for start, member in zip(starts, family.members, strict=True):
+                    places.append(slice(start[member], start[member] + len(member.labels)))
+                numbers = family.first_coordinate + np.arange(family.blocks * family.lines)
+                by_group = numbers.reshape(*(len(m.labels) for m in family.members), family.lines)
+                found[tuple(places)] = np.moveaxis(by_group, -1, 0)
+        return [self.lines[k] for k in own], found

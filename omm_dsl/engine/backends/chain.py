@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Any
@@ -95,6 +96,15 @@ class BackendChain:
         self.first = next(self._backends())
         self.passed_over: Counter[str] = Counter()
 
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For rounds that are only looked at, whose faults are no part of the record."""
+        before = self.passed_over.copy()
+        try:
+            yield
+        finally:
+            self.passed_over = before
+
     def _automatic(self) -> Iterator[Backend]:
         # Made one at a time, so that a run on the kernel never imports cvxpy.
         for name in AUTOMATIC:
@@ -139,7 +149,7 @@ class BackendChain:
                 continue
             upper = worst_case(game, phi)
             if upper > enough + TOLERANCE and lower == -np.inf:
-                lower = self._value(game)
+                lower = self.value(game)
             if best is None or upper < best[0]:
                 best = (upper, phi)
             if upper <= max(enough, lower) + TOLERANCE:
@@ -160,7 +170,7 @@ class BackendChain:
         upper = worst_case(game, phi)
         return Answer(phi, upper, -np.inf) if upper <= budget + TOLERANCE else None
 
-    def _value(self, game: Game) -> float:
+    def value(self, game: Game) -> float:
         """A proved lower bound on the game's value, from the first built-in backend to give one."""
         for backend in self._automatic():
             assert isinstance(backend, Reference)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from omm_dsl.engine.backends.protocol import Game, Reference, Solution
-from omm_dsl.engine.kernel.solve import solve_one
+from omm_dsl.engine.kernel import solve
+from omm_dsl.engine.kernel.arrays import Scratch, Shape
 
 
 class KernelBackend(Reference):
@@ -18,17 +21,26 @@ class KernelBackend(Reference):
             return "the outcome set has a `where`, or the losses are curved in several outcomes"
         return None
 
-    def _run(self, game: Game, budget: float | None) -> Solution:
+    def _load(self, game: Game, enough: float) -> Scratch:
         scratch = game.players.scratch
-        scratch.cells[:], scratch.allowed[:] = game.cells, game.allowed
+        scratch.cells[:] = game.cells
+        scratch.allowed[:] = game.allowed
         scratch.possible[:] = game.possible
-        scratch.verdict["scale"], scratch.verdict["budget"] = 1.0, budget or 0.0
-        solve_one(game.players.shape, scratch, False, budget is not None)
-        return Solution(scratch.strategy[1:].copy(), float(scratch.verdict["lower"][0]))
+        verdict = scratch.verdict[0]
+        verdict["scale"], verdict["enough"], verdict["lower"] = 1.0, enough, -np.inf
+        return scratch
 
     def prove(self, game: Game) -> Solution:
-        return self._run(game, None)
+        shape, scratch = game.players.shape, self._load(game, -np.inf)
+        solver_for(shape)(shape, scratch)
+        return Solution(scratch.strategy[1:].copy(), float(scratch.verdict["lower"][0]))
 
     def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
-        game.players.scratch.preference[:] = preference
-        return self._run(game, budget).strategy
+        scratch = self._load(game, budget)
+        scratch.preference[:] = preference
+        is_safe = solve.solve_preferring(game.players.shape, scratch)
+        return scratch.strategy[1:].copy() if is_safe else None
+
+
+def solver_for(shape: Shape) -> Callable[[Shape, Scratch], bool]:
+    return solve.solve_segment if len(shape.ends) else solve.solve_by_responses

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from omm_dsl.compiler.checking.names import resolve_names
-from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.passes import compile_program
 from omm_dsl.engine.backends.chain import make_backend, neutral_game, worst_case
 from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.backends.protocol import Backend, Game, Reference
@@ -62,7 +61,7 @@ def check_backend(backend: str | Backend, games: int = 4, seed: int = 0) -> Conf
     """Solve a game of zeros and `games` random ones of each shape, at every scale of weights."""
     report = Conformance([], {}, {})
     for shape, text in SHAPES.items():
-        players = Players(Form(resolve_names(parse(text))))
+        players = Players(compile_program(parse(text)).form)
         solver = make_backend(backend, players)
         if reason := solver.declines(neutral_game(players)):
             report.declined[shape] = reason

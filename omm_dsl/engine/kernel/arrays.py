@@ -2,36 +2,67 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-RATES = 16
 # A strategy is good enough within this share of the game's scale.
 TOLERANCE = 1e-6
+# Far enough above the subnormal numbers, whose arithmetic is slow.
+LEAST_WEIGHT = 1e-250
+# Weights are rescaled when their potential passes this.
+MOST_POTENTIAL = 1e100
 
 
-def _floats(*names: str) -> np.dtype:
-    return np.dtype([(name, np.float64) for name in names])
+def record(floats: str = "", integers: str = "") -> np.dtype:
+    """A record whose fields read as attributes, both compiled and in plain Python."""
+    fields = [(name, "f8") for name in floats.split()] + [(name, "i8") for name in integers.split()]
+    return np.dtype((np.record, fields))
 
 
-# One coordinate. `r` is its loss less the shift. The streak is the window with the largest sum
-# of `r` among those that end now, and the worst window is the largest so far.
-ACCOUNT = _floats(
-    *("total", "rounds", "shifts", "squares", "moves", "pending", "listed"),
-    *("streak_sum", "streak_squares", "streak_start"),
-    *("worst_sum", "worst_squares", "worst_start", "worst_end"),
+# One coordinate. A move is a change of its weight by `r`, its loss less the shift. The streak is
+# the window with the largest sum of `r` among those that end now, and the worst is the largest yet.
+ACCOUNT = record(
+    """total rounds shifts squares moves streak_sum streak_squares streak_start
+    worst_sum worst_squares worst_start worst_end"""
 )
-# The whole learner. Wealth is stored divided by exp(log_scale). Slippage is what strategies
-# within the solvers' tolerance gave away, and the bounds pay for it.
-TOTALS = _floats(
-    *("potential", "peak", "log_scale", "slippage", "shifts"),
-    *("settled", "committed", "unmet", "listed"),
+# The whole learner. Weights are stored divided by exp(log_scale). Slippage is what strategies
+# within the solvers' tolerance gave away. Exposure is the most that waiting plays can add to the
+# potential. The integers count rounds: see the glossary in docs/architecture.md.
+TOTALS = record(
+    "potential peak log_scale staked slippage exposure",
+    "issued settled lost waiting outcomes unmet unverified unsure late alarm",
 )
 # One round's game: `upper` is the strategy's worst case, and no strategy beats `lower`.
-VERDICT = _floats("upper", "lower", "scale", "open_weight", "budget")
-# What a play leaves for its settlement.
-TICKET = _floats("drawn", "shift", "slippage", "unmet")
+# A worst case of at most `enough` will do.
+VERDICT = record("upper lower enough scale open_weight exposure")
+# One round, from its draw to its settlement. `share` is the open weight over the potential,
+# `stake` is the first of its stakes, and `order` its place among the settled rounds.
+# One that `is_carried` over from another spec is no part of the accounts.
+PLAY = record("shift share exposure", "number drawn stake late status order is_carried")
+# A play from a state that had no stakes is `UNSTAKED`, and counts at its worst.
+NO_STAKE, UNSTAKED = -1, -2
+# A play's status.
+WAITING, SETTLED, LOST = 1, 2, 3
+
+FAMILY = record(integers="coordinate line lines")
+TOUCH = record(integers="coordinate line")
+# Unsigned indices spare compiled code the test for Python's negative ones.
+INDEX = np.uint32
+
+
+def _indices(names: str, weighted: bool = True) -> np.dtype:
+    fields = [("weight", "f8")] * weighted + [(name, "u4") for name in names.split()]
+    return np.dtype((np.record, fields), align=True)
+
+
+AXIS = _indices("selector stride", weighted=False)
+LINK = _indices("line part")
+ENTRY = _indices("part column feature")
+LONE_ENTRY = _indices("part column cell")
+STRIP = _indices("part column cell length", weighted=False)
+COST = _indices("column action")
+LINE = record("magnitude high", "gate")
 
 
 class Shape(NamedTuple):
@@ -76,66 +107,68 @@ class Scratch(NamedTuple):
     playable: np.ndarray
 
 
-class Losses(NamedTuple):
-    """The normal form, laid out once for weighing and once for settling."""
+class Blocks(NamedTuple):
+    """Which coordinates a round opens: each family's axes start at its `axis_start`."""
 
-    # Families are (coordinate, line, lines), and their axes (selector, stride).
     families: np.ndarray
     axis_start: np.ndarray
     axes: np.ndarray
-    # Links are (line, part).
+
+
+class Losses(NamedTuple):
+    """The normal form, laid out once for weighing and once for settling."""
+
+    lines: np.ndarray
     link_start: np.ndarray
     links: np.ndarray
-    link_weight: np.ndarray
-    line_gate: np.ndarray
-    line_size: np.ndarray
-    line_reach: np.ndarray
-    line_prior: np.ndarray
-    # Entries, in order of action feature, are (part, outcome feature, column).
+    # For settling: the entries in order of action feature.
     entry_start: np.ndarray
     entries: np.ndarray
-    entry_weight: np.ndarray
-    # For weighing, they become strips (part, column, cell, length) of neighbouring cells, and
-    # the strays (part, column, cell) that are left.
+    # For weighing: strips of entries on neighbouring cells, and the entries that are left.
     strips: np.ndarray
-    strip_weight: np.ndarray
-    strays: np.ndarray
-    stray_weight: np.ndarray
+    strip_weights: np.ndarray
+    lone_entries: np.ndarray
     # For each drawn action, after those for any action, the lines whose gates it can pass.
     passing_start: np.ndarray
     passing: np.ndarray
+    # What `prefer` charges each action feature, as weights on context columns.
+    costs: np.ndarray
     draws: int
-    preference: int
 
 
-class Rule(NamedTuple):
-    anytime: bool
+class Terms(NamedTuple):
+    """What stays the same in every round. `solve` and `prefer` are linked solvers, or unlinked."""
+
     requirements: bool
-    fixed_rate: float
+    prefers: bool
+    is_lottery: bool
+    is_smooth: bool
     delta: float
-    batch: int
     least_shift: float
     most_shift: float
     seed: int
+    solve: Any
+    prefer: Any
 
 
 class State(NamedTuple):
-    """What the learner has learnt (the first five), and room for one round's sums."""
+    """What every rule keeps (the first three), and room for one round's sums."""
 
     accounts: np.ndarray
-    wealth: np.ndarray
     weights: np.ndarray
     totals: np.ndarray
-    listed: np.ndarray
-    # The open blocks as (coordinate, line, lines), up to one of no lines.
+    # The open blocks, up to one of no lines.
     opened: np.ndarray
+    # The open coordinates that the drawn action can touch.
+    touched: np.ndarray
     by_line: np.ndarray
     by_part: np.ndarray
-    counting: np.ndarray
+    # Whether each line's gate let the round count.
+    counts: np.ndarray
 
 
 class Rounds(NamedTuple):
-    """A block of rounds, one to a column.
+    """Rounds, one to a column.
 
     `inputs` holds the selectors, the context columns, then any masks of actions and of cases.
     `outcomes` holds the case, the scalar, then the convex factor's features.
@@ -144,13 +177,14 @@ class Rounds(NamedTuple):
     inputs: np.ndarray
     outcomes: np.ndarray
     points: np.ndarray
-    tickets: np.ndarray
-    steps: np.ndarray
+    plays: np.ndarray
     first_column: int
     first_allowed: int
     first_possible: int
-    first_round: int
 
 
-# What follows a round's play: nothing yet, settling it, or also ending its batch.
-WAIT, SETTLE, COMMIT = 0, 1, 2
+# An event applies some of these steps to the round in a column. To look is to solve and not draw.
+# A round that is neither settled nor abandoned is left to wait.
+EVENT = record(integers="steps column")
+LOOK, DRAW, SETTLE, ABANDON = 1, 2, 4, 8
+ISSUE = LOOK | DRAW

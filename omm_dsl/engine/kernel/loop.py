@@ -1,54 +1,134 @@
-"""The loop over rounds: weigh, solve, draw, settle. Every backend plays through it."""
+"""The loop over events: weigh, solve, draw, settle. Every rule and backend plays through it."""
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
+from omm_dsl.engine.kernel.accounts import list_touched, open_blocks
 from omm_dsl.engine.kernel.arrays import (
-    COMMIT,
+    DRAW,
+    LOOK,
+    SETTLE,
     TOLERANCE,
-    WAIT,
+    Blocks,
     Losses,
     Rounds,
-    Rule,
     Scratch,
     Shape,
     State,
+    Terms,
 )
-from omm_dsl.engine.kernel.jit import entry, hot
-from omm_dsl.engine.kernel.solve import solve
-from omm_dsl.engine.kernel.weights import commit, open_blocks, settle, weigh
+from omm_dsl.engine.kernel.game import (
+    realise_lines,
+    realise_parts,
+    weigh_cells,
+    weigh_lines,
+    weigh_preference,
+)
+from omm_dsl.engine.kernel.jit import UNLINKED, call, clear, entry, hot, spliced
+from omm_dsl.engine.kernel.plays import begin, close, conclude
 
-# How far the first round has already come.
-FRESH, SOLVED, PLAYED = range(3)
-Machine = tuple[Shape, Losses, Rule, State, Scratch]
+Machine = tuple[Shape, Blocks, Losses, Terms, State, Scratch]
 
 
 @entry
-def advance(machine: Machine, rounds: Rounds, start: int, stop: int, stage: int, own: bool) -> int:
-    """Play rounds `start` to `stop`, and return the first that Python must solve, or `stop`.
+def advance(
+    machine: Machine,
+    rule: Any,
+    rounds: Rounds,
+    events: np.ndarray,
+    is_solved: bool,
+    is_watched: bool,
+) -> int:
+    """Take events in order. Return how many were taken before one that Python must solve.
 
-    Without `own`, the kernel solves nothing itself.
+    With `is_solved`, Python has just solved the first. A round that `is_watched` has its whole game
+    weighed, even if it needs none.
     """
-    shape, losses, rule, state, scratch = machine
-    for t in range(start, stop):
-        open_blocks(losses, state, rounds, t)
-        if stage == FRESH:
-            weigh(losses, rule, state, scratch, rounds, t)
-            for k in range(rounds.first_possible - rounds.first_allowed):
-                scratch.allowed[k] = rounds.inputs[rounds.first_allowed + k, t] > 0
-            for k in range(len(rounds.inputs) - rounds.first_possible):
-                scratch.possible[k] = rounds.inputs[rounds.first_possible + k, t] > 0
-            if not (own and solve(shape, scratch, rule.requirements, losses.preference >= 0)):
-                return t
-        if stage != PLAYED:
-            _issue(losses, rule, state, scratch, rounds, t)
-        if rounds.steps[t] != WAIT:
-            settle(shape, losses, rule, state, rounds, t)
-        if rounds.steps[t] == COMMIT:
-            commit(losses, rule, state)
-        stage = FRESH
-    return stop
+    shape, blocks, losses, terms, state, scratch = machine
+    totals = state.totals[0]
+    for done in range(len(events)):
+        steps, column = events[done].steps, events[done].column
+        play = rounds.plays[column]
+        if play.is_carried:
+            close(play, totals, steps)
+            continue
+        open_blocks(blocks, state, rounds.inputs, column)
+        if steps & LOOK and not is_solved:
+            needs_solver = _weigh(losses, terms, state, scratch, rounds, column, is_watched)
+            if needs_solver and not _solve(shape, terms, scratch):
+                return done
+        is_solved = False
+        if steps == LOOK:
+            continue
+        if steps & DRAW:
+            _draw(losses, terms, totals, scratch, play, rounds.points[:, column])
+        if steps & SETTLE:
+            realise_parts(shape, losses, state, rounds, column)
+            if play.shift != 0.0:
+                clear(state.by_line)
+        count = np.int64(0)
+        for k in range(2 if losses.draws else 1):
+            # The lines that any action can touch, then those of the drawn one.
+            action = k * (1 + play.drawn)
+            lines = losses.passing[losses.passing_start[action] : losses.passing_start[action + 1]]
+            count = list_touched(state, lines, count)
+            if steps & SETTLE:
+                realise_lines(losses, state, lines)
+        conclude(rule, state, play, steps, count)
+    return len(events)
+
+
+@hot
+def _weigh(
+    losses: Losses,
+    terms: Terms,
+    state: State,
+    scratch: Scratch,
+    rounds: Rounds,
+    column: int,
+    is_watched: bool,
+) -> bool:
+    """Set up the round's game. Tell if it needs a solver, which a safe favourite does not."""
+    inputs = rounds.inputs[:, column]
+    for k in range(rounds.first_possible - rounds.first_allowed):
+        scratch.allowed[k] = inputs[rounds.first_allowed + k] > 0
+    for k in range(len(inputs) - rounds.first_possible):
+        scratch.possible[k] = inputs[rounds.first_possible + k] > 0
+    weigh_lines(losses, state, scratch)
+    verdict, totals = scratch.verdict[0], state.totals[0]
+    verdict.lower = -np.inf
+    verdict.enough = 0.0 if terms.requirements else -np.inf
+    needs_solver = True
+    if terms.prefers:
+        favourite = weigh_preference(losses, scratch, inputs[rounds.first_column :])
+        verdict.enough = max(_room(terms, totals), 0.0)
+        if terms.is_lottery and verdict.exposure <= verdict.enough:
+            clear(scratch.strategy)
+            scratch.strategy[0] = scratch.strategy[1 + favourite] = 1.0
+            verdict.upper = verdict.exposure
+            needs_solver = False
+    if needs_solver or is_watched:
+        weigh_cells(losses, state, scratch.cells, inputs[rounds.first_column :])
+    return needs_solver
+
+
+@spliced
+def _room(terms: Terms, totals: Any) -> float:
+    """How far `prefer` may still let the potential rise."""
+    return math.exp(-totals.log_scale) / terms.delta - totals.potential
+
+
+@spliced
+def _solve(shape: Shape, terms: Terms, scratch: Scratch) -> bool:
+    if terms.solve == UNLINKED:
+        return False
+    if terms.prefers and call(terms.prefer, (shape, scratch)):
+        return True
+    return call(terms.solve, (shape, scratch))
 
 
 @hot
@@ -61,31 +141,37 @@ def uniform(seed: int, number: int) -> float:
 
 
 @hot
-def _issue(
-    losses: Losses, rule: Rule, state: State, scratch: Scratch, rounds: Rounds, t: int
+def _draw(
+    losses: Losses, terms: Terms, totals: Any, scratch: Scratch, play: Any, point: np.ndarray
 ) -> None:
-    ticket, verdict, strategy = rounds.tickets[t], scratch.verdict[0], scratch.strategy
-    left, ticket.drawn = uniform(rule.seed, rounds.first_round + t), 0.0
+    """Issue the round: draw its action, and enter what its strategy means for the guarantee."""
+    verdict, strategy = scratch.verdict[0], scratch.strategy
+    begin(play, totals)
+    left = uniform(terms.seed, play.number)
     for action in range(losses.draws):
         if strategy[1 + action] > 0:
-            ticket.drawn = action
+            play.drawn = action
             left -= strategy[1 + action]
             if left < 0:
                 break
-    for k in range(len(rounds.points)):
-        rounds.points[k, t] = strategy[1 + losses.draws + k]
+    for k in range(len(point)):
+        point[k] = strategy[1 + losses.draws + k]
 
-    potential, tolerance = state.totals[0].potential, TOLERANCE * verdict.scale
-    goal = verdict.budget if rule.requirements else verdict.lower
-    ticket.slippage = min(max(verdict.upper - goal, 0.0), tolerance) / potential
-    ticket.unmet = rule.requirements and verdict.lower > tolerance
-    ticket.shift = 0.0
+    # A value within the tolerance of 0 counts as met, and a strategy may miss it by as much again.
+    tolerance = TOLERANCE * verdict.scale
+    goal = verdict.enough if terms.requirements else verdict.lower
+    free = max(totals.potential - totals.staked, 1e-12 * totals.potential)
+    totals.slippage += min(max(verdict.upper - goal, 0.0), 2 * tolerance) / free
+    totals.unmet += terms.requirements and verdict.lower > tolerance
+    totals.unverified += verdict.upper > max(verdict.enough, verdict.lower) + 1.001 * tolerance
+
     # The shift is the proved value of the game, so bad play cannot raise its own bound.
-    if not rule.requirements and verdict.open_weight > 0:
-        value = min(max(verdict.lower / verdict.open_weight, rule.least_shift), rule.most_shift)
-        ticket.shift = value if rule.anytime else value * verdict.open_weight / potential
-
-
-@entry
-def end_batch(losses: Losses, rule: Rule, state: State) -> None:
-    commit(losses, rule, state)
+    play.shift = play.exposure = 0.0
+    play.share = verdict.open_weight / totals.potential
+    if not terms.requirements and verdict.open_weight > 0:
+        value = verdict.lower / verdict.open_weight
+        play.shift = min(max(value, terms.least_shift), terms.most_shift)
+    if terms.prefers:
+        is_certain = not terms.is_smooth and (not losses.draws or strategy[1 + play.drawn] == 1.0)
+        play.exposure = max(verdict.upper, 0.0) if is_certain else verdict.exposure
+        totals.unsure += totals.exposure + play.exposure > _room(terms, totals)

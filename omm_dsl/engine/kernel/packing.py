@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from omm_dsl.compiler.lowering.form import Form, offsets
 from omm_dsl.compiler.lowering.outcomes import OutcomeSpace
-from omm_dsl.engine.kernel.arrays import (
-    ACCOUNT,
-    RATES,
-    TOTALS,
-    VERDICT,
-    Losses,
-    Scratch,
-    Shape,
-    State,
-)
+from omm_dsl.engine.kernel import arrays
+from omm_dsl.engine.kernel.arrays import INDEX, VERDICT, Blocks, Losses, Scratch, Shape, State
 
 KEPT_RESPONSES = 160
 SHORTEST_STRIP, WIDEST_GAP = 12, 3
-# Unsigned indices spare compiled code the test for Python's negative ones.
-INDEX = np.uint32
+
+
+def _records(dtype: np.dtype, **columns: Any) -> np.ndarray:
+    found = np.zeros(len(next(iter(columns.values()))), dtype)
+    for name, column in columns.items():
+        found[name] = column
+    return found
 
 
 def _table(rows: object, width: int, dtype: type = np.int64) -> np.ndarray:
@@ -88,28 +87,6 @@ def new_scratch(form: Form) -> Scratch:
     )
 
 
-def shift_range(form: Form) -> tuple[float, float]:
-    """Where a round's shift can lie: at 0 for requirements, else among the coordinates' values."""
-    if form.checked.has_requirements:
-        return 0.0, 0.0
-    return float(form.line_low.min()), float(form.line_high.max())
-
-
-def line_reach(form: Form, batch: int) -> np.ndarray:
-    """`B`: the most by which one batch can move each line, shift included."""
-    least, most = shift_range(form)
-    reach = np.maximum(form.line_high - least, most - form.line_low)
-    return batch * np.where(reach > 1e-30, reach, 1.0)
-
-
-def line_prior(form: Form) -> np.ndarray:
-    """`pi`: equal shares for each statement, and within it for each coordinate and rate."""
-    sizes = form.layout.sizes
-    return np.array(
-        [1 / (len(sizes) * sizes[line.objective] * RATES) for line in form.layout.lines]
-    )
-
-
 def _strips(form: Form) -> dict[str, np.ndarray]:
     """Gather entries on neighbouring cells into dense strips, which the processor adds in bulk."""
     order = np.lexsort((form.entry_cell, form.entry_column, form.entry_part))
@@ -117,18 +94,20 @@ def _strips(form: Form) -> dict[str, np.ndarray]:
     weights, steps = form.entry_weight[order], np.diff(keys, axis=0)
     breaks = np.flatnonzero(steps[:, :2].any(axis=1) | (steps[:, 2] > WIDEST_GAP)) + 1
     ends = np.r_[0, breaks, len(keys)]
-    is_stray, strips = np.ones(len(keys), bool), []
+    is_lone, strips = np.ones(len(keys), bool), []
     dense: list[np.ndarray] = [np.zeros(0)]
     for k in np.flatnonzero(np.diff(ends) >= SHORTEST_STRIP):
         own = slice(ends[k], ends[k + 1])
         dense.append(np.bincount(keys[own, 2] - keys[own.start, 2], weights[own]))
         strips.append((*keys[own.start], len(dense[-1])))
-        is_stray[own] = False
+        is_lone[own] = False
+    part, column, cell = keys[is_lone].T
     return {
-        "strips": _table(strips, 4),
-        "strip_weight": np.concatenate(dense),
-        "strays": keys[is_stray].astype(INDEX),
-        "stray_weight": weights[is_stray],
+        "strips": np.array(strips, arrays.STRIP),
+        "strip_weights": np.concatenate(dense),
+        "lone_entries": _records(
+            arrays.LONE_ENTRY, weight=weights[is_lone], part=part, column=column, cell=cell
+        ),
     }
 
 
@@ -141,47 +120,55 @@ def _passing(form: Form) -> list[list[int]]:
     return passing
 
 
-def pack_losses(form: Form, batch: int) -> Losses:
-    layout, links, passing = form.layout, form.links.tocoo(), _passing(form)
-    order = np.argsort(form.entry_cell, kind="stable")
-    actions, outcomes = form.cell_action[form.entry_cell], form.cell_outcome[form.entry_cell]
-    return Losses(
-        families=_table([(f.first_coordinate, f.first_line, f.lines) for f in layout.families], 3),
-        axis_start=offsets(len(family.axes) for family in layout.families).astype(INDEX),
-        axes=_table([axis for family in layout.families for axis in family.axes], 2, INDEX),
-        link_start=form.links.indptr.astype(INDEX),
-        links=np.column_stack([links.row, links.col]).astype(INDEX),
-        link_weight=links.data.astype(float),
-        line_gate=form.line_gate.astype(INDEX),
-        line_size=form.line_size,
-        line_reach=line_reach(form, batch),
-        line_prior=line_prior(form),
-        entry_start=np.searchsorted(actions[order], np.arange(form.actions.size + 1)).astype(INDEX),
-        entries=np.column_stack([form.entry_part, outcomes, form.entry_column])[order].astype(
-            INDEX
-        ),
-        entry_weight=form.entry_weight[order],
-        **_strips(form),
-        passing_start=offsets(map(len, passing)).astype(INDEX),
-        passing=np.array([line for lines in passing for line in lines], INDEX),
-        draws=form.actions.draws,
-        preference=form.preference,
+def pack_blocks(form: Form) -> Blocks:
+    families = form.layout.families
+    return Blocks(
+        np.array([(f.first_coordinate, f.first_line, f.lines) for f in families], arrays.FAMILY),
+        offsets(len(family.axes) for family in families).astype(INDEX),
+        np.array([axis for family in families for axis in family.axes], arrays.AXIS),
     )
 
 
-def new_state(form: Form, losses: Losses, anytime: bool) -> State:
-    size, lines = form.layout.size, form.layout.line_numbers()
-    totals = np.zeros(1, TOTALS)
-    totals["potential"] = totals["peak"] = 1.0 if anytime else size
-    first_weights = losses.line_prior / losses.line_reach * (1 - 0.5**RATES)
+def pack_losses(form: Form) -> Losses:
+    links, passing = form.links.tocoo(), _passing(form)
+    actions = form.cell_action[form.entry_cell]
+    order = np.argsort(form.entry_cell, kind="stable")
+    entries = _records(
+        arrays.ENTRY,
+        weight=form.entry_weight,
+        part=form.entry_part,
+        column=form.entry_column,
+        feature=form.cell_outcome[form.entry_cell],
+    )
+    costs = _records(
+        arrays.COST, weight=form.entry_weight, column=form.entry_column, action=actions
+    )
+    return Losses(
+        lines=_records(
+            arrays.LINE, magnitude=form.line_size, high=form.line_high, gate=form.line_gate
+        ),
+        link_start=form.links.indptr.astype(INDEX),
+        links=_records(arrays.LINK, weight=links.data, line=links.row, part=links.col),
+        entry_start=np.searchsorted(actions[order], np.arange(form.actions.size + 1)).astype(INDEX),
+        entries=entries[order],
+        **_strips(form),
+        passing_start=offsets(map(len, passing)).astype(INDEX),
+        passing=np.array([line for lines in passing for line in lines], INDEX),
+        costs=costs[form.entry_part == form.preference],
+        draws=form.actions.draws,
+    )
+
+
+def new_state(form: Form) -> State:
+    """A state with no weights yet: the rule gives the first."""
+    layout = form.layout
     return State(
-        accounts=np.zeros(size, ACCOUNT),
-        wealth=np.repeat(losses.line_prior[lines, None], RATES if anytime else 0, axis=1),
-        weights=first_weights[lines] if anytime else np.ones(size),
-        totals=totals,
-        listed=np.zeros((size, 2), np.int64),
-        opened=np.zeros((len(losses.families) + 1, 3), np.int64),
-        by_line=np.zeros(len(losses.line_gate)),
+        accounts=np.zeros(layout.size, arrays.ACCOUNT),
+        weights=np.zeros(layout.size),
+        totals=np.zeros(1, arrays.TOTALS),
+        opened=np.zeros(len(layout.families) + 1, arrays.FAMILY),
+        touched=np.zeros(sum(family.lines for family in layout.families), arrays.TOUCH),
+        by_line=np.zeros(len(layout.lines)),
         by_part=np.zeros(form.links.shape[1]),
-        counting=np.zeros(len(losses.line_gate), np.int64),
+        counts=np.zeros(len(layout.lines), bool),
     )

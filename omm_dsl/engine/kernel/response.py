@@ -70,10 +70,12 @@ def _respond_in_mixture(shape: Shape, scratch: Scratch, record: np.bool_) -> flo
     for piece in range(count):
         pieces[VALUE, piece], pieces[MASS, piece], pieces[END, piece] = -np.inf, 0.0, piece + 1
     for joint in range(len(scratch.possible)):
-        for piece in range(count if scratch.possible[joint] else 0):
+        if not scratch.possible[joint]:
+            continue
+        for piece in range(count):
             case, point = joint * count + piece, shape.edges[piece + 1]
             if len(series) > 1:
-                point = _highest_point(series, scratch.roots, case, shape.edges[piece], point)
+                point = highest_point(series, scratch.roots, case, shape.edges[piece], point)
             value = _derivative(series, case, 0, point)
             if value > pieces[VALUE, piece]:
                 pieces[VALUE, piece], pieces[CASE, piece], pieces[POINT, piece] = value, case, point
@@ -131,7 +133,9 @@ def _record_moments(shape: Shape, scratch: Scratch) -> None:
         clear(series[power])
     for piece in range(len(shape.room) - 1):
         moment = pieces[MASS, piece]
-        for power in range(series.shape[0] if moment else 0):
+        if moment == 0.0:
+            continue
+        for power in range(series.shape[0]):
             series[power, int(pieces[CASE, piece]) + 1] = moment
             moment *= pieces[POINT, piece]
     _accumulate(series)
@@ -153,7 +157,7 @@ def _derivative(series: np.ndarray, case: int, order: int, point: float) -> floa
 
 
 @inner
-def _highest_point(
+def highest_point(
     series: np.ndarray, marks: np.ndarray, case: int, low: float, high: float
 ) -> float:
     """Where a case's polynomial is largest on an interval.
@@ -170,12 +174,13 @@ def _highest_point(
         for k in range(1, count):
             a, b, left = left, marks[k], marks[k]
             positive = _derivative(series, case, order, a) > 0
-            for _ in range(52 if positive != (_derivative(series, case, order, b) > 0) else 0):
-                middle = 0.5 * (a + b)
-                if (_derivative(series, case, order, middle) > 0) == positive:
-                    a = middle
-                else:
-                    b = middle
+            if positive != (_derivative(series, case, order, b) > 0):
+                for _ in range(52):
+                    middle = 0.5 * (a + b)
+                    if (_derivative(series, case, order, middle) > 0) == positive:
+                        a = middle
+                    else:
+                        b = middle
             marks[k] = b
         marks[count] = high
         count += 1

@@ -14,34 +14,37 @@ PRECISION = 1e-10
 MOST_RESPONSES = 400
 
 
-@spliced
-def solve(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> bool:
-    """Fill `strategy` and the verdict's `upper` and `lower`, and tell if they are good enough.
+@entry
+def solve_segment(shape: Shape, scratch: Scratch) -> bool:
+    """Solve a game whose outcome set is a segment.
 
-    With `requirements`, any strategy whose worst case is at most 0 will do. With `prefers`, the
-    best by `preference` of those within the verdict's `budget` is sought first.
+    Like each solver, it fills `strategy` and the verdict's `upper` and `lower`, and tells if
+    they are good enough.
     """
-    verdict = scratch.verdict[0]
-    verdict.lower = -np.inf
-    slack = PRECISION * verdict.scale
-    if prefers and _prefer(shape, scratch, verdict.budget, slack):
-        return True
-    if len(shape.ends):
-        _solve_segment(shape, scratch)
-    elif not (
-        requirements and _guess(shape, scratch) and _worst(shape, scratch, np.False_) <= slack
-    ):
-        _solve_by_responses(shape, scratch, slack if requirements else -np.inf, slack)
-    goal = max(verdict.lower, 0.0) if requirements else verdict.lower
-    return verdict.upper <= goal + TOLERANCE * verdict.scale
+    _solve_segment(shape, scratch)
+    return _is_good_enough(scratch)
 
 
 @entry
-def solve_one(shape: Shape, scratch: Scratch, requirements: bool, prefers: bool) -> bool:
-    return solve(shape, scratch, requirements, prefers)
+def solve_by_responses(shape: Shape, scratch: Scratch) -> bool:
+    """Solve any game. Where the verdict says what is `enough`, a guess is tried first."""
+    verdict = scratch.verdict[0]
+    slack = PRECISION * verdict.scale
+    goal = min(verdict.enough, 0.0) + slack
+    if not (
+        goal > -np.inf and _guess(shape, scratch) and _worst(shape, scratch, np.False_) <= goal
+    ):
+        _solve_by_responses(shape, scratch, goal, slack)
+    return _is_good_enough(scratch)
 
 
-@inner
+@spliced
+def _is_good_enough(scratch: Scratch) -> bool:
+    verdict = scratch.verdict[0]
+    return verdict.upper <= max(verdict.lower, verdict.enough) + TOLERANCE * verdict.scale
+
+
+@spliced
 def _guess(shape: Shape, scratch: Scratch) -> bool:
     if len(shape.room) > 2:
         return guesses.sign_change(shape, scratch)
@@ -96,7 +99,8 @@ def _solve_segment(shape: Shape, scratch: Scratch) -> None:
     if right[rising] > left[rising]:
         falling, verdict.lower = _lowest(scratch, left, right, 1.0)
         share = 0.0
-        for _ in range(len(left) if right[falling] < left[falling] else 0):
+        steps = len(left) if right[falling] < left[falling] else 0
+        for _ in range(steps):
             up, down = right[rising] - left[rising], right[falling] - left[falling]
             share, at = down / (down - up), (left[falling] - left[rising]) / (up - down)
             under, verdict.lower = _lowest(scratch, left, right, min(max(at, 0.0), 1.0))
@@ -178,7 +182,7 @@ def _proved_value(scratch: Scratch, known: int, width: int) -> float:
     return least / mass if mass > 0 else -np.inf
 
 
-@inner
+@spliced
 def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: float) -> None:
     """Add the adversary's best response to a small matrix game until the value verifies."""
     verdict, width, known = scratch.verdict[0], _list_playable(scratch), 0
@@ -202,9 +206,11 @@ def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: fl
         _worst(shape, scratch, np.True_)
 
 
-@inner
-def _prefer(shape: Shape, scratch: Scratch, budget: float, slack: float) -> bool:
-    """The most preferred lottery whose worst case is within the budget, if there is one."""
+@entry
+def solve_preferring(shape: Shape, scratch: Scratch) -> bool:
+    """The most preferred lottery whose worst case is `enough`, if there is one."""
+    budget = scratch.verdict[0].enough
+    slack = PRECISION * scratch.verdict[0].scale
     width, known, costs = _list_playable(scratch), 0, scratch.preference[1:]
     favourite, least = _lowest(scratch, costs, costs, 0.0)
     spread = 0.0

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from omm_dsl.base.atomic import atomic_write
+from omm_dsl.base.options import PathLike
 from omm_dsl.errors import StateError
 
-FORMAT = 1
+FORMAT = 2
 Arrays = dict[str, np.ndarray]
-PathLike = str | os.PathLike[str]
+Header = dict[str, Any]
 
 
 @contextmanager
@@ -40,23 +42,38 @@ def locked(path: PathLike) -> Iterator[None]:
         lock.release()
 
 
-def write_state(path: PathLike, header: dict[str, Any], arrays: Arrays) -> None:
+def write_state(path: PathLike, header: Header, arrays: Arrays) -> None:
     try:
-        with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-            contents = {"format": FORMAT, "arrays": list(arrays), **header}
-            archive.writestr("header.json", json.dumps(contents))
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+        with atomic_write(path) as file:
+            _pack(file, header, arrays)
     except OSError as error:
         cause = error.strerror or error
         raise StateError(f"{path}: the state was not saved ({cause}). It is as it was.") from None
 
 
-def read_state(path: PathLike) -> tuple[dict[str, Any], Arrays]:
-    if not os.path.isfile(path):
+def to_bytes(header: Header, arrays: Arrays) -> bytes:
+    file = io.BytesIO()
+    _pack(file, header, arrays)
+    return file.getvalue()
+
+
+def _pack(file: BinaryIO, header: Header, arrays: Arrays) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        contents = {"format": FORMAT, "arrays": list(arrays), **header}
+        archive.writestr("header.json", json.dumps(contents))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_state(path: PathLike, contents: bytes | None = None) -> tuple[Header, Arrays]:
+    """Open a file, or the `contents` that `to_bytes` gave."""
+    if contents is None and not os.path.isfile(path):
         raise StateError(f"{path}: there is no such state file.\nCheck the path.")
-    with intact(path), zipfile.ZipFile(path) as archive:
+    with (
+        intact(path),
+        zipfile.ZipFile(path if contents is None else io.BytesIO(contents)) as archive,
+    ):
         # Members are stored as they are, so none can unpack to more than the file holds.
         if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
             raise ValueError("it is compressed")

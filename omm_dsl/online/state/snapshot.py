@@ -1,98 +1,149 @@
-"""A session as plain data, and back. This is format 1; docs/live.md describes it."""
+"""A session as the components of format 2, and back. docs/state.md describes them."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import Any
+import math
+from collections.abc import Collection
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.engine.kernel.arrays import ACCOUNT, TOTALS
+from omm_dsl.engine.rules.rule import Saved, fill
+from omm_dsl.online.monitoring import Monitoring
+from omm_dsl.online.schedule import Schedule
 from omm_dsl.online.session import Session
-from omm_dsl.online.state.container import Arrays
-from omm_dsl.tables.columns import Kind
+from omm_dsl.online.state.components import (
+    Components,
+    count,
+    name_coordinates,
+    renumbered,
+    saved_places,
+)
+from omm_dsl.online.state.container import Header
+from omm_dsl.online.state.plays import capture_plays, restore_plays
+
+SAVED_OPTIONS = ("seed", "delta", "horizon", "batch_size", "delay", "expire")
+# The sums that can be negative. No other can.
+SIGNED = ("total", "shifts", "streak_sum", "log_scale", "staked")
 
 
-def _learnt(session: Session) -> Arrays:
-    books, state = session.books, session.engine.state
-    return {
-        "accounts": state.accounts,
-        "wealth": state.wealth,
-        "weights": state.weights,
-        "totals": state.totals,
-        "tracks": books.tally.sums,
-        "histogram": books.histogram,
+def capture(session: Session) -> tuple[Header, Components]:
+    session.count_settled()
+    state, tally, losses = session.rule.state, session.tally, session.losses
+    accounts = {name: state.accounts[name] for name in ACCOUNT.names or ()}
+    totals = {name: session.totals[name].item() for name in TOTALS.names or ()}
+    tracks = name_coordinates(tally.layout)
+    tracks.by_coordinate = {"rounds": tally.rounds, "totals": tally.totals}
+    components = {
+        "coordinates": name_coordinates(session.form.layout),
+        "accounts": Saved(totals, accounts | {"weights": state.weights}),
+        "rule": session.rule.capture(session.ledger.plays[session.ledger.waiting()]),
+        "tracks": tracks,
+        "smoothness": Saved(arrays={"counts": session.smoothness.counts}),
+        "groups": Saved({r.name: list(slots) for r, slots in session.groups.slots.items()}),
+        "plays": capture_plays(session),
+        "losses": Saved(vars(losses) | {"ids": list(losses.ids.items())}),
+        "schedule": Saved(asdict(session.schedule)),
     }
+    return _header(session), components | session.carried
 
 
-def capture(session: Session) -> tuple[dict[str, Any], Arrays]:
-    books, contexts = session.books, session.form.checked.declared(Reads.CONTEXT)
-    choice = session.backend
-    names = [choice] if isinstance(choice, str) or not isinstance(choice, list | tuple) else choice
+def _header(session: Session) -> Header:
+    options = session.options
+    if session.rule.plans_ahead:
+        options = replace(options, batch_size=options.batch_size or 1)
     header = {
-        "settings": asdict(session.settings),
-        "backend": choice if all(isinstance(name, str) for name in names) else "auto",
-        "issued": session.issued,
-        "late": books.late,
-        "passed_over": dict(session.engine.chain.passed_over),
-        "groups": [list(slots) for slots in books.roster.slots.values()],
-        "pending": [
-            {
-                "number": play.number,
-                "late": play.late,
-                "context": [None if (x := play.values[v]) != x else x for v in contexts],
-                "ticket": play.rounds.tickets[0].tolist(),
-                "strategy": [[int(k), float(play.phi[k])] for k in np.flatnonzero(play.phi)],
-            }
-            for play in session.pending.values()
-        ],
+        "kind": session.kind,
+        "spec": session.compiled.text,
+        "identity": session.identity,
+        "first_round": session.first_round,
+        "options": {name: getattr(options, name) for name in SAVED_OPTIONS},
     }
-    listed = session.engine.state.listed[: int(books.totals["listed"])]
-    return header, {**_learnt(session), "listed": listed}
+    if isinstance(session, Monitoring):
+        return header | {"actions": session.names, "rounded": session.rounded}
+    # Objects stay behind. A rule's name is kept, to ask for it again.
+    names = options.backend if isinstance(options.backend, list | tuple) else [options.backend]
+    return header | {
+        "rule": session.rule.name,
+        "rule_is_built_in": isinstance(options.rule, str),
+        "backend": options.backend if all(isinstance(name, str) for name in names) else "auto",
+        "passed_over": dict(session.engine.backends.passed_over),
+    }
 
 
-def restore(session: Session, header: dict[str, Any], arrays: Arrays) -> None:
-    """Fill a new session. Compiled code trusts these arrays, so each is checked first."""
-    for name, target in _learnt(session).items():
-        if (arrays[name].shape, arrays[name].dtype) != (target.shape, target.dtype):
-            raise ValueError(f"its {name} do not fit its spec")
-        target[...] = arrays[name]
-    books, form, state = session.books, session.form, session.engine.state
-    listed = np.zeros((0, 2), np.int64) if not len(arrays["listed"]) else arrays["listed"]
-    marked = np.flatnonzero(state.accounts["listed"])
-    if not (
-        len(listed) == books.totals["listed"]
-        and np.array_equal(np.sort(listed[:, 0]), marked)
-        and np.array_equal(listed[:, 1], form.layout.line_numbers()[listed[:, 0]])
-        and 0 < books.totals["potential"] < np.inf
-    ):
+def restore(session: Session, header: Header, components: Components) -> None:
+    """Fill a new session. Whatever cannot be right is a ValueError, or another exception."""
+    places = saved_places(session.form.layout, components["coordinates"])
+    restore_history(session, header, components)
+    _restore_accounts(session, renumbered(components["accounts"], places))
+    restore_tracks(session, components["tracks"])
+    fill(session.smoothness.counts, components["smoothness"].arrays["counts"], "histograms", 0)
+    session.groups.restore(components["groups"].fields, session.groups.slots)
+    restore_plays(session, components["plays"])
+    ledger = session.ledger
+    plays = ledger.plays[: ledger.size]
+    if session.totals["waiting"] != (plays["is_carried"] == 0).sum():
+        raise ValueError("its count of waiting plays is wrong")
+    session.rule.restore(renumbered(components["rule"], places), plays)
+    if isinstance(session, Monitoring):
+        session.rounded = count(header["rounded"], "rounded")
+    else:
+        faults = {str(name): count(n, "passed_over") for name, n in header["passed_over"].items()}
+        session.engine.backends.passed_over.update(faults)
+
+
+def restore_history(session: Session, header: Header, components: Components) -> None:
+    """What does not depend on the spec."""
+    session.identity = str(header["identity"])
+    session.first_round = count(header["first_round"], "first_round")
+    saved = components["schedule"].fields
+    key = None if saved["key"] is None else str(saved["key"])
+    session.schedule = Schedule(
+        count(saved["batch"], "batch"), count(saved["filled"], "filled"), key
+    )
+    saved, losses = components["losses"].fields, session.losses
+    losses.ids = {count(number, "round"): name for number, name in saved["ids"]}
+    losses.forgotten = count(saved["forgotten"], "forgotten")
+    losses.ignored = count(saved["ignored"], "ignored")
+    session.carried = {name: components[name] for name in ("ids",) if name in components}
+
+
+def _restore_accounts(session: Session, saved: Saved) -> None:
+    state, totals = session.rule.state, session.totals
+    for name in TOTALS.names or ():
+        least = -math.inf if name in SIGNED else 0
+        fill(state.totals[name], np.array([saved.fields[name]]), "totals", least)
+    for name in ACCOUNT.names or ():
+        least = -math.inf if name in SIGNED else 0
+        fill(state.accounts[name], saved.by_coordinate[name], "accounts", least)
+    fill(state.weights, saved.by_coordinate["weights"], "weights", 0)
+    session.tallied = int(totals["outcomes"])
+
+    own = totals["issued"] - session.first_round + 1
+    closed = own - totals["waiting"] - totals["settled"]
+    if not (0 <= closed <= totals["lost"] and totals["potential"] > 0):
         raise ValueError("its totals disagree")
-    state.listed[: len(listed)] = listed
-    session.issued, books.late = int(header["issued"]), int(header["late"])
-    session.engine.chain.passed_over.update(header["passed_over"])
-    for (registry, slots), keys in zip(books.roster.slots.items(), header["groups"], strict=True):
-        slots |= {tuple(key) if isinstance(key, list) else key: k for k, key in enumerate(keys)}
-        if not len(slots) == len(keys) <= registry.limit:
-            raise ValueError("its groups do not fit its spec")
-    for play in header["pending"]:
-        _restore_play(session, play)
+    if max(totals[name] for name in ("unmet", "unverified", "unsure", "late")) > own:
+        raise ValueError("it counts more faults than rounds")
+    rounds = state.accounts["rounds"]
+    if (rounds > totals["settled"]).any() or (rounds % 1).any():
+        raise ValueError("its accounts have impossible rounds")
+    # Off their grids, an audit's losses can pass the spec's own ranges.
+    largest = session.form.line_size[session.rule.lines] * rounds * (1 + 1e-3)
+    if (
+        not isinstance(session, Monitoring)
+        and (abs(state.accounts["total"]) > largest + 1e-6).any()
+    ):
+        raise ValueError("its accounts have impossible totals")
 
 
-def _restore_play(session: Session, play: dict[str, Any]) -> None:
-    form, engine, number = session.form, session.engine, int(play["number"])
-    values: dict[Any, Any] = {form.checked.round: float(number)}
-    for variable, value in zip(form.checked.declared(Reads.CONTEXT), play["context"], strict=True):
-        is_text = variable.kind is Kind.TEXT
-        values[variable] = value if is_text else np.nan if value is None else float(value)
-
-    def where(_: int) -> str:
-        return f"round {number}"
-
-    session.books.roster.assign(values, 1, where)
-    rounds = engine.new_rounds(engine.inputs.of_context(values, 1, where), number)
-    phi = np.zeros(form.actions.size)
-    for feature, share in play["strategy"]:
-        phi[feature] = share
-    rounds.tickets[0] = tuple(play["ticket"])
-    rounds.points[:, 0] = phi[1 + form.actions.draws :]
-    session.pending[number] = session.recall(number, values, rounds, phi, bool(play["late"]))
+def restore_tracks(session: Session, saved: Saved, only: Collection[str] | None = None) -> None:
+    """With `only`, the other tracks stay empty."""
+    tally = session.tally
+    places = saved_places(tally.layout, saved, only)
+    kept = places >= 0
+    rounds = np.zeros(int(kept.sum()))
+    fill(rounds, saved.by_coordinate["rounds"][places[kept]], "tracks", 0)
+    # A track is not bounded, so its total may be infinite, or NaN after both infinities.
+    tally.rounds[kept], tally.totals[kept] = rounds, saved.by_coordinate["totals"][places[kept]]

@@ -9,12 +9,10 @@ from omm_dsl.analysis.amf import Bracket
 from omm_dsl.analysis.check import Check
 from omm_dsl.base.display import counted, number
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.backends.chain import AUTOMATIC
+from omm_dsl.engine.backends.chain import AUTOMATIC, BackendChain
 from omm_dsl.engine.backends.compiled import KernelBackend
 from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.engine import Engine
-from omm_dsl.online.bounds import fixed_rate
-from omm_dsl.online.options import Settings
+from omm_dsl.engine.rules.rule import Rule
 from omm_dsl.present.explain import features
 from omm_dsl.present.explain.document import Element, Math, Paragraph, Section, Tabular
 
@@ -54,7 +52,7 @@ def normal_form(form: Form) -> Section:
     return Section("The normal form", blocks)
 
 
-def surrogate_game(form: Form, settings: Settings) -> Section:
+def surrogate_game(rule: Rule) -> Section:
     blocks: list[Element] = [
         Paragraph(
             "The learner gives each open coordinate a weight, and plays against the weighted sum. "
@@ -66,39 +64,17 @@ def surrogate_game(form: Form, settings: Settings) -> Section:
             r"\min_\phi \max_\psi \sum_j q_j \ell_j = \min_\phi \max_\psi \phi^\top M \psi",
         ),
     ]
-    if settings.rule == "fixed":
-        rate = f"{fixed_rate(form, settings):.4g}"
-        blocks += [
-            Paragraph("Under the rule fixed, a weight grows with its coordinate's total loss:"),
-            Math(
-                f"q[j] ~ exp(eta * total[j]),  eta = sqrt(ln(d) / (4 T C^2)) = {rate}",
-                r"q_j \propto \exp\Bigl(\eta \sum_{s < t} \ell_j^s\Bigr), \quad "
-                rf"\eta = \sqrt{{\ln d / (4 T C^2)}} = \text{{{rate}}}",
-            ),
-        ]
-    else:
-        excess = "loss" if form.checked.has_requirements else "loss less the game's value"
-        blocks += [
-            Paragraph(
-                f"Under the rule anytime, each coordinate bets its wealth W on r, its {excess}, "
-                "at several rates. A floor keeps the wealth from vanishing."
-            ),
-            Math(
-                "q[j] ~ sum over k of eta[j, k] * W[j, k],  W[j, k] *= 1 + eta[j, k] * r[j]",
-                r"q_j \propto \sum_k \eta_{jk} W_{jk}, \quad "
-                r"W_{jk} \leftarrow W_{jk} (1 + \eta_{jk} r_j)",
-            ),
-        ]
+    wording = rule.wording()
+    blocks += [Paragraph(wording.sentence), Math(wording.text, wording.latex)]
     return Section("The surrogate game", blocks)
 
 
-def backend(engine: Engine, asked: bool) -> Section:
-    chain = engine.chain
+def backend(chain: BackendChain, players: Players, asked: bool) -> Section:
     why = "as asked" if asked else f"the first of {', '.join(AUTOMATIC)} that takes this game"
     sentences = [f"The backend is {chain.first.name}, {why}."]
     sentences += (f"'{other}' declines: {reason}." for other, reason in chain.declined.items())
     if isinstance(chain.first, KernelBackend):
-        sentences.append(_kernel_method(engine.players))
+        sentences.append(_kernel_method(players))
     sentences.append(
         "The learner works out each strategy's worst case itself, and asks the next backend if "
         "that is not good enough."
@@ -107,7 +83,7 @@ def backend(engine: Engine, asked: bool) -> Section:
 
 
 def _kernel_method(players: Players) -> str:
-    """In words, the choice that `kernel.solve.solve` makes."""
+    """In words, what the kernel's solver for this shape does."""
     if len(players.shape.ends):
         method = (
             "The outcomes lie between two extremes, so an optimal lottery mixes at most two "

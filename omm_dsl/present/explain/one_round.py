@@ -8,64 +8,62 @@ import numpy as np
 
 from omm_dsl.analysis.amf import Analysis
 from omm_dsl.base.display import counted, number
+from omm_dsl.base.options import Options
 from omm_dsl.compiler.checking.checked import label
-from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.expressions.values import rows_of
+from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
-from omm_dsl.engine.backends.chain import BackendChain
-from omm_dsl.engine.backends.protocol import Game, Reference
-from omm_dsl.engine.engine import Engine
-from omm_dsl.engine.inputs import Known, row_of, rows_of
+from omm_dsl.engine.backends.protocol import Game
+from omm_dsl.engine.engine import Record
 from omm_dsl.errors import DataError
-from omm_dsl.online.trace import Moment, Trace
+from omm_dsl.online.moments import Moment, Sampler
+from omm_dsl.online.session import Session
 from omm_dsl.present.explain import features
 from omm_dsl.present.explain.document import Element, Inline, Paragraph, Section, Tabular
 from omm_dsl.present.explain.method import MATRIX, between
 from omm_dsl.present.explain.moves import assignments, lottery, spelt
-from omm_dsl.runs import table_run
-from omm_dsl.runs.running import Request
+from omm_dsl.runs.resuming import planned
+from omm_dsl.runs.table import Table, chunk_rows
+from omm_dsl.runs.table_run import TableRun
 
 MOST_ACTIONS, MOST_CORNERS, MOST_CELLS = 25, 4, 10
 
 
-def one_round(
-    compiled: Compiled, table: table_run.Table, request: Request, wanted: int
-) -> list[Section]:
-    engine, moment, context = _play_up_to(compiled, table, request, wanted)
+def one_round(compiled: Compiled, source: object, options: Options, wanted: int) -> list[Section]:
+    table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
+    session = Session(compiled, planned(options, lambda: table.measure(None)))
+    sampler = Sampler(session, [wanted])
+    session.audience.watchers = [sampler]
+    _play_up_to(session, table, sampler, wanted)
+    (moment,), record = sampler.moments, sampler.records[wanted]
     return [
-        _weights(engine, moment),
-        *([_game(engine, moment, context)] if moment.weights else []),
-        _play(engine, moment),
+        _weights(compiled.form, record, moment),
+        *([_game(session, record, moment)] if moment.weights else []),
+        _play(compiled.form, moment),
     ]
 
 
-def _play_up_to(
-    compiled: Compiled, table: table_run.Table, request: Request, wanted: int
-) -> tuple[Engine, Moment, Known]:
-    """Stop at the wanted round, so that the engine still holds its game."""
-    session, schema = request.learner(compiled, table.measure)._session, compiled.schema
-    trace = Trace(session.books, session.moves, [wanted])
-    run = table_run.TableRun(session, schema, trace)
+def _play_up_to(session: Session, table: Table, sampler: Sampler, wanted: int) -> None:
+    run = TableRun(session)
     for chunk in table:
         rows = min(len(chunk), wanted - session.issued)
-        values = rows_of(schema.of_chunk(chunk), slice(rows))
-        run.play_chunk(values, rows, chunk.where)
-        if trace.moments:
-            known = row_of(values, rows - 1)
-            context = {v: value for v, value in known.items() if v.sort is Reads.CONTEXT}
-            return session.engine, trace.moments[0], context
+        values = rows_of(session.schema.of_chunk(chunk), slice(rows))
+        run.play_rows(values, rows, chunk.where, None, False)
+        if sampler.moments:
+            return
         if session.issued == wanted:
             raise DataError(
                 f"{chunk.where(rows - 1)}: round {wanted:,} has no outcome yet.\n"
                 "Fill it in, or choose an earlier round."
             )
     raise DataError(
-        f"{table.source}: there is no round {wanted:,}, as the data have "
+        f"{chunk.placement.origin.where(None)}: there is no round {wanted:,}, as the data have "
         f"{counted(session.issued, 'row')}.\nChoose an earlier round; they count from 1."
     )
 
 
-def _weights(engine: Engine, moment: Moment) -> Section:
-    opened, size = len(engine.open_coordinates()[0]), engine.form.layout.size
+def _weights(form: Form, record: Record, moment: Moment) -> Section:
+    opened, size = len(record.coordinates), form.layout.size
     context = f"The context is {assignments(moment.context)}. " if moment.context else ""
     blocks: list[Element] = [Paragraph(f"{context}Open coordinates: {opened:,} of {size:,}.")]
     if rows := [(weight.title, number(weight.before)) for weight in moment.weights]:
@@ -73,16 +71,12 @@ def _weights(engine: Engine, moment: Moment) -> Section:
     return Section(f"Round {moment.round:,}", blocks)
 
 
-def _game(engine: Engine, moment: Moment, context: Known) -> Section:
-    game, verdict = engine.game(context), engine.scratch.verdict[0]
-    # The engine scales a game to suit solvers. Here the weights sum to 1.
-    unit = float(verdict["scale"] / (verdict["open_weight"] or 1.0))
-    reference = BackendChain("auto", engine.players).first
-    assert isinstance(reference, Reference)
-    value = min(unit * reference.prove(game).lower, moment.value) if unit else 0.0
+def _game(session: Session, record: Record, moment: Moment) -> Section:
+    game, unit, context = record.game, record.unit, dict(record.game.context)
+    value = min(session.engine.value(record), moment.value)
     values = Paragraph(
         f"The game's value is {number(value)}. The AMF value in this context, which it cannot "
-        f"exceed, is {between(Analysis(engine.form, context).amf)}."
+        f"exceed, is {between(Analysis(session.form, context).amf)}."
     )
     return Section("The surrogate game", [*(_payoffs(game, unit) or _cells(game, unit)), values])
 
@@ -129,8 +123,8 @@ def _cells(game: Game, unit: float) -> list[Element]:
     return [caption, Tabular(("action feature", "outcome feature", "coefficient"), rows)]
 
 
-def _play(engine: Engine, moment: Moment) -> Section:
-    form, action = engine.form, assignments(moment.action)
+def _play(form: Form, moment: Moment) -> Section:
+    action = assignments(moment.action)
     blocks: list[Element] = [lottery(form, moment.strategy)] if form.actions.draws else []
     sentences = [f"The draw is {action}." if form.actions.draws else f"The learner plays {action}."]
     if moment.weights:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.online.certificate import Certificate
-from omm_dsl.online.trace import Moment
+from omm_dsl.online.moments import Moment
 from omm_dsl.present.report.chart import png_address
 from omm_dsl.present.report.history import history_charts, values_of
 from omm_dsl.present.report.statements import statement_charts

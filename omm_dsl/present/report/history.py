@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from omm_dsl.analysis.amf import Analysis, Bracket
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.online.trace import Moment
+from omm_dsl.online.moments import Moment
 from omm_dsl.present.report.chart import AMBER, BAND, BLUE, FAINT, MUTED, RED, Chart, Panel, label
 
 # Both ends of a bracket are proved after any number of steps, and a report should not keep
@@ -37,7 +37,13 @@ def history_charts(moments: Sequence[Moment], values: Values | None) -> list[Cha
     """Their names hold spaces, which no statement's name can."""
     if not moments:
         return []
-    return [*([_averages(moments, values)] if values else []), _worst(moments), _potential(moments)]
+    charts = [_averages(moments, values)] if values else []
+    # A rule from Python has no potential, and may have no bound.
+    if all(moment.bound is not None for moment in moments):
+        charts.append(_worst(moments))
+    if moments[0].log_potential is not None:
+        charts.append(_potential(moments))
+    return charts
 
 
 def _averages(moments: Sequence[Moment], values: Values) -> Chart:
@@ -59,7 +65,7 @@ def _averages(moments: Sequence[Moment], values: Values) -> Chart:
 
 def _worst(moments: Sequence[Moment]) -> Chart:
     def draw(axes: Axes) -> None:
-        rounds, bounds = [m.round for m in moments], [m.bound for m in moments]
+        rounds, bounds = [m.round for m in moments], [m.bound or 0.0 for m in moments]
         excesses = [moment.excess for moment in moments]
         # Bounds fall through several powers of ten, and an average can be 0 or less.
         least = min((abs(bound) for bound in bounds if bound), default=1.0)
@@ -69,7 +75,7 @@ def _worst(moments: Sequence[Moment]) -> Chart:
         floor = low - 0.2 * max(unit, -low)
         axes.fill_between(rounds, floor, bounds, color=BAND, linewidth=0, label="allowed")
         _line(axes, moments, excesses, "worst coordinate")
-        if broken := [(m.round, m.excess) for m in moments if m.excess > m.bound]:
+        if broken := [(m.round, m.excess) for m in moments if m.excess > (m.bound or 0.0)]:
             axes.plot(*zip(*broken, strict=True), "X", color=RED, label="broken")
         axes.set_ylim(bottom=floor)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:g}"))
@@ -88,7 +94,7 @@ def _potential(moments: Sequence[Moment]) -> Chart:
     def draw(axes: Axes) -> None:
         if ceilings:
             axes.plot([m.round for m in moments], ceilings, "--", color=AMBER, label="ceiling")
-        _line(axes, moments, [moment.log_potential for moment in moments], "potential")
+        _line(axes, moments, [moment.log_potential or 0.0 for moment in moments], "potential")
         _finish(axes, "ln(potential)")
 
     caption = "The potential grows when heavily weighted coordinates lose."

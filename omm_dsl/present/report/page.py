@@ -19,14 +19,14 @@ from pygments.formatters import HtmlFormatter
 from omm_dsl.analysis.amf import Bracket
 from omm_dsl.base.atomic import atomic_write
 from omm_dsl.base.display import counted, number
+from omm_dsl.base.options import PathLike
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.errors import DataError
 from omm_dsl.language.highlight import OmmLexer
 from omm_dsl.online.certificate import Certificate
-from omm_dsl.online.state.container import PathLike
-from omm_dsl.online.summary import promise, verdict
-from omm_dsl.online.trace import Moment
+from omm_dsl.online.moments import Moment
+from omm_dsl.online.summary import confidence, hypothesis, promise, verdict
 from omm_dsl.present.report.chart import clipped
 from omm_dsl.present.report.history import history_charts, values_of
 from omm_dsl.present.report.statements import statement_charts, status
@@ -50,14 +50,14 @@ def write_report(
 
 def render(compiled: Compiled, certificate: Certificate, moments: Sequence[Moment]) -> str:
     form, script, values = compiled.form, _asset("page.js"), values_of(compiled.form)
-    spans = (statement.span for statement in compiled.program.statements if statement.span)
-    file = PurePath(next((span.file for span in spans), ""))
+    file = PurePath(compiled.file or "")
     template = _environment().from_string(_asset("page.html"))
     return template.render(
         name=file.name if file.suffix == ".omm" else "",
         certificate=certificate,
         verdict=verdict(certificate),
-        confidence=f"{100 * (1 - certificate.delta):.10g}%",
+        confidence=confidence(certificate),
+        hypothesis=hypothesis(certificate),
         form=form,
         values=values,
         statements=statement_charts(compiled.program, certificate),

@@ -16,7 +16,8 @@ from matplotlib.ticker import MaxNLocator
 
 from omm_dsl.language import tree
 from omm_dsl.language.printer import show, show_statement
-from omm_dsl.online.certificate import Certificate, Entry, Track
+from omm_dsl.online.certificate import Certificate
+from omm_dsl.online.findings import Entry, Track
 from omm_dsl.present.report.chart import (
     BAND,
     BLUE,
@@ -41,7 +42,7 @@ MARKS: dict[str, dict[str, Any]] = {
     "broken": {"marker": "X", "color": RED, "markersize": 7},
 }
 KEY = {
-    "tracked": "Dots: averages that are reported and do not steer.",
+    "tracked": "Dots: averages that have no bound.",
     "holds": "Blue: averages, and the band that the bound allows.",
     "vacuous": "Grey: too few rounds for the bound to say anything.",
     "broken": "Red cross: a broken bound.",
@@ -49,7 +50,7 @@ KEY = {
 
 
 def status(row: Track) -> str:
-    if not isinstance(row, Entry):
+    if not isinstance(row, Entry) or row.bound is None:
         return "tracked"
     return "broken" if not row.holds else "vacuous" if row.vacuous else "holds"
 
@@ -68,7 +69,7 @@ class Point:
     @classmethod
     def of(cls, row: Track, along: str, scale: Scale) -> Point:
         target, low, high = scale.target(row.index), -math.inf, math.inf
-        if isinstance(row, Entry):
+        if isinstance(row, Entry) and row.bound is not None:
             low = {"<=": low, ">=": row.bound, "==": -row.bound}[row.relation]
             high = high if row.relation == ">=" else row.bound
         place = row.index.get(along, row.name)

@@ -8,11 +8,12 @@ from functools import partial
 from typing import TypeVar
 
 from omm_dsl.api.learner import Learner
-from omm_dsl.base.display import counted, number, printable
+from omm_dsl.api.spec import Spec
+from omm_dsl.base.display import counted, printable
 from omm_dsl.compiler.expressions.nodes import Variable
 from omm_dsl.errors import DataError
 from omm_dsl.online.certificate import Certificate
-from omm_dsl.online.summary import promise
+from omm_dsl.online.summary import entry_row
 from omm_dsl.present.explain.document import Tabular, block_text
 from omm_dsl.present.explain.moves import assignments, lottery
 from omm_dsl.tables.cells import decoder, show_value
@@ -27,10 +28,10 @@ class TerminalGame:
     """`ask` shows a prompt and returns the answer, or raises EOFError. `say` shows some lines."""
 
     def __init__(
-        self, learner: Learner, ask: Callable[[str], str], say: Callable[[str], None]
+        self, spec: Spec, learner: Learner, ask: Callable[[str], str], say: Callable[[str], None]
     ) -> None:
         self._learner, self._ask, self._say = learner, ask, say
-        self._form, self._schema = learner._compiled.form, learner._compiled.schema
+        self._form, self._schema = spec.compiled.form, spec.compiled.schema
 
     def play(self, rounds: int | None) -> Certificate:
         """Play so many rounds, or until the user quits. A round left half played does not count."""
@@ -105,9 +106,6 @@ def _domain(column: Column) -> str:
 
 
 def _standing(certificate: Certificate) -> str:
-    rows = [
-        (e.title, f"{e.rounds:,}", number(e.mean), promise(e), "ok" if e.holds else "BROKEN")
-        for e in certificate.results[:MOST_STANDING]
-    ]
+    rows = [entry_row(entry) for entry in certificate.results[:MOST_STANDING]]
     header = (f"after {counted(certificate.rounds, 'round')}", "rounds", "mean", "bound", "")
     return block_text(Tabular(header, rows)) if rows else "  No coordinate has had a round yet."

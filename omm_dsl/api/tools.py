@@ -1,0 +1,48 @@
+"""What the commands need beside the public classes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from omm_dsl.base.atomic import atomic_write
+from omm_dsl.language.files import read_spec
+from omm_dsl.language.formatter import format_text
+from omm_dsl.language.parser import parse_expression
+
+
+def written_params(texts: Mapping[str, str]) -> dict[str, Any]:
+    """Values for `load`, from expressions as a spec would write them."""
+    return {name: parse_expression(text, f"--set {name}") for name, text in texts.items()}
+
+
+def format_files(paths: Sequence[Path], rewrite: bool) -> list[Path]:
+    """The specs that are not in the one style. One mistake in any of them changes none."""
+    texts = {path: read_spec(path) for path in paths}
+    changed = {
+        path: new for path, old in texts.items() if (new := format_text(old, str(path))) != old
+    }
+    if rewrite:
+        for path, text in changed.items():
+            with atomic_write(path) as file:
+                file.write(text.encode())
+    return list(changed)
+
+
+def on_first_compile(notify: Callable[[], None]) -> None:
+    """Call `notify` once, if a part of the kernel turns out not to be cached."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        has_spoken = False
+
+        def on_start(self, _: object) -> None:
+            if not self.has_spoken:
+                self.has_spoken = True
+                notify()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())

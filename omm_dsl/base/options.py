@@ -1,0 +1,167 @@
+"""Every option of a learner or a run: its name, its default, its meaning and its check."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+import secrets
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import wraps
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+from omm_dsl.errors import OmmError, nearest
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+PathLike = str | os.PathLike[str]
+BUILT_IN_RULES = ("anytime", "fixed")
+
+# The groups of options that calls take.
+LEARNING = ("seed", "rule", "backend", "horizon", "delta")
+WAITING = ("batch", "expire")
+TABLE = ("batch_size", "delay")
+READING = ("encoding", "date_format")
+RESUMING = ("state", "new_rows", "id", "adopt")
+WRITING = ("out", "escape", "keep", "progress")
+WATCHING = ("report", "trace")
+
+
+def _option(default: Any, meaning: str) -> Any:
+    return field(default=default, metadata={"meaning": meaning})
+
+
+def whole_number(name: str, value: object, least: int, most: float = 2**53) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < most:
+        raise OmmError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked options. `given` names those that the caller chose, which a state must agree with."""
+
+    seed: Any = _option(0, 'Seeds the draws. "random" picks a fresh seed, which the state keeps.')
+    rule: Any = _option(
+        "anytime",
+        'The weight rule: "anytime", "fixed", a function `(totals, t) -> weights`, or a '
+        "`plugins.Rule`.",
+    )
+    backend: Any = _option(
+        "auto", "What solves each round: a name, a `plugins.Backend`, or a list to try in turn."
+    )
+    horizon: int | None = _option(
+        None, 'The number of rounds, which the rule "fixed" needs. A run counts its rows.'
+    )
+    delta: float = _option(0.05, "The chance that a bound may fail.")
+    batch: int | str | None = _option(
+        None,
+        "How many rounds are played before any of their outcomes is seen. In a table it may also "
+        "name a column, whose equal neighbours form a batch.",
+    )
+    batch_size: int | None = _option(None, "The most rows in a batch. Longer ones are split.")
+    delay: int | None = _option(
+        None, "Reveal each outcome so many rows later, or so many batches if a column makes them."
+    )
+    expire: int | None = _option(None, "Abandon a play that still waits after so many more rounds.")
+    encoding: str = _option("utf-8", "How a text file is encoded.")
+    date_format: str | None = _option(None, "How the data write dates, as `strptime` has it.")
+    state: PathLike | None = _option(None, "A file to resume from if it exists, and to save to.")
+    new_rows: bool = _option(False, "With `state`: the data hold only rows not yet played.")
+    id: str | None = _option(
+        None, "The column that names each row, so that its outcome can come in a later file."
+    )
+    adopt: bool = _option(False, "With `state`: carry it over to this spec, if that has changed.")
+    out: PathLike | None = _option(
+        None, 'A file for every row with its action, or "-" for standard output.'
+    )
+    escape: bool = _option(True, "In `out`, defuse text that a spreadsheet would run.")
+    keep: bool = _option(True, "Keep the actions in the result. Without them, memory stays flat.")
+    progress: Callable[[float | None], None] | None = _option(
+        None, "Called now and then with the share that is done, or None if that is unknown."
+    )
+    report: PathLike | None = _option(None, "A file for the HTML report.")
+    trace: bool | int = _option(
+        False, "Keep every round's weights, totals and bounds in `result.trace`, or every Nth."
+    )
+    given: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, **chosen: Any) -> Options:
+        """The options that a caller chose. None stands for the default."""
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        if not isinstance(chosen.get("batch", ""), str):
+            if "batch_size" in chosen:
+                raise OmmError("`batch` is a number already, so leave out `batch_size`.")
+            chosen["batch_size"] = whole_number("batch", chosen.pop("batch"), 1)
+        if isinstance(chosen.get("seed"), str) and chosen["seed"] == "random":
+            del chosen["seed"]
+            return cls(seed=secrets.randbits(63), **chosen, given=frozenset(chosen))
+        return cls(**chosen, given=frozenset(chosen))
+
+    def __post_init__(self) -> None:
+        if isinstance(self.rule, str) and self.rule not in BUILT_IN_RULES:
+            raise OmmError(f"There is no rule {self.rule!r}. Use 'anytime', 'fixed' or a function.")
+        if not isinstance(self.delta, Real) or not 1e-100 <= self.delta < 1:
+            raise OmmError(f"`delta` is a probability between 0 and 1, not {self.delta!r}.")
+        checked = {"delta": float(self.delta), "seed": whole_number("seed", self.seed, 0, math.inf)}
+        for name, least in (("horizon", 1), ("batch_size", 1), ("delay", 0), ("expire", 1)):
+            if getattr(self, name) is not None:
+                checked[name] = whole_number(name, getattr(self, name), least)
+        if not isinstance(self.trace, bool):
+            checked["trace"] = whole_number("trace", self.trace, 1)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        for name in ("batch", "id"):
+            column = getattr(self, name)
+            if column is not None and not (isinstance(column, str) and column.strip()):
+                raise OmmError(f"`{name}` needs the name of a column, not {column!r}.")
+        for name in ("new_rows", "adopt"):
+            if getattr(self, name) and self.state is None:
+                raise OmmError(f"`{name}` needs a `state`.")
+
+    @property
+    def batch_column(self) -> str | None:
+        return self.batch if isinstance(self.batch, str) else None
+
+    @property
+    def allows_blanks(self) -> bool:
+        """Whether an outcome may be blank anywhere in a table, and not just in its last rows."""
+        return any(option is not None for option in (self.id, self.delay, self.expire))
+
+    def under(self, fallbacks: Mapping[str, Any]) -> Options:
+        """These options, with other values for those that the caller did not choose."""
+        return replace(self, **{k: v for k, v in fallbacks.items() if k not in self.given})
+
+
+def takes(*names: str) -> Callable[[Method], Method]:
+    """Give a function's `**options` these names, in its signature, its docstring and its calls."""
+    known = {option.name: option for option in fields(Options)}
+
+    def decorate(method: Method) -> Method:
+        signature = inspect.signature(method)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(name, keyword, default=known[name].default) for name in names]
+        accepted = [parameter.name for parameter in (*own, *added)]
+
+        @wraps(method)
+        def checked(*arguments: Any, **chosen: Any) -> Any:
+            for name in chosen.keys() - accepted:
+                near = nearest(name, accepted)
+                hint = f" Did you mean '{near}'?" if near else ""
+                raise TypeError(f"{method.__name__}() has no option '{name}'.{hint}")
+            return method(*arguments, **chosen)
+
+        wrapper = textwrap.TextWrapper(92, initial_indent=" " * 4, subsequent_indent=" " * 4)
+        described = (f"{name}\n{wrapper.fill(known[name].metadata['meaning'])}" for name in names)
+        heading = "Other Parameters\n----------------"
+        checked.__doc__ = "\n".join(
+            [inspect.cleandoc(method.__doc__ or ""), "", heading, *described]
+        )
+        checked.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+        return checked  # type: ignore[return-value]
+
+    return decorate

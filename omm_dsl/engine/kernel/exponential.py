@@ -1,0 +1,82 @@
+"""The update of the rule `fixed`: exponential weights, which move once for each batch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omm_dsl.engine.kernel.accounts import enter_move
+from omm_dsl.engine.kernel.arrays import LEAST_WEIGHT, LOST, MOST_POTENTIAL, State, record
+from omm_dsl.engine.kernel.jit import entry, inner
+
+# A coordinate's loss in the open batch, and whether it is among the `members` of that batch.
+UNLEARNT = record("loss", "is_member")
+# `values` sums the values of all rounds' games. The open batch has `closed` rounds that no longer
+# wait, which touched `members` coordinates. `before` rounds were settled before it.
+BATCH = record("values", "closed members before")
+
+
+class Exponential(NamedTuple):
+    rate: float
+    batch_size: int
+    batch: np.ndarray
+    unlearnt: np.ndarray
+    members: np.ndarray
+
+    def wait(self, state: State, play: Any, count: np.int64) -> None:
+        """Note whether the play came after its batch was full."""
+        play.late = state.totals[0].waiting + self.batch[0].closed >= self.batch_size
+
+    def learn(self, state: State, play: Any, count: np.int64) -> None:
+        """Add the losses in `by_line` to the open batch, and end that if it is over."""
+        batch, totals = self.batch[0], state.totals[0]
+        batch.closed += 1
+        if play.status != LOST:
+            batch.values += play.shift * play.share
+            totals.late += play.late
+            for touch in state.touched[:count]:
+                unlearnt = self.unlearnt[touch.coordinate]
+                unlearnt.loss += state.by_line[touch.line]
+                if not unlearnt.is_member:
+                    unlearnt.is_member = True
+                    self.members[batch.members] = touch.coordinate
+                    batch.members += 1
+        if totals.waiting == 0 or batch.closed >= self.batch_size:
+            end_batch(self, state)
+
+
+@entry
+def end_batch(rule: Exponential, state: State) -> None:
+    """Move the weights of the coordinates that the open batch touched."""
+    batch, totals = rule.batch[0], state.totals[0]
+    gain = 0.0
+    for j in rule.members[: batch.members]:
+        unlearnt, account = rule.unlearnt[j], state.accounts[j]
+        if unlearnt.loss != 0.0:
+            enter_move(account, unlearnt.loss, batch.before + 1, totals.settled)
+            gain -= state.weights[j]
+            state.weights[j] = _weight(rule.rate * account.total - totals.log_scale)
+            gain += state.weights[j]
+        unlearnt.loss = 0.0
+        unlearnt.is_member = False
+    batch.closed = batch.members = 0
+    batch.before = totals.settled
+    totals.potential += gain
+    totals.peak = max(totals.peak, totals.potential)
+    # A running sum that has shrunk a lot is mostly rounding, so it is taken afresh.
+    if not 1e-4 * totals.peak < totals.potential < MOST_POTENTIAL:
+        totals.log_scale = -math.inf
+        for account in state.accounts:
+            totals.log_scale = max(totals.log_scale, rule.rate * account.total)
+        totals.potential = 0.0
+        for j in range(len(state.weights)):
+            state.weights[j] = _weight(rule.rate * state.accounts[j].total - totals.log_scale)
+            totals.potential += state.weights[j]
+        totals.peak = totals.potential
+
+
+@inner
+def _weight(exponent: float) -> float:
+    return max(math.exp(max(exponent, -600.0)), LEAST_WEIGHT)

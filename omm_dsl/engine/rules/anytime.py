@@ -1,0 +1,234 @@
+"""The rule `anytime`: betting at many rates, for any number of rounds and any delay."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from omm_dsl.base import limits
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.kernel import betting, jit
+from omm_dsl.engine.kernel.arrays import NO_STAKE, PLAY, UNSTAKED, State
+from omm_dsl.engine.kernel.betting import EARNED, FLOOR_MOVES, PSI, RATES, STAKE_COST, Bets, Betting
+from omm_dsl.engine.rules.betting_bounds import largest_sum, log_ceiling
+from omm_dsl.engine.rules.rule import Promise, Rule, Saved, Wording, fill, late_notes
+from omm_dsl.errors import OmmError
+
+
+def line_prior(form: Form) -> np.ndarray:
+    """`pi`: equal shares for each statement, and within it for each coordinate and rate."""
+    sizes = form.layout.sizes
+    shares = [len(sizes) * sizes[line.objective] * len(RATES) for line in form.layout.lines]
+    return 1 / np.array(shares, float)
+
+
+class Anytime(Rule):
+    """`ranges` replaces the form's own `B` for each line, for actions that are not the spec's."""
+
+    name = "anytime"
+    allows_prefer = True
+
+    def __init__(self, form: Form, options: Options, ranges: np.ndarray | None = None) -> None:
+        super().__init__(form, options)
+        self._ranges = form.line_range if ranges is None else ranges
+        self._prior = line_prior(form)
+        self._prefers = form.preference >= 0 and ranges is None
+        self._restarted_after = 0
+
+    def start(self, state: State) -> None:
+        super().start(state)
+        size = len(self.lines)
+        terms = np.zeros(len(self._prior), betting.TERMS)
+        terms["prior"] = self._prior
+        terms["high"] = self.form.line_high
+        terms["per_range"] = 1 / self._ranges
+        self._earned = np.zeros(size, EARNED)
+        self._bets = Bets(
+            wealth=np.repeat(self._prior[self.lines, None], len(RATES), axis=1),
+            terms=terms,
+            backlog=np.zeros(size, betting.BACKLOG),
+            overlap=np.zeros((size, 3, len(RATES))),
+            earned=self._earned,
+            stakes=np.zeros(0, betting.STAKE),
+            amounts=np.zeros((0, len(RATES))),
+            pool=np.zeros(1, betting.POOL),
+        )
+        self._pool = self._bets.pool[0]
+        self._pool.free = NO_STAKE
+        self.compiled = Betting(self._bets, jit.UNLINKED, jit.UNLINKED)
+        state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.lines]
+        self.totals.potential = self.totals.peak = 1.0
+
+    @property
+    def can_fuse(self) -> bool:
+        return not (self.totals.waiting or self._pool.has_overlapped)
+
+    def make_room(self, plays: int) -> None:
+        needed = plays * len(self.state.touched)
+        if self._pool["spare"] >= needed:
+            return
+        held = len(self._bets.stakes) - int(self._pool.spare)
+        if held >= limits.STAKES:
+            raise OmmError(
+                f"{self.totals.waiting:,} plays wait, and hold more than the limit of "
+                f"{limits.STAKES:,} stakes.\nGive them their outcomes, `abandon` them, or set "
+                "`expire`."
+            )
+        self._grow(max(min(2 * len(self._bets.stakes), limits.STAKES), held) + needed)
+
+    def _grow(self, size: int) -> None:
+        bets, old = self._bets, len(self._bets.stakes)
+        stakes, amounts = np.zeros(size, betting.STAKE), np.zeros((size, len(RATES)))
+        stakes[:old], amounts[:old] = bets.stakes, bets.amounts
+        stakes["following"][old:] = np.r_[old + 1 : size, self._pool.free]
+        self._pool.free = old
+        self._pool.spare += size - old
+        bets = Bets(*bets[:-2], stakes, amounts)
+        self._bets = bets
+        _, pay, collect = self.compiled
+        if not old:
+            play = np.zeros(1, PLAY)[0]
+            pay = jit.link(betting.pay, bets, self.state, play, 0)
+            collect = jit.link(betting.collect, bets, self.state, play, 0)
+        self.compiled = Betting(bets, pay, collect)
+
+    @property
+    def log_ceiling(self) -> float:
+        unsure = float(self.totals.unsure) if self._prefers else None
+        return log_ceiling(self.options.delta, unsure) + float(self.totals.slippage)
+
+    def promise(self, coordinates: np.ndarray) -> Promise:
+        accounts, bets = self.state.accounts[coordinates], self._bets
+        curvature = np.outer(bets.backlog["waiting"][coordinates], STAKE_COST)
+        if self._pool.has_overlapped:
+            curvature += bets.overlap[coordinates, betting.ALL_ROUNDS]
+        slack = self._slack(coordinates, 0.0, accounts["squares"], curvature)
+        if self._restarted_after:
+            slack = slack * (accounts["moves"] > 0) + self._earned["slack"][coordinates]
+        return Promise(accounts["shifts"], slack)
+
+    def window_bounds(self, coordinates: np.ndarray) -> np.ndarray:
+        accounts, earned = self.state.accounts[coordinates], self._earned[coordinates]
+        floor = 2 * np.log(np.maximum(accounts["moves"], FLOOR_MOVES) + 1)
+        overlap = self._bets.overlap[coordinates, betting.WORST_WINDOW]
+        bounds = self._slack(coordinates, floor, accounts["worst_squares"], overlap)
+        is_older = accounts["worst_sum"] == earned["window_sum"]
+        return np.where(is_older, earned["window_bound"], bounds)
+
+    def _slack(
+        self,
+        coordinates: np.ndarray,
+        extra: float | np.ndarray,
+        squares: np.ndarray,
+        overlap: np.ndarray,
+    ) -> np.ndarray:
+        lines = self.lines[coordinates]
+        ranges = self._ranges[lines]
+        curvature = np.outer(squares / ranges**2, PSI) + overlap
+        if self._pool.has_overlapped:
+            # At a rate too high for the backlog, the curvature would only track the total.
+            too_high = np.outer(self._bets.backlog["most"][coordinates] + 1, RATES[:-1]) > 1
+            curvature[:, :-1][too_high] = np.inf
+        price = self.log_ceiling + extra - np.log(self._prior[lines])
+        return ranges * largest_sum(price, curvature)
+
+    def planned_slack(self, rounds: int) -> np.ndarray:
+        ceiling = log_ceiling(self.options.delta, rounds if self._prefers else None)
+        return self._ranges * largest_sum(ceiling - np.log(self._prior), rounds * PSI[None])
+
+    def remarks(self) -> list[str]:
+        notes = []
+        if self.totals.log_scale > 1:
+            notes.append(
+                "The potential grew past 1e100 and was rescaled: the bounds are not being kept."
+            )
+        if self._restarted_after:
+            notes.append(
+                f"The weights restarted after round {self._restarted_after:,}, when an older state "
+                "was opened. Each bound is the sum of one for the rounds before and one for those "
+                "since, and each of the two has the stated probability."
+            )
+        return notes
+
+    def broken_premises(self) -> list[str]:
+        # Only a state from a release without stakes can have late plays.
+        return late_notes(int(self.totals.late))
+
+    def wording(self) -> Wording:
+        excess = "loss" if self.form.checked.has_requirements else "loss less the game's value"
+        return Wording(
+            f"Under the rule anytime, each coordinate bets its wealth W on r, its {excess}, "
+            "at several rates. A floor keeps the wealth from vanishing.",
+            "q[j] ~ sum over k of eta[j, k] * W[j, k],  W[j, k] *= 1 + eta[j, k] * r[j]",
+            r"q_j \propto \sum_k \eta_{jk} W_{jk}, \quad "
+            r"W_{jk} \leftarrow W_{jk} (1 + \eta_{jk} r_j)",
+        )
+
+    def capture(self, plays: np.ndarray) -> Saved:
+        bets, saved = self._bets, Saved({"restarted_after": self._restarted_after})
+        saved.by_coordinate = {"wealth": bets.wealth, "most_waiting": bets.backlog["most"]}
+        if self._pool.has_overlapped:
+            saved.by_coordinate["overlap"] = bets.overlap
+        if self._restarted_after:
+            saved.by_coordinate |= {f"earned_{f}": self._earned[f] for f in EARNED.names or ()}
+        owners, places = self._chains(plays["stake"])
+        saved.arrays = {
+            "rounds": plays["number"][owners],
+            "coordinates": bets.stakes["coordinate"][places],
+            "weights": bets.stakes["weight"][places],
+            "amounts": bets.amounts[places],
+            "unstaked_rounds": plays["number"][plays["stake"] == UNSTAKED],
+        }
+        return saved
+
+    def _chains(self, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whose each stake is and where it lies, play by play in the order of their chains."""
+        owners, places = [np.flatnonzero(heads >= 0)], [heads[heads >= 0]]
+        while len(places[-1]):
+            following = self._bets.stakes["following"][places[-1]]
+            owners.append(owners[-1][following != NO_STAKE])
+            places.append(following[following != NO_STAKE])
+        order = np.argsort(np.concatenate(owners), kind="stable")
+        return np.concatenate(owners)[order], np.concatenate(places)[order]
+
+    def restore(self, saved: Saved, plays: np.ndarray) -> None:
+        bets, own = self._bets, saved.by_coordinate
+        fill(bets.wealth, own["wealth"], "wealths", least=math.ulp(0))
+        fill(bets.backlog["most"], own["most_waiting"], "backlogs", least=0)
+        self._pool.has_overlapped = (bets.backlog["most"] > 1).any()
+        if self._pool.has_overlapped:
+            fill(bets.overlap, own["overlap"], "curvatures")
+        self._restarted_after = int(saved.fields["restarted_after"])
+        if self._restarted_after:
+            for name in EARNED.names or ():
+                fill(self._earned[name], own[f"earned_{name}"], "earlier bounds", least=0)
+        self._restore_stakes(saved, plays)
+        whole = self._bets.wealth.sum() + saved.arrays["amounts"].sum()
+        if not math.isclose(whole, self.totals.potential, rel_tol=1e-3):
+            raise ValueError("its wealths do not add up to its potential")
+
+    def _restore_stakes(self, saved: Saved, plays: np.ndarray) -> None:
+        rounds, coordinates = saved.arrays["rounds"], saved.arrays["coordinates"]
+        count = len(rounds)
+        if not np.isin(rounds, plays["number"]).all() or (np.diff(rounds) < 0).any():
+            raise ValueError("it has stakes that belong to no waiting play")
+        if len(plays):
+            self._grow(count + 1)
+        plays["stake"][np.isin(plays["number"], saved.arrays["unstaked_rounds"])] = UNSTAKED
+        if not count:
+            return
+        bets, stakes = self._bets, self._bets.stakes[:count]
+        fill(stakes["coordinate"], coordinates, "stakes", least=0)
+        fill(stakes["weight"], saved.arrays["weights"], "stakes", least=0)
+        fill(bets.amounts[:count], saved.arrays["amounts"], "stakes", least=0)
+        stakes["line"] = self.lines[coordinates]
+        is_last = np.r_[np.diff(rounds) > 0, True]
+        stakes["following"][is_last] = NO_STAKE
+        heads = np.flatnonzero(np.r_[True, is_last[:-1]])
+        plays["stake"][np.searchsorted(plays["number"], rounds[heads])] = heads
+        self._pool.free, self._pool.spare = count, 1
+        bets.backlog["waiting"] = np.bincount(coordinates, minlength=len(self.lines))
+        if (bets.backlog["waiting"] > bets.backlog["most"]).any():
+            raise ValueError("its stakes disagree with its backlogs")

@@ -1,0 +1,39 @@
+"""The bounds that betting proves, as formulas. docs/theory.md has the proofs."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from omm_dsl.engine.kernel.betting import RATES
+
+# The floors can add at most this much to a potential that starts at 1.
+RESERVE = 0.5
+NEWTON_STEPS = 3
+
+
+def log_ceiling(delta: float, unsure: float | None = None) -> float:
+    """`ln K`: the free wealth stays under K, with probability `1 - delta`.
+
+    Under `prefer`, `unsure` counts the rounds that could have taken the potential past `1 / delta`.
+    """
+    if unsure is None:
+        return math.log((1 + RESERVE) / delta)
+    risk = 1.07 * (unsure + 2) * math.log(unsure + 2) ** 2 / delta if unsure else 0.0
+    return math.log(1 / delta + RESERVE) + math.log1p(risk)
+
+
+def largest_sum(price: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """For each row, the S at which `sum over rates of exp(rate * S - curvature) = exp(price)`.
+
+    An infinite curvature leaves its rate out.
+    """
+    costs = price[:, None] + curvature
+    found = (costs / RATES).min(axis=1)
+    # The logarithm of the sum is convex, so Newton's steps come from above, and each is a bound.
+    for _ in range(NEWTON_STEPS):
+        terms = np.exp(RATES * found[:, None] - costs)
+        total = terms.sum(axis=1)
+        found = found - np.log(total) * total / (terms * RATES).sum(axis=1)
+    return found

@@ -1,0 +1,29 @@
+"""From `rule=` to a rule."""
+
+from __future__ import annotations
+
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.rules.anytime import Anytime
+from omm_dsl.engine.rules.custom import Custom
+from omm_dsl.engine.rules.fixed import Fixed
+from omm_dsl.engine.rules.rule import Rule
+from omm_dsl.errors import OmmError
+
+BUILT_IN: dict[str, type[Rule]] = {"anytime": Anytime, "fixed": Fixed}
+
+
+def describe_rule(form: Form, options: Options) -> Rule:
+    """The rule that the options name, whether or not it can play this form."""
+    return (BUILT_IN[options.rule] if isinstance(options.rule, str) else Custom)(form, options)
+
+
+def make_rule(form: Form, options: Options) -> Rule:
+    rule = describe_rule(form, options)
+    if form.preference >= 0 and not rule.allows_prefer:
+        raise OmmError("`prefer` needs the rule 'anytime'. Use that rule, or remove `prefer`.")
+    return rule
+
+
+def plans_ahead(options: Options) -> bool:
+    return isinstance(options.rule, str) and BUILT_IN[options.rule].plans_ahead

@@ -1,0 +1,184 @@
+"""Rules that users write in Python: a function of the totals, or an object with its own state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.kernel.arrays import State
+from omm_dsl.engine.kernel.outside import Outside
+from omm_dsl.engine.rules import rule
+from omm_dsl.engine.rules.rule import Arrays, Promise, Saved, Wording
+from omm_dsl.errors import OmmError
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a rule is told before the first round.
+
+    Attributes
+    ----------
+    low, high
+        For each coordinate, the least and the most that it can lose in a round.
+    delta
+        The chance that a bound may fail.
+    horizon
+        The number of rounds, if the caller gave one.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    delta: float
+    horizon: int | None
+
+
+@runtime_checkable
+class Rule(Protocol):
+    """A weight rule with its own state and bound. Pass one as `rule=`.
+
+    The state is a dict of NumPy arrays, which the learner holds and saves. An array with a row for
+    each coordinate is saved under the coordinates' names.
+    """
+
+    name: str
+
+    def start(self, setting: Setting) -> Arrays:
+        """The state before the first round, for the coordinates of this `setting`."""
+
+    def weights(self, state: Arrays, t: int) -> np.ndarray:
+        """Each coordinate's weight in round `t`, from 1. It must not change the `state`."""
+
+    def update(self, state: Arrays, losses: np.ndarray) -> None:
+        """Change the `state` by one round's `losses`, which are 0 where a coordinate was closed."""
+
+    def bound(self, state: Arrays, t: int) -> np.ndarray | float | None:
+        """The most that each total should be in this `state`, after `t` rounds; or None."""
+
+
+class Custom(rule.Rule):
+    """A user's rule of either kind. Only the user can vouch for it, so nothing is guaranteed."""
+
+    steps_singly = True
+
+    def __init__(self, form: Form, options: Options) -> None:
+        super().__init__(form, options)
+        given = options.rule
+        self._plugin: Rule | None = given if isinstance(given, Rule) else None
+        self._function: Callable[[np.ndarray, int], Any] = given
+        if isinstance(given, type) or not (self._plugin or callable(given)):
+            raise OmmError(
+                f"{given!r} is not a rule. Use 'anytime', 'fixed', a function "
+                "`(totals, t) -> weights`, or an object with the methods of `plugins.Rule`."
+            )
+        self.name = str(given.name) if self._plugin else "function"
+
+    def start(self, state: State) -> None:
+        super().start(state)
+        form, options = self.form, self.options
+        self.compiled = Outside(np.zeros(len(self.lines)))
+        self.totals.potential = self.totals.peak = 1.0
+        self._learnt = 0
+        self._own: Arrays = {}
+        if self._plugin:
+            ends = form.line_low[self.lines], form.line_high[self.lines]
+            self._own = self._plugin.start(Setting(*ends, options.delta, options.horizon))
+            if not isinstance(self._own, dict):
+                raise OmmError(f"The rule '{self.name}' must start with a dict of arrays.")
+
+    def before_play(self) -> None:
+        t = int(self.totals.issued) + 1
+        if self._plugin:
+            answer = self._plugin.weights(self._own, t)
+        else:
+            answer = self._function(self.state.accounts["total"].copy(), t)
+        weights = self._checked(answer, t)
+        if weights.any():
+            # Dividing by the largest first keeps the sum finite.
+            weights = weights / weights.max()
+            self.state.weights[:] = weights / weights.sum()
+        else:
+            self.state.weights[:] = 1 / len(weights)
+
+    def _checked(self, answer: Any, t: int) -> np.ndarray:
+        size, opening = len(self.lines), f"In round {t:,} the rule gave"
+        try:
+            weights = np.asarray(answer, float)
+        except (TypeError, ValueError):
+            weights = np.zeros(())
+        if weights.shape != (size,):
+            found = f"the shape {weights.shape}" if weights.ndim else f"a {type(answer).__name__}"
+            raise OmmError(f"{opening} {found}.\nReturn an array of {size:,} weights.")
+        if not np.isfinite(weights).all():
+            raise OmmError(
+                f"{opening} a weight that is not finite ({weights[~np.isfinite(weights)][0]}).\n"
+                "If an exponential overflowed, subtract `totals.max()` inside it."
+            )
+        if weights.min() < 0:
+            raise OmmError(
+                f"{opening} a negative weight ({weights.min():g}).\n"
+                "Keep weights at 0 or above, as in `np.maximum(totals, 0)`."
+            )
+        return weights
+
+    def after_settling(self) -> None:
+        if self._plugin and self._learnt < self.totals.settled:
+            losses = self.compiled.losses.copy()
+            self.compiled.losses[:] = 0.0
+            self._learnt = int(self.totals.settled)
+            self._plugin.update(self._own, losses)
+
+    @property
+    def log_potential(self) -> None:
+        return None
+
+    def promise(self, coordinates: np.ndarray) -> Promise | None:
+        bound = self._plugin.bound(self._own, int(self.totals.settled)) if self._plugin else None
+        if bound is None:
+            return None
+        if np.shape(bound) not in ((), self.lines.shape) or not np.isfinite(bound).all():
+            raise OmmError(
+                f"The bound of the rule '{self.name}' must be None, a finite number, or one for "
+                f"each of the {len(self.lines):,} coordinates."
+            )
+        bounds = np.broadcast_to(np.asarray(bound, float), self.lines.shape)[coordinates]
+        # `used` is a share of the slack, which must then be positive.
+        slack = np.maximum(abs(bounds), 1e-9 * self.form.magnitude)
+        return Promise(bounds - slack, slack)
+
+    def planned_slack(self, rounds: int) -> np.ndarray:
+        raise OmmError("A rule from Python has no proved bound. Use 'anytime' or 'fixed' here.")
+
+    def broken_premises(self) -> list[str]:
+        if self.promise(np.zeros(0, int)) is None:
+            return ["The weights came from a rule in Python, for which no bound is proved."]
+        return [f"The bounds are those that the rule '{self.name}' claims. They are not proved."]
+
+    def wording(self) -> Wording:
+        return Wording(
+            "A rule in Python gives the weights, from the coordinates' losses so far.",
+            "q ~ rule(totals, t)",
+            r"q \propto \mathrm{rule}\Bigl(\sum_{s < t} \ell^s, t\Bigr)",
+        )
+
+    def capture(self, plays: np.ndarray) -> Saved:
+        saved = Saved()
+        for name, value in self._own.items():
+            array = np.asarray(value)
+            if array.dtype == object or not str(name).isidentifier():
+                raise OmmError(
+                    f"The rule's state cannot be saved because of {name!r}.\n"
+                    "Keep only arrays of numbers in it, under plain names."
+                )
+            by_coordinate = array.shape[:1] == self.lines.shape
+            (saved.by_coordinate if by_coordinate else saved.arrays)[f"own_{name}"] = array
+        return saved
+
+    def restore(self, saved: Saved, plays: np.ndarray) -> None:
+        found = saved.by_coordinate | saved.arrays
+        self._own = {name.removeprefix("own_"): np.array(array) for name, array in found.items()}
+        self._learnt = int(self.totals.settled)

@@ -1,0 +1,136 @@
+"""What the rest of the package asks of a weight rule."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omm_dsl.base.display import counted
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.kernel.arrays import State
+
+Arrays = dict[str, np.ndarray]
+
+
+class Promise(NamedTuple):
+    """For each of some coordinates: `total <= base + slack`."""
+
+    base: np.ndarray
+    slack: np.ndarray
+
+
+class Wording(NamedTuple):
+    """How `explain` describes a rule: a sentence, then a formula as text and as LaTeX."""
+
+    sentence: str
+    text: str
+    latex: str
+
+
+@dataclass
+class Saved:
+    """One component of a saved state: JSON, arrays with a row for each coordinate, and others."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    by_coordinate: Arrays = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+
+
+class Rule(ABC):
+    """Turns the coordinates' past losses into weights, and says what that promises.
+
+    A new rule only describes: `start` gives it the state that it then owns with the engine.
+    `compiled` is its update, a named tuple whose methods `wait` and `learn` the loop calls.
+    """
+
+    name: str
+    compiled: Any
+    allows_prefer = False
+    # Whether it must be told the number of rounds and the size of a batch beforehand.
+    plans_ahead = False
+    # Whether `before_play` and `after_settling` must be called around every event.
+    steps_singly = False
+
+    def __init__(self, form: Form, options: Options) -> None:
+        self.form, self.options = form, options
+
+    def start(self, state: State) -> None:
+        """Set the first weights and the potential, and make `compiled`."""
+        self.state, self.totals = state, state.totals[0]
+        self.lines = self.form.layout.line_numbers()
+
+    @abstractmethod
+    def promise(self, coordinates: np.ndarray) -> Promise | None:
+        """The bound on some coordinates' totals, if the rule has one."""
+
+    def window_bounds(self, coordinates: np.ndarray) -> np.ndarray | None:
+        """The bound on the sum in each one's worst window, if the rule has one."""
+        return None
+
+    @abstractmethod
+    def planned_slack(self, rounds: int) -> np.ndarray:
+        """For each line, the most slack that so many rounds can need."""
+
+    @abstractmethod
+    def wording(self) -> Wording: ...
+
+    def broken_premises(self) -> list[str]:
+        """Why nothing is guaranteed, as far as the rule is the cause."""
+        return []
+
+    def remarks(self) -> list[str]:
+        """What a reader should know that does not void the guarantee."""
+        return []
+
+    @property
+    def log_potential(self) -> float | None:
+        return math.log(self.totals.potential) + float(self.totals.log_scale)
+
+    @property
+    def log_ceiling(self) -> float | None:
+        """The level under which the potential stays, if the rule has one."""
+        return None
+
+    @property
+    def can_fuse(self) -> bool:
+        """Whether a round may now be drawn and settled in one event."""
+        return not self.totals.waiting
+
+    def make_room(self, plays: int) -> None:  # noqa: B027
+        """Prepare for so many more plays to wait."""
+
+    def before_play(self) -> None:  # noqa: B027
+        """Bring the weights up to date."""
+
+    def after_settling(self) -> None:  # noqa: B027
+        """Learn what the loop has just settled."""
+
+    @abstractmethod
+    def capture(self, plays: np.ndarray) -> Saved:
+        """Its own state, with whatever it holds for these waiting plays."""
+
+    @abstractmethod
+    def restore(self, saved: Saved, plays: np.ndarray) -> None:
+        """Take back what `capture` gave. Contents that cannot be right are a ValueError.
+
+        `saved.arrays["coordinates"]`, if there is one, holds today's numbers of coordinates.
+        """
+
+
+def fill(target: np.ndarray, source: np.ndarray, name: str, least: float = -math.inf) -> None:
+    """Copy a saved array into its place. Compiled code trusts these, so each is checked first."""
+    if source.shape != target.shape or not np.can_cast(source.dtype, target.dtype):
+        raise ValueError(f"its {name} do not fit its spec")
+    if not (np.isfinite(source) & (source >= least)).all():
+        raise ValueError(f"its {name} hold an impossible value")
+    target[...] = source
+
+
+def late_notes(late: int) -> list[str]:
+    cause = "came before earlier outcomes were known, so nothing is guaranteed"
+    return [f"{counted(late, 'action')} {cause}."] if late else []

@@ -1,0 +1,100 @@
+"""Draw up a session's certificate."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from omm_dsl.base.display import counted
+from omm_dsl.online.certificate import Certificate
+from omm_dsl.online.monitoring import Monitoring
+from omm_dsl.online.promises import Promises, worst_windows
+from omm_dsl.online.session import Session
+
+
+def certify(session: Session) -> Certificate:
+    session.count_settled()
+    rule, totals, groups = session.rule, session.totals, session.groups
+    promises, windows = Promises(rule), worst_windows(rule, groups, session.first_round - 1)
+    waiting, alarm = len(session.ledger.waiting()), int(totals["alarm"]) or None
+    certificate = partial(
+        Certificate,
+        rounds=int(totals["settled"]),
+        delta=session.options.delta,
+        holds=promises.holds and not alarm and all(window.holds for window in windows),
+        tracks=session.tally.tracks(groups),
+        _results=partial(promises.entries, groups),
+        windows=windows,
+        log_potential=rule.log_potential,
+        waiting=waiting,
+        lost=int(totals["lost"]),
+        ignored=session.losses.ignored,
+        first_round=session.first_round,
+        alarm=alarm,
+    )
+    last_notes = _waiting_notes(waiting, int(totals["lost"]), session.losses.ignored)
+    if isinstance(session, Monitoring):
+        notes = _audit_remarks(session) + last_notes
+        return certificate(rule="audit", backend="none", guaranteed=False, notes=notes)
+    backends, broken = session.engine.backends, _broken_premises(session)
+    return certificate(
+        rule=rule.name,
+        backend=backends.first.name,
+        guaranteed=not broken,
+        notes=broken + rule.remarks() + _remarks(session) + last_notes,
+        unmet_rounds=int(totals["unmet"]),
+        passed_over=dict(backends.passed_over),
+    )
+
+
+def _audit_remarks(session: Monitoring) -> list[str]:
+    notes = []
+    if not session.form.checked.has_requirements:
+        notes.append(
+            f"Losses are held against the upper end of the AMF value, {session.level:.6g}."
+        )
+    if session.rounded:
+        notes.append(
+            f"In {counted(session.rounded, 'row')} the action is off its grid, and counts as the "
+            "nearest point in conditions."
+        )
+    return notes
+
+
+def _broken_premises(session: Session) -> list[str]:
+    notes = session.rule.broken_premises()
+    if unmet := int(session.totals["unmet"]):
+        notes.append(
+            f"In {counted(unmet, 'round')} no strategy could meet the requirements. "
+            "`omm check` shows why."
+        )
+    if unverified := int(session.totals["unverified"]):
+        notes.append(
+            f"In {counted(unverified, 'round')} no backend gave a strategy that was good enough, "
+            "so the best of theirs was played."
+        )
+    return notes + session.smoothness.broken_premises()
+
+
+def _remarks(session: Session) -> list[str]:
+    notes = [
+        f"The backend '{name}' was passed over in {counted(count, 'round')}."
+        for name, count in session.engine.backends.passed_over.items()
+    ]
+    if session.first_round > 1:
+        notes.append(
+            f"The spec was changed, so the bounds count from round {session.first_round:,}."
+        )
+    return notes
+
+
+def _waiting_notes(waiting: int, lost: int, ignored: int) -> list[str]:
+    sentences = []
+    if waiting:
+        sentences.append(f"Waiting for the outcome: {counted(waiting, 'action')}.")
+    if lost:
+        sentences.append(f"Lost: {counted(lost, 'action')}.")
+    if ignored:
+        sentences.append(f"Too late, and ignored: {counted(ignored, 'outcome')}.")
+    if sentences:
+        sentences.append("Whether an outcome arrives must not depend on the action.")
+    return [" ".join(sentences)] if sentences else []

@@ -1,0 +1,172 @@
+"""Play many rows at once, and learn each of their outcomes when it falls due."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from omm_dsl.compiler.expressions.values import Known, Where, rows_of
+from omm_dsl.engine.engine import NO_SOURCE, Source
+from omm_dsl.engine.kernel.arrays import ISSUE, LOST, SETTLE, WAITING
+from omm_dsl.online import schedule
+from omm_dsl.online.ledger import Columns, Id
+from omm_dsl.online.session import Session
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to play. `is_known` marks those with outcomes, and `keys` is their batch column."""
+
+    values: Known
+    is_known: np.ndarray
+    where: Where
+    keys: np.ndarray | None = None
+    ids: Sequence[Id] | None = None
+    is_last: bool = True
+
+    def __len__(self) -> int:
+        return len(self.is_known)
+
+    def pick(self, rows: np.ndarray, is_last: bool = False) -> Rows:
+        """Some of the rows, in rising order."""
+        if len(rows) == len(self):
+            return replace(self, values=dict(self.values), is_last=is_last)
+        return Rows(
+            rows_of(self.values, rows),
+            self.is_known[rows],
+            lambda k: self.where(int(rows[k])),
+            None if self.keys is None else self.keys[rows],
+            None if self.ids is None else [self.ids[k] for k in rows.tolist()],
+            is_last,
+        )
+
+
+class Feeder:
+    """Feeds a session. It has no state of its own."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._ledger = session, session.ledger
+
+    def feed(self, rows: Rows) -> None:
+        """Play some rows, and add their actions to their values.
+
+        If no backend can solve a round, those before it stay played.
+        """
+        session, ledger, values = self._session, self._ledger, rows.values
+        began, first, count = time.perf_counter(), session.issued + 1, len(rows)
+        start = session.reserve(count)
+        new = slice(start, start + count)
+        batches = session.schedule.batches(session.options, self._batch_starts(rows))
+        ledger.numbers[new] = np.arange(first, first + count)
+        ledger.timing["batch"][new] = batches[:-1]
+        ledger.timing["is_held"][new] = rows.is_known
+        events = self._plan(rows, start, batches)
+
+        values[session.form.checked.round] = ledger.numbers[new].astype(float)
+        newcomers = session.enter_context(new, values, count, rows.where)
+        session.audience.choose(first, first + count - 1, False)
+        if len(known := np.flatnonzero(rows.is_known)):
+            self._enter_outcomes(new if len(known) == count else start + known, rows.pick(known))
+            last = first + int(known[-1])
+            session.audience.choose(last, last, rows.is_last or not rows.is_known[-1])
+        session.groups.admit(newcomers)
+        source = Source(
+            lambda column: ledger.values(column, ledger.contexts),
+            lambda column: rows.where(column - start),
+        )
+        try:
+            self._take(events, source)
+        finally:
+            done = session.issued - first + 1
+            ledger.size += done
+            values |= session.enter_actions(slice(start, start + done))
+            session.schedule.advance(batches[:done], rows.keys)
+            for k, name in enumerate((rows.ids or ())[:done]):
+                ledger.name(start + k, first + k, name)
+            self._tidy(events, start)
+            session.seconds += time.perf_counter() - began
+
+    def hold(self, columns: np.ndarray, rows: Rows) -> None:
+        """Keep the outcomes of some waiting plays, until they fall due."""
+        self._enter_outcomes(columns, rows)
+        self._ledger.timing["is_held"][columns] = True
+
+    def reveal_held(self) -> None:
+        """Learn every outcome that is held, due or not, as at the end of a table."""
+        began, waiting = time.perf_counter(), self._ledger.waiting()
+        events = schedule.events_of(SETTLE, waiting[self._ledger.timing["is_held"][waiting] > 0])
+        self._take(events, NO_SOURCE)
+        self._tidy(events, self._ledger.size)
+        self._session.seconds += time.perf_counter() - began
+
+    def _enter_outcomes(self, columns: Columns, rows: Rows) -> None:
+        revealed = {variable: rows.values[variable] for variable in self._session.schema.revealed}
+        self._session.enter_outcomes(columns, len(rows), revealed, rows.where)
+
+    def _batch_starts(self, rows: Rows) -> np.ndarray:
+        if rows.keys is not None:
+            return self._session.schedule.starts(rows.keys)
+        starts = np.zeros(len(rows), bool)
+        # The blank last rows of a table begin a batch, so that a whole batch of them can wait.
+        if not (rows.is_known[-1] or self._session.options.allows_blanks):
+            is_first = self._ledger.timing["is_held"][self._ledger.waiting()].all()
+            starts[rows.is_known.argmin()] = is_first
+        return starts
+
+    def _plan(self, rows: Rows, start: int, batches: np.ndarray) -> np.ndarray:
+        ledger, options, rule = self._ledger, self._session.options, self._session.rule
+        waiting = ledger.waiting()
+        columns = np.r_[waiting, start : start + len(rows)]
+        is_plain = schedule.is_prompt(options) and rows.is_known.all() and not len(waiting)
+        if is_plain and rule.can_fuse:
+            return schedule.events_of(ISSUE | SETTLE, columns)
+        numbers, timing = ledger.numbers[columns], ledger.timing[columns]
+        events = schedule.plan(options, columns, numbers, timing, batches)
+        rule.make_room(min(len(rows), len(waiting) + schedule.most_waiting(events)))
+        return events
+
+    def _take(self, events: np.ndarray, source: Source) -> None:
+        """Run events in the kernel, stopping at those of which Python must see something."""
+        ledger, engine, columns = self._ledger, self._session.engine, events["column"]
+        is_blank = (events["steps"] == ISSUE) & (ledger.timing["is_held"][columns] == 0)
+        is_watched = np.isin(ledger.numbers[columns], list(self._session.audience.rounds))
+        done = 0
+        for stop in np.flatnonzero(is_blank | is_watched).tolist():
+            if stop > done:
+                engine.run(ledger.rounds, events[done:stop], source)
+            steps, column = events[stop].tolist()
+            done = stop + 1
+            if is_watched[stop]:
+                self._show(steps, column, source)
+            else:
+                ledger.strategies[column] = engine.strategy(ledger.rounds, steps, column, source)
+        if done < len(events):
+            engine.run(ledger.rounds, events[done:], source)
+
+    def _show(self, steps: int, column: int, source: Source) -> None:
+        session, ledger = self._session, self._ledger
+        if steps & ISSUE:
+            record = session.engine.watch(ledger.rounds, steps, column, source)
+            session.enter_actions(column)
+            session.audience.played(int(ledger.numbers[column]), record)
+            if not ledger.timing["is_held"][column]:
+                ledger.strategies[column] = record.strategy
+        else:
+            session.engine.step(ledger.rounds, steps, column, source)
+        if steps & SETTLE:
+            session.audience.settled(ledger, column)
+
+    def _tidy(self, events: np.ndarray, first_new: int) -> None:
+        """Let go of the plays that these events closed."""
+        ledger = self._ledger
+        columns = events["column"][events["steps"] != ISSUE]
+        columns = columns[(columns < ledger.size) & (ledger.status[columns] != WAITING)]
+        if not ledger.by_id:
+            ledger.strategies[columns[columns < first_new]] = None
+            columns = columns[ledger.status[columns] == LOST]
+        for column in columns.tolist():
+            self._session.release(column)
+        self._session.count_settled()

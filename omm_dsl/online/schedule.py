@@ -1,0 +1,92 @@
+"""When the outcomes in a table are revealed: after a delay, after their batch, or never."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from omm_dsl.base.options import Options
+from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, ISSUE, SETTLE
+
+NEVER = 2**60
+
+
+def events_of(steps: int | np.ndarray, columns: np.ndarray) -> np.ndarray:
+    events = np.empty(len(columns), EVENT)
+    events["steps"], events["column"] = steps, columns
+    return events
+
+
+@dataclass
+class Schedule:
+    """The last round was the `filled`th of the batch number `batch`, whose column held `key`."""
+
+    batch: int = 0
+    filled: int = 0
+    key: str | None = None
+
+    def batches(self, options: Options, starts: np.ndarray) -> np.ndarray:
+        """The batch of each of the next rounds, and the earliest for the round after them.
+
+        `starts` marks the rounds that begin a batch even if the last one is not full.
+        """
+        size = options.batch_size or (NEVER if options.batch_column else 1)
+        places = np.arange(len(starts) + 1)
+        if size == 1:
+            return self.batch + 1 + places
+        began = np.maximum.accumulate(np.where(np.append(starts, False), places, -self.filled))
+        return self.batch + np.cumsum((places - began) % size == 0)
+
+    def starts(self, keys: np.ndarray) -> np.ndarray:
+        """Which rows have another key than the row before."""
+        return keys != np.append(np.array([self.key], object), keys[:-1])
+
+    def advance(self, batches: np.ndarray, keys: np.ndarray | None) -> None:
+        """Move past the rounds that were played."""
+        if len(batches):
+            own = len(batches) - int(np.searchsorted(batches, batches[-1]))
+            self.filled = own + self.filled * int(batches[-1] == self.batch)
+            self.batch = int(batches[-1])
+            self.key = None if keys is None else keys[len(batches) - 1]
+
+
+def plan(
+    options: Options,
+    columns: np.ndarray,
+    numbers: np.ndarray,
+    timing: np.ndarray,
+    batches: np.ndarray,
+) -> np.ndarray:
+    """The events of some new rounds, with those of any older plays that fall due meanwhile.
+
+    `columns`, `numbers` and `timing` are of the plays that wait and then of the new rounds.
+    `batches` is what `Schedule.batches` gave for the new ones.
+    """
+    new = len(batches) - 1
+    places = numbers - numbers[-new]
+    delay = options.delay or 0
+    in_batches = delay if options.batch_column else 0
+    # Each play's event comes after the new round with this place, or for -1 before them all.
+    after_batch = np.searchsorted(batches, timing["batch"] + in_batches, "right") - 1
+    revealed = np.maximum(after_batch, places + delay - in_batches)
+    revealed = np.where(timing["is_held"], revealed, NEVER)
+    expires = np.maximum(places + (options.expire or NEVER), -1)
+    is_lost, after = expires < revealed, np.minimum(expires, revealed)
+    due = np.flatnonzero(after < new)
+    steps = np.r_[np.full(new, ISSUE), np.where(is_lost[due], ABANDON, SETTLE)]
+    # As in a live loop: a round is played, old plays expire, and then outcomes come.
+    moments = np.r_[3 * np.arange(new), 3 * after[due] + 2 - is_lost[due]]
+    order = np.argsort(moments, kind="stable")
+    return events_of(steps[order], np.r_[columns[-new:], columns[due]][order])
+
+
+def is_prompt(options: Options) -> bool:
+    """Whether each known outcome is revealed before the next round."""
+    return not (options.delay or options.batch_column or (options.batch_size or 1) > 1)
+
+
+def most_waiting(events: np.ndarray) -> int:
+    """The most by which the number of waiting plays grows during some events."""
+    change = (events["steps"] == ISSUE) * 1 - (events["steps"] & ISSUE == 0)
+    return int(np.cumsum(change).max(initial=0))

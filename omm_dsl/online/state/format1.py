@@ -1,0 +1,271 @@
+"""The migration from format 1, which was a dump of the kernel's records, matched by position.
+
+Everything that format 1 took for granted is spelt out here, so that the rest may change.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.compiler.checking.checked import Objective, Row
+from omm_dsl.compiler.expressions.evaluate import Evaluator
+from omm_dsl.compiler.expressions.nodes import Node, Reads
+from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.groups import SeenGroups
+from omm_dsl.engine.inputs import tuple_number
+from omm_dsl.engine.moves import Moves, support
+from omm_dsl.engine.rules.anytime import line_prior
+from omm_dsl.engine.rules.rule import Saved
+from omm_dsl.online.state.components import (
+    Components,
+    flatten,
+    line_name,
+    saved_places,
+    statement_names,
+)
+from omm_dsl.online.state.container import Arrays, Header
+from omm_dsl.online.state.plays import save_values, saved_values
+from omm_dsl.tables.columns import Kind
+
+RATES = 0.5 ** np.arange(1, 17)
+KEPT = ("total", "rounds", "shifts", "worst_sum", "worst_squares", "worst_start", "worst_end")
+RESTARTED = ("squares", "moves", "streak_sum", "streak_squares", "streak_start")
+
+
+def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]:
+    """The same state in format 2."""
+    settings, pending, totals = header["settings"], header["pending"], arrays["totals"][0]
+    for name in ("accounts", "totals"):
+        if not all(
+            np.isfinite(arrays[name][field]).all() for field in arrays[name].dtype.names or ()
+        ):
+            raise ValueError(f"its {name} hold an impossible value")
+    journal = header.get("journal", {})
+    coordinates, tracks = _names(form.checked.objectives), _names(form.checked.tracks)
+    tracks.by_coordinate = {"rounds": arrays["tracks"][0], "totals": arrays["tracks"][1]}
+    registries = [registry.name for registry in form.checked.registries]
+    open_batch = int(totals["settled"] - totals["committed"]) + len(pending)
+    components = {
+        "coordinates": coordinates,
+        "accounts": _accounts(header, arrays),
+        "tracks": tracks,
+        "smoothness": Saved(arrays={"counts": arrays["histogram"]}),
+        "groups": Saved(dict(zip(registries, header["groups"], strict=True))),
+        "plays": _plays(pending, form),
+        "losses": Saved({"ids": [], "forgotten": 0, "ignored": 0}),
+        "schedule": Saved({"batch": 1, "filled": open_batch, "key": journal.get("batch_key")}),
+    }
+    if settings["rule"] == "fixed":
+        components["rule"] = _exponential_weights(arrays)
+    else:
+        _betting(header, arrays, form, components)
+    if journal:
+        components["file"] = _played_rows(journal, arrays, form)
+    is_batched = settings["batch"] != 1 or settings["rule"] == "fixed"
+    options = {name: settings[name] for name in ("seed", "delta", "horizon")}
+    options |= {
+        "batch_size": settings["batch"] if is_batched else None,
+        "delay": None,
+        "expire": None,
+    }
+    new_header = {name: header[name] for name in ("spec", "identity", "backend", "passed_over")}
+    new_header |= {"format": 2, "kind": "learner", "first_round": 1, "options": options}
+    return flatten(new_header | {"rule": settings["rule"], "rule_is_built_in": True}, components)
+
+
+def _names(objectives: Sequence[Objective]) -> Saved:
+    """Format 1 ordered by statement, context condition, members of groups, groups, row and sign."""
+    saved, next_coordinate = Saved(), 0
+    for objective in objectives:
+        by_condition: dict[Node, list[tuple[Row, int]]] = defaultdict(list)
+        for row in objective.rows:
+            by_condition[row.condition] += [(row, sign) for sign in row.signs]
+        lines = [line_name(*line) for some in by_condition.values() for line in some]
+        axes = [_member_ranges(axis.members) for axis in objective.axes.values()]
+        grid = np.zeros((len(lines), *(axis[-1].stop for axis in axes)), np.int64)
+        first_line = 0
+        for some in by_condition.values():
+            for members in itertools.product(*axes):
+                block = np.moveaxis(
+                    grid[(slice(first_line, first_line + len(some)), *members)], 0, -1
+                )
+                block[...] = next_coordinate + np.arange(block.size).reshape(block.shape)
+                next_coordinate += block.size
+            first_line += len(some)
+        saved.fields[objective.name] = statement_names(objective, lines)
+        saved.arrays[objective.name] = grid
+    return saved
+
+
+def _member_ranges(members: Sequence[Any]) -> list[slice]:
+    ends = itertools.accumulate((len(member.labels) for member in members), initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+
+
+def _accounts(header: Header, arrays: Arrays) -> Saved:
+    old, pending = arrays["totals"][0], header["pending"]
+    totals: dict[str, Any] = {name: float(old[name]) for name in ("potential", "peak", "log_scale")}
+    # What a strategy gave away used to be counted at its settlement, and is now at its issue.
+    tickets = np.array([play["ticket"] for play in pending], float).reshape(-1, 4)
+    totals |= {
+        "slippage": float(old["slippage"] + tickets[:, 2].sum()),
+        "unmet": int(old["unmet"] + tickets[:, 3].sum()),
+        "issued": header["issued"],
+        "settled": int(old["settled"]),
+        "outcomes": int(old["settled"]),
+        "waiting": len(pending),
+        "late": header["late"],
+        # Nobody counted the sure rounds of `prefer`, so none is taken to be one.
+        "unsure": header["issued"],
+        **dict.fromkeys(["staked", "exposure", "lost", "unverified", "alarm"], 0),
+    }
+    accounts = {name: arrays["accounts"][name].copy() for name in (*KEPT, *RESTARTED)}
+    return Saved(totals, accounts | {"weights": arrays["weights"].copy()})
+
+
+def _actions(form: Form, drawn: np.ndarray, points: np.ndarray) -> Known:
+    if ((drawn < 0) | (drawn >= len(form.actions.joint)) | (drawn % 1 != 0)).any():
+        raise ValueError("a draw is out of range")
+    return Moves(form).values(drawn.astype(np.int64), points)
+
+
+def _plays(pending: list[dict[str, Any]], form: Form) -> Saved:
+    count, space, moves = len(pending), form.actions, Moves(form)
+    tickets = np.array([play["ticket"] for play in pending], float).reshape(count, 4)
+    phis = np.zeros((count, space.size))
+    for phi, play in zip(phis, pending, strict=True):
+        for feature, share in play["strategy"]:
+            phi[feature] = share
+    values = _actions(form, tickets[:, 0], phis[:, 1 + space.draws :].T)
+    for k, variable in enumerate(form.checked.declared(Reads.CONTEXT)):
+        dtype = object if variable.kind is Kind.TEXT else float
+        values[variable] = np.array([play["context"][k] for play in pending], dtype)
+    saved = Saved({"ids": [None] * count})
+    saved.fields["strategies"] = [list(moves.lottery(support(form, phi)).items()) for phi in phis]
+    saved.arrays = {
+        "number": np.array([play["number"] for play in pending], np.int64),
+        "late": np.array([play["late"] for play in pending], bool),
+        "shift": tickets[:, 1],
+        "share": np.ones(count),
+        "exposure": np.zeros(count),
+        "batch": np.ones(count, np.int64),
+        "is_held": np.zeros(count, bool),
+        "is_carried": np.zeros(count, bool),
+    }
+    save_values(saved, values)
+    return saved
+
+
+def _exponential_weights(arrays: Arrays) -> Saved:
+    totals, accounts = arrays["totals"][0], arrays["accounts"]
+    before, closed = int(totals["committed"]), int(totals["settled"] - totals["committed"])
+    return Saved(
+        {"values": float(totals["shifts"]), "closed": closed, "before": before},
+        {"unlearnt": accounts["pending"]},
+        {"coordinates": np.flatnonzero(accounts["listed"])},
+    )
+
+
+def _betting(header: Header, arrays: Arrays, form: Form, components: Components) -> None:
+    size, pending = form.layout.size, header["pending"]
+    rule = components["rule"] = Saved({"restarted_after": 0})
+    rule.by_coordinate = {
+        "wealth": arrays["wealth"].copy(),
+        "most_waiting": np.zeros(size, np.int64),
+    }
+    rule.arrays = {
+        name: np.zeros(0, np.int64) for name in ("rounds", "coordinates", "unstaked_rounds")
+    }
+    rule.arrays |= {"weights": np.zeros(0), "amounts": np.zeros((0, len(RATES)))}
+    # The line of each coordinate, in the order of format 1.
+    places, lines = saved_places(form.layout, components["coordinates"]), np.zeros(size, np.int64)
+    lines[places] = form.layout.line_numbers()
+    was_late = header["late"] or any(play["late"] for play in pending)
+    if header["settings"]["batch"] != 1 or was_late:
+        _restart(header, arrays, form, lines, components)
+    elif pending:
+        _stake(form, lines, places, components)
+
+
+def _stake(form: Form, lines: np.ndarray, places: np.ndarray, components: Components) -> None:
+    """Pay the stakes of the one waiting play, from the wealth with which it was played."""
+    plays, rule, accounts = (components[name] for name in ("plays", "rule", "accounts"))
+    touched = places[_touched(form, plays, components["groups"])]
+    wealth, weights = rule.by_coordinate["wealth"], accounts.by_coordinate["weights"]
+    amounts = wealth[touched] * RATES
+    rule.arrays |= {"coordinates": touched, "weights": weights[touched], "amounts": amounts}
+    rule.arrays["rounds"] = plays.arrays["number"].repeat(len(touched))
+    rule.by_coordinate["most_waiting"][touched] = 1
+    exposure = float(weights[touched] @ np.maximum(form.line_high[lines[touched]], 0))
+    plays.arrays["exposure"][0] = exposure
+    accounts.fields |= {"staked": float(amounts.sum()), "exposure": exposure}
+    wealth[touched] -= amounts
+    weights[touched] = wealth[touched] @ RATES / form.line_range[lines[touched]]
+
+
+def _touched(form: Form, plays: Saved, groups: Saved) -> np.ndarray:
+    """Today's numbers of the coordinates on which the one waiting play must stake."""
+    values = saved_values(plays, form.checked.declared(Reads.CONTEXT | Reads.ACTION), 1)
+    values[form.checked.round] = plays.arrays["number"].astype(float)
+    seen = SeenGroups(form.checked)
+    seen.restore(groups.fields, seen.slots)
+    seen.assign(values, 1, str)
+    selectors = Evaluator(list(form.layout.selectors)).matrix(values, 1)
+    drawn = int(Evaluator([tuple_number(form.actions.joint)]).matrix(values, 1)[0, 0])
+    touched = []
+    for family in form.layout.families:
+        if (first := int(form.layout.opened(family, selectors)[0])) >= 0:
+            lines = form.layout.lines[family.first_line : family.first_line + family.lines]
+            touched += [
+                first + k
+                for k, line in enumerate(lines)
+                if plays.arrays["shift"][0] or drawn in form.support(line.row)
+            ]
+    return np.array(touched, np.int64)
+
+
+def _restart(
+    header: Header, arrays: Arrays, form: Form, lines: np.ndarray, components: Components
+) -> None:
+    """Keep the bounds that were earned at other rates, and start the wealth again."""
+    plays, rule, accounts = (components[name] for name in ("plays", "rule", "accounts"))
+    old, totals, settings = arrays["accounts"], arrays["totals"][0], header["settings"]
+    prior, ranges = line_prior(form)[lines], form.line_range[lines]
+    ceiling, rounds = 1.5 / settings["delta"], totals["settled"] + 2
+    if form.preference >= 0:
+        ceiling *= rounds * math.log(rounds) ** 2 / settings["delta"]
+    price = math.log(ceiling) + totals["slippage"] - np.log(prior)
+    rates = RATES / (settings["batch"] * ranges[:, None])
+
+    def slack(price: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        return (price[:, None] / rates + rates * squares[:, None]).min(axis=1)
+
+    if (old["squares"] < 0).any() or (old["moves"] < 0).any():
+        raise ValueError("its accounts hold an impossible value")
+    has_moved = (old["rounds"] > 0) | (old["moves"] > 0) | (old["pending"] != 0)
+    rule.fields["restarted_after"] = header["issued"]
+    rule.by_coordinate |= {
+        "wealth": np.repeat(prior[:, None], len(RATES), axis=1),
+        "earned_slack": has_moved * slack(price, old["squares"] + old["pending"] ** 2),
+        "earned_window_bound": slack(price + 2 * np.log1p(old["moves"]), old["worst_squares"]),
+        "earned_window_sum": old["worst_sum"],
+    }
+    rule.arrays["unstaked_rounds"] = plays.arrays["number"]
+    plays.arrays["shift"] = np.zeros(len(plays.arrays["number"]))
+    accounts.by_coordinate |= {name: np.zeros(len(lines)) for name in RESTARTED}
+    accounts.by_coordinate["weights"] = prior / ranges * RATES.sum()
+    accounts.fields |= {"potential": 1.0, "peak": 1.0, "log_scale": 0.0, "slippage": 0.0}
+
+
+def _played_rows(journal: dict[str, Any], arrays: Arrays, form: Form) -> Saved:
+    fields = {name: journal[name] for name in ("first", "rows", "contexts", "outcomes")}
+    saved = Saved(fields, arrays={"unanswered": np.arange(journal["settled"], journal["rows"])})
+    save_values(saved, _actions(form, arrays["drawn"], arrays["points"]))
+    return saved

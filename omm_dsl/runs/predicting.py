@@ -1,0 +1,67 @@
+"""Frozen predictions: what the learner would play next for each row, with nothing learnt."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.expressions.values import Known, Where, joined, row_of, rows_of
+from omm_dsl.engine.engine import Source
+from omm_dsl.engine.kernel.arrays import LOOK
+from omm_dsl.engine.moves import Support
+from omm_dsl.online.ledger import Ledger
+from omm_dsl.online.session import Session
+from omm_dsl.runs.outputs import check_paths, outputs
+from omm_dsl.runs.table import Table, chunk_rows
+
+
+def predict(session: Session, source: object, options: Options) -> dict[str, np.ndarray]:
+    check_paths(session.compiled, source, options)
+    schema, kept = session.schema, list[Mapping[str, np.ndarray]]()
+    table = Table.of(source, schema, chunk_rows(session.form), options)
+    table.columns = table.columns[: len(schema.given)]
+    with outputs(session.moves.names, source, options, kept) as output:
+        for chunk in table:
+            values = schema.of_chunk(chunk)
+            strategies = _strategies(session, values, len(chunk), chunk.where)
+            output(chunk, _summarised(session, values, strategies))
+    return joined(kept)
+
+
+def _strategies(session: Session, values: Known, count: int, where: Where) -> list[Support]:
+    values[session.form.checked.round] = np.full(count, session.issued + 1.0)
+    session.derive_frozen(values, count, where)
+    spare, engine = Ledger(session.inputs), session.engine
+    spare.make_room(count)
+    spare.rounds.inputs[:, :count] = session.inputs.of_context(values, count, where)
+    source = Source(lambda row: row_of(values, row), where)
+    with engine.backends.uncounted():
+        return [engine.strategy(spare.rounds, LOOK, row, source) for row in range(count)]
+
+
+def _summarised(
+    session: Session, values: Known, strategies: list[Support]
+) -> dict[str, np.ndarray]:
+    """Each output column's mean under each row's strategy, or its likeliest value."""
+    rows = np.repeat(np.arange(len(strategies)), [len(each.drawn) for each in strategies])
+    shares = np.array([share for each in strategies for share in each.shares])
+    drawn = np.array([action for each in strategies for action in each.drawn])
+    points = np.array([each.point for each in strategies])[rows].T
+    possible = rows_of(values, rows) | session.moves.values(drawn, points)
+    return {
+        name: np.bincount(rows, shares * column)
+        if column.dtype.kind in "if"
+        else _likeliest(rows, shares, column)
+        for name, column in session.moves.columns(possible, len(rows)).items()
+    }
+
+
+def _likeliest(rows: np.ndarray, shares: np.ndarray, column: np.ndarray) -> np.ndarray:
+    chances: dict[int, dict[Any, float]] = defaultdict(lambda: defaultdict(float))
+    for row, share, value in zip(rows.tolist(), shares.tolist(), column.tolist(), strict=True):
+        chances[row][value] += share
+    return np.array([max(own, key=own.__getitem__) for own in chances.values()], column.dtype)
