@@ -18,6 +18,7 @@ from omm_dsl.engine.backends.protocol import EmptySet, Game
 from omm_dsl.engine.inputs import empty_set
 from omm_dsl.engine.kernel import jit, loop, packing, solve
 from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, LOOK, SETTLE, TOLERANCE, Rounds, Terms
+from omm_dsl.engine.kernel.linking import UNLINKED, Packed, link
 from omm_dsl.engine.moves import Support, support
 from omm_dsl.engine.rules.choice import make_rule
 from omm_dsl.errors import SolverError
@@ -90,17 +91,17 @@ class Engine:
         # Hashed, so that nearby seeds give unrelated draws.
         self._seed = int(np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0] >> 1)
         self._delta = options.delta
-        self._advance: Callable[..., int] | None = None
         self._event = np.zeros(1, EVENT)
 
     def prepare(self, rounds: Rounds) -> None:
         """Compile or load what rounds like these need, which keeps that wait out of the first."""
         form, shape = self.form, self.players.shape
-        solver = preferrer = jit.UNLINKED
+        game = Packed((shape, self._scratch))
+        solver = preferrer = UNLINKED
         if isinstance(self.backends.first, KernelBackend):
-            solver = jit.link(solver_for(shape), shape, self._scratch)
+            solver = link(solver_for(shape), game)
             if form.preference >= 0:
-                preferrer = jit.link(solve.solve_preferring, shape, self._scratch)
+                preferrer = link(solve.solve_preferring, game)
         least_shift, most_shift = form.shift_range
         terms = Terms(
             requirements=form.checked.has_requirements,
@@ -115,9 +116,10 @@ class Engine:
             prefer=preferrer,
         )
         blocks, losses = packing.pack_blocks(form), packing.pack_losses(form)
-        self._machine = (shape, blocks, losses, terms, self.state, self._scratch)
+        self._machine = Packed((blocks, losses, terms, self.state, game))
+        self._rule, self._rounds = Packed(self.rule.compiled), Packed(rounds)
         self._advance = jit.specialised(
-            loop.advance, self._machine, self.rule.compiled, rounds, self._event, False, False
+            loop.advance, self._machine, self._rule, self._rounds, self._event, False, False
         )
 
     def run(self, rounds: Rounds, events: np.ndarray, source: Source) -> None:
@@ -182,13 +184,16 @@ class Engine:
         return self.state.weights.copy()
 
     def _take(self, rounds: Rounds, events: np.ndarray, source: Source, is_watched: bool) -> None:
-        assert self._advance is not None
-        rule = self.rule.compiled
-        done = self._advance(self._machine, rule, rounds, events, False, is_watched)
+        # Both are replaced when they grow.
+        if self._rule.value is not self.rule.compiled:
+            self._rule = Packed(self.rule.compiled)
+        if self._rounds.value is not rounds:
+            self._rounds = Packed(rounds)
+        done = self._advance(self._machine, self._rule, self._rounds, events, False, is_watched)
         while done < len(events):
             events = events[done:]
             self._solve(int(events[0]["column"]), source)
-            done = self._advance(self._machine, rule, rounds, events, True, is_watched)
+            done = self._advance(self._machine, self._rule, self._rounds, events, True, is_watched)
 
     def _game(self, context: Known) -> Game:
         scratch = self._scratch

@@ -54,8 +54,11 @@ class Inputs:
             [float(c.at) if c.closed else np.nextafter(float(c.at), -np.inf) for c in outcomes.cuts]
         )
 
-    def of_context(self, values: Known, rows: int, where: Where) -> np.ndarray:
-        inputs = self.context.matrix(values, rows)
+    def of_context(
+        self, values: Known, rows: int, where: Where, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The kernel's input rows, in `out` if that is given."""
+        inputs = self.context.matrix(values, rows, out)
         for argument, x in zip(self._buckets, self._bucket_arguments(values), strict=True):
             if (outside := np.flatnonzero((x < 0) | (x > 1))).size:
                 names = ", ".join(f"'{v.column_name}'" for v in nodes.variables(argument))

@@ -80,12 +80,14 @@ class ScoredInputs(Inputs):
         self._signs = np.array([[line.sign] for line in lines], float)
         self._tolerances = np.array([[line.row.tolerance] for line in lines], float)
 
-    def of_context(self, values: Known, rows: int, where: Where) -> np.ndarray:
+    def of_context(
+        self, values: Known, rows: int, where: Where, out: np.ndarray | None = None
+    ) -> np.ndarray:
         selectors = super().of_context(values, rows, where)[: self.first_column]
         rounded = on_grid(self.loose, values)
         for row, test in np.argwhere(self._is_legal.matrix(rounded, rows).T == 0)[:1]:
             raise DataError(f"{where(row)}: the action {list(self._legal.values())[test]}")
-        return np.vstack([selectors, self._can_pass.matrix(rounded, rows)])
+        return np.concatenate([selectors, self._can_pass.matrix(rounded, rows)], out=out)
 
     def of_outcome(
         self, values: Known, rows: int, where: Where, computed: bool = False

@@ -59,13 +59,15 @@ class Feeder:
         began, first, count = time.perf_counter(), session.issued + 1, len(rows)
         start = session.reserve(count)
         new = slice(start, start + count)
-        batches = session.schedule.batches(session.options, self._batch_starts(rows))
-        ledger.numbers[new] = np.arange(first, first + count)
-        ledger.timing["batch"][new] = batches[:-1]
-        ledger.timing["is_held"][new] = rows.is_known
-        events = self._plan(rows, start, batches)
+        is_prompt = self._is_prompt(rows)
+        if is_prompt:
+            batches = session.schedule.batch + np.arange(1, count + 2)
+            events = schedule.events_of(ISSUE | SETTLE, np.arange(start, start + count))
+        else:
+            batches = session.schedule.batches(session.options, self._batch_starts(rows))
+            events = self._plan(rows, new, batches)
 
-        values[session.form.checked.round] = ledger.numbers[new].astype(float)
+        values[session.form.checked.round] = np.arange(first, first + count, dtype=float)
         newcomers = session.enter_context(new, values, count, rows.where)
         session.audience.choose(first, first + count - 1, False)
         if len(known := np.flatnonzero(rows.is_known)):
@@ -78,15 +80,23 @@ class Feeder:
             lambda column: rows.where(column - start),
         )
         try:
-            self._take(events, source)
+            if is_prompt:
+                stops = sorted(number - first for number in session.audience.rounds)
+                self._take(events, stops, source)
+            else:
+                self._take(events, self._stops(events), source)
         finally:
             done = session.issued - first + 1
             ledger.size += done
             values |= session.enter_actions(slice(start, start + done))
             session.schedule.advance(batches[:done], rows.keys)
-            for k, name in enumerate((rows.ids or ())[:done]):
-                ledger.name(start + k, first + k, name)
-            self._tidy(events, start)
+            if is_prompt:
+                ledger.skip_to_end()
+            else:
+                for k, name in enumerate((rows.ids or ())[:done]):
+                    ledger.name(start + k, first + k, name)
+                self._tidy(events, start)
+            session.count_settled()
             session.seconds += time.perf_counter() - began
 
     def hold(self, columns: np.ndarray, rows: Rows) -> None:
@@ -98,7 +108,7 @@ class Feeder:
         """Learn every outcome that is held, due or not, as at the end of a table."""
         began, waiting = time.perf_counter(), self._ledger.waiting()
         events = schedule.events_of(SETTLE, waiting[self._ledger.timing["is_held"][waiting] > 0])
-        self._take(events, NO_SOURCE)
+        self._take(events, self._stops(events), NO_SOURCE)
         self._tidy(events, self._ledger.size)
         self._session.seconds += time.perf_counter() - began
 
@@ -116,35 +126,45 @@ class Feeder:
             starts[rows.is_known.argmin()] = is_first
         return starts
 
-    def _plan(self, rows: Rows, start: int, batches: np.ndarray) -> np.ndarray:
-        ledger, options, rule = self._ledger, self._session.options, self._session.rule
-        waiting = ledger.waiting()
-        columns = np.r_[waiting, start : start + len(rows)]
-        is_plain = schedule.is_prompt(options) and rows.is_known.all() and not len(waiting)
-        if is_plain and rule.can_fuse:
-            return schedule.events_of(ISSUE | SETTLE, columns)
+    def _is_prompt(self, rows: Rows) -> bool:
+        """Whether each round can be settled as it is played, so that nothing has to wait."""
+        session = self._session
+        is_idle = session.rule.can_fuse and self._ledger.oldest() is None
+        return is_idle and schedule.is_prompt(session.options) and bool(rows.is_known.all())
+
+    def _plan(self, rows: Rows, new: slice, batches: np.ndarray) -> np.ndarray:
+        session, ledger, waiting = self._session, self._ledger, self._ledger.waiting()
+        ledger.numbers[new] = session.issued + 1 + np.arange(len(rows))
+        ledger.timing["batch"][new] = batches[:-1]
+        ledger.timing["is_held"][new] = rows.is_known
+        columns = np.r_[waiting, new]
         numbers, timing = ledger.numbers[columns], ledger.timing[columns]
-        events = schedule.plan(options, columns, numbers, timing, batches)
-        rule.make_room(min(len(rows), len(waiting) + schedule.most_waiting(events)))
+        events = schedule.plan(session.options, columns, numbers, timing, batches)
+        session.rule.make_room(min(len(rows), len(waiting) + schedule.most_waiting(events)))
         return events
 
-    def _take(self, events: np.ndarray, source: Source) -> None:
-        """Run events in the kernel, stopping at those of which Python must see something."""
-        ledger, engine, columns = self._ledger, self._session.engine, events["column"]
+    def _stops(self, events: np.ndarray) -> list[int]:
+        """The events of watched rounds, and those whose strategies must be kept while they wait."""
+        ledger, columns = self._ledger, events["column"]
         is_blank = (events["steps"] == ISSUE) & (ledger.timing["is_held"][columns] == 0)
         is_watched = np.isin(ledger.numbers[columns], list(self._session.audience.rounds))
-        done = 0
-        for stop in np.flatnonzero(is_blank | is_watched).tolist():
+        return np.flatnonzero(is_blank | is_watched).tolist()
+
+    def _take(self, events: np.ndarray, stops: list[int], source: Source) -> None:
+        """Run events in the kernel, but take those at the `stops` singly."""
+        session, ledger, done = self._session, self._ledger, 0
+        for stop in stops:
             if stop > done:
-                engine.run(ledger.rounds, events[done:stop], source)
+                session.engine.run(ledger.rounds, events[done:stop], source)
             steps, column = events[stop].tolist()
             done = stop + 1
-            if is_watched[stop]:
+            if steps != ISSUE or session.issued + 1 in session.audience.rounds:
                 self._show(steps, column, source)
             else:
-                ledger.strategies[column] = engine.strategy(ledger.rounds, steps, column, source)
+                strategy = session.engine.strategy(ledger.rounds, steps, column, source)
+                ledger.strategies[column] = strategy
         if done < len(events):
-            engine.run(ledger.rounds, events[done:], source)
+            session.engine.run(ledger.rounds, events[done:], source)
 
     def _show(self, steps: int, column: int, source: Source) -> None:
         session, ledger = self._session, self._ledger
@@ -152,7 +172,7 @@ class Feeder:
             record = session.engine.watch(ledger.rounds, steps, column, source)
             session.enter_actions(column)
             session.audience.played(int(ledger.numbers[column]), record)
-            if not ledger.timing["is_held"][column]:
+            if steps == ISSUE and not ledger.timing["is_held"][column]:
                 ledger.strategies[column] = record.strategy
         else:
             session.engine.step(ledger.rounds, steps, column, source)
@@ -169,4 +189,3 @@ class Feeder:
             columns = columns[ledger.status[columns] == LOST]
         for column in columns.tolist():
             self._session.release(column)
-        self._session.count_settled()

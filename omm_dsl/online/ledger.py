@@ -119,6 +119,9 @@ class Ledger:
                 f"{limits.WAITING_NUMBERS:,} numbers.\n"
                 "Give them their outcomes, `abandon` them, or set `expire`."
             )
+        if not len(kept) and count <= len(self.plays) <= 4 * max(count, LEAST_ROOM):
+            self.size = self._oldest = 0
+            return
         # An odd length keeps the rows of a table from competing for the same lines of the cache.
         room = (len(kept) * 3 // 2 + max(count, LEAST_ROOM)) | 9
 
@@ -140,15 +143,23 @@ class Ledger:
         self.size, self._oldest = len(kept), 0
         self._refresh()
 
+    def skip_to_end(self) -> None:
+        """Note that no round so far waits, which spares a search."""
+        self._oldest = self.size
+
     def waiting(self) -> np.ndarray:
         """The columns of the plays that wait, oldest first."""
         return self._oldest + np.flatnonzero(self.status[self._oldest : self.size] == WAITING)
 
     def oldest(self) -> int | None:
         """The column of the play that has waited longest."""
-        while self._oldest < self.size and self.status[self._oldest] != WAITING:
-            self._oldest += 1
-        return self._oldest if self._oldest < self.size else None
+        while self._oldest < self.size:
+            is_waiting = self.status[self._oldest : min(self._oldest + 1024, self.size)] == WAITING
+            if is_waiting.any():
+                self._oldest += int(is_waiting.argmax())
+                return self._oldest
+            self._oldest += len(is_waiting)
+        return None
 
     def find(self, number: int) -> int | None:
         """The column of a round, if it waits."""

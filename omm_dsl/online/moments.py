@@ -58,6 +58,7 @@ class Sampler:
     def __init__(self, session: Session, rounds: list[int] | None = None, last: int = 0) -> None:
         self.moments: list[Moment] = []
         self.records: dict[int, Record] = {}
+        self._titles: dict[int, str] = {}
         self._session, self._rounds, self._last = session, rounds, last
 
     def wanted(self, first: int, last: int, is_last: bool) -> list[int]:
@@ -96,7 +97,10 @@ class Sampler:
         )
 
     def _worst(self) -> tuple[str, float, float | None, float]:
-        promises, rounds = Promises(self._session.rule), float(self._session.totals["settled"])
+        promises, rounds = (
+            Promises(self._session.rule, True),
+            float(self._session.totals["settled"]),
+        )
         if not len(promises.used):
             return "", 0.0, 0.0, 0.0
         k, promise = int(promises.used.argmax()), promises.promise
@@ -104,9 +108,11 @@ class Sampler:
             self._title(int(promises.coordinates[k])),
             float(promises.total[k]) / rounds,
             None if promise is None else float(promise.base[k] + promise.slack[k]) / rounds,
-            float(promises.total.max()) / rounds,
+            promises.highest / rounds,
         )
 
     def _title(self, coordinate: int) -> str:
-        layout = self._session.form.layout
-        return self._session.groups.title(layout, coordinate, (" too high", " too low"))
+        if coordinate not in self._titles:
+            groups, layout = self._session.groups, self._session.form.layout
+            self._titles[coordinate] = groups.title(layout, coordinate, (" too high", " too low"))
+        return self._titles[coordinate]

@@ -12,12 +12,19 @@ from omm_dsl.online.findings import Entry, Window
 
 
 class Promises:
-    """The coordinates that have had rounds, as they stand now. Later rounds do not change it."""
+    """The coordinates that have had rounds, as they stand now. Later rounds do not change it.
 
-    def __init__(self, rule: Rule) -> None:
+    Where `only_worst` matters, those that have lost nothing are left out, unless all have.
+    """
+
+    def __init__(self, rule: Rule, only_worst: bool = False) -> None:
         accounts = rule.state.accounts
         self._form = rule.form
         self.coordinates = np.flatnonzero(accounts["rounds"])
+        self.highest = float(accounts["total"][self.coordinates].max(initial=-np.inf))
+        if only_worst:
+            is_losing = (accounts["total"] > accounts["shifts"])[self.coordinates]
+            self.coordinates = self.coordinates[is_losing | ~is_losing.any()]
         self._lines = rule.lines[self.coordinates]
         self._rounds = accounts["rounds"][self.coordinates]
         self.total = accounts["total"][self.coordinates]

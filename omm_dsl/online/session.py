@@ -67,12 +67,13 @@ class Session:
 
     def count_settled(self) -> None:
         """Take newly settled rounds into the averages that do not steer."""
-        if self.tallied < self.totals["outcomes"]:
+        is_needed = self.tally.layout.size or len(self.smoothness.counts)
+        if is_needed and self.tallied < self.totals["outcomes"]:
             columns = self.ledger.settled_after(self.tallied)
             self.tally.add(self.ledger.lazy_values(columns), len(columns))
             own = columns[self.ledger.plays["is_carried"][columns] == 0]
             self.smoothness.add(self.ledger.lazy_values(own))
-            self.tallied = int(self.totals["outcomes"])
+        self.tallied = int(self.totals["outcomes"])
 
     def reserve(self, count: int) -> int:
         """The first of `count` free columns of the ledger."""
@@ -148,8 +149,8 @@ class Session:
     ) -> Newcomers:
         """Put rounds that are about to be played in the ledger. Return the groups new in them."""
         newcomers = self.groups.assign(values, count, where)
-        inputs = self.inputs.of_context(values, count, where)
-        self.ledger.rounds.inputs[:, columns] = inputs[:, 0] if isinstance(columns, int) else inputs
+        span = slice(columns, columns + 1) if isinstance(columns, int) else columns
+        self.inputs.of_context(values, count, where, self.ledger.rounds.inputs[:, span])
         self.ledger.contexts.put(columns, values)
         return newcomers
 

@@ -45,7 +45,7 @@ class TableRun:
             parts.append(self._replay(rows.pick(np.arange(old))))
         if old < count:
             parts.append(self._play_new(rows.pick(np.arange(old, count), is_last)))
-        return joined(parts)
+        return parts[0] if len(parts) == 1 else joined(parts)
 
     def _replay(self, rows: Rows) -> dict[str, np.ndarray]:
         """Recall what some old rows played, and take the outcomes that are new in them."""

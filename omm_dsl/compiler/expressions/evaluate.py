@@ -187,12 +187,13 @@ class Evaluator:
                         registers[at] = operation(*[registers[arg] for arg in args])
         return [registers[at] for at in self._outputs]
 
-    def matrix(self, values: Values, rows: int) -> np.ndarray:
-        """The numeric results, one expression to a row and one round to a column."""
+    def matrix(self, values: Values, rows: int, out: np.ndarray | None = None) -> np.ndarray:
+        """The numeric results, one expression to a row and one round to a column of `out`."""
         results = self(values)
+        table = np.empty((len(results), rows)) if out is None else out
         if rows == 1 and np.ndarray not in map(type, results):
-            return np.array(results, float)[:, None]
-        table = np.empty((len(results), rows))
+            table[:, 0] = results
+            return table
         for place, result in enumerate(results):
             table[place] = result
         return table

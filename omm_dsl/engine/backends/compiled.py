@@ -9,6 +9,7 @@ import numpy as np
 from omm_dsl.engine.backends.protocol import Game, Reference, Solution
 from omm_dsl.engine.kernel import solve
 from omm_dsl.engine.kernel.arrays import Scratch, Shape
+from omm_dsl.engine.kernel.response import PackedGame
 
 
 class KernelBackend(Reference):
@@ -31,16 +32,16 @@ class KernelBackend(Reference):
         return scratch
 
     def prove(self, game: Game) -> Solution:
-        shape, scratch = game.players.shape, self._load(game, -np.inf)
-        solver_for(shape)(shape, scratch)
+        scratch = self._load(game, -np.inf)
+        solver_for(game.players.shape)(game.players.packed)
         return Solution(scratch.strategy[1:].copy(), float(scratch.verdict["lower"][0]))
 
     def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
         scratch = self._load(game, budget)
         scratch.preference[:] = preference
-        is_safe = solve.solve_preferring(game.players.shape, scratch)
+        is_safe = solve.solve_preferring(game.players.packed)
         return scratch.strategy[1:].copy() if is_safe else None
 
 
-def solver_for(shape: Shape) -> Callable[[Shape, Scratch], bool]:
+def solver_for(shape: Shape) -> Callable[[PackedGame], bool]:
     return solve.solve_segment if len(shape.ends) else solve.solve_by_responses

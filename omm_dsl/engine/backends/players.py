@@ -14,8 +14,9 @@ from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import excess
+from omm_dsl.engine.kernel.linking import Packed
 from omm_dsl.engine.kernel.packing import new_scratch, pack_shape
-from omm_dsl.engine.kernel.response import CASE, MASS, best_response
+from omm_dsl.engine.kernel.response import CASE, MASS, PackedGame, best_response
 
 if TYPE_CHECKING:
     from omm_dsl.engine.backends.convex_sets import ConvexSets
@@ -43,6 +44,10 @@ class Players:
         self._equalities = np.array([test.op == "eq" for test in actions.constraints], bool)
         self._low = np.array([variable.low for variable in actions.continuous], float)
         self._high = np.array([variable.high for variable in actions.continuous], float)
+
+    @cached_property
+    def packed(self) -> PackedGame:
+        return Packed((self.shape, self.scratch))
 
     @cached_property
     def convex_sets(self) -> ConvexSets:
@@ -103,7 +108,7 @@ class Players:
         The mixture that achieves it is left in `scratch.pieces`.
         """
         self.scratch.slopes[:], self.scratch.possible[:] = slopes, possible
-        best_response(self.shape, self.scratch)
+        best_response(self.packed)
         psi = self.scratch.response.copy()
         if self.form.outcomes.is_curved:
             convex = slice(1, 1 + len(self.form.outcomes.convex_features))

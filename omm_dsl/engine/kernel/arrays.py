@@ -62,7 +62,6 @@ ENTRY = _indices("part column feature")
 LONE_ENTRY = _indices("part column cell")
 STRIP = _indices("part column cell length", weighted=False)
 COST = _indices("column action")
-LINE = record("magnitude high", "gate")
 
 
 class Shape(NamedTuple):
@@ -118,7 +117,10 @@ class Blocks(NamedTuple):
 class Losses(NamedTuple):
     """The normal form, laid out once for weighing and once for settling."""
 
-    lines: np.ndarray
+    # For each line: the size of its loss, the most that it can gain, and the part that gates it.
+    line_size: np.ndarray
+    line_gain: np.ndarray
+    line_gate: np.ndarray
     link_start: np.ndarray
     links: np.ndarray
     # For settling: the entries in order of action feature.

@@ -20,7 +20,8 @@ from omm_dsl.engine.kernel.arrays import (
     State,
     record,
 )
-from omm_dsl.engine.kernel.jit import call, entry, hot, inner, spliced
+from omm_dsl.engine.kernel.jit import entry, hot, inner, spliced
+from omm_dsl.engine.kernel.linking import call
 
 RATES = 0.5 ** np.arange(1, 17)
 # What a stake takes from the logarithm of wealth, and the part of that which a square pays for.
@@ -35,8 +36,9 @@ TERMS = record("prior high per_range")
 # What a coordinate brought from before its wealth restarted: its slack, and the bound on its
 # worst window together with that window's sum.
 EARNED = record("slack window_bound window_sum")
-# How many plays wait on a coordinate, and the most that ever did.
-BACKLOG = record(integers="waiting most")
+# How many plays wait on a coordinate, and the most that ever did. Its bound reads the two as they
+# were at its last settlement, since its total has not changed after that.
+BACKLOG = record(integers="waiting most settled_waiting settled_most")
 # A stake's coordinate had `weight` before it was paid. `following` is the play's next stake.
 STAKE = record("weight", "coordinate line following")
 # The unused stakes are chained from `free`.
@@ -78,31 +80,39 @@ class Betting(NamedTuple):
             return
         unit = math.exp(-totals.log_scale) if totals.log_scale else 1.0
         gain = 0.0
+        has_overlapped = bets.pool[0].has_overlapped
         for place in range(count):
             j = state.touched[place].coordinate
             line = state.touched[place].line
             account = state.accounts[j]
             account.shifts += play.shift
             r = state.by_line[line] - play.shift
-            if r == 0.0 or (bets.pool[0].has_overlapped and bets.backlog[j].most > 1):
+            if r == 0.0 or (has_overlapped and bets.backlog[j].most > 1):
                 continue
             enter_move(account, r, totals.settled, totals.settled)
             gain += r * state.weights[j]
             floor = _floor(bets.terms[line].prior * unit, account.moves)
-            x = r * bets.terms[line].per_range
-            wealth = bets.wealth[j]
-            weight = 0.0
-            for k in range(len(wealth)):
-                won = wealth[k] * (1.0 + RATES[k] * x)
-                wealth[k] = kept = won if won > floor else floor
-                gain += kept - won
-                weight += RATES[k] * kept
-            state.weights[j] = weight * bets.terms[line].per_range
+            per_range = bets.terms[line].per_range
+            added, weight = _bet(bets.wealth[j], r * per_range, floor)
+            gain += added
+            state.weights[j] = weight * per_range
         totals.potential += gain
         totals.peak = max(totals.peak, totals.potential)
         # A running sum that has shrunk a lot is mostly rounding, so it is taken afresh.
         if not 1e-4 * totals.peak < totals.potential < MOST_POTENTIAL:
             _rescale(bets.wealth, bets.amounts, bets.stakes, state.weights, totals)
+
+
+@hot
+def _bet(wealth: np.ndarray, x: float, floor: float) -> tuple[float, float]:
+    """Bet at every rate. Return what the floor added, and the sum of rate times wealth."""
+    added = weight = 0.0
+    for k in range(len(wealth)):
+        won = wealth[k] * (1.0 + RATES[k] * x)
+        wealth[k] = kept = won if won > floor else floor
+        added += kept - won
+        weight += RATES[k] * kept
+    return added, weight
 
 
 @spliced
@@ -177,6 +187,8 @@ def collect(bets: Bets, state: State, play: Any, count: np.int64) -> bool:
         else:
             r = 0.0 if play.status == LOST else state.by_line[stake.line] - play.shift
             terms, overlap = bets.terms[stake.line], bets.overlap[j]
+            backlog.settled_waiting = backlog.waiting
+            backlog.settled_most = backlog.most
             goes_on = account.streak_sum > 0
             is_worst = enter_move(account, r, totals.settled, totals.settled)
             floor = _floor(terms.prior * unit, account.moves)

@@ -23,8 +23,8 @@ def weigh_lines(losses: Losses, state: State, scratch: Scratch) -> None:
     scale = open_weight = exposure = 0.0
     for line in range(len(by_line)):
         open_weight += by_line[line]
-        scale += by_line[line] * losses.lines[line].magnitude
-        exposure += by_line[line] * max(losses.lines[line].high, 0.0)
+        scale += by_line[line] * losses.line_size[line]
+        exposure += by_line[line] * losses.line_gain[line]
     verdict = scratch.verdict[0]
     verdict.scale = scale
     verdict.open_weight = open_weight
@@ -108,7 +108,7 @@ def realise_lines(losses: Losses, state: State, lines: np.ndarray) -> None:
     """Put in `by_line` the loss of some lines, and in `counts` whether their gates were passed."""
     for line in lines:
         loss = 0.0
-        state.counts[line] = state.by_part[losses.lines[line].gate] > 0.5
+        state.counts[line] = state.by_part[losses.line_gate[line]] > 0.5
         if state.counts[line]:
             for k in range(losses.link_start[line], losses.link_start[line + 1]):
                 loss += losses.links[k].weight * state.by_part[losses.links[k].part]

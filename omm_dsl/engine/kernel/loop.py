@@ -28,17 +28,18 @@ from omm_dsl.engine.kernel.game import (
     weigh_lines,
     weigh_preference,
 )
-from omm_dsl.engine.kernel.jit import UNLINKED, call, clear, entry, hot, spliced
+from omm_dsl.engine.kernel.jit import clear, entry, hot, spliced
+from omm_dsl.engine.kernel.linking import UNLINKED, Packed, call, unpack
 from omm_dsl.engine.kernel.plays import begin, close, conclude
 
-Machine = tuple[Shape, Blocks, Losses, Terms, State, Scratch]
+Machine = Packed[tuple[Blocks, Losses, Terms, State, Packed[tuple[Shape, Scratch]]]]
 
 
 @entry
 def advance(
     machine: Machine,
-    rule: Any,
-    rounds: Rounds,
+    packed_rule: Packed[Any],
+    packed_rounds: Packed[Rounds],
     events: np.ndarray,
     is_solved: bool,
     is_watched: bool,
@@ -48,18 +49,20 @@ def advance(
     With `is_solved`, Python has just solved the first. A round that `is_watched` has its whole game
     weighed, even if it needs none.
     """
-    shape, blocks, losses, terms, state, scratch = machine
+    blocks, losses, terms, state, game = unpack(machine)
+    shape, scratch = unpack(game)
+    rule, rounds = unpack(packed_rule), unpack(packed_rounds)
     totals = state.totals[0]
     for done in range(len(events)):
         steps, column = events[done].steps, events[done].column
         play = rounds.plays[column]
-        if play.is_carried:
+        if play.is_carried and not steps & LOOK:
             close(play, totals, steps)
             continue
         open_blocks(blocks, state, rounds.inputs, column)
         if steps & LOOK and not is_solved:
             needs_solver = _weigh(losses, terms, state, scratch, rounds, column, is_watched)
-            if needs_solver and not _solve(shape, terms, scratch):
+            if needs_solver and not _solve(terms, game):
                 return done
         is_solved = False
         if steps == LOOK:
@@ -123,12 +126,12 @@ def _room(terms: Terms, totals: Any) -> float:
 
 
 @spliced
-def _solve(shape: Shape, terms: Terms, scratch: Scratch) -> bool:
+def _solve(terms: Terms, game: Packed[Any]) -> bool:
     if terms.solve == UNLINKED:
         return False
-    if terms.prefers and call(terms.prefer, (shape, scratch)):
+    if terms.prefers and call(terms.prefer, (game,)):
         return True
-    return call(terms.solve, (shape, scratch))
+    return call(terms.solve, (game,))
 
 
 @hot
@@ -160,15 +163,16 @@ def _draw(
     # A value within the tolerance of 0 counts as met, and a strategy may miss it by as much again.
     tolerance = TOLERANCE * verdict.scale
     goal = verdict.enough if terms.requirements else verdict.lower
-    free = max(totals.potential - totals.staked, 1e-12 * totals.potential)
-    totals.slippage += min(max(verdict.upper - goal, 0.0), 2 * tolerance) / free
+    if verdict.upper > goal:
+        free = max(totals.potential - totals.staked, 1e-12 * totals.potential)
+        totals.slippage += min(verdict.upper - goal, 2 * tolerance) / free
     totals.unmet += terms.requirements and verdict.lower > tolerance
     totals.unverified += verdict.upper > max(verdict.enough, verdict.lower) + 1.001 * tolerance
 
     # The shift is the proved value of the game, so bad play cannot raise its own bound.
-    play.shift = play.exposure = 0.0
-    play.share = verdict.open_weight / totals.potential
+    play.shift = play.share = play.exposure = 0.0
     if not terms.requirements and verdict.open_weight > 0:
+        play.share = verdict.open_weight / totals.potential
         value = verdict.lower / verdict.open_weight
         play.shift = min(max(value, terms.least_shift), terms.most_shift)
     if terms.prefers:

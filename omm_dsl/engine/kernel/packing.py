@@ -144,9 +144,9 @@ def pack_losses(form: Form) -> Losses:
         arrays.COST, weight=form.entry_weight, column=form.entry_column, action=actions
     )
     return Losses(
-        lines=_records(
-            arrays.LINE, magnitude=form.line_size, high=form.line_high, gate=form.line_gate
-        ),
+        line_size=form.line_size,
+        line_gain=np.maximum(form.line_high, 0.0),
+        line_gate=form.line_gate.astype(INDEX),
         link_start=form.links.indptr.astype(INDEX),
         links=_records(arrays.LINK, weight=links.data, line=links.row, part=links.col),
         entry_start=np.searchsorted(actions[order], np.arange(form.actions.size + 1)).astype(INDEX),

@@ -26,7 +26,7 @@ def begin(play: Any, totals: Any) -> None:
     play.number = totals.issued
     play.status = WAITING
     play.stake = NO_STAKE
-    play.drawn = play.late = 0
+    play.drawn = play.late = play.is_carried = 0
 
 
 @spliced

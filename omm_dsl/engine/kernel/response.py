@@ -6,7 +6,9 @@ import numpy as np
 
 from omm_dsl.engine.kernel.arrays import Scratch, Shape
 from omm_dsl.engine.kernel.jit import clear, entry, hot, inner
+from omm_dsl.engine.kernel.linking import Packed, unpack
 
+PackedGame = Packed[tuple[Shape, Scratch]]
 VALUE, CASE, POINT, MASS, END = range(5)
 
 
@@ -48,7 +50,8 @@ def respond(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
 
 
 @entry
-def best_response(shape: Shape, scratch: Scratch) -> float:
+def best_response(game: PackedGame) -> float:
+    shape, scratch = unpack(game)
     return respond(shape, scratch, np.True_)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from omm_dsl.engine.kernel import guesses
 from omm_dsl.engine.kernel.arrays import TOLERANCE, Scratch, Shape
 from omm_dsl.engine.kernel.jit import entry, hot, inner, spliced
-from omm_dsl.engine.kernel.response import face, respond
+from omm_dsl.engine.kernel.linking import unpack
+from omm_dsl.engine.kernel.response import PackedGame, face, respond
 from omm_dsl.engine.kernel.simplex import maximise
 
 PRECISION = 1e-10
@@ -15,19 +16,21 @@ MOST_RESPONSES = 400
 
 
 @entry
-def solve_segment(shape: Shape, scratch: Scratch) -> bool:
+def solve_segment(game: PackedGame) -> bool:
     """Solve a game whose outcome set is a segment.
 
     Like each solver, it fills `strategy` and the verdict's `upper` and `lower`, and tells if
     they are good enough.
     """
+    shape, scratch = unpack(game)
     _solve_segment(shape, scratch)
     return _is_good_enough(scratch)
 
 
 @entry
-def solve_by_responses(shape: Shape, scratch: Scratch) -> bool:
+def solve_by_responses(game: PackedGame) -> bool:
     """Solve any game. Where the verdict says what is `enough`, a guess is tried first."""
+    shape, scratch = unpack(game)
     verdict = scratch.verdict[0]
     slack = PRECISION * verdict.scale
     goal = min(verdict.enough, 0.0) + slack
@@ -207,8 +210,9 @@ def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: fl
 
 
 @entry
-def solve_preferring(shape: Shape, scratch: Scratch) -> bool:
+def solve_preferring(game: PackedGame) -> bool:
     """The most preferred lottery whose worst case is `enough`, if there is one."""
+    shape, scratch = unpack(game)
     budget = scratch.verdict[0].enough
     slack = PRECISION * scratch.verdict[0].scale
     width, known, costs = _list_playable(scratch), 0, scratch.preference[1:]

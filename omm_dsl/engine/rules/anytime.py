@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from omm_dsl.base import limits
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.kernel import betting, jit
+from omm_dsl.engine.kernel import betting, linking
 from omm_dsl.engine.kernel.arrays import NO_STAKE, PLAY, UNSTAKED, State
 from omm_dsl.engine.kernel.betting import EARNED, FLOOR_MOVES, PSI, RATES, STAKE_COST, Bets, Betting
 from omm_dsl.engine.rules.betting_bounds import largest_sum, log_ceiling
 from omm_dsl.engine.rules.rule import Promise, Rule, Saved, Wording, fill, late_notes
 from omm_dsl.errors import OmmError
+
+SETTLED_BACKLOG = ("settled_waiting", "settled_most")
 
 
 def line_prior(form: Form) -> np.ndarray:
@@ -57,13 +60,13 @@ class Anytime(Rule):
         )
         self._pool = self._bets.pool[0]
         self._pool.free = NO_STAKE
-        self.compiled = Betting(self._bets, jit.UNLINKED, jit.UNLINKED)
+        self.compiled = Betting(self._bets, linking.UNLINKED, linking.UNLINKED)
         state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.lines]
         self.totals.potential = self.totals.peak = 1.0
 
     @property
     def can_fuse(self) -> bool:
-        return not (self.totals.waiting or self._pool.has_overlapped)
+        return not (self.totals["waiting"] or self._pool["has_overlapped"])
 
     def make_room(self, plays: int) -> None:
         needed = plays * len(self.state.touched)
@@ -80,29 +83,31 @@ class Anytime(Rule):
 
     def _grow(self, size: int) -> None:
         bets, old = self._bets, len(self._bets.stakes)
+        _, pay, collect = self.compiled
+        if not old:
+            example = (bets, self.state, np.zeros(1, PLAY)[0], 0)
+            pay, collect = (
+                linking.link(betting.pay, *example),
+                linking.link(betting.collect, *example),
+            )
         stakes, amounts = np.zeros(size, betting.STAKE), np.zeros((size, len(RATES)))
         stakes[:old], amounts[:old] = bets.stakes, bets.amounts
         stakes["following"][old:] = np.r_[old + 1 : size, self._pool.free]
         self._pool.free = old
         self._pool.spare += size - old
-        bets = Bets(*bets[:-2], stakes, amounts)
-        self._bets = bets
-        _, pay, collect = self.compiled
-        if not old:
-            play = np.zeros(1, PLAY)[0]
-            pay = jit.link(betting.pay, bets, self.state, play, 0)
-            collect = jit.link(betting.collect, bets, self.state, play, 0)
-        self.compiled = Betting(bets, pay, collect)
+        self._bets = Bets(*bets[:-2], stakes, amounts)
+        self.compiled = Betting(self._bets, pay, collect)
 
     @property
     def log_ceiling(self) -> float:
         unsure = float(self.totals.unsure) if self._prefers else None
-        return log_ceiling(self.options.delta, unsure) + float(self.totals.slippage)
+        return log_ceiling(self.options.delta, unsure) + float(self.totals["slippage"])
 
     def promise(self, coordinates: np.ndarray) -> Promise:
         accounts, bets = self.state.accounts[coordinates], self._bets
-        curvature = np.outer(bets.backlog["waiting"][coordinates], STAKE_COST)
-        if self._pool.has_overlapped:
+        curvature: Any = 0.0
+        if self._pool["has_overlapped"]:
+            curvature = np.outer(bets.backlog["settled_waiting"][coordinates], STAKE_COST)
             curvature += bets.overlap[coordinates, betting.ALL_ROUNDS]
         slack = self._slack(coordinates, 0.0, accounts["squares"], curvature)
         if self._restarted_after:
@@ -127,9 +132,9 @@ class Anytime(Rule):
         lines = self.lines[coordinates]
         ranges = self._ranges[lines]
         curvature = np.outer(squares / ranges**2, PSI) + overlap
-        if self._pool.has_overlapped:
+        if self._pool["has_overlapped"]:
             # At a rate too high for the backlog, the curvature would only track the total.
-            too_high = np.outer(self._bets.backlog["most"][coordinates] + 1, RATES[:-1]) > 1
+            too_high = np.outer(self._bets.backlog["settled_most"][coordinates] + 1, RATES[:-1]) > 1
             curvature[:, :-1][too_high] = np.inf
         price = self.log_ceiling + extra - np.log(self._prior[lines])
         return ranges * largest_sum(price, curvature)
@@ -169,8 +174,9 @@ class Anytime(Rule):
     def capture(self, plays: np.ndarray) -> Saved:
         bets, saved = self._bets, Saved({"restarted_after": self._restarted_after})
         saved.by_coordinate = {"wealth": bets.wealth, "most_waiting": bets.backlog["most"]}
-        if self._pool.has_overlapped:
+        if self._pool["has_overlapped"]:
             saved.by_coordinate["overlap"] = bets.overlap
+            saved.by_coordinate |= {name: bets.backlog[name] for name in SETTLED_BACKLOG}
         if self._restarted_after:
             saved.by_coordinate |= {f"earned_{f}": self._earned[f] for f in EARNED.names or ()}
         owners, places = self._chains(plays["stake"])
@@ -197,9 +203,11 @@ class Anytime(Rule):
         bets, own = self._bets, saved.by_coordinate
         fill(bets.wealth, own["wealth"], "wealths", least=math.ulp(0))
         fill(bets.backlog["most"], own["most_waiting"], "backlogs", least=0)
-        self._pool.has_overlapped = (bets.backlog["most"] > 1).any()
-        if self._pool.has_overlapped:
+        self._pool["has_overlapped"] = (bets.backlog["most"] > 1).any()
+        if self._pool["has_overlapped"]:
             fill(bets.overlap, own["overlap"], "curvatures")
+            for name in SETTLED_BACKLOG:
+                fill(bets.backlog[name], own[name], "backlogs", least=0)
         self._restarted_after = int(saved.fields["restarted_after"])
         if self._restarted_after:
             for name in EARNED.names or ():

@@ -29,11 +29,12 @@ def largest_sum(price: np.ndarray, curvature: np.ndarray) -> np.ndarray:
 
     An infinite curvature leaves its rate out.
     """
-    costs = price[:, None] + curvature
-    found = (costs / RATES).min(axis=1)
+    # With the rates first, each sum over them runs along whole rows, which is faster.
+    costs, rates = price + np.ascontiguousarray(curvature.T), RATES[:, None]
+    found = (costs / rates).min(axis=0)
     # The logarithm of the sum is convex, so Newton's steps come from above, and each is a bound.
     for _ in range(NEWTON_STEPS):
-        terms = np.exp(RATES * found[:, None] - costs)
-        total = terms.sum(axis=1)
-        found = found - np.log(total) * total / (terms * RATES).sum(axis=1)
+        terms = np.exp(rates * found - costs)
+        total = terms.sum(axis=0)
+        found = found - np.log(total) * total / (terms * rates).sum(axis=0)
     return found
