@@ -61,7 +61,9 @@ class _Estimator:
         outcome = {self._target: y}
         # A bad target must be refused before a round is played for it.
         compiled.schema.decode(compiled.schema.revealed, outcome, "learn_one")
-        play = next((play for play in self.learner.pending if play.context == context), None)
+        play = next(
+            (play for play in self.learner.pending if context.items() <= play.context.items()), None
+        )
         self.learner.update(play or self.learner.act(x), outcome)
 
 

@@ -80,7 +80,7 @@ def situations(players: Players, inputs: Inputs, fixed: Known) -> list[Situation
 
 def _patterns(variables: list[Variable]) -> Iterator[Known]:
     """First each declaration at its ends or centre, in turn with the others; then anything."""
-    bounded = [v for v in variables if not v.values and np.isfinite(v.column.low)]
+    bounded = [v for v in variables if not v.values and np.isfinite(v.column.high - v.column.low)]
     families = list(dict.fromkeys(v.name.partition("[")[0] for v in bounded))
     for shares in itertools.islice(
         itertools.product((0.5, 0.0, 1.0), repeat=len(families)), CONTEXTS - 3

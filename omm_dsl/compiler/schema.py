@@ -33,7 +33,8 @@ class Schema:
         contexts = checked.declared(Reads.CONTEXT)
         self._contexts = [*contexts, checked.round]
         self._predicates = {v: predicates[v.name] for v in contexts if v.name in predicates}
-        self.given = [*(v for v in contexts if v not in self._predicates), *(actions or {})]
+        made = {*self._predicates, *(estimate.variable for estimate in checked.estimates)}
+        self.given = [*(v for v in contexts if v not in made), *(actions or {})]
         after = checked.declared(Reads.OUTCOME | Reads.OBSERVED)
         self.revealed = [v for v in after if v not in checked.computed]
         self.column_of = {v: v.column for v in (*contexts, *after, checked.round)} | dict(

@@ -37,7 +37,9 @@ def _unused(program: tree.Program) -> Iterator[Diagnostic]:
                 f"'{statement.name}' is never used", statement.span, "Use it or remove it."
             )
     for part in parts:
-        if isinstance(part, tree.Average | tree.Emit | tree.Let | tree.Group | tree.Reduction):
+        if isinstance(
+            part, tree.Average | tree.Emit | tree.Let | tree.Estimate | tree.Group | tree.Reduction
+        ):
             counts = isinstance(part, tree.Reduction) and isinstance(part.body, tree.Number)
             for index in part.indices:
                 limits_rounds = isinstance(part, tree.Average) and index.over in groups

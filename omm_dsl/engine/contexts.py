@@ -65,7 +65,10 @@ class ContextMaker:
         marks = [mark for mark in marks if low <= mark <= high]
         around = marks or [YEAR_2020 if is_date else 0.5]
         margin = 400 * SECONDS_PER_DAY if is_date else max(np.ptp(around), *map(abs, around), 1) / 2
-        ends = (around[0] - margin, around[-1] + margin) if np.isinf(low) else (low, high)
+        ends = (
+            low if np.isfinite(low) else around[0] - margin,
+            high if np.isfinite(high) else around[-1] + margin,
+        )
         edges = np.array([ends[0], *marks, ends[1]])
         gap = random.integers(len(edges) - 1, size=count)
         values = edges[gap] + random.random(count) * (edges[gap + 1] - edges[gap])

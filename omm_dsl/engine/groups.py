@@ -25,13 +25,21 @@ class SeenGroups:
         self._keys = {registry: Evaluator(registry.keys) for registry in checked.registries}
         self._names: dict[Registry, list[Any]] = {}
 
-    def assign(self, values: Known, rows: int, where: Where, is_frozen: bool = False) -> Newcomers:
-        """Add each slot variable to `values`, and return the newcomers for `admit`.
+    def assign(
+        self,
+        values: Known,
+        rows: int,
+        where: Where,
+        only: Collection[Registry] | None = None,
+        is_frozen: bool = False,
+    ) -> Newcomers:
+        """Add each slot variable, or `only` some, to `values`. Return the newcomers for `admit`.
 
         If it `is_frozen`, a newcomer is in no group.
         """
         newcomers = {}
-        for registry, known in self.slots.items():
+        for registry in self.slots if only is None else only:
+            known = self.slots[registry]
             parts = self._keys[registry](values)
             columns = [
                 p.tolist() if isinstance(p, np.ndarray) and p.ndim else [p] * rows for p in parts

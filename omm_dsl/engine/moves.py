@@ -77,7 +77,8 @@ class Moves:
         self._actions = [(v, is_whole(v)) for v in form.checked.declared(Reads.ACTION)]
         self._emits, self._evaluate = emits, Evaluator(list(emits.values()))
         # What the learner adds to a row, and what else the output columns read.
-        self.decided = form.checked.declared(Reads.ACTION)
+        estimates = [estimate.variable for estimate in form.checked.estimates]
+        self.decided = [*form.checked.declared(Reads.ACTION), *estimates]
         self.emitted_from = [v for v in nodes.variables(*emits.values()) if v not in self.decided]
         self.names = [*(v.column_name for v, _ in self._actions), *emits]
 

@@ -15,7 +15,7 @@ from omm_dsl.language.scanner import code_end
 from omm_dsl.language.words import exact_number, too_deep
 
 # Rules that make no expression, and so no level of nesting.
-_PLUMBING = {"indices", "keys", "parameters", "relation"}
+_PLUMBING = {"indices", "keys", "parameters", "relation", "given"}
 
 
 class Assembler:
@@ -70,8 +70,12 @@ class Assembler:
                 )
             case "prefer", [keyword, value]:
                 return tree.Prefer("prefer", value, span=self._span(keyword))
-            case "emit", [name, indices, value]:
-                return tree.Emit(str(name), indices or (), value, span=self._span(name))
+            case "estimate", [name, indices, value, inputs]:
+                return tree.Estimate(
+                    str(name), indices or (), value, inputs or (), span=self._span(name)
+                )
+            case "emit", [name, indices, column, value]:
+                return tree.Emit(str(name), indices or (), value, column, span=self._span(name))
         raise NotImplementedError(f"the grammar's rule {rule!r} has no node")
 
     def _span(self, where: Any) -> Span:

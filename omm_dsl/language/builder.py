@@ -132,6 +132,18 @@ class Builder:
         self._add(tree.Let(name, parameters, (), body, span=caller()))
         return partial(call, name)
 
+    def estimate(
+        self, name: str, statistic: object, *, given: object = (), over: Over = ()
+    ) -> Expression:
+        """A statistic that is learnt online, and read like a context.
+
+        `statistic` is `omm.mean(target)` or `omm.quantile(target, level)`. `given` is one input or
+        a tuple or list of them: families of groups, indexed variables, or numeric expressions.
+        """
+        inputs = tuple(map(as_tree, given if isinstance(given, tuple | list) else [given]))
+        clauses = as_indices(over), as_tree(statistic), inputs
+        return self._add(tree.Estimate(as_name(name), *clauses, span=caller()))
+
     def loss(self, name: str, value: object, *, over: Over = (), when: object = None) -> None:
         """Coordinates whose largest average the learner keeps down."""
         self._add(_average("loss", name, value, over, when))
@@ -156,9 +168,13 @@ class Builder:
         """An average that is reported and does not steer."""
         self._add(_average("track", name, value, over, when))
 
-    def emit(self, name: str, value: object, *, over: Over = ()) -> None:
-        """An extra output column, computed from the action and the context."""
-        self._add(tree.Emit(as_name(name), as_indices(over), as_tree(value), span=caller()))
+    def emit(self, name: str, value: object, *, over: Over = (), column: str | None = None) -> None:
+        """An extra output column, computed from the action and the context.
+
+        `column` names it, where `name` and the indices should not, as in "in_{label}".
+        """
+        clauses = as_indices(over), as_tree(value), _column(column)
+        self._add(tree.Emit(as_name(name), *clauses, span=caller()))
 
     def _add(self, statement: tree.Statement) -> Expression:
         _check_size(statement)
@@ -204,6 +220,12 @@ def _optional(value: object) -> tree.Expr | None:
     return None if value is None else as_tree(value)
 
 
+def _column(column: str | None) -> tree.Text | None:
+    if not isinstance(column, str | None):
+        refuse("`column` takes the name of a column", "Pass a string.")
+    return None if column is None else tree.Text(str(column), span=caller())
+
+
 def _variable(
     role: Literal["context", "action", "outcome", "observe"],
     name: str,
@@ -216,15 +238,13 @@ def _variable(
     where: object = None,
 ) -> tree.Declaration:
     name, span = as_name(name), caller()
-    if not isinstance(column, str | None):
-        refuse("`column` takes the name of a column", "Pass a string.")
     return tree.Declaration(
         name,
         role,
         as_indices(over),
         _domain(domain),
         bool(optional),
-        None if column is None else tree.Text(str(column), span=span),
+        _column(column),
         _optional(value),
         _optional(where(_reference(name)) if callable(where) else where),
         span=span,

@@ -40,12 +40,14 @@ __all__ = [
     "interval",
     "isin",
     "log",
+    "logit_grid",
     "max",
     "mean",
     "min",
     "month",
     "norm",
     "present",
+    "quantile",
     "real",
     "simplex",
     "smooth",
@@ -72,6 +74,11 @@ t = Expression(tree.Name("t"))
 def grid(lo: object, hi: object, steps: object) -> Expression:
     """The set of `steps + 1` evenly spaced points from `lo` to `hi`."""
     return call("grid", lo, hi, steps)
+
+
+def logit_grid(lo: object, hi: object, steps: object) -> Expression:
+    """The set of `steps + 1` probabilities whose log-odds run evenly from `lo` to `hi`."""
+    return call("logit_grid", lo, hi, steps)
 
 
 def integers(first: object, last: object) -> Expression:
@@ -112,8 +119,13 @@ def each(key: object, *keys: object, max: object = None) -> tree.Each:
 
 
 def mean(value: object) -> Expression:
-    """In a requirement, the average over the rounds that it covers."""
+    """In a requirement, the average `value` over its rounds. In an estimate, its expectation."""
     return call("mean", value)
+
+
+def quantile(value: object, level: object) -> Expression:
+    """For an estimate: what the `value` stays at or under, with the probability `level`."""
+    return call("quantile", value, level)
 
 
 def isin(value: object, members: object) -> Expression:

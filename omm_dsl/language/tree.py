@@ -195,6 +195,15 @@ class Let(Statement):
 
 
 @dataclass(frozen=True)
+class Estimate(Statement):
+    """`name = value given inputs`, where the value is a `mean` or a `quantile`."""
+
+    indices: tuple[Index, ...]
+    value: Expr
+    inputs: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Average(Statement):
     """A `loss`, `require` or `track`. Only a `require` has `within`."""
 
@@ -216,6 +225,7 @@ class Prefer(Statement):
 class Emit(Statement):
     indices: tuple[Index, ...]
     value: Expr
+    column: Text | None = None
 
 
 Predicate = Callable[[Mapping[str, Any]], object]

@@ -11,12 +11,16 @@ from omm_dsl.base import limits
 from omm_dsl.errors import Span, SpecError
 
 ROLES = ("context", "action", "outcome", "observe")
-STATEMENTS = ("param", "set", *ROLES, "groups", "let", "loss", "require", "prefer", "track", "emit")
-CLAUSES = ("when", "where", "within", "from", "optional", "each", "max")
+STATEMENTS = (
+    *("param", "set", *ROLES, "groups", "let", "estimate"),
+    *("loss", "require", "prefer", "track", "emit"),
+)
+CLAUSES = ("when", "where", "within", "given", "from", "optional", "each", "max")
 RESERVED = ("and", "or", "not", "in", "if", "else", "for", "true", "false")
 TYPES = ("bool", "real", "text", "date")
 FUNCTIONS = (
-    *("grid", "simplex", "smooth", "mean", "sum", "min", "max", "any", "all"),
+    *("grid", "logit_grid", "simplex", "smooth", "mean", "quantile"),
+    *("sum", "min", "max", "any", "all"),
     *("abs", "sqrt", "exp", "log", "floor", "clip", "norm", "bucket", "present"),
     *("year", "month", "day", "weekday", "hour"),
 )

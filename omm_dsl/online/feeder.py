@@ -68,13 +68,12 @@ class Feeder:
             events = self._plan(rows, new, batches)
 
         values[session.form.checked.round] = np.arange(first, first + count, dtype=float)
-        newcomers = session.enter_context(new, values, count, rows.where)
-        session.audience.choose(first, first + count - 1, False)
-        if len(known := np.flatnonzero(rows.is_known)):
-            self._enter_outcomes(new if len(known) == count else start + known, rows.pick(known))
-            last = first + int(known[-1])
-            session.audience.choose(last, last, rows.is_last or not rows.is_known[-1])
-        session.groups.admit(newcomers)
+        learnt = session.deriver.capture()
+        try:
+            self._enter(rows, new, events)
+        except Exception:
+            session.deriver.restore(learnt)
+            raise
         source = Source(
             lambda column: ledger.values(column, ledger.contexts),
             lambda column: rows.where(column - start),
@@ -87,6 +86,11 @@ class Feeder:
                 self._take(events, self._stops(events), source)
         finally:
             done = session.issued - first + 1
+            if done < count:
+                # The estimates ran ahead, through events that never came.
+                failed = np.flatnonzero(events["column"] == start + done)[0]
+                session.deriver.restore(learnt)
+                session.deriver.run(ledger.memos, events[:failed])
             ledger.size += done
             values |= session.enter_actions(slice(start, start + done))
             session.schedule.advance(batches[:done], rows.keys)
@@ -99,6 +103,19 @@ class Feeder:
             session.count_settled()
             session.seconds += time.perf_counter() - began
 
+    def _enter(self, rows: Rows, new: slice, events: np.ndarray) -> None:
+        """Check the rows and put them in the ledger."""
+        session, first = self._session, self._session.issued + 1
+        newcomers = session.enter_context(new, rows.values, rows.where, events)
+        session.audience.choose(first, first + len(rows) - 1, False)
+        if len(known := np.flatnonzero(rows.is_known)):
+            self._enter_outcomes(
+                new if len(known) == len(rows) else new.start + known, rows.pick(known)
+            )
+            last = first + int(known[-1])
+            session.audience.choose(last, last, rows.is_last or not rows.is_known[-1])
+        session.groups.admit(newcomers)
+
     def hold(self, columns: np.ndarray, rows: Rows) -> None:
         """Keep the outcomes of some waiting plays, until they fall due."""
         self._enter_outcomes(columns, rows)
@@ -108,6 +125,7 @@ class Feeder:
         """Learn every outcome that is held, due or not, as at the end of a table."""
         began, waiting = time.perf_counter(), self._ledger.waiting()
         events = schedule.events_of(SETTLE, waiting[self._ledger.timing["is_held"][waiting] > 0])
+        self._session.deriver.run(self._ledger.memos, events)
         self._take(events, self._stops(events), NO_SOURCE)
         self._tidy(events, self._ledger.size)
         self._session.seconds += time.perf_counter() - began

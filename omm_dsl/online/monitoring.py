@@ -17,7 +17,6 @@ from omm_dsl.compiler.schema import Schema
 from omm_dsl.engine.groups import Newcomers
 from omm_dsl.engine.scorer import ScoredInputs, Scorer, loose_actions, on_grid
 from omm_dsl.errors import DataError
-from omm_dsl.online.ledger import Ledger
 from omm_dsl.online.session import Session
 from omm_dsl.online.tally import Tally
 
@@ -57,12 +56,12 @@ class Monitoring(Session):
         self.loose = loose_actions(form)
         self.inputs = ScoredInputs(form, self.level)
         self.engine = Scorer(form, self.options, self.level)
-        self.ledger, self.tally = Ledger(self.inputs), Tally(form.track_layout, self.loose)
+        self.tally = Tally(form.track_layout, self.loose)
 
     def enter_context(
-        self, columns: int | slice, values: Known, count: int, where: Where
+        self, columns: int | slice, values: Known, where: Where, events: np.ndarray | None = None
     ) -> Newcomers:
-        newcomers = super().enter_context(columns, values, count, where)
+        newcomers = super().enter_context(columns, values, where, events)
         self.ledger.actions.put(columns, values)
         return newcomers
 

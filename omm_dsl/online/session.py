@@ -5,11 +5,14 @@ from __future__ import annotations
 import uuid
 from typing import NamedTuple
 
+import numpy as np
+
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.values import Known, Where
 from omm_dsl.compiler.passes import Compiled
+from omm_dsl.engine.deriver import Deriver
 from omm_dsl.engine.engine import NO_SOURCE, Engine, Record, Source
-from omm_dsl.engine.groups import Newcomers, SeenGroups
+from omm_dsl.engine.groups import Newcomers
 from omm_dsl.engine.inputs import Inputs
 from omm_dsl.engine.kernel.arrays import ABANDON, ISSUE, LOOK, LOST, SETTLE
 from omm_dsl.engine.moves import Moves, Support
@@ -41,9 +44,11 @@ class Session:
 
     def __init__(self, compiled: Compiled, options: Options) -> None:
         self.compiled, self.form, self.options = compiled, compiled.form, options
+        self.deriver = Deriver(self.form.checked)
         self._assemble()
+        self.ledger = Ledger(self.inputs, self.deriver.rows)
         self.rule, self.totals = self.engine.rule, self.engine.totals
-        self.moves, self.groups = Moves(self.form), SeenGroups(self.form.checked)
+        self.moves, self.groups = Moves(self.form), self.deriver.groups
         self.schedule, self.smoothness = Schedule(), Smoothness(self.form)
         self.losses, self.audience = RecentLosses(), Audience()
         # Copies and saved states share it, so that they know each other's plays.
@@ -58,8 +63,8 @@ class Session:
         """Make the parts in which a monitor differs."""
         self.schema, self.inputs = self.compiled.schema, Inputs(self.form)
         self.engine = Engine(self.form, self.options)
-        self.ledger, self.tally = Ledger(self.inputs), Tally(self.form.track_layout)
-        self.engine.prepare(self.ledger.rounds)
+        self.tally = Tally(self.form.track_layout)
+        self.engine.prepare(Ledger(self.inputs).rounds)
 
     @property
     def issued(self) -> int:
@@ -122,11 +127,12 @@ class Session:
 
         values[self.form.checked.round] = float(self.issued + 1)
         column = self.reserve(1)
-        return column, self.enter_context(column, values, 1, where), Source(lambda _: values, where)
+        return column, self.enter_context(column, values, where), Source(lambda _: values, where)
 
     def settle(self, column: int, revealed: Known, place: str, computed: bool = False) -> None:
         """Learn the outcome of a waiting play. It may hold `computed` outcomes already."""
         self.enter_outcomes(column, 1, revealed, lambda _: place, computed)
+        self.deriver.learn(self.ledger.memos, column)
         self._close(column, SETTLE)
 
     def abandon(self, column: int) -> None:
@@ -145,18 +151,18 @@ class Session:
     # What a `Feeder` shares
 
     def enter_context(
-        self, columns: int | slice, values: Known, count: int, where: Where
+        self, columns: int | slice, values: Known, where: Where, events: np.ndarray | None = None
     ) -> Newcomers:
-        """Put rounds that are about to be played in the ledger. Return the groups new in them."""
-        newcomers = self.groups.assign(values, count, where)
-        span = slice(columns, columns + 1) if isinstance(columns, int) else columns
-        self.inputs.of_context(values, count, where, self.ledger.rounds.inputs[:, span])
-        self.ledger.contexts.put(columns, values)
-        return newcomers
+        """Put rounds that are about to be played in the ledger. Return the groups new in them.
 
-    def derive_frozen(self, values: Known, count: int, where: Where) -> None:
-        """Add what the session works out from a context, for rows that will not be played."""
-        self.groups.assign(values, count, where, is_frozen=True)
+        The estimates run ahead through any `events`, since they never read an action.
+        """
+        ledger = self.ledger
+        newcomers = self.deriver.derive(values, where, ledger.memos, columns, events)
+        span = slice(columns, columns + 1) if isinstance(columns, int) else columns
+        self.inputs.of_context(values, span.stop - span.start, where, ledger.rounds.inputs[:, span])
+        ledger.contexts.put(columns, values)
+        return newcomers
 
     def enter_actions(self, columns: int | slice) -> Known:
         """Decode what the kernel played in some rounds."""
@@ -177,6 +183,7 @@ class Session:
         table = self.inputs.of_outcome(values, count, where, computed)
         self.ledger.rounds.outcomes[:, columns] = table[:, 0] if isinstance(columns, int) else table
         self.ledger.outcomes.put(columns, values)
+        self.deriver.enter_targets(self.ledger.memos, columns, values)
 
     def release(self, column: int) -> None:
         """Let go of a play that no longer waits."""

@@ -34,9 +34,9 @@ def predict(session: Session, source: object, options: Options) -> dict[str, np.
 
 def _strategies(session: Session, values: Known, count: int, where: Where) -> list[Support]:
     values[session.form.checked.round] = np.full(count, session.issued + 1.0)
-    session.derive_frozen(values, count, where)
-    spare, engine = Ledger(session.inputs), session.engine
+    spare, engine = Ledger(session.inputs, session.deriver.rows), session.engine
     spare.make_room(count)
+    session.deriver.derive(values, where, spare.memos, slice(0, count), is_frozen=True)
     spare.rounds.inputs[:, :count] = session.inputs.of_context(values, count, where)
     source = Source(lambda row: row_of(values, row), where)
     with engine.backends.uncounted():

@@ -70,7 +70,7 @@ def play(session: Session, rounds: int, adversary: str | Adversary) -> Iterator[
         raise OmmError(
             f"There is no adversary '{adversary}'. Use {', '.join(built_in)} or a function."
         )
-    contexts = iter(maker)
+    contexts, computed = iter(maker), form.checked.computed
     outcomes, observed = (form.checked.declared(sort) for sort in (Reads.OUTCOME, Reads.OBSERVED))
     for number in range(1, rounds + 1):
         began, place = time.perf_counter(), f"round {number}"
@@ -81,12 +81,22 @@ def play(session: Session, rounds: int, adversary: str | Adversary) -> Iterator[
         else:
             context = as_row(issued.values, Reads.CONTEXT, form)
             row = adversary(context, session.moves.lottery(issued.strategy))
-            revealed = session.schema.decode(outcomes, row, place)
-        # The adversary picks computed outcomes itself, so there is nothing to observe.
-        revealed |= dict.fromkeys(observed, np.nan)
-        session.settle(issued.column, revealed, place, computed=True)
+            observes = (
+                observed
+                and hasattr(row, "keys")
+                and all(v.column_name in row for v in observed)
+                and any(v.column_name not in row for v in computed)
+            )
+            revealed = session.schema.decode(
+                session.schema.revealed if observes else outcomes, row, place
+            )
+        # An adversary that picks the computed outcomes itself leaves nothing to observe.
+        is_computed = all(variable in revealed for variable in computed)
+        session.settle(
+            issued.column, dict.fromkeys(observed, np.nan) | revealed, place, is_computed
+        )
         session.seconds += time.perf_counter() - began
-        yield issued.values | revealed
+        yield issued.values | session.ledger.values(issued.column, session.ledger.outcomes)
 
 
 def _issue(session: Session, contexts: Iterator[Known], place: str, wants_record: bool) -> Issued:

@@ -110,7 +110,9 @@ class CellDecoder:
             raise DataError(f"column {name!r}: {_quote(value)} {complaint}") from None
 
     def _text(self, value: Any) -> str:
-        if not isinstance(value, str | Real | Decimal | date | np.bool_ | np.datetime64):
+        # The categories of `pandas.cut` are intervals, which print as such.
+        is_plain = isinstance(value, str | Real | Decimal | date | np.bool_ | np.datetime64)
+        if not (is_plain or type(value).__name__ == "Interval"):
             raise ValueError(f"is of type {type(value).__name__}, not text.\nGive one string.")
         # An accent is the same letter whether it was saved as one character or as two.
         text = normalize("NFC", as_text(value))

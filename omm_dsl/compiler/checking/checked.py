@@ -64,6 +64,24 @@ class GroupSet:
 
 
 @dataclass(frozen=True, eq=False)
+class Estimate:
+    """A `variable` that is learnt: the mean of `target`, or with a `level` its quantile.
+
+    A bounded mean has the target's `ends`, and `forecasts` tells the inputs that share them.
+    """
+
+    statement: str
+    variable: Variable
+    target: Node
+    level: float | None
+    inputs: tuple[Node, ...]
+    groups: tuple[Member, ...]
+    ends: tuple[float, float] | None = None
+    forecasts: tuple[bool, ...] = ()
+    is_positive: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Row:
     """One index tuple of a statement, apart from the indices that only range over groups.
 
@@ -110,7 +128,8 @@ class Checked:
     computed: dict[Variable, Node] = field(default_factory=dict)
     action_constraints: list[Node] = field(default_factory=list)
     outcome_constraints: list[Node] = field(default_factory=list)
-    registries: list[Registry] = field(default_factory=list)
+    # What a learner works out from a round's context, in the order in which it must.
+    derived: list[Registry | Estimate] = field(default_factory=list)
     groups: list[Member] = field(default_factory=list)
     objectives: list[Objective] = field(default_factory=list)
     tracks: list[Objective] = field(default_factory=list)
@@ -119,6 +138,14 @@ class Checked:
 
     def declared(self, sorts: Reads) -> list[Variable]:
         return [variable for variable in self.variables if int(variable.sort) & int(sorts)]
+
+    @property
+    def registries(self) -> list[Registry]:
+        return [each for each in self.derived if isinstance(each, Registry)]
+
+    @property
+    def estimates(self) -> list[Estimate]:
+        return [each for each in self.derived if isinstance(each, Estimate)]
 
     @property
     def has_requirements(self) -> bool:

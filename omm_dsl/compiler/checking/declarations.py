@@ -88,10 +88,9 @@ def _scalars(
     domain = _domain(resolver, statement, outer)
     scalars = []
     for local in resolver.bindings(indices[len(statement.indices) :], outer):
-        labels = labels_of(indices, local)
         variable = Variable(
-            f"{statement.name}[{', '.join(labels)}]" if labels else statement.name,
-            _column_name(statement, dict(zip((i.name for i in indices), labels, strict=True))),
+            scalar_name(statement, indices, local),
+            column_name(statement, indices, local),
             _SORTS[statement.role]["values" not in domain],
             optional=statement.optional,
             span=statement.span,
@@ -105,7 +104,15 @@ def _scalars(
     return scalars
 
 
-def _column_name(statement: tree.Declaration, labels: dict[str, str]) -> str:
+def scalar_name(statement: tree.Statement, indices: Sequence[tree.Index], local: Locals) -> str:
+    labels = labels_of(indices, local)
+    return f"{statement.name}[{', '.join(labels)}]" if labels else statement.name
+
+
+def column_name(
+    statement: tree.Declaration | tree.Emit, indices: Sequence[tree.Index], local: Locals
+) -> str:
+    labels = dict(zip((index.name for index in indices), labels_of(indices, local), strict=True))
     if statement.column is None:
         return "_".join([statement.name, *labels.values()])
     template, span = statement.column.value, statement.column.span

@@ -5,7 +5,8 @@ from __future__ import annotations
 from omm_dsl.compiler.checking import declarations
 from omm_dsl.compiler.checking.averages import resolve_average
 from omm_dsl.compiler.checking.checked import Checked
-from omm_dsl.compiler.checking.declarations import key_of, labels_of
+from omm_dsl.compiler.checking.declarations import key_of
+from omm_dsl.compiler.checking.estimates import resolve_estimate
 from omm_dsl.compiler.checking.groups import mentions, resolve_groups
 from omm_dsl.compiler.checking.reading import limit_reads
 from omm_dsl.compiler.checking.resolver import Resolver
@@ -84,7 +85,7 @@ class _Checker:
             case tree.Groups():
                 groups = resolve_groups(resolver, statement)
                 checked.groups += groups.members
-                checked.registries += [m.registry for m in groups.members if m.registry]
+                checked.derived += [m.registry for m in groups.members if m.registry]
                 return groups
             case tree.Let() if statement.parameters is not None:
                 if len(set(statement.parameters)) < len(statement.parameters):
@@ -92,6 +93,13 @@ class _Checker:
                 return statement
             case tree.Let():
                 return _table(statement.indices, self._unrolled(statement))
+            case tree.Estimate():
+                estimates = resolve_estimate(resolver, statement)
+                checked.derived += [estimate for _, estimate in estimates]
+                checked.variables += [estimate.variable for _, estimate in estimates]
+                return _table(
+                    statement.indices, [(local, nodes.var(e.variable)) for local, e in estimates]
+                )
             case tree.Average():
                 found = checked.tracks if statement.keyword == "track" else checked.objectives
                 found.append(resolve_average(resolver, statement))
@@ -101,7 +109,7 @@ class _Checker:
                 checked.preference = limit_reads(value, BEFORE_OUTCOME, "`prefer`", fix, value.span)
             case tree.Emit():
                 for local, value in self._unrolled(statement):
-                    name = "_".join([statement.name, *labels_of(statement.indices, local)])
+                    name = declarations.column_name(statement, statement.indices, local)
                     self._claim_output(name, statement)
                     fix = "It is written out with the action. Use `track` for an average."
                     checked.emits[name] = limit_reads(

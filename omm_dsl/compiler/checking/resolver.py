@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any, TypeVar
 
 from omm_dsl.base import limits
+from omm_dsl.compiler.checking import sets
 from omm_dsl.compiler.checking import typing_rules as rules
 from omm_dsl.compiler.checking.checked import FiniteSet, GroupSet, label
 from omm_dsl.compiler.checking.scope import Indexed, Locals, Meaning, Namespace
@@ -220,7 +221,7 @@ class Resolver:
             self._remembered[key] = compute()
         return self._remembered[key]
 
-    def _elements(self, expr: tree.Expr, local: Locals) -> list[Node]:
+    def elements(self, expr: tree.Expr, local: Locals) -> list[Node]:
         meaning = isinstance(expr, tree.Name) and self.lookup(expr.name, expr.span, local)
         if isinstance(meaning, Indexed):
             self._spend(len(meaning.entries) // 4, expr.span)
@@ -230,7 +231,13 @@ class Resolver:
     def _call(self, expr: tree.Call, local: Locals) -> Node:
         name, span, given = expr.name, expr.span, expr.arguments
         own = self.functions.visible(name, self.position - 1) or name not in rules.FUNCTIONS
-        if name in ("grid", "simplex", "smooth") and name not in self.functions.symbols:
+        if name == "quantile" and name not in self.functions.symbols:
+            fix = "Write `estimate NAME = quantile(…)`, and use that name here."
+            raise SpecError("a `quantile` can only be estimated", span, fix)
+        if (
+            name in ("grid", "logit_grid", "simplex", "smooth")
+            and name not in self.functions.symbols
+        ):
             fix = f"Use it after the colon of a declaration, as in `outcome y: {name}(…)`."
             raise SpecError(f"`{name}` is a domain, but a single value is needed", span, fix)
         if own:
@@ -244,12 +251,12 @@ class Resolver:
                 key = (name, args, tuple(arg.kind for arg in args))
                 return self._once(key, lambda: self.expression(let.value, inner))
         if name in rules.REDUCTIONS:
-            items = [item for argument in given for item in self._elements(argument, local)]
+            items = [item for argument in given for item in self.elements(argument, local)]
             return rules.reduction(name, items, span)
         if name == "norm":
             check_arity(expr, min(max(len(given), 1), 2))
             order = self.number(given[1], local) if given[1:] else None
-            return rules.norm(self._elements(given[0], local), order, span)
+            return rules.norm(self.elements(given[0], local), order, span)
         check_arity(expr, rules.ARITY[name])
         return rules.function(name, [self.expression(arg, local) for arg in given], span)
 
@@ -298,8 +305,12 @@ class Resolver:
                 if low >= high:
                     raise SpecError("this grid does not rise", span, "Put the lower end first.")
                 return self._progression(low, (high - low) / steps, steps + 1, span)
+            case tree.Call("logit_grid", arguments):
+                check_arity(expr, 3)
+                low, high = (self.constant(end, local) for end in arguments[:2])
+                return sets.logit_grid(low, high, self.integer(arguments[2], local, least=1), span)
             case tree.Braces(items):
-                return _listed([self.expression(item, local) for item in items], items)
+                return sets.listed([self.expression(item, local) for item in items], items)
             case tree.Brackets():
                 fix = "Write `lo <= x <= hi` for an interval, or `{a, b}` for a set."
                 raise SpecError("brackets are not a finite set", span, fix)
@@ -310,19 +321,7 @@ class Resolver:
     def _progression(
         self, first: Fraction, step: Fraction, size: int, span: Span | None
     ) -> FiniteSet:
-        const(first + step, span=span)  # Refuses points with too many digits.
-        if size > limits.SET_SIZE:
-            cause = f"this set has more than {limits.SET_SIZE:,} members, which is the limit"
-            raise SpecError(cause, span, "Use a smaller set, or an interval.")
-
-        def build() -> FiniteSet:
-            budget.spend(4 * max(size, 0), span)
-            start, stride = first.numerator * step.denominator, step.numerator * first.denominator
-            unit = first.denominator * step.denominator
-            points = (Fraction(start + stride * k, unit) for k in range(size))
-            return FiniteSet(Positions(points), Kind.NUMBER)
-
-        return self._once((first, step, size), build)
+        return self._once((first, step, size), lambda: sets.progression(first, step, size, span))
 
     def bindings(
         self,
@@ -391,6 +390,8 @@ def check_arity(call: tree.Call, wanted: int) -> None:
     if len(call.arguments) != wanted:
         example = {
             "grid": "grid(lo, hi, steps)",
+            "logit_grid": "logit_grid(lo, hi, steps)",
+            "quantile": "quantile(x, level)",
             "clip": "clip(x, lo, hi)",
             "bucket": "bucket(x, parts)",
             "smooth": "smooth(lo, hi, peak)",
@@ -398,16 +399,3 @@ def check_arity(call: tree.Call, wanted: int) -> None:
         plural = "s" * (wanted != 1)
         cause = f"`{call.name}` takes {wanted} argument{plural}, not {len(call.arguments)}"
         raise SpecError(cause, call.span, f"Write `{example}`.")
-
-
-def _listed(members: list[Node], written: Sequence[tree.Expr]) -> FiniteSet:
-    seen: dict[Any, None] = {}
-    for member, expr in zip(members, written, strict=True):
-        value = rules.constant(member, expr.span)
-        if member.kind is not members[0].kind:
-            cause = f"this set mixes {members[0].kind.value} with {member.kind.value}"
-            raise SpecError(cause, expr.span, "Keep one kind of value in a set.")
-        if value in seen:
-            raise SpecError("this value is in the set twice", expr.span, "Remove one.")
-        seen[value] = None
-    return FiniteSet(Positions(seen), members[0].kind if members else Kind.NUMBER)

@@ -67,6 +67,12 @@ def adopt(old: Session, compiled: Compiled) -> Session:
             for r in new.groups.slots
         }
     )
+    kept = {s.name for s in unchanged if isinstance(s, tree.Estimate)}
+    numbers = components["estimates"].fields
+    components["estimates"].fields = {
+        e.variable.name: numbers[e.variable.name] if e.statement in kept else None
+        for e in compiled.form.checked.estimates
+    }
     _, fresh = snapshot.capture(new)
     components["tracks"] = fresh["tracks"]
     if _steering(old.compiled.program) != _steering(compiled.program):
@@ -88,6 +94,7 @@ def _start_again(components: Components, fresh: Components) -> None:
 def _check_plays(new: Session, plays: Saved) -> None:
     """Refuse a spec that cannot work out the outcomes of the plays that wait."""
     known = {*plays.fields["numeric"], *plays.fields["texts"]}
+    known |= {estimate.variable.name for estimate in new.form.checked.estimates}
     needed = nodes.variables(*new.form.checked.computed.values())
     needed = [v for v in needed if v.sort is Reads.CONTEXT and v is not new.form.checked.round]
     if plays.arrays["is_held"].any():

@@ -58,6 +58,7 @@ def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]
         "tracks": tracks,
         "smoothness": Saved(arrays={"counts": arrays["histogram"]}),
         "groups": Saved(dict(zip(registries, header["groups"], strict=True))),
+        "estimates": Saved(),
         "plays": _plays(pending, form),
         "losses": Saved({"ids": [], "forgotten": 0, "ignored": 0}),
         "schedule": Saved({"batch": 1, "filled": open_batch, "key": journal.get("batch_key")}),

@@ -17,6 +17,7 @@ from omm_dsl.engine.moves import Lottery
 from omm_dsl.engine.rules.rule import Saved, fill
 from omm_dsl.online.monitoring import Monitoring
 from omm_dsl.online.session import Session
+from omm_dsl.online.state.estimates import restore_memos
 from omm_dsl.tables.columns import Column, Kind
 
 FIELDS = {"number": 1, "shift": -np.inf, "share": 0, "exposure": 0, "late": 0, "is_carried": 0}
@@ -78,8 +79,8 @@ def capture_plays(session: Session) -> Saved:
     return saved
 
 
-def restore_plays(session: Session, saved: Saved) -> None:
-    """Fill an empty ledger. The session's groups and counts are restored already."""
+def restore_plays(session: Session, saved: Saved, estimates: Saved) -> None:
+    """Fill an empty ledger. The session's groups, estimates and counts are restored already."""
     ledger, checked, count = session.ledger, session.form.checked, len(saved.arrays["number"])
     if not count:
         return
@@ -100,6 +101,7 @@ def restore_plays(session: Session, saved: Saved) -> None:
     values = saved_values(saved, variables, count)
     values[checked.round] = plays["number"].astype(float)
     carried = int(plays["is_carried"].sum())
+    restore_memos(session, estimates, values)
     _restore_rounds(session, values, carried)
     held = np.flatnonzero(timing["is_held"])
     if len(held):
@@ -125,7 +127,6 @@ def _where(_: int) -> str:
 def _restore_rounds(session: Session, values: Known, carried: int) -> None:
     """Work out the kernel's inputs again. It never sees the first plays, which are `carried`."""
     ledger, form, count = session.ledger, session.form, session.ledger.size
-    session.groups.admit(session.groups.assign(values, count, _where))
     ledger.contexts.put(slice(count), values)
     ledger.actions.put(slice(count), values)
     own, rows = slice(carried, count), count - carried

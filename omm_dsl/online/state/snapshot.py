@@ -21,6 +21,7 @@ from omm_dsl.online.state.components import (
     saved_places,
 )
 from omm_dsl.online.state.container import Header
+from omm_dsl.online.state.estimates import capture_estimates, restore_estimates
 from omm_dsl.online.state.plays import capture_plays, restore_plays
 
 SAVED_OPTIONS = ("seed", "delta", "horizon", "batch_size", "delay", "expire")
@@ -42,6 +43,7 @@ def capture(session: Session) -> tuple[Header, Components]:
         "tracks": tracks,
         "smoothness": Saved(arrays={"counts": session.smoothness.counts}),
         "groups": Saved({r.name: list(slots) for r, slots in session.groups.slots.items()}),
+        "estimates": capture_estimates(session),
         "plays": capture_plays(session),
         "losses": Saved(vars(losses) | {"ids": list(losses.ids.items())}),
         "schedule": Saved(asdict(session.schedule)),
@@ -80,7 +82,8 @@ def restore(session: Session, header: Header, components: Components) -> None:
     restore_tracks(session, components["tracks"])
     fill(session.smoothness.counts, components["smoothness"].arrays["counts"], "histograms", 0)
     session.groups.restore(components["groups"].fields, session.groups.slots)
-    restore_plays(session, components["plays"])
+    restore_estimates(session, components["estimates"])
+    restore_plays(session, components["plays"], components["estimates"])
     ledger = session.ledger
     plays = ledger.plays[: ledger.size]
     if session.totals["waiting"] != (plays["is_carried"] == 0).sum():

@@ -29,6 +29,18 @@ def game(compiled: Compiled) -> Section:
 
     context, outcome = declared("context"), declared("outcome")
     steps = [["The learner sees the context: ", *context, "."]] if context else []
+    for estimate in (s for s in statements if isinstance(s, tree.Estimate)):
+        inputs = [piece for each in estimate.inputs for piece in (", ", formula(each))][1:]
+        steps.append(
+            [
+                "From earlier outcomes the learner estimates ",
+                formula(_subject(estimate)),
+                ", the ",
+                formula(estimate.value),
+                *([" given ", *inputs] if inputs else []),
+                ". The guarantee holds however wrong that is.",
+            ]
+        )
     if actions.draws:
         lottery = f". It plays a lottery over {counted(actions.draws, 'value')}, and one is drawn."
         steps.append(["The learner picks ", *declared("action"), lottery])
@@ -60,7 +72,7 @@ def _definition(statement: tree.Statement) -> list[str]:
     return lines
 
 
-def _subject(statement: tree.Declaration | tree.Average) -> tree.Expr:
+def _subject(statement: tree.Declaration | tree.Average | tree.Estimate) -> tree.Expr:
     indices = tuple(tree.Name(index.name) for index in statement.indices)
     return tree.Subscript(statement.name, indices) if indices else tree.Name(statement.name)
 

@@ -1,28 +1,21 @@
-"""Ready-made specs, for those who have a table and want no language.
-
-Each takes the names of columns and returns a `Spec`; its `to_omm()` is a start for one's own.
-Every guarantee holds over all rounds, and again within each group. Groups come from two arguments:
-
-- `groups`: names of boolean columns, or a dict from a group's name to such a column or to a
-  Python function of the row;
-- `by`: names of columns that make one group for each of their values, up to 100.
-"""
+"""The ready-made problems that use no estimate."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from omm_dsl.api.model import Model
 from omm_dsl.api.spec import Spec
 from omm_dsl.language import functions as omm
 from omm_dsl.language.expressions import Expression, refuse
-from omm_dsl.language.tree import Predicate
-from omm_dsl.language.words import unused_name
-
-__all__ = ["assignment", "calibeating", "experts", "intervals", "multicalibration"]
-
-Columns = str | Iterable[str]
-Groups = Columns | Mapping[str, str | Predicate]
+from omm_dsl.problems.columns import (
+    Columns,
+    Groups,
+    declare_forecasts,
+    declare_groups,
+    names_of,
+    some,
+)
 
 
 def multicalibration(
@@ -37,12 +30,12 @@ def multicalibration(
     """Forecast an outcome in [0, 1] by an action `p`, a multiple of `1 / steps`.
 
     In every group `p` is calibrated, and its Brier score is no worse than any forecaster's.
-    `output` names the column that it is written to.
+    `output` names the column that it is written to. `recalibration` is more accurate.
     """
     m = Model()
-    g = _groups(m, groups, by)
-    rivals = _columns(forecasters)
-    _calibrate(m, outcome, output, steps, (g,), _forecasts(m, rivals) if rivals else None)
+    g = omm.index("g", declare_groups(m, groups, by))
+    rivals = names_of(forecasters)
+    _calibrate(m, outcome, output, steps, (g,), declare_forecasts(m, rivals) if rivals else None)
     return m.build()
 
 
@@ -59,10 +52,11 @@ def calibeating(
     """Like `multicalibration`, and calibrated too given the level of each forecaster's forecast.
 
     That gains on each forecaster's Brier score by about its calibration error at those levels.
+    `recalibration` is more accurate.
     """
     m = Model()
-    g = _groups(m, groups, by)
-    k, forecast = rivals = _forecasts(m, forecasters)
+    g = omm.index("g", declare_groups(m, groups, by))
+    k, forecast = rivals = declare_forecasts(m, forecasters)
     count = m.param("levels", levels)
     b = omm.index("b", omm.integers(0, count - 1))
     says = omm.group("says", omm.bucket(forecast[k], count) == b, over=(k, b))
@@ -71,24 +65,19 @@ def calibeating(
     return m.build()
 
 
-def intervals(
+def scaled_intervals(
     outcome: str,
     forecast: str,
     *,
     scale: float,
-    coverage: float = 0.9,
-    groups: Groups = (),
-    by: Columns = (),
-    steps: int = 1000,
-    buckets: int = 20,
-    peak: float = 10,
+    coverage: float,
+    groups: Groups,
+    by: Columns,
+    max_groups: int | None,
+    steps: int,
+    buckets: int,
+    peak: float,
 ) -> Spec:
-    """Put an interval, `lower` to `upper`, around a point forecast of any real outcome.
-
-    It covers at the stated rate in every group, and in each of `buckets` classes of width.
-    `scale` is a typical error of the forecast. The guarantee assumes that the density of
-    `error / (error + scale)` is at most `peak`.
-    """
     m = Model()
     rate, unit = m.param("coverage", coverage), m.param("scale", scale)
     n, classes, density = (
@@ -96,7 +85,7 @@ def intervals(
         m.param("buckets", buckets),
         m.param("peak", peak),
     )
-    g = _groups(m, groups, by)
+    g = omm.index("g", declare_groups(m, groups, by, max_groups))
     centre = m.context("centre", omm.real, column=forecast)
     q = m.action("q", omm.grid(0, 1, n))
     error = abs(m.observe("actual", omm.real, column=outcome) - centre)
@@ -115,8 +104,8 @@ def assignment(outcome: str, verdicts: Columns, *, groups: Groups = (), by: Colu
     In every group, the chosen judges are wrong no more often than the group's best judge.
     """
     m = Model()
-    g = _groups(m, groups, by)
-    judges = m.set("Judges", _some(verdicts, "verdicts"))
+    g = omm.index("g", declare_groups(m, groups, by))
+    judges = m.set("Judges", some(verdicts, "verdicts"))
     j, judge = omm.index("j", judges), m.action("judge", judges)
     verdict = m.observe("verdict", omm.boolean, over=j, column="{j}")
     truth = m.observe("truth", omm.boolean, column=outcome)
@@ -138,8 +127,8 @@ def experts(
     expert is followed, and is compared with, only in the rounds where that column is true.
     """
     m = Model()
-    g = _groups(m, groups, by)
-    names = _some(costs, "costs")
+    g = omm.index("g", declare_groups(m, groups, by))
+    names = some(costs, "costs")
     everyone = m.set("Experts", names)
     k = omm.index("k", everyone)
     is_awake = _awake(m, k, names, awake) if awake else None
@@ -148,35 +137,6 @@ def experts(
     when = None if is_awake is None else is_awake[k]
     m.require("no_regret", omm.mean(cost[expert]) <= omm.mean(cost[k]), over=(g, k), when=when)
     return m.build()
-
-
-def _columns(columns: Columns) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns)
-
-
-def _some(columns: Columns, argument: str) -> list[str]:
-    if not (names := _columns(columns)):
-        refuse(f"`{argument}` is empty", "Name at least one column.")
-    return names
-
-
-def _groups(m: Model, groups: Groups, by: Columns) -> Expression:
-    """Declare the groups, and return an index over them."""
-    sources = groups if isinstance(groups, Mapping) else {name: name for name in _columns(groups)}
-    named: dict[str, object] = {}
-    for label, source in sources.items():
-        named[unused_name(label, named)] = source
-    keys: dict[str, Expression] = {}
-    for column in _columns(by):
-        name = unused_name(f"by_{column}", keys)
-        keys[name] = m.context(name, omm.text, column=column)
-    everyone = {unused_name("everyone", named): True}
-    return omm.index("g", m.groups("Groups", everyone, named, *map(omm.each, keys.values())))
-
-
-def _forecasts(m: Model, columns: Columns) -> tuple[Expression, Expression]:
-    k = omm.index("forecaster", m.set("Forecasters", _some(columns, "forecasters")))
-    return k, m.context("forecast", omm.interval(0, 1), over=k, column="{forecaster}")
 
 
 def _calibrate(

@@ -1,0 +1,121 @@
+"""`estimate`: from a statement to what must be learnt, and the domain of its value."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.checking import typing_rules as rules
+from omm_dsl.compiler.checking.checked import Estimate, GroupSet, Member
+from omm_dsl.compiler.checking.declarations import labels_of, scalar_name
+from omm_dsl.compiler.checking.reading import limit_reads
+from omm_dsl.compiler.checking.resolver import Resolver, check_arity
+from omm_dsl.compiler.checking.scope import Locals
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.errors import SpecError
+from omm_dsl.language import tree
+from omm_dsl.tables.columns import Kind
+
+# The mean of a bounded target stays this share of its range inside it.
+MARGIN = 1e-9
+LEAST_POSITIVE = Fraction(1, 10**100)
+WIDEST_BOUNDED = 1e50
+
+
+def resolve_estimate(resolver: Resolver, statement: tree.Estimate) -> list[tuple[Locals, Estimate]]:
+    tuples = resolver.bindings(statement.indices, {})
+    if not tuples:
+        raise SpecError("this estimates nothing", statement.span, "Give its indices some values.")
+    if len(tuples) > limits.ESTIMATES:
+        cause = f"this makes more than {limits.ESTIMATES:,} estimates, which is the limit"
+        raise SpecError(cause, statement.span, "Use smaller sets, or give groups as inputs.")
+    found = resolver.unroll(
+        tuples, lambda local: (local, _one(resolver, statement, local)), statement.span, True
+    )
+    features = sum(
+        2 * len(e.inputs) + sum(len(member.labels) for member in e.groups) for _, e in found
+    )
+    if features > limits.FEATURES:
+        cause = (
+            f"this gives its estimates more than {limits.FEATURES:,} features, which is the limit"
+        )
+        raise SpecError(cause, statement.span, "Use fewer groups, or a lower `max`.")
+    return found
+
+
+def _one(resolver: Resolver, statement: tree.Estimate, local: Locals) -> Estimate:
+    target, level = _statistic(resolver, statement.value, local)
+    inputs, groups = _inputs(resolver, statement, local)
+    ranges = Ranges()
+    low, high = map(float, ranges(target))
+    if low == high:
+        raise SpecError("this target never changes", statement.value.span, "Use a `param` instead.")
+    domain: tuple[Fraction | float, ...] = (-math.inf, math.inf)
+    ends, forecasts, is_positive = None, (), level is not None and low >= 0
+    if is_positive:
+        domain = (LEAST_POSITIVE, math.inf)
+    elif level is None and high - low < WIDEST_BOUNDED:
+        ends, margin = (low, high), MARGIN * (high - low)
+        inside = (
+            max(low + margin, math.nextafter(low, high)),
+            min(high - margin, math.nextafter(high, low)),
+        )
+        domain = tuple(Fraction(repr(end)) for end in sorted(inside))
+        forecasts = tuple(_forecasts(node, ranges, low, high) for node in inputs)
+    name = scalar_name(statement, statement.indices, local)
+    column = "_".join([statement.name, *labels_of(statement.indices, local)])
+    variable = Variable(
+        name, column, Reads.CONTEXT, Kind.NUMBER, domain[0], domain[1], span=statement.span
+    )
+    return Estimate(
+        statement.name, variable, target, level, inputs, groups, ends, forecasts, is_positive
+    )
+
+
+def _forecasts(node: Node, ranges: Ranges, low: float, high: float) -> bool:
+    """Whether an input has the target's range, or nearly all of it, as a clipped forecast has."""
+    least, most = ranges(node)
+    is_inside = low <= least and most <= high and most - least >= 0.8 * (high - low)
+    is_flag = node.kind is Kind.BOOL or (node.op == "var" and len(node.value.values or ()) == 2)
+    return bool(is_inside and not is_flag)
+
+
+def _statistic(resolver: Resolver, expr: tree.Expr, local: Locals) -> tuple[Node, float | None]:
+    if not (isinstance(expr, tree.Call) and expr.name in ("mean", "quantile")):
+        fix = "Write `mean(TARGET)` or `quantile(TARGET, 0.9)`. `let` names any other expression."
+        raise SpecError("an estimate is a `mean` or a `quantile`", expr.span, fix)
+    check_arity(expr, 1 if expr.name == "mean" else 2)
+    written, level = expr.arguments[0], None
+    fix = "An estimate is of the world, whatever is played. Use the outcome and the context."
+    allowed = Reads.CONTEXT | Reads.OUTCOME | Reads.OBSERVED
+    target = limit_reads(resolver.number(written, local), allowed, "an estimate", fix, written.span)
+    if expr.name == "quantile":
+        level = float(resolver.constant(expr.arguments[1], local))
+        if not 1e-6 <= level <= 1 - 1e-6:
+            fix = "Give a probability strictly between 0 and 1, such as 0.9."
+            raise SpecError(
+                f"there is no quantile at the level {level:g}", expr.arguments[1].span, fix
+            )
+    return target, level
+
+
+def _inputs(
+    resolver: Resolver, statement: tree.Estimate, local: Locals
+) -> tuple[tuple[Node, ...], tuple[Member, ...]]:
+    inputs: list[Node] = []
+    groups: list[Member] = []
+    for expr in statement.inputs:
+        meaning = isinstance(expr, tree.Name) and resolver.lookup(expr.name, expr.span, local)
+        if isinstance(meaning, GroupSet):
+            groups += meaning.members
+            continue
+        for node in resolver.elements(expr, local):
+            if node.kind is Kind.TEXT:
+                fix = "Make groups of it with `each`, and give those."
+                raise SpecError("this is text, but an input is a number", expr.span, fix)
+            fix = "An input must be known before acting."
+            number = rules.number(node, expr.span)
+            inputs.append(limit_reads(number, Reads.CONTEXT, "an input", fix, expr.span))
+    return tuple(dict.fromkeys(inputs)), tuple(dict.fromkeys(groups))

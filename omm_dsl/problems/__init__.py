@@ -1,0 +1,104 @@
+"""Ready-made specs, for those who have a table and want no language.
+
+Each takes the names of columns and returns a `Spec`; its `to_omm()` is a start for one's own.
+Every guarantee holds over all rounds, and again within each group. They share these arguments:
+
+groups
+    Names of boolean columns, or a dict from a group's name to such a column or to a Python
+    function of the row.
+by
+    Names of columns that make one group for each of their values.
+max_groups
+    The most values of each `by` column, by default 100.
+features
+    Names of numeric columns for the estimate to learn from. They may be blank.
+"""
+
+from __future__ import annotations
+
+from omm_dsl.api.spec import Spec
+from omm_dsl.language.expressions import refuse
+from omm_dsl.problems.classic import (
+    assignment,
+    calibeating,
+    experts,
+    multicalibration,
+    scaled_intervals,
+)
+from omm_dsl.problems.columns import Columns, Groups
+from omm_dsl.problems.estimated import (
+    adaptive_intervals,
+    combination,
+    prediction_sets,
+    recalibration,
+)
+
+__all__ = [
+    "assignment",
+    "calibeating",
+    "combination",
+    "experts",
+    "intervals",
+    "multicalibration",
+    "prediction_sets",
+    "recalibration",
+]
+
+
+def intervals(
+    outcome: str,
+    forecast: str,
+    *,
+    coverage: float = 0.9,
+    groups: Groups = (),
+    by: Columns = (),
+    max_groups: int | None = None,
+    features: Columns | None = None,
+    least: float | None = None,
+    most: float | None = None,
+    scale: float | None = None,
+    steps: int | None = None,
+    buckets: int | None = None,
+    peak: float | None = None,
+) -> Spec:
+    """Put an interval, `lower` to `upper`, around a point `forecast` of any real `outcome`.
+
+    It covers at the rate `coverage` or more in every group, and learns its width as it goes. An
+    outcome that lies from `least` to `most`, as a count is at least 0, gets intervals that do too.
+
+    With a `scale`, a typical error of the forecast, it learns no width and is less accurate. It
+    then plays one of `steps` thresholds (1,000), covers in each of `buckets` classes of width (20)
+    too, and assumes that the density of `error / (error + scale)` is at most `peak` (10).
+    """
+    adaptive = {"features": features, "least": least, "most": most}
+    scaled = {"steps": steps, "buckets": buckets, "peak": peak}
+    for name, value in (scaled if scale is None else adaptive).items():
+        if value is not None:
+            fix = "Leave it out." if scale is None else "Leave out `scale`, which is then learnt."
+            refuse(
+                f"`{name}` is for intervals {'with' if scale is None else 'without'} a `scale`", fix
+            )
+    if scale is None:
+        return adaptive_intervals(
+            outcome,
+            forecast,
+            coverage=coverage,
+            groups=groups,
+            by=by,
+            max_groups=max_groups,
+            features=() if features is None else features,
+            least=least,
+            most=most,
+        )
+    return scaled_intervals(
+        outcome,
+        forecast,
+        scale=scale,
+        coverage=coverage,
+        groups=groups,
+        by=by,
+        max_groups=max_groups,
+        steps=1000 if steps is None else steps,
+        buckets=20 if buckets is None else buckets,
+        peak=10 if peak is None else peak,
+    )

@@ -1,0 +1,59 @@
+"""From the names of columns to declarations, as every ready-made problem needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+
+from omm_dsl.api.model import Model
+from omm_dsl.language import functions as omm
+from omm_dsl.language.expressions import Expression, refuse
+from omm_dsl.language.tree import Predicate
+from omm_dsl.language.words import unused_name
+
+Columns = str | Iterable[str]
+Groups = Columns | Mapping[str, str | Predicate]
+
+
+def names_of(columns: Columns) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns)
+
+
+def some(columns: Columns, argument: str) -> list[str]:
+    if not (names := names_of(columns)):
+        refuse(f"`{argument}` is empty", "Name at least one column.")
+    return names
+
+
+def declare_groups(
+    m: Model, groups: Groups, by: Columns, max_groups: int | None = None, blanks: bool = False
+) -> Expression:
+    """With `blanks`, a row whose `by` column is blank is in none of that column's groups."""
+    if max_groups is not None and (not isinstance(max_groups, Integral) or max_groups < 1):
+        refuse(f"`max_groups` is {max_groups!r}", "Give a whole number of at least 1.")
+    sources = groups if isinstance(groups, Mapping) else {name: name for name in names_of(groups)}
+    named: dict[str, object] = {}
+    for label, source in sources.items():
+        named[unused_name(label, named)] = source
+    keys: dict[str, Expression] = {}
+    for column in names_of(by):
+        name = unused_name(f"by_{column}", keys)
+        keys[name] = m.context(name, omm.text, column=column, optional=blanks)
+    everyone = {unused_name("everyone", named): True}
+    return m.groups(
+        "Groups", everyone, named, *(omm.each(k, max=max_groups) for k in keys.values())
+    )
+
+
+def declare_forecasts(m: Model, columns: Columns) -> tuple[Expression, Expression]:
+    """An index over the forecasters, and their forecasts in [0, 1]."""
+    k = omm.index("forecaster", m.set("Forecasters", some(columns, "forecasters")))
+    return k, m.context("forecast", omm.interval(0, 1), over=k, column="{forecaster}")
+
+
+def declare_features(m: Model, features: Columns) -> list[Expression]:
+    """The inputs that these columns give an estimate: none, or one table."""
+    if not (names := names_of(features)):
+        return []
+    j = omm.index("j", m.set("Features", names))
+    return [m.context("feature", omm.real, over=j, optional=True, column="{j}")]

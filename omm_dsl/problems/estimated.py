@@ -1,0 +1,209 @@
+"""The ready-made problems that stand on an estimate. They have nothing to tune."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from omm_dsl.api.model import Model
+from omm_dsl.api.spec import Spec
+from omm_dsl.language import functions as omm
+from omm_dsl.language.expressions import Expression, refuse
+from omm_dsl.language.words import unused_name
+from omm_dsl.problems.columns import (
+    Columns,
+    Groups,
+    declare_features,
+    declare_forecasts,
+    declare_groups,
+    names_of,
+    some,
+)
+from omm_dsl.tables.cells import as_text
+
+# No number in a column is further out, so this is the open end of a range.
+FAR = 1e300
+
+
+def recalibration(
+    outcome: str,
+    forecasters: Columns = (),
+    *,
+    groups: Groups = (),
+    by: Columns = (),
+    max_groups: int | None = None,
+    features: Columns = (),
+    output: str = "p",
+) -> Spec:
+    """Turn any forecasts of an `outcome` in [0, 1] into a calibrated one, never exactly 0 or 1.
+
+    In every group it is calibrated in ten buckets. Its Brier score there is no worse than that of
+    each of the `forecasters`, nor than that of an online logistic model of them, the groups and the
+    `features`. `output` names the column that it is written to.
+    """
+    m = Model()
+    family = declare_groups(m, groups, by, max_groups, blanks=True)
+    g, b = omm.index("g", family), omm.index("b", omm.integers(0, 9))
+    rivals = declare_forecasts(m, names) if (names := names_of(forecasters)) else None
+    inputs = [family, *(rivals[1:] if rivals else ()), *declare_features(m, features)]
+    p = m.action("p", omm.logit_grid(-8, 8, 160), column=None if output == "p" else output)
+    y = m.outcome("y", omm.interval(0, 1), column=outcome)
+    chance = m.estimate("chance", omm.mean(y), given=inputs)
+    brier = m.let("brier", lambda q: (q - y) ** 2)
+    log_loss = m.let("log_loss", lambda q: -y * omm.log(q) - (1 - y) * omm.log(1 - q))
+    rival = m.let("rival", omm.clip(chance, 0.0004, 0.9996))
+    # Each tolerance is what rounding the true mean to the grid can cost.
+    in_bucket = omm.bucket(p, 10) == b
+    m.require("calibrated", omm.mean(y) == omm.mean(p), over=(g, b), when=in_bucket, within=0.0126)
+    m.require("sharp", omm.mean(brier(p)) <= omm.mean(brier(chance)), over=g, within=0.00016)
+    m.require("likely", omm.mean(log_loss(p)) <= omm.mean(log_loss(rival)), over=g, within=0.00035)
+    m.track("brier", brier(p), over=g)
+    if rivals:
+        k, forecast = rivals
+        no_worse = omm.mean(brier(p)) <= omm.mean(brier(forecast[k]))
+        m.require("no_worse", no_worse, over=(g, k), within=0.00016)
+        m.track("forecaster_brier", brier(forecast[k]), over=k)
+    return m.build()
+
+
+def adaptive_intervals(
+    outcome: str,
+    forecast: str,
+    *,
+    coverage: float,
+    groups: Groups,
+    by: Columns,
+    max_groups: int | None,
+    features: Columns,
+    least: float | None,
+    most: float | None,
+) -> Spec:
+    ends = _number("least", least, -FAR), _number("most", most, FAR)
+    if ends[0] >= ends[1]:
+        refuse(f"`least` is {least} and `most` is {most}", "Give a `least` below `most`.")
+    m = Model()
+    rate = _coverage(m, coverage)
+    family = declare_groups(m, groups, by, max_groups, blanks=True)
+    centre = m.context("centre", omm.real, column=forecast)
+    inputs = [family, centre, *declare_features(m, features)]
+    domain = omm.real if least is None and most is None else omm.interval(*ends)
+    actual = m.observe("actual", domain, column=outcome)
+    taken = [outcome, forecast, *names_of(by), *names_of(features)]
+    radius = _cover(m, m.let("error", abs(actual - centre)), rate, family, inputs, taken)
+    for name, end in (("lower", centre - radius), ("upper", centre + radius)):
+        end = end if least is None else omm.max(end, least)
+        m.emit(name, end if most is None else omm.min(end, most))
+    return m.build()
+
+
+def prediction_sets(
+    outcome: str,
+    scores: Mapping[Any, str],
+    *,
+    coverage: float = 0.9,
+    groups: Groups = (),
+    by: Columns = (),
+    max_groups: int | None = None,
+    features: Columns = (),
+) -> Spec:
+    """A set of labels that holds the true `outcome` at the rate `coverage`, in every group.
+
+    `scores` maps each label to its column of probabilities. It writes `in_LABEL` for each.
+    """
+    if not isinstance(scores, Mapping) or len(scores) < 2:
+        refuse(
+            "`scores` needs two labels or more", 'Map each to its column, as in {"cat": "p_cat"}.'
+        )
+    m = Model()
+    rate = _coverage(m, coverage)
+    labels = m.set("Labels", [as_text(label) for label in scores])
+    k, c = omm.index("k", labels), omm.index("c", m.set("Scores", list(scores.values())))
+    column = m.param("column", list(scores.values()), over=k)
+    family = declare_groups(m, groups, by, max_groups, blanks=True)
+    score = m.context("score", omm.interval(0, 1), over=c, column="{c}")
+    inputs = [family, *declare_features(m, features)]
+    label = m.observe("label", labels, column=outcome)
+    # The floor keeps a label with a score of 0 within reach.
+    surprise = m.let("surprise", -omm.log(omm.max(score[column[k]], 1e-12)), over=k)
+    taken = [outcome, *scores.values(), *names_of(by), *names_of(features)]
+    radius = _cover(m, surprise[label], rate, family, inputs, taken)
+    m.emit("inside", surprise[k] <= radius, over=k, column="in_{k}")
+    return m.build()
+
+
+def combination(
+    outcome: str,
+    forecasts: Columns,
+    *,
+    groups: Groups = (),
+    by: Columns = (),
+    max_groups: int | None = None,
+    features: Columns = (),
+    output: str = "forecast",
+) -> Spec:
+    """Combine `forecasts` of a real `outcome` of unknown range into one, in the column `output`.
+
+    In every group its squared error is no worse than that of each of the forecasts. The guarantee
+    is for errors in units of three times their usual size, clipped to [-1, 1].
+    """
+    m, names = Model(), some(forecasts, "forecasts")
+    family = declare_groups(m, groups, by, max_groups, blanks=True)
+    g, k = omm.index("g", family), omm.index("k", m.set("Forecasters", names))
+    f = m.context("f", omm.real, over=k, column="{k}")
+    inputs = [family, f, *declare_features(m, features)]
+    actual = m.observe("actual", omm.real, column=outcome)
+    best = m.estimate("best", omm.mean(actual), given=inputs)
+    usual = m.estimate("usual", omm.quantile(abs(actual - best), 0.9), given=family)
+    scaled = m.let("scaled", lambda x: omm.clip((x - best) / (3 * usual), -1, 1))
+    taken = [outcome, output, *names, *names_of(by), *names_of(features)]
+    shift = m.action("shift", omm.grid(-1, 1, 40), column=_spare_column("shift", taken))
+    y = m.outcome("y", omm.interval(-1, 1), value=scaled(actual))
+    no_worse = omm.mean((shift - y) ** 2) <= omm.mean((scaled(f[k]) - y) ** 2)
+    m.require("no_worse", no_worse, over=(g, k), within=0.00063)
+    m.prefer(shift**2)
+    forecast = m.let("forecast", best + 3 * usual * shift)
+    m.track("squared_error", (forecast - actual) ** 2, over=g)
+    m.track("forecaster_squared_error", (f[k] - actual) ** 2, over=k)
+    m.emit("forecast", forecast, column=None if output == "forecast" else output)
+    return m.build()
+
+
+def _cover(
+    m: Model,
+    error: Expression,
+    rate: Expression,
+    family: Expression,
+    inputs: list[Expression],
+    taken: list[str],
+) -> Expression:
+    """Require a radius that the `error` stays within at the `rate`, and return that radius.
+
+    The middle level stands for the estimated quantile, and the top one for an infinite radius.
+    """
+    usual = m.estimate("usual", omm.quantile(error, rate), given=inputs)
+    levels = m.set("Levels", omm.grid(0, 1, 40))
+    q = m.action("q", levels, column=_spare_column("q", taken))
+    level = m.outcome("level", levels, value=-omm.floor(-40 * error / (error + usual)) / 40)
+    g = omm.index("g", family)
+    m.require("covers", omm.mean(level <= q) >= rate, over=g)
+    m.prefer((q - 0.5) ** 2)
+    return m.let("radius", usual * q / (1 - q))
+
+
+def _spare_column(name: str, taken: list[str]) -> str | None:
+    """Another column for an action that only serves the output, if its own is the user's."""
+    return unused_name(name, taken) if name in taken else None
+
+
+def _coverage(m: Model, coverage: float) -> Expression:
+    if not (isinstance(coverage, Real) and 0 < coverage < 1):
+        refuse(f"`coverage` is {coverage!r}", "Give a share between 0 and 1, such as 0.9.")
+    return m.param("coverage", coverage)
+
+
+def _number(name: str, value: float | None, otherwise: float) -> float:
+    if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
+        refuse(f"`{name}` is {value!r}", "Give a finite number, or leave it out.")
+    return otherwise if value is None else value
