@@ -24,7 +24,7 @@ from omm_dsl.problems.columns import (
 from omm_dsl.tables.cells import as_text
 
 # No number in a column is further out, so this is the open end of a range.
-FAR = 1e300
+FAR = 1e200
 
 
 def recalibration(
@@ -155,7 +155,7 @@ def combination(
     inputs = [family, f, *declare_features(m, features)]
     actual = m.observe("actual", omm.real, column=outcome)
     best = m.estimate("best", omm.mean(actual), given=inputs)
-    usual = m.estimate("usual", omm.quantile(abs(actual - best), 0.9), given=family)
+    usual = m.estimate("usual", omm.quantile(abs(actual - best), 0.9), given=(family, best))
     scaled = m.let("scaled", lambda x: omm.clip((x - best) / (3 * usual), -1, 1))
     taken = [outcome, output, *names, *names_of(by), *names_of(features)]
     shift = m.action("shift", omm.grid(-1, 1, 40), column=_spare_column("shift", taken))

@@ -52,10 +52,12 @@ def make_features(bank: Bank, inputs: np.ndarray, features: np.ndarray) -> float
         features[k] = 0.0
     features[INTERCEPT] = 1.0
     forecasts = total = 0.0
+    largest = 1.0
     for k in range(len(inputs)):
         own, value, place = bank.inputs[k], inputs[k], COMMON_FEATURES + 2 * k
         if not math.isfinite(value):
             continue
+        largest = max(largest, abs(value))
         if not own.is_forecast:
             features[place + 1] = _standard(value, own.mean, own.variance)
             continue
@@ -73,7 +75,8 @@ def make_features(bank: Bank, inputs: np.ndarray, features: np.ndarray) -> float
             features[FAST] = math.log((summary.fast + 0.2 * summary.slow) / (1.2 * summary.slow))
             features[SLOW] = math.log(summary.slow / summary.centre)
             return math.log(-summary.centre * math.log1p(-model.level))
-        return 0.0
+        # With no outcome to go by, too large is safer than too small.
+        return math.log(largest)
     if not forecasts:
         return 0.0 if model.link == LOGIT else summary.centre
     base = total / forecasts

@@ -20,6 +20,8 @@ Value = TypeVar("Value")
 # Far more than any of the kernel's tuples needs. `_store` checks it.
 PACKED_BYTES = 8192
 UNLINKED = 0
+# LLVM inlines these. If numba did, it would then drop stores to unpacked arrays as dead code.
+_INLINED = {"forceinline": True, **INNER_OPTIONS}
 
 
 class Packed(Generic[Value]):
@@ -87,7 +89,7 @@ def unpack(packed: Packed[Value]) -> Value:
     return packed.value
 
 
-@overload(unpack, jit_options=INNER_OPTIONS, inline="always")
+@overload(unpack, jit_options=_INLINED)
 def _unpack_compiled(packed):  # type: ignore[no-untyped-def]
     return lambda packed: _load(packed)
 
@@ -112,7 +114,7 @@ def call(linked: Any, arguments: tuple[Any, ...]) -> bool:
     return linked(*arguments)
 
 
-@overload(call, jit_options=INNER_OPTIONS, inline="always")
+@overload(call, jit_options=_INLINED)
 def _call_compiled(linked, arguments):  # type: ignore[no-untyped-def]
     return lambda linked, arguments: _call_address(linked, arguments)
 
