@@ -17,6 +17,8 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.tables.columns import Kind
 
 STEPS = 4096
+# A step is halved, up to so many times, while a column strays from its chord by this share.
+HALVINGS, CLOSE_ENOUGH = 8, 1e-6
 
 
 class Region:
@@ -61,38 +63,81 @@ class Region:
         ]
 
 
-class Curve:
-    """Some columns over a region, as points whose convex hull, widened by `margin`, holds them."""
+def _is_clip(node: Node) -> bool:
+    return node.op in ("min", "max") and sum(not arg.constant for arg in node.args) == 1
 
-    def __init__(self, columns: list[Node], region: Region) -> None:
-        free = region.free(columns[0])
-        variable = free[0] if len(free) == 1 and not free[0].optional else None
+
+def parameter_of(column: Node, region: Region) -> Node | None:
+    """The one thing through which a column reads the free contexts: a variable, or a `clip`."""
+    found: set[Node] = set()
+
+    def visit(node: Node) -> None:
+        if not region.free(node):
+            return
+        if node.op == "var" or (_is_clip(node) and region.ranges.bounded(node)):
+            found.add(node)
+            return
+        for arg in node.args:
+            visit(arg)
+
+    visit(column)
+    free = region.free(column)
+    if any(variable.optional for variable in free):
+        return None
+    if len(free) == 1 and (len(found) > 1 or free[0].values):
+        return nodes.var(free[0])
+    return found.pop() if len(found) == 1 else None
+
+
+def _replaced(node: Node, old: Node, new: Node) -> Node:
+    if node == old or not node.args:
+        return new if node == old else node
+    args = tuple(_replaced(arg, old, new) for arg in node.args)
+    return Node(node.op, args, node.kind, node.value, node.span)
+
+
+class Curve:
+    """Some columns over a region, as points whose convex hull, widened by `margin`, holds them.
+
+    If they have a `parameter`, all read the contexts through it alone.
+    """
+
+    def __init__(self, columns: list[Node], parameter: Node | None, region: Region) -> None:
         ends = np.array([region.enclose(column) for column in columns], float)
         self.points, self.margin = ends.mean(axis=1)[:, None], np.ptp(ends, axis=1)[:, None] / 2
-        if variable and variable.values:
+        if parameter is None:
+            return
+        if parameter.op == "var" and (variable := parameter.value).values:
             grid = np.array(variable.column.values, object if variable.kind is Kind.TEXT else float)
             self.points = Evaluator(columns).matrix(region.fixed | {variable: grid}, len(grid))
             self.points = np.nan_to_num(self.points)
             self.margin = np.zeros_like(self.points)
-        elif (
-            variable and variable.kind is Kind.NUMBER and region.ranges.bounded(nodes.var(variable))
-        ):
-            self._follow(columns, variable, region)
+        elif parameter.kind is Kind.NUMBER and region.ranges.bounded(parameter):
+            variable = Variable("", "", Reads.CONTEXT, Kind.NUMBER, *region.ranges(parameter))
+            own = [_replaced(column, parameter, nodes.var(variable)) for column in columns]
+            self._follow(own, variable, region)
 
     def _follow(self, columns: list[Node], variable: Variable, region: Region) -> None:
-        grid = np.linspace(*region.ranges(nodes.var(variable)), 2 * STEPS + 1)
-        values = np.nan_to_num(
-            Evaluator(columns).matrix(region.fixed | {variable: grid}, len(grid))
-        )
-        left, middle, right = values[:, :-1:2], values[:, 1::2], values[:, 2::2]
-        # A convex or concave column leaves its chord by at most twice what it does midway.
-        margin = abs(left + right - 2 * middle)
-        steps = Ranges(region.box | {variable: (grid[:-1:2], grid[2::2])})
+        evaluator, edges = Evaluator(columns), np.linspace(variable.low, variable.high, STEPS + 1)
+
+        def at(points: np.ndarray) -> np.ndarray:
+            return np.nan_to_num(evaluator.matrix(region.fixed | {variable: points}, len(points)))
+
+        for halving in range(HALVINGS + 1):
+            values, middles = at(edges), (edges[:-1] + edges[1:]) / 2
+            # A convex or concave column leaves its chord by at most twice what it does midway.
+            margin = abs(values[:, :-1] + values[:, 1:] - 2 * at(middles))
+            is_bent = (margin > CLOSE_ENOUGH * np.ptp(values, axis=1)[:, None]).any(axis=0)
+            if halving == HALVINGS or not 0 < is_bent.sum() < STEPS // 4:
+                break
+            edges = np.sort(np.r_[edges, middles[is_bent]])
+        steps = Ranges(region.box | {variable: (edges[:-1], edges[1:])})
         for k, column in enumerate(columns):
             if not curvature(column, lambda part: variable in nodes.variables(part), region.ranges):
                 low, high = steps(column)
                 margin[k] = high - low
-        self.points, self.margin = np.hstack([left, right]), np.hstack([margin, margin])
+        self.points = np.hstack([values[:, :-1], values[:, 1:]])
+        self.margin = np.hstack([margin, margin])
 
     def most(self, coefficients: np.ndarray) -> np.ndarray:
         """For each row of coefficients, an upper bound on its sum with the columns."""
@@ -157,12 +202,14 @@ class Envelope:
             terms.row[term].astype(np.int64) * self.width + choice, return_inverse=True
         )
 
-        together: dict[object, dict[Node, list[int]]] = defaultdict(lambda: defaultdict(list))
+        together: dict[tuple[Node | None, Node | None], dict[Node, list[int]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for k, node in enumerate(columns):
-            free = region.free(node)
-            together[free[0] if len(free) == 1 else node][node].append(k)
+            parameter = parameter_of(node, region)
+            together[parameter, None if parameter else node][node].append(k)
         self._curves = []
-        for members in together.values():
+        for (parameter, _), members in together.items():
             place = np.full(len(columns), -1)
             for k, numbers in enumerate(members.values()):
                 place[numbers] = k
@@ -173,7 +220,7 @@ class Envelope:
             matrix = sparse.csr_array(
                 (terms.data[term[own]] * pairs.data[own], targets), shape=shape
             )
-            self._curves.append((Curve(list(members), region), touched, matrix))
+            self._curves.append((Curve(list(members), parameter, region), touched, matrix))
         self.line, self.choice = np.divmod(self._pairs, self.width)
 
     def __call__(self, psi: np.ndarray) -> np.ndarray:

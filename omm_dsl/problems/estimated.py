@@ -57,13 +57,17 @@ def recalibration(
     # Each tolerance is what rounding the true mean to the grid can cost.
     in_bucket = omm.bucket(p, 10) == b
     m.require("calibrated", omm.mean(y) == omm.mean(p), over=(g, b), when=in_bucket, within=0.0126)
-    m.require("sharp", omm.mean(brier(p)) <= omm.mean(brier(chance)), over=g, within=0.00016)
+    sharp = omm.mean(brier(p)) <= omm.mean(brier(chance))
+    m.require("sharp", sharp, over=g, within=0.00016)
+    # Without this, corrections to one bucket overshoot when outcomes come late.
+    m.require("steady", sharp, over=(g, b), when=in_bucket, within=0.00016)
     m.require("likely", omm.mean(log_loss(p)) <= omm.mean(log_loss(rival)), over=g, within=0.00035)
-    m.track("brier", brier(p), over=g)
     if rivals:
         k, forecast = rivals
         no_worse = omm.mean(brier(p)) <= omm.mean(brier(forecast[k]))
         m.require("no_worse", no_worse, over=(g, k), within=0.00016)
+    m.track("brier", brier(p), over=g)
+    if rivals:
         m.track("forecaster_brier", brier(forecast[k]), over=k)
     return m.build()
 

@@ -14,7 +14,8 @@ IDENTITY, LOGIT, LOG = range(3)
 BLOCK = 48
 UNSEEN, DIAGONAL = -2, -1
 
-# The features that every model has. Each input then has two, and each group one.
+# The features that every model has. Each input then has two. Each group has an intercept and,
+# after all those, a slope on the level.
 INTERCEPT, LEVEL, BEND, FAST, SLOW, COMMON_FEATURES = range(6)
 
 # `level` is that of a quantile, or 0 for a mean. A bounded target lies within `width` of `low`.
@@ -25,10 +26,11 @@ MODEL = record("level low width least most", "link")
 SUMMARY = record("learnt sized centre spread unit expected pinball fast slow", "block")
 # A numeric input: its running moments and, as a forecast of the target, its record.
 INPUT = record("seen mean variance error gap regret regret_squares", "is_forecast")
-# One filter: its prior variance, its drift in a round, and its share of the mixture.
-MEMBER = record("prior noise weight")
+# One filter: its prior variance, its drift in a round, its share of the mixture, and the share
+# that it started with.
+MEMBER = record("prior noise weight first_weight")
 # One feature: the multiples of a member's prior and noise that it gets, and its place in the block.
-FEATURE = record("prior noise", "place")
+FEATURE = record("prior noise", "place joins_block")
 # For a quantile: a group's rounds, and what it adds to bring its coverage to the level.
 GROUP = record("rounds correction")
 

@@ -26,17 +26,18 @@ MEMBERS = {
     "linear": [(1e-9, 0), (0.01, 0), (1, 0), (0.1, 1e-3), (1, 0.03), (1, 1), (100, 0)],
     "quantile": [(0.3, 0), (3, 0), (3, 1e-3), (3, 0.02), (3, 0.5)],
 }
-# The multiples of those for the intercept, the other common features, the inputs and the groups.
+# The multiples of those for each common feature, the inputs, the groups, and the groups' slopes.
 PRIORS = {
-    "logistic": (1, 0.3, 0.3, 0, 0, 0.3, 1),
-    "linear": (1, 0.1, 0, 0, 0, 1, 0.3),
-    "quantile": (3, 0.3, 0, 0.3, 0.3, 0.3, 0.5),
+    "logistic": (1, 0.3, 0.3, 0, 0, 0.3, 1, 0.05),
+    "linear": (1, 0.1, 0, 0, 0, 1, 0.3, 0.01),
+    "quantile": (3, 0.3, 0, 0.3, 0.3, 0.3, 0.5, 0.01),
 }
 NOISES = {
-    "logistic": (1, 0.1, 0, 0, 0, 0.1, 0.3),
-    "linear": (1, 0, 0, 0, 0, 0.01, 0.1),
-    "quantile": (1, 0, 0, 0, 0, 0.01, 0.1),
+    "logistic": (1, 0.1, 0, 0, 0, 0.1, 0.3, 0.01),
+    "linear": (1, 0, 0, 0, 0, 0.01, 0.1, 0),
+    "quantile": (1, 0, 0, 0, 0, 0.01, 0.1, 0),
 }
+TRUST = 4
 LEARNT = (
     "summary",
     "inputs",
@@ -56,17 +57,22 @@ def _new_bank(estimate: Estimate) -> Bank:
     low, high = estimate.ends or (0.0, 0.0)
     domain = estimate.variable.column
     groups = sum(len(member.labels) for member in estimate.groups)
-    counts = [*[1] * COMMON_FEATURES, 2 * len(estimate.inputs), groups]
+    counts = [*[1] * COMMON_FEATURES, 2 * len(estimate.inputs), groups, groups]
     features = np.zeros(sum(counts), arrays.FEATURE)
     features["prior"] = np.repeat(PRIORS[kind], counts)
     features["noise"] = np.repeat(NOISES[kind], counts)
     features["place"] = arrays.UNSEEN
-    members = np.array([(*own, 1 / len(MEMBERS[kind])) for own in MEMBERS[kind]], arrays.MEMBER)
+    features["joins_block"][: len(features) - groups] = True
+    members = np.array([(*own, 1, 1) for own in MEMBERS[kind]], arrays.MEMBER)
+    # Forecasts of a chance are often sound, so the member that trusts them starts ahead.
+    members["weight"][0] = TRUST if link == LOGIT and any(estimate.forecasts) else 1
+    members["weight"] = members["first_weight"] = members["weight"] / members["weight"].sum()
     inputs = np.zeros(len(estimate.inputs), arrays.INPUT)
     inputs["is_forecast"] = estimate.forecasts if link == LOGIT else link == IDENTITY
     summary = np.zeros(1, arrays.SUMMARY)
     summary["unit"] = summary["expected"] = 0.0 if link == IDENTITY else 0.25
-    block, most_active = min(BLOCK, len(features)), len(features) - groups + len(estimate.groups)
+    block = min(BLOCK, len(features) - groups)
+    most_active = len(features) - 2 * groups + 2 * len(estimate.groups)
     return Bank(
         model=np.array(
             [(estimate.level or 0.0, low, high - low, domain.low, domain.high, link)], arrays.MODEL

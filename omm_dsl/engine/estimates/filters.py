@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from omm_dsl.engine.estimates.arrays import BLOCK, DIAGONAL, LOGIT, UNSEEN, Bank
+from omm_dsl.engine.estimates.arrays import BLOCK, DIAGONAL, LEVEL, LOGIT, UNSEEN, Bank
 from omm_dsl.engine.kernel.jit import hot, inner
 
 # Drift stops adding to a variance here, so a feature that is seldom seen does not run wild.
@@ -28,6 +28,10 @@ def activate(bank: Bank, features: np.ndarray, groups: np.ndarray) -> int:
             bank.active[count] = len(features) + int(group)
             bank.values[count] = 1.0
             count += 1
+            if features[LEVEL] != 0.0:
+                bank.active[count] = len(features) + len(bank.groups) + int(group)
+                bank.values[count] = features[LEVEL]
+                count += 1
     return count
 
 
@@ -47,7 +51,7 @@ def admit(bank: Bank, count: int) -> None:
         feature = bank.features[number]
         if feature.place != UNSEEN:
             continue
-        feature.place = summary.block if summary.block < BLOCK else DIAGONAL
+        feature.place = summary.block if feature.joins_block and summary.block < BLOCK else DIAGONAL
         for member in range(len(bank.members)):
             variance = feature.prior * bank.members[member].prior
             bank.variances[member, number] = variance
@@ -59,9 +63,9 @@ def admit(bank: Bank, count: int) -> None:
 
 
 @hot
-def doubt(bank: Bank, member: int, count: int) -> float:
+def doubt(bank: Bank, member: int, count: int, pace: float) -> float:
     """Let a member drift, fill `gains` for the block, and return the variance of its score."""
-    size, noise = bank.summary[0].block, bank.members[member].noise
+    size, noise = bank.summary[0].block, pace * bank.members[member].noise
     covariance, gains = bank.covariances[member], bank.gains
     for place in range(size):
         gains[place] = 0.0
@@ -113,9 +117,11 @@ def logistic(log_odds: float) -> float:
 def update(bank: Bank, count: int, base: float, target: float) -> None:
     """Show every filter the target, which is on the model's scale unless that is log-odds."""
     model, unit = bank.model[0], bank.summary[0].unit
+    # Rare events say little in a round, so a filter that drifted as fast would follow only noise.
+    pace = min(8 * bank.summary[0].expected, 1.0) if model.link == LOGIT else 1.0
     for member in range(len(bank.members)):
         guess = base + score(bank, member, count)
-        variance = doubt(bank, member, count)
+        variance = doubt(bank, member, count, pace)
         if model.level:
             # Only the side on which the target fell counts. The tail is taken to be exponential.
             tail = min(model.level, 1 - model.level)

@@ -136,7 +136,7 @@ def _measure_errors(bank: Bank, target: float, value: float) -> None:
 
 @inner
 def _reweigh(bank: Bank, predictions: np.ndarray, target: float, value: float) -> None:
-    """Exponential weights on the members' losses. A share spread evenly speeds recovery."""
+    """Exponential weights on the members' losses. A share dealt out afresh speeds recovery."""
     model, summary, total = bank.model[0], bank.summary[0], 0.0
     own_loss = _loss(bank, value, target, value)
     scale = 2 * summary.unit
@@ -153,7 +153,7 @@ def _reweigh(bank: Bank, predictions: np.ndarray, target: float, value: float) -
         total += bank.members[member].weight
     share = 1 / (summary.learnt + 2)
     for own in bank.members:
-        own.weight = (1 - share) * own.weight / total + share / len(bank.members)
+        own.weight = (1 - share) * own.weight / total + share * own.first_weight
 
 
 @inner

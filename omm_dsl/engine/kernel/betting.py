@@ -141,21 +141,29 @@ def pay(bets: Bets, state: State, play: Any, count: np.int64) -> bool:
         backlog.waiting += 1
         backlog.most = max(backlog.most, backlog.waiting)
         pool.has_overlapped |= backlog.most > 1
-        paid, weight = _take(bets.wealth[j], bets.amounts[place])
+        paid, dropped, weight = _take(bets.wealth[j], bets.amounts[place], backlog.waiting)
+        state.totals[0].potential -= dropped
         state.totals[0].staked += paid
         state.weights[j] = weight * bets.terms[touch.line].per_range
     return True
 
 
 @hot
-def _take(wealth: np.ndarray, amounts: np.ndarray) -> tuple[float, float]:
-    paid = weight = 0.0
+def _take(wealth: np.ndarray, amounts: np.ndarray, waiting: int) -> tuple[float, float, float]:
+    """Pay one stake. Return its size, the wealth dropped, and the sum of rate times wealth.
+
+    No bound reads a rate that is too high for the backlog, and its bets would only chase outcomes
+    that are out of date. So its wealth is dropped, and must grow again from the floor.
+    """
+    paid = dropped = weight = 0.0
     for k in range(len(wealth)):
-        amounts[k] = amount = RATES[k] * wealth[k]
-        wealth[k] = left = max(wealth[k] - amount, LEAST_WEIGHT)
+        kept = wealth[k] if RATES[k] * (waiting + 1) <= 1 or k == len(RATES) - 1 else LEAST_WEIGHT
+        dropped += wealth[k] - kept
+        amounts[k] = amount = RATES[k] * kept
+        wealth[k] = left = max(kept - amount, LEAST_WEIGHT)
         paid += amount
         weight += RATES[k] * left
-    return paid, weight
+    return paid, dropped, weight
 
 
 @entry

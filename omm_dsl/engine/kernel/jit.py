@@ -32,6 +32,11 @@ def hot(function: Function) -> Function:
     return numba.njit(**_HOT)(function)
 
 
+def finite(function: Function) -> Function:
+    """Like `hot`, for code that never meets a NaN, so that a minimum vectorises too."""
+    return numba.njit(**_HOT | {"fastmath": {*_ANY_ORDER, "nnan"}})(function)
+
+
 def spliced(function: Function) -> Function:
     """Copy a function into its caller. Each level of calls optimises all below it once more."""
     return numba.njit(inline="always", **INNER_OPTIONS)(function)

@@ -35,8 +35,13 @@ def maximise(tableau: np.ndarray, labels: np.ndarray, rows: int, width: int) -> 
         for k in range(rows):
             if tableau[k, column] > PIVOT_FLOOR:
                 ratio = max(tableau[k, width], 0.0) / tableau[k, column]
-                if ratio < least or (ratio == least and labels[width + k] < labels[width + row]):
+                if ratio < least:
                     row, least = k, ratio
+                elif ratio == 0.0 and not bland:
+                    # Many rows tie at a degenerate corner, and a tiny pivot would ruin the tableau.
+                    row = k if tableau[k, column] > tableau[row, column] else row
+                elif ratio == least and labels[width + k] < labels[width + row]:
+                    row = k
         if row < 0:
             return False
         pivot(tableau, rows + 1, width + 1, row, column)

@@ -6,13 +6,14 @@ import numpy as np
 
 from omm_dsl.engine.kernel import guesses
 from omm_dsl.engine.kernel.arrays import TOLERANCE, Scratch, Shape
-from omm_dsl.engine.kernel.jit import entry, hot, inner, spliced
+from omm_dsl.engine.kernel.jit import entry, finite, hot, inner, spliced
 from omm_dsl.engine.kernel.linking import unpack
 from omm_dsl.engine.kernel.response import PackedGame, face, respond
 from omm_dsl.engine.kernel.simplex import maximise
 
 PRECISION = 1e-10
 MOST_RESPONSES = 400
+BARRED = 1e300
 
 
 @entry
@@ -80,33 +81,52 @@ def _payoffs(shape: Shape, scratch: Scratch, outcome: np.ndarray, column: np.nda
 
 
 @hot
-def _lowest(scratch: Scratch, left: np.ndarray, right: np.ndarray, at: float) -> tuple[int, float]:
-    """The allowed action of least loss. It is unpredictable, so nothing branches on it."""
-    best, least = 0, np.inf
-    for action in range(len(scratch.allowed)):
-        loss = left[action] + at * (right[action] - left[action])
-        loss = loss if scratch.allowed[action] else np.inf
-        best = max(best, action * (loss < least))
+def _end_payoffs(shape: Shape, scratch: Scratch, left: np.ndarray, right: np.ndarray) -> None:
+    """Each action's loss at the two ends of the segment. One that is barred gets a huge loss."""
+    start, common_left, common_right = shape.cell_start, 0.0, 0.0
+    for action in range(len(scratch.strategy)):
+        at_left, at_right = common_left, common_right
+        for cell in range(start[action], start[action + 1]):
+            at_left += scratch.cells[cell] * shape.ends[0, shape.cell_outcome[cell]]
+            at_right += scratch.cells[cell] * shape.ends[1, shape.cell_outcome[cell]]
+        if action:
+            left[action - 1] = at_left if scratch.allowed[action - 1] else BARRED
+            right[action - 1] = at_right if scratch.allowed[action - 1] else BARRED
+        else:
+            common_left, common_right = at_left, at_right
+
+
+@finite
+def _lowest(
+    left: np.ndarray, right: np.ndarray, at: float, losses: np.ndarray
+) -> tuple[int, float]:
+    """The first action of least loss at a point of the segment, and that loss."""
+    least = BARRED
+    for action in range(len(losses)):
+        losses[action] = loss = left[action] + at * (right[action] - left[action])
         least = loss if loss < least else least
+    best = 0
+    while best < len(losses) - 1 and losses[best] > least:
+        best += 1
     return best, least
 
 
 @hot
 def _solve_segment(shape: Shape, scratch: Scratch) -> None:
     """Each action is a line over the segment. Climb to the top of their lower envelope."""
-    left, right, verdict = scratch.columns[0], scratch.columns[1], scratch.verdict[0]
-    _payoffs(shape, scratch, shape.ends[0], left)
-    _payoffs(shape, scratch, shape.ends[1], right)
-    rising, verdict.lower = _lowest(scratch, left, right, 0.0)
+    left, right, losses = scratch.columns[0], scratch.columns[1], scratch.columns[2]
+    verdict = scratch.verdict[0]
+    _end_payoffs(shape, scratch, left, right)
+    rising, verdict.lower = _lowest(left, right, 0.0, losses)
     falling, share = rising, 1.0
     if right[rising] > left[rising]:
-        falling, verdict.lower = _lowest(scratch, left, right, 1.0)
+        falling, verdict.lower = _lowest(left, right, 1.0, losses)
         share = 0.0
         steps = len(left) if right[falling] < left[falling] else 0
         for _ in range(steps):
             up, down = right[rising] - left[rising], right[falling] - left[falling]
             share, at = down / (down - up), (left[falling] - left[rising]) / (up - down)
-            under, verdict.lower = _lowest(scratch, left, right, min(max(at, 0.0), 1.0))
+            under, verdict.lower = _lowest(left, right, min(max(at, 0.0), 1.0), losses)
             if verdict.lower >= left[rising] + at * up - 1e-14 * verdict.scale:
                 break
             if right[under] > left[under]:
@@ -209,6 +229,18 @@ def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: fl
         _worst(shape, scratch, np.True_)
 
 
+@inner
+def _worst_known(scratch: Scratch, known: int) -> float:
+    """The strategy's worst case among the responses so far."""
+    worst = -np.inf
+    for row in range(known):
+        loss = 0.0
+        for action in range(len(scratch.allowed)):
+            loss += scratch.strategy[1 + action] * scratch.columns[row, action]
+        worst = max(worst, loss)
+    return worst
+
+
 @entry
 def solve_preferring(game: PackedGame) -> bool:
     """The most preferred lottery whose worst case is `enough`, if there is one."""
@@ -216,15 +248,22 @@ def solve_preferring(game: PackedGame) -> bool:
     budget = scratch.verdict[0].enough
     slack = PRECISION * scratch.verdict[0].scale
     width, known, costs = _list_playable(scratch), 0, scratch.preference[1:]
-    favourite, least = _lowest(scratch, costs, costs, 0.0)
+    favourite = scratch.playable[0]
+    for action in scratch.playable[:width]:
+        favourite = action if costs[action] < costs[favourite] else favourite
+    least = costs[favourite]
     spread = 0.0
     for k in range(width):
         spread = max(spread, costs[scratch.playable[k]] - least)
     guesses.begin(scratch)
     scratch.strategy[1 + favourite] = 1.0
     for _ in range(MOST_RESPONSES):
-        if _worst(shape, scratch, np.True_) <= budget + slack:
+        upper = _worst(shape, scratch, np.True_)
+        if upper <= budget + slack:
             return True
+        if upper <= _worst_known(scratch, known) + slack:
+            # Only rounding keeps the program from meeting this response, so it would come again.
+            return upper <= budget + TOLERANCE * scratch.verdict[0].scale
         known = _add_response(shape, scratch, known)
         for k in range(width):
             regret = (costs[scratch.playable[k]] - least) / spread if spread else 0.0
