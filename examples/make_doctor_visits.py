@@ -20,7 +20,7 @@ def doctor_visits() -> pd.DataFrame:
     # rows that it forecasts, which can only flatter it.
     model = sm.Logit(saw_doctor, sm.add_constant(people[INSURANCE_TERMS])).fit(disp=False)
     rated = [people.hlthp == 1, people.hlthf == 1, people.hlthg == 1]
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "health": np.select(rated, ["poor", "fair", "good"], "excellent"),
             "diseases": people.disea.round(1),
@@ -29,6 +29,8 @@ def doctor_visits() -> pd.DataFrame:
             "saw_doctor": saw_doctor,
         }
     )
+    # The source has each person's years side by side, which a drifting estimate would exploit.
+    return table.iloc[np.argsort(np.random.default_rng(0).random(len(table)))]
 
 
 if __name__ == "__main__":

@@ -156,6 +156,40 @@ def regression(random: Generator) -> Columns:
     return indexed("x", (1, 2), x) | {"y": 0.7 * x[:, 0] - 0.3 * x[:, 1] + 0.2 * bell(random)}
 
 
+def regions(random: Generator) -> np.ndarray:
+    return np.array(["north", "south", "west"])[random.uniform(0, 3, ROWS).astype(int)]
+
+
+def recalibration(random: Generator) -> Columns:
+    region, model = regions(random), random.random(ROWS)
+    return {"region": region, "model": model, "y": coin(random, model ** (1 + (region == "south")))}
+
+
+def adaptive_intervals(random: Generator) -> Columns:
+    region, model = regions(random), random.uniform(50, 150, ROWS)
+    return {
+        "region": region,
+        "model": model,
+        "y": model + bell(random) * np.where(region == "west", 40, 10),
+    }
+
+
+def combination(random: Generator) -> Columns:
+    y = 500 + np.cumsum(10 * bell(random))
+    return {
+        "region": regions(random),
+        "a": y + 8 * bell(random),
+        "b": y + 5 + 4 * bell(random),
+        "y": y,
+    }
+
+
+def prediction_sets(random: Generator) -> Columns:
+    labels, chances = np.array(["cat", "dog", "fox"]), shares(random, [4, 2, 1])
+    drawn = (random.random((ROWS, 1)) > chances.cumsum(axis=1)[:, :2]).sum(axis=1)
+    return {"region": regions(random), **indexed("p", labels, chances), "y": labels[drawn]}
+
+
 SAMPLES: dict[str, Callable[[Generator], Columns]] = {
     "external_regret": external_regret,
     "internal_regret": internal_regret,
@@ -177,6 +211,10 @@ SAMPLES: dict[str, Callable[[Generator], Columns]] = {
     "order_of_play": order_of_play,
     "zero_sum": zero_sum,
     "regression": regression,
+    "recalibration": recalibration,
+    "adaptive_intervals": adaptive_intervals,
+    "combination": combination,
+    "prediction_sets": prediction_sets,
 }
 
 
