@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from omm_dsl.api.live import HasCompiled, Live, Play, Row
 from omm_dsl.base.options import READING, WRITING, Options, PathLike, takes
+from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.passes import Compiled
-from omm_dsl.engine.moves import Lottery
+from omm_dsl.engine.moves import Lottery, Strategy
 from omm_dsl.online.ledger import Id
 from omm_dsl.online.state.adoption import adopt
 from omm_dsl.online.state.container import Arrays, Header, read_state
@@ -40,9 +41,20 @@ class Learner(Live):
     def strategy(self, context: Row | None = None) -> Lottery:
         """The lottery that `act` would draw from for this `context`. Looking changes nothing."""
         with self._lock:
-            session, place = self._session, f"round {self.rounds + 1}"
-            values = session.schema.context({} if context is None else context, place)
-            return session.moves.lottery(session.look(values, place))
+            return self._session.moves.lottery(self._look(context)[1])
+
+    def peek(self, context: Row | None = None) -> dict[str, Any]:
+        """The action that `act` would give for this `context`. Looking changes nothing.
+
+        It shows the round's draw, so no outcome may depend on it.
+        """
+        with self._lock:
+            return self._session.moves.columns(self._look(context)[0])
+
+    def _look(self, context: Row | None) -> tuple[Known, Strategy]:
+        place = f"round {self.rounds + 1}"
+        values = self._session.schema.context({} if context is None else context, place)
+        return values, self._session.look(values, place)
 
     @takes(*READING, *WRITING)
     def predict(self, data: object, **options: Any) -> Any:

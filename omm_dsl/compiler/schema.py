@@ -13,9 +13,11 @@ from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.expressions.values import Known, Where, blanks
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.language.tree import Predicate
-from omm_dsl.tables.cells import decoder
+from omm_dsl.tables.cells import DEFAULT_OPTIONS, PLAIN_NUMBERS, CellDecoder
 from omm_dsl.tables.columns import Column
 from omm_dsl.tables.reading import Chunk
+
+PLAIN_TYPES = {*PLAIN_NUMBERS, str}
 
 
 class Schema:
@@ -40,7 +42,8 @@ class Schema:
         self.column_of = {v: v.column for v in (*contexts, *after, checked.round)} | dict(
             actions or {}
         )
-        self._decoders = {v: decoder(column) for v, column in self.column_of.items()}
+        decoders = {v: CellDecoder(column, DEFAULT_OPTIONS) for v, column in self.column_of.items()}
+        self._readers = {v: (v, d.column.name, d.exact.get, d.decode) for v, d in decoders.items()}
 
     @property
     def columns(self) -> list[Column]:
@@ -75,14 +78,17 @@ class Schema:
         if not hasattr(row, "keys"):
             raise DataError(f"{place}: a row maps column names to values, but this is {row!r}.")
         values = {}
-        for variable in variables:
-            name = self.column_of[variable].name
+        for variable, name, member, decode in map(self._readers.__getitem__, variables):
+            value = row.get(name)
+            if type(value) in PLAIN_TYPES and (found := member(value)) is not None:
+                values[variable] = found
+                continue
             if name not in row and not variable.optional:
                 near = nearest(name, map(str, row.keys()))
                 fix = f"Did you mean to rename '{near}'?" if near else "Add it."
                 raise DataError(f"{place}: the row has no column '{name}'.\n{fix}")
             try:
-                values[variable] = self._decoders[variable](row.get(name))
+                values[variable] = decode(value)
             except DataError as error:
                 raise DataError(f"{place}: {error}") from None
         return values

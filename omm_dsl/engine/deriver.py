@@ -43,20 +43,19 @@ class Deriver:
 
         With `events`, `values` has the rounds' outcomes too, and the estimates learn as they go.
         """
-        span = slice(columns, columns + 1) if isinstance(columns, int) else columns
         newcomers: Newcomers = {}
         for step in self.steps:
             if isinstance(step, Registry):
-                count = span.stop - span.start
+                count = 1 if isinstance(columns, int) else columns.stop - columns.start
                 newcomers |= self.groups.assign(values, count, where, [step], is_frozen)
                 continue
-            step.enter_inputs(memos, span, values)
+            step.enter_inputs(memos, columns, values)
             if events is not None:
-                step.enter_targets(memos, span, values, is_computed=False)
+                step.enter_targets(memos, columns, values, is_computed=False)
             step.run(memos, self._looks(columns) if events is None else events)
             found = step.values(memos)
             values[step.variable] = (
-                found.item(columns) if isinstance(columns, int) else found[span].copy()
+                found.item(columns) if isinstance(columns, int) else found[columns].copy()
             )
         return newcomers
 
@@ -74,8 +73,9 @@ class Deriver:
 
     def learn(self, memos: np.ndarray, column: int) -> None:
         """Learn one round's outcome, whose targets are entered."""
-        self._event[0] = (SETTLE, column)
-        self.run(memos, self._event)
+        if self.estimators:
+            self._event[0] = (SETTLE, column)
+            self.run(memos, self._event)
 
     def run(self, memos: np.ndarray, events: np.ndarray) -> None:
         for estimator in self.estimators:

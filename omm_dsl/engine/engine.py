@@ -19,7 +19,7 @@ from omm_dsl.engine.inputs import empty_set
 from omm_dsl.engine.kernel import jit, loop, packing, solve
 from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, LOOK, SETTLE, TOLERANCE, Rounds, Terms
 from omm_dsl.engine.kernel.linking import UNLINKED, Packed, link
-from omm_dsl.engine.moves import Support, support
+from omm_dsl.engine.moves import Support, keep, support
 from omm_dsl.engine.rules.choice import make_rule
 from omm_dsl.errors import SolverError
 
@@ -135,16 +135,19 @@ class Engine:
     ) -> None:
         """Take one event."""
         self._event[0] = (steps, column)
-        if steps & LOOK:
+        is_manual = self.rule.steps_singly
+        if is_manual and steps & LOOK:
             self.rule.before_play()
         self._take(rounds, self._event, source, is_watched)
-        if steps & (SETTLE | ABANDON):
+        if is_manual and steps & (SETTLE | ABANDON):
             self.rule.after_settling()
 
-    def strategy(self, rounds: Rounds, steps: int, column: int, source: Source) -> Support:
+    def strategy(
+        self, rounds: Rounds, steps: int, column: int, source: Source
+    ) -> np.ndarray | Support:
         """Take one event that solves a round, and return its strategy."""
         self.step(rounds, steps, column, source)
-        return support(self.form, self._scratch.strategy)
+        return keep(self.form, self._scratch.strategy)
 
     def watch(self, rounds: Rounds, steps: int, column: int, source: Source) -> Record:
         """Take one event that solves a round, and return all that went into it."""

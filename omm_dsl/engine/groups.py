@@ -41,6 +41,10 @@ class SeenGroups:
         for registry in self.slots if only is None else only:
             known = self.slots[registry]
             parts = self._keys[registry](values)
+            # One round in a group that was met before is by far the commonest case.
+            if rows == 1 and isinstance(parts[0], str | float) and parts[0] in known:
+                values[registry.slot] = float(known[parts[0]])
+                continue
             columns = [
                 p.tolist() if isinstance(p, np.ndarray) and p.ndim else [p] * rows for p in parts
             ]

@@ -43,6 +43,8 @@ class Inputs:
         self._buckets = [n.args[0] for n in buckets if not _within_unit(form, n.args[0])]
         self._bucket_arguments = Evaluator(self._buckets)
 
+        self._is_plain = not (self._buckets or self._never_blank or any(self._masks))
+
         self._computed = Evaluator(list(checked.computed.values()))
         self._tests = _outcome_tests(form)
         scalar = nodes.var(outcomes.scalar) if outcomes.scalar else nodes.ZERO
@@ -74,6 +76,25 @@ class Inputs:
             if stop > start and not (some := inputs[start:stop].any(axis=0)).all():
                 raise empty_set(player, where(int(np.argmin(some))))
         return inputs
+
+    def of_one_context(self, values: Known, where: Where) -> Any:
+        """One round's input column. Only if something may be wrong does it take the long way."""
+        if self._is_plain:
+            inputs = self.context.row(values)
+            if not math.isnan(sum(inputs[self.first_column :])):
+                return inputs
+        return self.of_context(values, 1, where)[:, 0]
+
+    def of_one_outcome(self, values: Known, where: Where, computed: bool) -> Any:
+        """One round's outcome column, likewise."""
+        if self._cuts.size or self._origin:
+            return self.of_outcome(values, 1, where, computed)[:, 0]
+        if self.form.checked.computed and not computed:
+            values.update(zip(self.form.checked.computed, self._computed.row(values), strict=True))
+        found = self._outcome.row(values)
+        if all(found[self._features :]):
+            return found[: self._features]
+        return self.of_outcome(values, 1, where, True)[:, 0]
 
     def _refuse_blanks(self, inputs: np.ndarray, values: Known, where: Where) -> None:
         form, columns = self.form, inputs[self.first_column : self.first_allowed]

@@ -27,8 +27,19 @@ class Support(NamedTuple):
     point: list[float]
 
 
-def support(form: Form, phi: np.ndarray) -> Support:
+# A short `phi` is cheaper to copy than to search, and is seldom looked at.
+Strategy = np.ndarray | Support | Lottery
+SHORT = 128
+
+
+def keep(form: Form, phi: np.ndarray) -> np.ndarray | Support:
+    return phi.copy() if len(phi) <= SHORT else support(form, phi)
+
+
+def support(form: Form, phi: np.ndarray | Support) -> Support:
     """A strategy without its zeros."""
+    if isinstance(phi, Support):
+        return phi
     draws = form.actions.draws
     if not draws:
         return Support([0], [1.0], phi[1:].tolist())
@@ -87,20 +98,25 @@ class Moves:
         one = isinstance(drawn, int)
         grids = self._space.joint.grid.items()
         found = {v: grid.item(drawn) if one else grid[drawn] for v, grid in grids}
-        return found | dict(zip(self._space.continuous, points, strict=False))
+        if self._space.continuous:
+            found.update(zip(self._space.continuous, points, strict=False))
+        return found
 
     def columns(self, values: Known, rows: int | None = None) -> dict[str, Any]:
         found = {v.column_name: present(values[v], v.kind, whole) for v, whole in self._actions}
-        for (name, node), value in zip(self._emits.items(), self._evaluate(values), strict=True):
+        if not self._emits:
+            return found
+        emitted = self._evaluate.row(values) if rows is None else self._evaluate(values)
+        for (name, node), value in zip(self._emits.items(), emitted, strict=True):
             dtype = object if node.kind is Kind.TEXT else float
             found[name] = present(value if rows is None else np.full(rows, value, dtype), node.kind)
         return found
 
-    def lottery(self, strategy: Support | Lottery) -> Lottery:
+    def lottery(self, strategy: Strategy) -> Lottery:
         """The probability of each action that can be drawn. Several variables make a tuple."""
         if isinstance(strategy, dict):
             return strategy
-        space = self._space
+        space, strategy = self._space, support(self.form, strategy)
         point = dict(zip(space.continuous, strategy.point, strict=False))
         lottery = {}
         for number, share in zip(strategy.drawn, strategy.shares, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -88,6 +88,12 @@ class ScoredInputs(Inputs):
         for row, test in np.argwhere(self._is_legal.matrix(rounded, rows).T == 0)[:1]:
             raise DataError(f"{where(row)}: the action {list(self._legal.values())[test]}")
         return np.concatenate([selectors, self._can_pass.matrix(rounded, rows)], out=out)
+
+    def of_one_context(self, values: Known, where: Where) -> Any:
+        return self.of_context(values, 1, where)[:, 0]
+
+    def of_one_outcome(self, values: Known, where: Where, computed: bool) -> Any:
+        return self.of_outcome(values, 1, where, computed)[:, 0]
 
     def of_outcome(
         self, values: Known, rows: int, where: Where, computed: bool = False

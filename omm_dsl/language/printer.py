@@ -59,11 +59,14 @@ def _statement(node: tree.Statement) -> Box:
         case tree.Let():
             return _definition(_head(f"let {node.name}", node.indices), node.value)
         case tree.Emit():
-            head = Box(_head(f"emit {node.name}", node.indices), *_clause("from", node.column))
+            head: Part = Box(
+                _head(f"emit {node.name}", node.indices), *_clause("from", node.column)
+            )
             return _definition(head, node.value)
         case tree.Estimate():
             inputs = Box("given ", *_separated(map(_expression, node.inputs)), fill=True)
-            body = Box(_expression(node.value), *([Break(), inputs] if node.inputs else []))
+            clause: list[Part] = [Break(), inputs] if node.inputs else []
+            body = Box(_expression(node.value), *clause)
             return Box(_head(f"estimate {node.name}", node.indices), " =", Break(), body)
         case tree.Groups():
             return Box(f"groups {node.name} = ", _listed("{", map(_member, node.members)))

@@ -32,7 +32,7 @@ class Certificate(Findings, Displayed):
     first_round
         The round from which it counts: 1, unless the learner has adopted another spec.
     alarm
-        For an audit or a monitor, the first round that showed the spec to be broken, or None.
+        For an audit or a monitor, the round whose outcome showed the spec to be broken, or None.
     unmet_rounds
         The rounds in which no strategy could meet the requirements.
     passed_over

@@ -119,12 +119,12 @@ class Feeder:
     def hold(self, columns: np.ndarray, rows: Rows) -> None:
         """Keep the outcomes of some waiting plays, until they fall due."""
         self._enter_outcomes(columns, rows)
-        self._ledger.timing["is_held"][columns] = True
+        self._ledger.is_held[columns] = True
 
     def reveal_held(self) -> None:
         """Learn every outcome that is held, due or not, as at the end of a table."""
         began, waiting = time.perf_counter(), self._ledger.waiting()
-        events = schedule.events_of(SETTLE, waiting[self._ledger.timing["is_held"][waiting] > 0])
+        events = schedule.events_of(SETTLE, waiting[self._ledger.is_held[waiting] > 0])
         self._session.deriver.run(self._ledger.memos, events)
         self._take(events, self._stops(events), NO_SOURCE)
         self._tidy(events, self._ledger.size)
@@ -140,7 +140,7 @@ class Feeder:
         starts = np.zeros(len(rows), bool)
         # The blank last rows of a table begin a batch, so that a whole batch of them can wait.
         if not (rows.is_known[-1] or self._session.options.allows_blanks):
-            is_first = self._ledger.timing["is_held"][self._ledger.waiting()].all()
+            is_first = self._ledger.is_held[self._ledger.waiting()].all()
             starts[rows.is_known.argmin()] = is_first
         return starts
 
@@ -154,7 +154,7 @@ class Feeder:
         session, ledger, waiting = self._session, self._ledger, self._ledger.waiting()
         ledger.numbers[new] = session.issued + 1 + np.arange(len(rows))
         ledger.timing["batch"][new] = batches[:-1]
-        ledger.timing["is_held"][new] = rows.is_known
+        ledger.is_held[new] = rows.is_known
         columns = np.r_[waiting, new]
         numbers, timing = ledger.numbers[columns], ledger.timing[columns]
         events = schedule.plan(session.options, columns, numbers, timing, batches)
@@ -164,7 +164,7 @@ class Feeder:
     def _stops(self, events: np.ndarray) -> list[int]:
         """The events of watched rounds, and those whose strategies must be kept while they wait."""
         ledger, columns = self._ledger, events["column"]
-        is_blank = (events["steps"] == ISSUE) & (ledger.timing["is_held"][columns] == 0)
+        is_blank = (events["steps"] == ISSUE) & (ledger.is_held[columns] == 0)
         is_watched = np.isin(ledger.numbers[columns], list(self._session.audience.rounds))
         return np.flatnonzero(is_blank | is_watched).tolist()
 
@@ -190,7 +190,7 @@ class Feeder:
             record = session.engine.watch(ledger.rounds, steps, column, source)
             session.enter_actions(column)
             session.audience.played(int(ledger.numbers[column]), record)
-            if steps == ISSUE and not ledger.timing["is_held"][column]:
+            if steps == ISSUE and not ledger.is_held[column]:
                 ledger.strategies[column] = record.strategy
         else:
             session.engine.step(ledger.rounds, steps, column, source)

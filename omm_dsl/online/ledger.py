@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Variables:
         self.textual = [v for v in variables if v.kind is Kind.TEXT]
         self.numbers = np.zeros((len(self.numeric), 0))
         self.texts = np.zeros((len(self.textual), 0), object)
+        self._numbers_of = itemgetter(*self.numeric) if self.numeric else lambda _: ()
         self._places = {v: k for own in (self.numeric, self.textual) for k, v in enumerate(own)}
 
     def __contains__(self, variable: Variable) -> bool:
@@ -44,7 +46,7 @@ class Variables:
 
     def put(self, columns: Columns, values: Known) -> None:
         if isinstance(columns, int):
-            self.numbers[:, columns] = [values[variable] for variable in self.numeric]
+            self.numbers[:, columns] = self._numbers_of(values)
         else:
             for place, variable in enumerate(self.numeric):
                 self.numbers[place, columns] = values[variable]
@@ -103,7 +105,7 @@ class Ledger:
     def _refresh(self) -> None:
         self.plays = self.rounds.plays
         self.numbers, self.status = self.plays["number"], self.plays["status"]
-        self.drawn = self.plays["drawn"]
+        self.drawn, self.is_held = self.plays["drawn"], self.timing["is_held"]
 
     def has_room(self, count: int) -> bool:
         return self.size + count <= len(self.plays)
@@ -154,6 +156,8 @@ class Ledger:
     def oldest(self) -> int | None:
         """The column of the play that has waited longest."""
         while self._oldest < self.size:
+            if self.status.item(self._oldest) == WAITING:
+                return self._oldest
             is_waiting = self.status[self._oldest : min(self._oldest + 1024, self.size)] == WAITING
             if is_waiting.any():
                 self._oldest += int(is_waiting.argmax())
@@ -164,10 +168,12 @@ class Ledger:
     def find(self, number: int) -> int | None:
         """The column of a round, if it waits."""
         column = self.size - 1
-        if column >= 0 and self.numbers[column] != number:
+        if column < 0:
+            return None
+        if self.numbers.item(column) != number:
             column = bisect_left(self.numbers, number, 0, column)
-        is_found = column >= 0 and self.numbers[column] == number
-        return column if is_found and self.status[column] == WAITING else None
+        is_found = self.numbers.item(column) == number and self.status.item(column) == WAITING
+        return column if is_found else None
 
     def find_id(self, name: Id) -> int | None:
         number = self.by_id.get(id_key(name))

@@ -15,7 +15,7 @@ from omm_dsl.engine.engine import NO_SOURCE, Engine, Record, Source
 from omm_dsl.engine.groups import Newcomers
 from omm_dsl.engine.inputs import Inputs
 from omm_dsl.engine.kernel.arrays import ABANDON, ISSUE, LOOK, LOST, SETTLE
-from omm_dsl.engine.moves import Moves, Support
+from omm_dsl.engine.moves import Moves, Strategy
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.online.audience import Audience
 from omm_dsl.online.ledger import Columns, Id, Ledger, RecentLosses
@@ -30,7 +30,7 @@ class Issued(NamedTuple):
     number: int
     column: int
     values: Known
-    strategy: Support
+    strategy: Strategy
     record: Record | None
 
 
@@ -48,6 +48,7 @@ class Session:
         self._assemble()
         self.ledger = Ledger(self.inputs, self.deriver.rows)
         self.rule, self.totals = self.engine.rule, self.engine.totals
+        self._issued = self.rule.state.totals["issued"]
         self.moves, self.groups = Moves(self.form), self.deriver.groups
         self.schedule, self.smoothness = Schedule(), Smoothness(self.form)
         self.losses, self.audience = RecentLosses(), Audience()
@@ -68,7 +69,7 @@ class Session:
 
     @property
     def issued(self) -> int:
-        return int(self.totals["issued"])
+        return self._issued.item()
 
     def count_settled(self) -> None:
         """Take newly settled rounds into the averages that do not steer."""
@@ -89,11 +90,13 @@ class Session:
 
     # One round at a time
 
-    def look(self, values: Known, place: str) -> Support:
-        """The strategy that the next round would have."""
+    def look(self, values: Known, place: str) -> Strategy:
+        """The strategy that the next round would have. Its action joins the `values`."""
         column, _, source = self._stage(values, place)
         with self.engine.backends.uncounted():
-            return self.engine.strategy(self.ledger.rounds, LOOK, column, source)
+            strategy = self.engine.strategy(self.ledger.rounds, LOOK, column, source)
+        values |= self.enter_actions(column)
+        return strategy
 
     def issue(
         self, values: Known, place: str, name: Id | None = None, wants_record: bool = False
@@ -102,17 +105,20 @@ class Session:
         ledger, number = self.ledger, self.issued + 1
         column, newcomers, source = self._stage(values, place)
         self.rule.make_room(1)
-        self.audience.choose(number, number, False)
+        if self.audience.watchers:
+            self.audience.choose(number, number, False)
         record = None
+        strategy: Strategy
         if wants_record or number in self.audience.rounds:
             record = self.engine.watch(ledger.rounds, ISSUE, column, source)
             strategy = record.strategy
             self.audience.played(number, record)
         else:
             strategy = self.engine.strategy(ledger.rounds, ISSUE, column, source)
-        self.groups.admit(newcomers)
+        if newcomers:
+            self.groups.admit(newcomers)
         ledger.size += 1
-        ledger.timing[column] = 0
+        ledger.is_held[column] = False
         ledger.strategies[column] = strategy
         if name is not None:
             ledger.name(column, number, name)
@@ -159,19 +165,23 @@ class Session:
         """
         ledger = self.ledger
         newcomers = self.deriver.derive(values, where, ledger.memos, columns, events)
-        span = slice(columns, columns + 1) if isinstance(columns, int) else columns
-        self.inputs.of_context(values, span.stop - span.start, where, ledger.rounds.inputs[:, span])
+        if isinstance(columns, int):
+            ledger.rounds.inputs[:, columns] = self.inputs.of_one_context(values, where)
+        else:
+            own = ledger.rounds.inputs[:, columns]
+            self.inputs.of_context(values, own.shape[1], where, own)
         ledger.contexts.put(columns, values)
         return newcomers
 
     def enter_actions(self, columns: int | slice) -> Known:
         """Decode what the kernel played in some rounds."""
         ledger = self.ledger
-        drawn, points = ledger.drawn[columns], ledger.rounds.points[:, columns]
+        points = ledger.rounds.points
         if isinstance(columns, int):
-            actions = self.moves.values(int(drawn), points.tolist())
+            point = points[:, columns].tolist() if len(points) else ()
+            actions = self.moves.values(ledger.drawn.item(columns), point)
         else:
-            actions = self.moves.values(drawn, points.copy())
+            actions = self.moves.values(ledger.drawn[columns], points[:, columns].copy())
         ledger.actions.put(columns, actions)
         return actions
 
@@ -180,17 +190,20 @@ class Session:
     ) -> None:
         values = self.ledger.lazy_values(columns)
         values.update(revealed)
-        table = self.inputs.of_outcome(values, count, where, computed)
-        self.ledger.rounds.outcomes[:, columns] = table[:, 0] if isinstance(columns, int) else table
+        if isinstance(columns, int):
+            found = self.inputs.of_one_outcome(values, where, computed)
+        else:
+            found = self.inputs.of_outcome(values, count, where, computed)
+        self.ledger.rounds.outcomes[:, columns] = found
         self.ledger.outcomes.put(columns, values)
         self.deriver.enter_targets(self.ledger.memos, columns, values)
 
     def release(self, column: int) -> None:
         """Let go of a play that no longer waits."""
         ledger = self.ledger
-        if ledger.status[column] == LOST:
+        if ledger.status.item(column) == LOST:
             number, name = int(ledger.numbers[column]), ledger.ids[column]
             self.losses.add(number, name)
-            self.losses.ignored += int(ledger.timing["is_held"][column])
+            self.losses.ignored += int(ledger.is_held[column])
             self.audience.forget(number)
         ledger.release(column)

@@ -22,7 +22,7 @@ def verdict(certificate: Findings) -> str:
     if broken:
         return f"{broken:,} of {counted(len(results), 'bound')} broken after {rounds}."
     if certificate.alarm:
-        return f"The spec was broken by round {certificate.alarm:,}, within {rounds}."
+        return f"The spec is broken: the alarm sounded within {rounds}."
     if not certificate.holds:
         return f"A bound was broken in a window of time, within {rounds}."
     kept = "The bound holds" if len(results) == 1 else f"All {len(results):,} bounds hold"
@@ -37,7 +37,7 @@ def hypothesis(certificate: Findings) -> str:
     """What an audit tests."""
     return (
         "Actions that meet each requirement in expectation in every round, given the outcomes "
-        f"known then, keep these bounds with probability {confidence(certificate)}."
+        f"known then and all that was played before, keep these bounds with probability {confidence(certificate)}."
     )
 
 
@@ -74,8 +74,8 @@ def summarise(certificate: Findings) -> str:
     notes = [*certificate.notes]
     if certificate.alarm:
         notes.append(
-            f"The alarm sounded at round {certificate.alarm:,}, when the potential reached its "
-            "ceiling. No bound broke before that, over all time or in any window."
+            f"The outcome of round {certificate.alarm:,} sounded the alarm: the potential reached "
+            "its ceiling. No bound broke before that, over all time or in any window."
         )
     notes += [
         f"{w.title} broke its bound over rounds {w.first:,} to {w.last:,}."

@@ -12,7 +12,7 @@ from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.values import Known, Where, joined, row_of, rows_of
 from omm_dsl.engine.engine import Source
 from omm_dsl.engine.kernel.arrays import LOOK
-from omm_dsl.engine.moves import Support
+from omm_dsl.engine.moves import Support, support
 from omm_dsl.online.ledger import Ledger
 from omm_dsl.online.session import Session
 from omm_dsl.runs.outputs import check_paths, outputs
@@ -40,7 +40,10 @@ def _strategies(session: Session, values: Known, count: int, where: Where) -> li
     spare.rounds.inputs[:, :count] = session.inputs.of_context(values, count, where)
     source = Source(lambda row: row_of(values, row), where)
     with engine.backends.uncounted():
-        return [engine.strategy(spare.rounds, LOOK, row, source) for row in range(count)]
+        return [
+            support(session.form, engine.strategy(spare.rounds, LOOK, row, source))
+            for row in range(count)
+        ]
 
 
 def _summarised(

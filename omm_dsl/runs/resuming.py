@@ -95,7 +95,7 @@ def _check_nothing_is_stranded(session: Session, is_reachable: bool) -> None:
     """Refuse to leave plays that no later row could answer. An id makes one reachable."""
     ledger, options = session.ledger, session.options
     columns = ledger.waiting()
-    columns = columns[ledger.timing["is_held"][columns] == 0]
+    columns = columns[ledger.is_held[columns] == 0]
     stranded = sum(not is_reachable or name is None for name in ledger.ids[columns])
     if stranded and not options.expire:
         raise StateError(

@@ -64,7 +64,7 @@ class CellDecoder:
 
         self._is_text = column.kind is Kind.TEXT
         self._is_numeric = column.kind in (Kind.NUMBER, Kind.BOOL)
-        self._exact = {m: m if self._is_text else float(m) for m in self.members or ()}
+        self.exact = {m: m if self._is_text else float(m) for m in self.members or ()}
         is_unit = self.members == [0, 1] or (not self.members and (self.low, self.high) == (0, 1))
         self._truths = TRUTHS if self._is_numeric and is_unit else {}
 
@@ -76,13 +76,13 @@ class CellDecoder:
                     number = float(value)
                 except OverflowError:
                     number = math.inf
-                if number in self._exact:
-                    return self._exact[number]
+                if number in self.exact:
+                    return self.exact[number]
                 if self.members is None and self.low <= number <= self.high:
                     return number
         elif isinstance(value, str) and self._is_text:
             text = normalize("NFC", value.strip())
-            if text and (self.members is None or text in self._exact):
+            if text and (self.members is None or text in self.exact):
                 return text
         elif (
             isinstance(value, str)
@@ -116,7 +116,7 @@ class CellDecoder:
             raise ValueError(f"is of type {type(value).__name__}, not text.\nGive one string.")
         # An accent is the same letter whether it was saved as one character or as two.
         text = normalize("NFC", as_text(value))
-        if self.members is not None and text not in self._exact:
+        if self.members is not None and text not in self.exact:
             guess = nearest(text, self.members)
             raise self._not_a_member(f"Did you mean {guess!r}?" if guess else "")
         return text

@@ -53,7 +53,9 @@ def _one(resolver: Resolver, statement: tree.Estimate, local: Locals) -> Estimat
     if low == high:
         raise SpecError("this target never changes", statement.value.span, "Use a `param` instead.")
     domain: tuple[Fraction | float, ...] = (-math.inf, math.inf)
-    ends, forecasts, is_positive = None, (), level is not None and low >= 0
+    ends: tuple[float, float] | None = None
+    forecasts: tuple[bool, ...] = ()
+    is_positive = level is not None and low >= 0
     if is_positive:
         domain = (LEAST_POSITIVE, math.inf)
     elif level is None and high - low < WIDEST_BOUNDED:

@@ -123,9 +123,12 @@ class Estimator:
         example = self._packed, np.zeros((1, 1)), np.zeros(1, EVENT)
         self._run = jit.specialised(loop.estimate, *example)
 
-    def enter_inputs(self, memos: np.ndarray, columns: slice, values: Known) -> None:
-        own = memos[self.rows][: self._memo.features, columns]
-        self._inputs.matrix(values, own.shape[1], own)
+    def enter_inputs(self, memos: np.ndarray, columns: int | slice, values: Known) -> None:
+        own = memos[self.rows.start : self.rows.start + self._memo.features, columns]
+        if isinstance(columns, int):
+            own[:] = self._inputs.row(values)
+        else:
+            self._inputs.matrix(values, own.shape[1], own)
 
     def enter_targets(
         self, memos: np.ndarray, columns: Any, values: Known, is_computed: bool
@@ -133,7 +136,8 @@ class Estimator:
         """Unless it `is_computed` already, a computed outcome is worked out here."""
         if self._computed and not is_computed:
             values = values | dict(zip(self._computed, self._compute(values), strict=True))
-        (memos[self.rows.start + self._memo.target, columns],) = self._target(values)
+        target = self._target.row if isinstance(columns, int) else self._target
+        (memos[self.rows.start + self._memo.target, columns],) = target(values)
 
     def run(self, memos: np.ndarray, events: np.ndarray) -> None:
         self._run(self._packed, memos[self.rows], events)
@@ -167,7 +171,7 @@ class Estimator:
         fill(memos[self.rows][own], saved[own], "estimates")
 
     def _learnt(self) -> Arrays:
-        found = {}
+        found: Arrays = {}
         for name in LEARNT:
             array = getattr(self._bank, name)
             fields = array.dtype.names

@@ -185,8 +185,9 @@ class Rounds(NamedTuple):
     first_possible: int
 
 
-# An event applies some of these steps to the round in a column. To look is to solve and not draw.
+# An event applies some of these steps to the round in a column. To look is to solve and draw,
+# and the draw counts only with `COMMIT`.
 # A round that is neither settled nor abandoned is left to wait.
 EVENT = record(integers="steps column")
-LOOK, DRAW, SETTLE, ABANDON = 1, 2, 4, 8
-ISSUE = LOOK | DRAW
+LOOK, COMMIT, SETTLE, ABANDON = 1, 2, 4, 8
+ISSUE = LOOK | COMMIT

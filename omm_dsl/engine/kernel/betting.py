@@ -143,6 +143,8 @@ def pay(bets: Bets, state: State, play: Any, count: np.int64) -> bool:
         pool.has_overlapped |= backlog.most > 1
         paid, dropped, weight = _take(bets.wealth[j], bets.amounts[place], backlog.waiting)
         state.totals[0].potential -= dropped
+        # Its losses may have been what offset the gains of other coordinates.
+        play.exposure += dropped / 2
         state.totals[0].staked += paid
         state.weights[j] = weight * bets.terms[touch.line].per_range
     return True

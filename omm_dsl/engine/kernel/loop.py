@@ -9,7 +9,7 @@ import numpy as np
 
 from omm_dsl.engine.kernel.accounts import list_touched, open_blocks
 from omm_dsl.engine.kernel.arrays import (
-    DRAW,
+    COMMIT,
     LOOK,
     SETTLE,
     TOLERANCE,
@@ -65,10 +65,13 @@ def advance(
             if needs_solver and not _solve(terms, game):
                 return done
         is_solved = False
+        if steps & LOOK:
+            chance = uniform(terms.seed, totals.issued + 1)
+            play.drawn = _draw(losses.draws, scratch.strategy, chance, rounds.points[:, column])
         if steps == LOOK:
             continue
-        if steps & DRAW:
-            _draw(losses, terms, totals, scratch, play, rounds.points[:, column])
+        if steps & COMMIT:
+            _issue(losses, terms, totals, scratch, play)
         if steps & SETTLE:
             realise_parts(shape, losses, state, rounds, column)
             if play.shift != 0.0:
@@ -144,21 +147,25 @@ def uniform(seed: int, number: int) -> float:
 
 
 @hot
-def _draw(
-    losses: Losses, terms: Terms, totals: Any, scratch: Scratch, play: Any, point: np.ndarray
-) -> None:
-    """Issue the round: draw its action, and enter what its strategy means for the guarantee."""
+def _draw(draws: int, strategy: np.ndarray, chance: float, point: np.ndarray) -> int:
+    """Fill `point` with the strategy's continuous part, and return the finite action drawn."""
+    for k in range(len(point)):
+        point[k] = strategy[1 + draws + k]
+    drawn = 0
+    for action in range(draws):
+        if strategy[1 + action] > 0:
+            drawn = action
+            chance -= strategy[1 + action]
+            if chance < 0:
+                break
+    return drawn
+
+
+@hot
+def _issue(losses: Losses, terms: Terms, totals: Any, scratch: Scratch, play: Any) -> None:
+    """Make the round a play, and enter what its strategy means for the guarantee."""
     verdict, strategy = scratch.verdict[0], scratch.strategy
     begin(play, totals)
-    left = uniform(terms.seed, play.number)
-    for action in range(losses.draws):
-        if strategy[1 + action] > 0:
-            play.drawn = action
-            left -= strategy[1 + action]
-            if left < 0:
-                break
-    for k in range(len(point)):
-        point[k] = strategy[1 + losses.draws + k]
 
     # A value within the tolerance of 0 counts as met, and a strategy may miss it by as much again.
     tolerance = TOLERANCE * verdict.scale

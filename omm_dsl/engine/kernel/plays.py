@@ -9,7 +9,7 @@ import numpy as np
 from omm_dsl.engine.kernel.accounts import enter_losses
 from omm_dsl.engine.kernel.arrays import (
     ABANDON,
-    DRAW,
+    COMMIT,
     LOST,
     NO_STAKE,
     SETTLE,
@@ -26,7 +26,7 @@ def begin(play: Any, totals: Any) -> None:
     play.number = totals.issued
     play.status = WAITING
     play.stake = NO_STAKE
-    play.drawn = play.late = play.is_carried = 0
+    play.late = play.is_carried = 0
 
 
 @spliced
@@ -38,7 +38,7 @@ def conclude(rule: Any, state: State, play: Any, steps: int, count: np.int64) ->
         totals.waiting += 1
         totals.exposure += play.exposure
         return
-    if not steps & DRAW:
+    if not steps & COMMIT:
         totals.waiting -= 1
         totals.exposure = max(totals.exposure - play.exposure, 0.0) if totals.waiting else 0.0
     close(play, totals, steps)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.engine.kernel.accounts import list_touched, open_blocks
-from omm_dsl.engine.kernel.arrays import DRAW, SETTLE, Blocks, Rounds, State
+from omm_dsl.engine.kernel.arrays import COMMIT, SETTLE, Blocks, Rounds, State
 from omm_dsl.engine.kernel.jit import entry
 from omm_dsl.engine.kernel.plays import begin, conclude
 
@@ -34,7 +34,7 @@ def score(
         steps, column = event.steps, event.column
         play = rounds.plays[column]
         open_blocks(blocks, state, rounds.inputs, column)
-        if steps & DRAW:
+        if steps & COMMIT:
             begin(play, totals)
             play.shift = shift
         passing = 0

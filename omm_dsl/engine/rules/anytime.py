@@ -59,7 +59,7 @@ class Anytime(Rule):
             pool=np.zeros(1, betting.POOL),
         )
         self._pool = self._bets.pool[0]
-        self._pool.free = NO_STAKE
+        self._pool.free, self._spare = NO_STAKE, self._bets.pool["spare"]
         self.compiled = Betting(self._bets, linking.UNLINKED, linking.UNLINKED)
         state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.lines]
         self.totals.potential = self.totals.peak = 1.0
@@ -70,7 +70,7 @@ class Anytime(Rule):
 
     def make_room(self, plays: int) -> None:
         needed = plays * len(self.state.touched)
-        if self._pool["spare"] >= needed:
+        if self._spare.item() >= needed:
             return
         held = len(self._bets.stakes) - int(self._pool.spare)
         if held >= limits.STAKES:

@@ -63,7 +63,7 @@ def check_values(values: np.ndarray, column: Column) -> None:
 def capture_plays(session: Session) -> Saved:
     ledger, checked = session.ledger, session.form.checked
     columns = ledger.waiting()
-    is_held = ledger.timing["is_held"][columns] > 0
+    is_held = ledger.is_held[columns] > 0
     saved = Saved(arrays={name: ledger.plays[name][columns] for name in FIELDS})
     saved.arrays |= {"batch": ledger.timing["batch"][columns], "is_held": is_held}
     values = ledger.values(columns)
@@ -73,7 +73,7 @@ def capture_plays(session: Session) -> Saved:
     save_values(saved, kept)
     saved.fields["ids"] = ledger.ids[columns].tolist()
     saved.fields["strategies"] = [
-        list(session.moves.lottery(strategy or {}).items())
+        list(session.moves.lottery({} if strategy is None else strategy).items())
         for strategy in ledger.strategies[columns]
     ]
     return saved
