@@ -98,3 +98,34 @@ def regression(features, rivals, members, y, radius):
         guesses[t] = guess.value
         regrets[members[t]] += (guesses[t] - y[t]) ** 2 - (rivals[t] - y[t]) ** 2
     return guesses
+
+
+def online_logistic(features: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Logistic regression by AdaGrad. The first feature is a forecast's log-odds, and starts at 1."""
+    weights, squares = np.eye(features.shape[1])[0], np.full(features.shape[1], 1.0)
+    forecasts = np.empty(len(y))
+    for t, x in enumerate(features):
+        forecasts[t] = p = 1 / (1 + np.exp(-x @ weights))
+        gradient = (p - y[t]) * x
+        squares += gradient**2
+        weights -= 0.1 * gradient / np.sqrt(squares)
+    return forecasts
+
+
+def quantile_tracking(members: np.ndarray, errors: np.ndarray, coverage: float) -> np.ndarray:
+    """A radius that is a sum over groups, by gradient steps on the pinball loss."""
+    parts, radii, usual = np.zeros(members.shape[1]), np.empty(len(errors)), 0.0
+    for t, x in enumerate(members.astype(float)):
+        radii[t] = radius = max(x @ parts, 0.0)
+        # The step follows the errors' size, so that it too needs no tuning.
+        usual += (errors[t] - usual) / min(t + 1, 100)
+        parts += 0.1 * usual * ((errors[t] > radius) - (1 - coverage)) * x
+    return radii
+
+
+def weighted_average(forecasts: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Exponential weights on squared errors, in units of their average so far."""
+    errors = ((forecasts - y[:, None]) ** 2).cumsum(axis=0)
+    units = errors.mean(axis=1, keepdims=True) / np.arange(1, len(y) + 1)[:, None]
+    weights = np.exp((errors.min(axis=1, keepdims=True) - errors) / (2 * units))
+    return np.average(forecasts, 1, np.r_[np.ones_like(weights[:1]), weights[:-1]])

@@ -1,10 +1,11 @@
 """Kill `omm run --state --out` at random moments, and check that nothing is lost or learnt twice.
 
-    python benchmarks/kill.py [--kills 100] [--seed 0]
+    python benchmarks/kill.py [--kills 100] [--seed 0] [--ids]
 
 Each run is forked from a warm process and saves after every hundred rows, so that kills land in
 the work and in the saves, not in the imports. Every other run resumes the state of a shorter file
-whose last outcomes were blank. It needs a system with `fork`.
+whose last outcomes were blank. With --ids, each outcome comes 40 rows late, in a row of its own.
+It needs a system with `fork`.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ import omm_dsl as omm
 from omm_dsl import cli
 from omm_dsl.runs import running, table
 
-ROWS, EARLIER_ROWS, ROWS_A_DAY = 1500, 300, 3
+ROWS, EARLIER_ROWS, ROWS_A_DAY, LATENESS = 1500, 300, 3, 40
 SPEC = """\
 set P = grid(0, 1, 10)
 context shop: text
@@ -39,21 +40,33 @@ require honest[g in G, v in P] when p == v: mean(sold) == mean(p) within 0.05
 track brier[g in G]: (p - sold)^2
 """
 STATE, OUT, CERTIFICATE = Path("state"), Path("out.csv"), Path("certificate.json")
+OPTION = Path("option.txt")
 
 
-def write_inputs(random: np.random.Generator) -> None:
+def write_inputs(random: np.random.Generator, has_ids: bool) -> None:
     shops = random.integers(5, size=ROWS)
     sold = random.random(ROWS) < shops / 5
-    rows = [f"{k // ROWS_A_DAY},shop {shops[k]},{sold[k]:d}" for k in range(ROWS)]
-    known = EARLIER_ROWS - ROWS_A_DAY
-    earlier = rows[:known] + [row[:-1] for row in rows[known:EARLIER_ROWS]]
+    if has_ids:
+        header, option = "order,shop,sold", "--id order"
+        rows = []
+        for k in range(ROWS):
+            rows.append(f"{k},shop {shops[k]},")
+            if k >= LATENESS:
+                rows.append(f"{k - LATENESS},,{sold[k - LATENESS]:d}")
+        earlier = rows[:EARLIER_ROWS]
+    else:
+        header, option = "day,shop,sold", "--batch day"
+        rows = [f"{k // ROWS_A_DAY},shop {shops[k]},{sold[k]:d}" for k in range(ROWS)]
+        known = EARLIER_ROWS - ROWS_A_DAY
+        earlier = rows[:known] + [row[:-1] for row in rows[known:EARLIER_ROWS]]
     Path("spec.omm").write_text(SPEC)
-    Path("all.csv").write_text("\n".join(["day,shop,sold", *rows]))
-    Path("earlier.csv").write_text("\n".join(["day,shop,sold", *earlier]))
+    Path("all.csv").write_text("\n".join([header, *rows]))
+    Path("earlier.csv").write_text("\n".join([header, *earlier]))
+    OPTION.write_text(option)
 
 
 def run(data: str = "all.csv") -> None:
-    command = f"run spec.omm {data} --batch day --state {STATE} --out {OUT} --json"
+    command = f"run spec.omm {data} {OPTION.read_text()} --state {STATE} --out {OUT} --json"
     with CERTIFICATE.open("w") as file, redirect_stdout(file):
         cli.main(command.split(), standalone_mode=False)
 
@@ -102,24 +115,29 @@ def faults_after_a_kill(expected: tuple[bytes, dict[str, Any]]) -> list[str]:
     return faults
 
 
-def measure(kills: int, random: np.random.Generator) -> tuple[int, Counter[str]]:
+def measure(kills: int, random: np.random.Generator, has_ids: bool) -> tuple[int, Counter[str]]:
     """The number of kills that interrupted a save, and how often each fault was seen."""
-    write_inputs(random)
+    write_inputs(random, has_ids)
     run("earlier.csv")
     earlier = STATE.read_bytes()
-    start_again(None)
-    began = time.perf_counter()
-    is_killed(after=None)
-    seconds, expected = time.perf_counter() - began, results()
+    # With ids, a file's outcomes for earlier plays are learnt first, so the two starts differ.
+    expected, seconds = {}, 0.0
+    for state in (earlier, None):
+        start_again(state)
+        began = time.perf_counter()
+        is_killed(after=None)
+        seconds, expected[state] = time.perf_counter() - began, results()
+    assert has_ids or expected[earlier] == expected[None]
     in_saves, faults = 0, Counter[str]()
     for kill in range(kills):
+        state = earlier if kill % 2 else None
         while True:
-            start_again(earlier if kill % 2 else None)
+            start_again(state)
             before = drafts()
             if is_killed(after=random.uniform(0, seconds)):
                 break
         in_saves += any(name.startswith(f".{STATE}.") for name in drafts() - before)
-        faults.update(faults_after_a_kill(expected))
+        faults.update(faults_after_a_kill(expected[state]))
     return in_saves, faults
 
 
@@ -127,10 +145,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--ids", action="store_true")
     arguments = parser.parse_args()
     running.SECONDS_BETWEEN_SAVES, table.LONGEST_CHUNK = 0.0, 100
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        in_saves, faults = measure(arguments.kills, np.random.default_rng(arguments.seed))
+        random = np.random.default_rng(arguments.seed)
+        in_saves, faults = measure(arguments.kills, random, arguments.ids)
     print(f"{arguments.kills} kills, {in_saves} of them during a save: {faults.total()} faults.")
     for fault, count in faults.items():
         print(f"After {count}, {fault}.")

@@ -12,7 +12,7 @@ import omm_dsl as omm
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def drift(seed, quiet=190_000, wrong=10_000):
+def drift(seed, is_ready_made, quiet=190_000, wrong=10_000):
     """The bias on a group, of the learner and of a forecaster who has just gone wrong on it."""
     random, rounds = np.random.default_rng(seed), quiet + wrong
     members = random.random((rounds, 12)) < [1, *[0.3] * 11]
@@ -30,6 +30,8 @@ def drift(seed, quiet=190_000, wrong=10_000):
         require calibrated[g in G, v in P] when p == v: mean(y) == mean(p) within 0.05
         require sharp[g in G]: mean((p - y)^2) <= mean((f - y)^2) within 0.0025
     """)
+    if is_ready_made:
+        spec = omm.problems.recalibration("y", "f", groups=[f"member_{k}" for k in range(2, 13)])
     p = spec.run({**columns("member", members), "f": forecast, "y": y}).actions["p"].to_numpy()
     return abs(np.mean((y - p)[struck])), abs(np.mean((y - forecast)[struck]))
 
@@ -43,10 +45,11 @@ def failures(name, runs, rounds=1000):
 
 
 if __name__ == "__main__":
-    ours, theirs = np.array([drift(seed) for seed in range(5)]).T
-    print(f"Bias after drift, over 5 seeds: {ours.min():.3f} to {ours.max():.3f}", end="; ")
-    print(f"the forecaster's: {theirs.min():.3f} to {theirs.max():.3f}\n")
+    for name, is_ready_made in (("With no estimate", False), ("With `recalibration`", True)):
+        ours, theirs = np.array([drift(seed, is_ready_made) for seed in range(5)]).T
+        print(f"{name}, the bias after drift is {ours.min():.3f} to {ours.max():.3f}", end="; ")
+        print(f"the forecaster's is {theirs.min():.3f} to {theirs.max():.3f}\n")
     runs = int(sys.argv[1]) if sys.argv[1:] else 500
-    names = ("external_regret", "internal_regret", "calibration")
+    names = ("external_regret", "internal_regret", "calibration", "adaptive_intervals")
     header = ("Spec", "Runs with a broken bound", "Largest share of a bound used")
     print_table(header, (failures(name, runs) for name in names))

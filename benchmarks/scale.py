@@ -24,6 +24,12 @@ outcome y: {0, 1}
 groups G = {every: true, each x}
 require calibrated[g in G, v in P] when p == v: mean(y) == mean(p) within 0.5 / r
 """
+WAITING = """
+import sys, omm_dsl
+learner = omm_dsl.load(sys.argv[1]).learner()
+for k in range(100_000):
+    learner.act({"health": "fair", "diseases": k % 20, "limited": True, "model": 0.7}, id=k)
+"""
 # A child's peak memory starts from its parent's, so a small process stands in between.
 MEASURE = """
 import resource, subprocess, sys
@@ -47,18 +53,26 @@ def stream(groups, rows):
     return {"x": random.integers(1, groups + 1, rows), "y": random.integers(0, 2, rows)}
 
 
-def round_cost(groups, rows=1_000_000):
-    spec, data = omm.loads(GROUPED, n=groups), stream(groups, rows)
-    return 1e6 * timed(lambda: spec.run(data))[0] / rows
+def round_cost(spec, groups, rows=1_000_000, **options):
+    data = stream(groups, rows)
+    return 1e6 * timed(lambda: spec.run(data, **options))[0] / rows
+
+
+def two_costs(work, first, second, target):
+    return work, f"{first:.2f} µs, {second:.2f} µs: {second / first:.1f} times", target
 
 
 def measurements(folder):
-    few, many = round_cost(100), round_cost(10_000)
-    yield (
-        "A round with 100, then 10,000 groups",
-        f"{few:.2f} µs, {many:.2f} µs: {many / few:.1f} times",
-        "3 times",
-    )
+    costs = [round_cost(omm.loads(GROUPED, n=n), n) for n in (100, 10_000)]
+    yield two_costs("A round with 100, then 10,000 groups", *costs, "3 times")
+    specs = {n: omm.problems.recalibration("y", by="x", max_groups=n) for n in (100, 10_000)}
+    costs = [round_cost(spec, n, 500_000) for n, spec in specs.items()]
+    yield two_costs("The same for `recalibration`", *costs, "3 times")
+    for name, spec in (("100 groups", omm.loads(GROUPED)), ("`recalibration`", specs[100])):
+        costs = [round_cost(spec, 100, 200_000, delay=delay) for delay in (None, 100)]
+        yield two_costs(f"A round of {name} with no delay, then one of 100", *costs, "2 times")
+    _, peak = process("-c", WAITING, EXAMPLES / "doctor_visits.omm")
+    yield "A process with 100,000 waiting plays of the README's spec", f"{peak:.0f} MB", "1,000 MB"
 
     (spec := folder / "grouped.omm").write_text(GROUPED)
     program = f"import omm_dsl; omm_dsl.load({str(spec)!r}, n=10_000, r=50).learner()"

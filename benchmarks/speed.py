@@ -42,7 +42,8 @@ def live_round(spec, data, rounds=5000):
 if __name__ == "__main__":
     names = sys.argv[1:] or list(CONTESTS)
     print_table(HEADER, (compare(CONTESTS[name](np.random.default_rng(0))) for name in names))
-    if "brier" in names:
-        contest = CONTESTS["brier"](np.random.default_rng(0))
-        micros = live_round(contest.spec, contest.data)
-        print(f"\nOne `act` with its `update`, on the spec with Brier regret: {micros:.0f} µs")
+    if "calibration" in names:
+        contest = CONTESTS["calibration"](np.random.default_rng(0))
+        ours = live_round(contest.spec, contest.data)
+        theirs = 1e6 * timed(lambda: contest.baseline(5000))[0] / 5000
+        print(f"\nOne `act` with its `update`: {ours:.0f} µs. The closed form: {theirs:.0f} µs.")

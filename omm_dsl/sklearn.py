@@ -44,6 +44,8 @@ except ModuleNotFoundError as error:
 __all__ = ["IntervalRegressor", "Recalibrator"]
 
 Columns = dict[str, np.ndarray]
+# A quantile that follows drift ends wherever its last rows left it. Several shuffles even that out.
+SHUFFLES = 8
 
 
 @lru_cache(maxsize=16)
@@ -88,8 +90,7 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
             found[f"x_{column}"] = np.asarray(values)
         return found
 
-    def _start(self, spec: Spec, columns: Columns) -> Learner:
-        random = check_random_state(self.random_state)
+    def _start(self, spec: Spec, columns: Columns, random: np.random.RandomState) -> Learner:
         # A learner follows drift, so rows that are sorted would leave it fitted to the last ones.
         rows = random.permutation(len(columns["y"])) if self.shuffle else slice(None)
         result = spec.run(
@@ -162,7 +163,8 @@ class Recalibrator(ClassifierMixin, _Wrapper):
         self.classes_ = self.estimator_.classes_
         tables = self._tables(X, y, chances)
         spec = _spec(problems.recalibration, tuple(self._groups(X)), max_groups=self.max_groups)
-        self.learners_ = [self._start(spec, columns) for columns in tables]
+        random = check_random_state(self.random_state)
+        self.learners_ = [self._start(spec, columns, random) for columns in tables]
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -229,8 +231,8 @@ class IntervalRegressor(RegressorMixin, _Wrapper):
 
     Attributes
     ----------
-    estimator_, learner_
-        The fitted regressor, and the `Learner` of the intervals.
+    estimator_, learners_
+        The fitted regressor, and a `Learner` for each shuffle. Their intervals are averaged.
     """
 
     _default = LinearRegression
@@ -259,9 +261,9 @@ class IntervalRegressor(RegressorMixin, _Wrapper):
         y = self._outcomes(y)
         columns = self._table(X, y, self._fit_model(X, y, "predict"))
         arguments = {"coverage": self.coverage, "max_groups": self.max_groups}
-        self.learner_ = self._start(
-            _spec(problems.intervals, tuple(self._groups(X)), **arguments), columns
-        )
+        spec = _spec(problems.intervals, tuple(self._groups(X)), **arguments)
+        random, count = check_random_state(self.random_state), SHUFFLES if self.shuffle else 1
+        self.learners_ = [self._start(spec, columns, random) for _ in range(count)]
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
@@ -269,9 +271,11 @@ class IntervalRegressor(RegressorMixin, _Wrapper):
 
         The regressor stays as it is. The first call is `fit`.
         """
-        if not hasattr(self, "learner_"):
+        if not hasattr(self, "learners_"):
             return self.fit(X, y)
-        self._teach(self.learner_, self._table(X, self._outcomes(y)))
+        columns = self._table(X, self._outcomes(y))
+        for learner in self.learners_:
+            self._teach(learner, columns)
         return self
 
     @staticmethod
@@ -291,5 +295,6 @@ class IntervalRegressor(RegressorMixin, _Wrapper):
     def predict_interval(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """For the rows `X`: the predictions, and their intervals in MAPIE's shape, (rows, 2, 1)."""
         points = self.predict(X)
-        ends = self.learner_.predict({"model": points, **self._groups(X)})
-        return points, ends[["lower", "upper"]].to_numpy()[:, :, None]
+        columns = {"model": points, **self._groups(X)}
+        ends = [learner.predict(columns)[["lower", "upper"]] for learner in self.learners_]
+        return points, np.mean(ends, axis=0)[:, :, None]

@@ -1,41 +1,102 @@
-"""Imports go one way."""
+"""Imports go one way, private names stay private, and nothing heavy loads before it is needed."""
 
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import omm_dsl
 
 ORDER = """
-    errors limits columns resources display io language compiler kernel backends plugins runtime
-    analysis compilation report learner result running streams spec explain model problems river
-    cli __main__
+    errors base tables language compiler engine analysis online runs present api
+    plugins problems river sklearn cli __main__
 """
 LAYERS = ORDER.split()
+PACKAGE = Path(omm_dsl.__file__).parent
+TREES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text("utf-8")
+    )
+    for path in PACKAGE.rglob("*.py")
+    if path.relative_to(PACKAGE).parts[0] not in ("__init__.py", "examples")
+}
+# Python's own, for named tuples.
+PUBLIC = {"_replace", "_asdict", "_fields", "_make"}
+
+
+def imports(tree):
+    """The package's modules that a module imports, inside functions too."""
+    named = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            named += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level
+            whole = [f"{node.module}.{alias.name}" for alias in node.names]
+            named += [x if x.removeprefix("omm_dsl.") in TREES else node.module for x in whole]
+    return {name.removeprefix("omm_dsl.") for name in named if name.startswith("omm_dsl.")}
+
+
+def layer(module):
+    return module.split(".")[0]
+
+
+def foreign_privates(tree):
+    """The private names that a module reads from an object or a module, and does not define."""
+    own, used = set(PUBLIC), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            own.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            own.add(node.id)
+        elif isinstance(node, ast.ImportFrom):
+            used |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.Attribute):
+            # What a class inherits is its own.
+            is_own = ast.unparse(node.value) in ("self", "cls", "super()")
+            (own if is_own else used).add(node.attr)
+    return {name for name in used - own if name.startswith("_") and not name.endswith("__")}
 
 
 def test_each_layer_imports_only_those_below_it():
-    package, upward = Path(omm_dsl.__file__).parent, []
-    for path in package.rglob("*.py"):
-        layer = path.relative_to(package).parts[0].removesuffix(".py")
-        if layer not in LAYERS:
-            assert layer in ("__init__", "examples")
-            continue
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("omm_dsl"):
-                targets = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                upward += [(path.name, t) for t in targets if LAYERS.index(t) > LAYERS.index(layer)]
-    assert upward == []
+    pairs = [(module, target) for module, tree in TREES.items() for target in imports(tree)]
+    assert len(pairs) > len(TREES)
+    assert [(a, b) for a, b in pairs if LAYERS.index(layer(b)) > LAYERS.index(layer(a))] == []
 
 
-def test_help_imports_nothing_heavy_and_the_kernel_needs_no_cvxpy():
-    program = """
-import sys
-import omm_dsl.cli
-assert "numpy" not in sys.modules
-spec = omm_dsl.loads("action p: {0, 1}\\noutcome y: {0, 1}\\nloss miss: abs(p - y)")
-assert spec.run({"y": [0, 1]}).certificate.rounds == 2
-assert not {"cvxpy", "matplotlib", "river"} & set(sys.modules)
-"""
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+def test_there_is_no_cycle():
+    graph = {module: imports(tree) for module, tree in TREES.items()}
+    assert set(TopologicalSorter(graph).static_order()) == set(TREES)
+
+
+def test_the_commands_use_the_public_interface():
+    reached = {layer(x) for name in TREES if layer(name) == "cli" for x in imports(TREES[name])}
+    assert reached <= {"cli", "api", "base", "errors"}
+
+
+def test_no_module_uses_a_private_name_of_another():
+    assert foreign_privates(ast.parse("from a import _b\nspec._compiled")) == {"_b", "_compiled"}
+    found = {module: foreign_privates(tree) for module, tree in TREES.items()}
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+SPEC = "action p: {0, 1}\noutcome y: {0, 1}\nloss miss: abs(p - y)"
+
+
+@pytest.mark.parametrize(
+    ("program", "absent"),
+    [
+        ("import omm_dsl.cli", "numpy"),
+        ("omm.loads(SPEC)", "numba"),
+        ("from omm_dsl.cli import main; main(['fmt', 'a.omm'], standalone_mode=False)", "numba"),
+        ("omm.loads(SPEC).run({'y': [0, 1]})", "cvxpy matplotlib river sklearn"),
+    ],
+)
+def test_nothing_heavy_loads_before_it_is_needed(program, absent, tmp_path):
+    (tmp_path / "a.omm").write_text(SPEC)
+    code = f"import sys, omm_dsl as omm\nSPEC = {SPEC!r}\n{program}\nprint(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert not set(absent.split()) & set(loaded)

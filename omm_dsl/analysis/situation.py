@@ -10,8 +10,8 @@ from scipy import sparse
 
 from omm_dsl.analysis.matrix_game import least_maximum
 from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.engine.backends.empty import EmptySet
 from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.backends.protocol import EmptySet
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.inputs import Inputs, empty_set
 from omm_dsl.errors import SolverError

@@ -13,8 +13,9 @@ from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.backends.chain import BackendChain, worst_case
 from omm_dsl.engine.backends.compiled import KernelBackend, solver_for
+from omm_dsl.engine.backends.empty import EmptySet
 from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.backends.protocol import EmptySet, Game
+from omm_dsl.engine.backends.protocol import Game
 from omm_dsl.engine.inputs import empty_set
 from omm_dsl.engine.kernel import jit, loop, packing, solve
 from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, LOOK, SETTLE, TOLERANCE, Rounds, Terms

@@ -37,7 +37,8 @@ def hypothesis(certificate: Findings) -> str:
     """What an audit tests."""
     return (
         "Actions that meet each requirement in expectation in every round, given the outcomes "
-        f"known then and all that was played before, keep these bounds with probability {confidence(certificate)}."
+        f"known then and all that was played before, keep these bounds with probability "
+        f"{confidence(certificate)}."
     )
 
 

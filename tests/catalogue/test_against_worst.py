@@ -33,6 +33,8 @@ TRIALS = {
     "zero_sum": (3000, 0.1),
     "regression": (2000, 0.25),
 }
+# tests/estimates/test_problems.py tries these, against adversaries that fool the estimate too.
+ESTIMATED = {"recalibration", "adaptive_intervals", "combination", "prediction_sets"}
 CURVED = {"regression"}
 CENTRES = {"approachability": [1 / 3] * 3, "order_of_play": [1 / 3] * 3, "regression": [0, 0]}
 
@@ -52,8 +54,12 @@ class NeverLearns:
         return np.array(self.centre, float) if self.centre else game.allowed / game.allowed.sum()
 
 
+def test_every_entry_is_tried():
+    assert TRIALS.keys() | ESTIMATED == set(NAMES)
+
+
 @pytest.mark.parametrize("rule", ["anytime", "fixed"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", TRIALS)
 def test_the_learner_ends_under_the_limit(name, rule):
     rounds, limit = TRIALS[name]
     result = load(name).simulate(rounds, "worst", rule=rule)
@@ -69,7 +75,7 @@ def test_the_learner_ends_under_the_limit(name, rule):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", TRIALS)
 def test_a_player_that_never_learns_ends_over_it(name):
     rounds, limit = TRIALS[name]
     result = load(name).simulate(rounds, "worst", backend=[NeverLearns(CENTRES.get(name))])

@@ -114,13 +114,13 @@ def test_the_weights_stand_still_while_a_play_waits(run):
         assert play.strategy == before.strategy(play.context)
 
 
-def test_actions_issued_too_early_are_kept_and_flagged(run):
+def test_actions_issued_too_early_are_kept_and_guaranteed(run):
     printed(run(unsettled(sales(20), 8), *STATE))
     issued = read_out().p.tolist()
     assert printed(run(unsettled(sales(22), 5), *STATE))["rounds"] == 17
     certificate = printed(run(sales(30), *STATE))
     out = read_out()
-    assert out.p[:20].tolist() == issued and not certificate["guaranteed"]
+    assert out.p[:20].tolist() == issued and certificate["guaranteed"]
     assert certificate["tracks"][0]["mean"] == pytest.approx(((out.p - out.sold) ** 2).mean())
 
 
@@ -143,7 +143,6 @@ MISFITS = {
     "rows removed": (sales(11), (), "do not start with"),
     "only later rows": (GROWN[12:], (), "--new-rows"),
     "plays abandoned": (GROWN[12:], ("--new-rows",), "3 actions without an outcome"),
-    "a longer batch": (GROWN.assign(day=GROWN.day.clip(upper=4)), (), "--batch-size 3"),
     "a bad new row": (GROWN.assign(hint=GROWN.hint.where(GROWN.index < 19, 7)), (), "'hint'"),
 }
 
@@ -155,6 +154,15 @@ def test_a_run_that_does_not_fit_its_state_changes_nothing(run, misfit):
     before = Path("state").read_bytes(), Path("out.csv").read_bytes()
     assert message in refusal(run(frame, "--batch", "day", *STATE, *options))
     assert (Path("state").read_bytes(), Path("out.csv").read_bytes()) == before
+
+
+def test_a_longer_batch_is_refused_under_fixed_alone(run):
+    longer = GROWN.assign(day=GROWN.day.clip(upper=4))
+    fixed = "--batch", "day", "--state", "fixed", "--rule", "fixed", "--horizon", 20
+    for options in (("--batch", "day", *STATE), fixed):
+        printed(run(unsettled(sales(12), 3), *options))
+    assert printed(run(longer, "--batch", "day", *STATE))["guaranteed"]
+    assert "--batch-size 3" in refusal(run(longer, *fixed))
 
 
 def test_the_batch_column_cannot_be_forgotten(run):

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
+from scipy.special import logsumexp
 
 import omm_dsl as omm
 from tests.solvers import EVERY_BACKEND, Stubborn
@@ -72,6 +74,33 @@ def test_a_backend_that_plays_badly_breaks_the_certificate(text, rule):
     assert spec.simulate(1500, rule=rule).certificate.holds
 
 
+def largest_sum(squares, price):
+    """The bound of docs/theory.md, by a general root finder."""
+    rates = 0.5 ** np.arange(1, 17)
+    curvature = (-np.log(1 - rates) - rates) * squares
+    return brentq(lambda total: logsumexp(rates * total - curvature) - price, 0, 1e7)
+
+
+def test_the_slack_is_well_under_that_of_the_best_single_rate():
+    """Releases of format 1 printed `min(price / rate + rate * squares)`."""
+    spec = omm.loads("action p: {0}\noutcome y: [-1, 1]\nrequire fair: mean(y) <= mean(p)")
+    price, rates = math.log(1.5 / 0.05 * 16), 0.5 ** np.arange(1, 17)
+    for rounds in np.geomspace(25 * price, 100_000, 25).astype(int) + 1:
+        (entry,) = spec.run({"y": (-1) ** np.arange(1, rounds + 1)}).certificate.results
+        assert 1.25 * entry.bound * rounds <= (price / rates + rates * rounds).min()
+
+
+def test_prefer_with_a_smooth_outcome_never_needs_another_backend():
+    spec = omm.loads("""
+        action q: grid(0, 1, 200)
+        outcome y: smooth(0, 1, 3)
+        require covers[b in 0..4] when bucket(q, 5) == b: mean(y <= q) == 0.9 within 0.01
+        prefer (q - 0.3)^2
+    """)
+    certificate = spec.run({"y": np.random.default_rng(0).random(1500)}).certificate
+    assert certificate.holds and certificate.guaranteed and certificate.passed_over == {}
+
+
 def test_anytime_follows_its_definition():
     rounds, random = 600, np.random.default_rng(1)
     learner, tolerance = omm.loads(CALIBRATED).learner(), 0.5 / R
@@ -95,18 +124,19 @@ def test_anytime_follows_its_definition():
         v = round(play.action["p"] * R)
         r = signs * (y - GRID[v]) - tolerance
         moves[v] += 1
-        wealth[v] = np.maximum(wealth[v] * (1 + rates[v] * r[:, None]), prior / (moves[v] + 1) ** 2)
+        floor = prior / (max(moves[v], 3) + 1) ** 2
+        wealth[v] = np.maximum(wealth[v] * (1 + rates[v] * r[:, None]), floor)
         history.append(np.outer(np.eye(R + 1)[v], r))
     certificate, history = learner.certificate(), np.array(history)
     assert certificate.log_potential == pytest.approx(math.log(wealth.sum()))
     price = math.log(1.5 / 0.05 / prior)
-    bounds = (price / rates + rates * (history**2).sum(axis=0)[..., None]).min(axis=2)
+    bounds = np.vectorize(largest_sum)(((history / reach) ** 2).sum(axis=0), price) * reach
     for entry in certificate.results:
         v = round(entry.index["v"] * R)
         side = int(np.argmax(history[:, v].sum(axis=0) / bounds[v]))
         assert entry.rounds == moves[v]
         assert entry.mean == pytest.approx(history[:, v, 0].sum() / moves[v] + tolerance)
-        assert entry.bound == pytest.approx(tolerance + bounds[v, side] / moves[v])
+        assert entry.bound == pytest.approx(tolerance + bounds[v, side] / moves[v], rel=1e-4)
     (window,) = certificate.windows
     own = history[:, round(window.index["v"] * R)]
     running = np.vstack([[0, 0], own.cumsum(axis=0)])

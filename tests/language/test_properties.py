@@ -88,7 +88,8 @@ class Author(random.Random):
                 tree.Average(name, self.choice(["loss", "track"]), indices, first, value),
                 tree.Average(name, "require", indices, first, value, second),
                 tree.Prefer("prefer", value),
-                tree.Emit(name, indices, value),
+                tree.Emit(name, indices, value, column),
+                tree.Estimate(name, indices, value, self.some(self.expression, 0)),
             ]
         )
 
@@ -112,7 +113,7 @@ def test_formatting_keeps_meaning_and_comments_and_settles_at_once(seed):
     for _ in range(8):
         program = author.program()
         endings = ["", "  ", "\n\n", " #note{}", "\n# note{}\n"]
-        lines = to_text(program).replace(", ", author.choice([",", " ,\n"])).splitlines()
+        lines = to_text(program).replace(", ", author.choice([",", " ,\n        "])).splitlines()
         text = "\n".join(line + author.choice(endings).format(n) for n, line in enumerate(lines))
         formatted = format_text(text)
         assert parse(formatted) == program

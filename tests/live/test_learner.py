@@ -127,9 +127,11 @@ def test_bounds_hold_against_an_adversary_that_exploits_declared_batches(rule):
     assert declared.guaranteed and declared.holds
     assert not any(entry.vacuous for entry in declared.results)
     undeclared = exploit_batches(spec.learner(**settings), 60)
-    assert not undeclared.guaranteed and "nothing is guaranteed" in str(undeclared)
-    assert undeclared.results[0].mean > declared.results[0].mean
-    assert rule == "fixed" or not undeclared.holds
+    if rule == "anytime":
+        assert undeclared == declared
+    else:
+        assert not undeclared.guaranteed and "nothing is guaranteed" in str(undeclared)
+        assert undeclared.results[0].mean > declared.results[0].mean
 
 
 def test_outcomes_may_come_in_any_order():

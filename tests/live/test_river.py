@@ -9,7 +9,7 @@ import omm_dsl as omm
 from tests.live.cases import SHOPS, sales
 
 pytest.importorskip("river")
-from river import evaluate, metrics  # noqa: E402
+from river import checks, ensemble, evaluate, metrics, preprocessing  # noqa: E402
 
 from omm_dsl.river import Classifier, Regressor  # noqa: E402
 
@@ -34,14 +34,14 @@ def test_a_classifier_scores_what_a_run_does():
     assert score.get() == pytest.approx(((spec.run(FRAME).actions.p > 0.5) == FRAME.sold).mean())
 
 
-def test_delayed_targets_settle_their_own_predictions_and_are_flagged():
+def test_delayed_targets_settle_their_own_predictions():
     model = Regressor(omm.loads(SHOPS))
     numbers = ((x, int(y)) for x, y in stream())
     score = evaluate.progressive_val_score(numbers, model, metrics.MSE(), delay=5)
     certificate = model.learner.certificate()
     brier = next(track for track in certificate.tracks if track.index == {"g": "all_shops"})
     assert (brier.rounds, brier.mean) == (len(FRAME), pytest.approx(score.get()))
-    assert not certificate.guaranteed
+    assert certificate.guaranteed
 
 
 def test_learning_without_predicting_plays_the_round():
@@ -64,3 +64,49 @@ def test_the_output_is_an_action_or_an_emit():
 def test_the_rest_of_the_package_does_not_import_river():
     code = "import sys; from omm_dsl import *; sys.exit('river' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+HINTED = """
+    context hint: real
+    action p: grid(0, 1, 10)
+    outcome y: [0, 1]
+    groups G = {low: hint < 0, high: hint >= 0}
+    require fair[g in G]: mean(p) == mean(y)
+"""
+
+
+def teach(model):
+    for row in sales(300).itertuples():
+        x = {"hint": row.hint + row.Index / 1000}
+        model.predict_one(x)
+        model.learn_one(x, int(row.sold))
+
+
+def test_the_latest_pairing_makes_one_round_of_each_row():
+    scaled, mixed, other = (Regressor(omm.loads(HINTED), pairing="latest") for _ in range(3))
+    teach(preprocessing.StandardScaler() | scaled)
+    teach(ensemble.EWARegressor([mixed, other]))
+    for model in (scaled, mixed):
+        assert model.learner.rounds == model.learner.certificate().rounds == 300
+
+
+def test_the_default_pairing_warns_of_plays_that_are_never_learnt():
+    with pytest.warns(Warning, match="pairing"):
+        teach(preprocessing.StandardScaler() | Regressor(omm.loads(HINTED)))
+
+
+def test_a_classifier_answers_in_the_outcomes_labels():
+    spec, x = omm.loads(HINTED), {"hint": 1}
+    model = Classifier(spec, positive="spam")
+    for label in ["ham"] + ["spam"] * 60:
+        model.learn_one(x, label)
+    assert model.predict_one(x) == "spam" and set(model.predict_proba_one(x)) == {"spam", "ham"}
+    with pytest.raises(omm.OmmError, match="positive"):
+        Classifier(spec).learn_one(x, "spam")
+
+
+@pytest.mark.parametrize("kind", [Regressor, Classifier])
+def test_rivers_own_checks_pass(kind):
+    model = kind(**next(kind._unit_test_params()))
+    checks.check_estimator(model)
+    assert len(list(checks.yield_checks(model))) > 10

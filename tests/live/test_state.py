@@ -49,12 +49,12 @@ def test_a_damaged_file_is_refused_and_untouched_or_else_opens_equal(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "Upgrade omm-dsl"),
+        ({"format": 3}, "Upgrade omm-dsl"),
         ({"spec": "action"}, "damaged"),
         ({"spec": SHOPS.replace("steps = 4", "steps = 5")}, "do not fit its spec"),
-        ({"settings": {"rule": "other"}}, "damaged"),
-        ({"groups": [list("abcde")]}, "groups do not fit"),
-        ({"pending": [{}]}, "damaged"),
+        ({"rule": "other"}, "damaged"),
+        ({"options": {}}, "damaged"),
+        ({"components": {}}, "damaged"),
     ],
 )
 def test_a_header_that_does_not_fit_is_refused(saved, change, message):

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.engine.backends.compiled import KernelBackend
+from omm_dsl.engine.backends.empty import EmptySet
 from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.backends.protocol import Backend, EmptySet, Game, Reference
+from omm_dsl.engine.backends.protocol import Backend, Game, Reference
 from omm_dsl.engine.kernel.arrays import TOLERANCE
 from omm_dsl.errors import OmmError, SolverError, nearest
 

@@ -18,9 +18,9 @@ from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import shape_in
+from omm_dsl.engine.backends.empty import EmptySet
 from omm_dsl.engine.backends.features import Features, frames
 from omm_dsl.engine.backends.prepared import Optimum, Prepared
-from omm_dsl.engine.backends.protocol import EmptySet
 from omm_dsl.engine.backends.translation import Translator
 from omm_dsl.engine.kernel.arrays import Shape
 

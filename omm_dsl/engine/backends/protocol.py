@@ -80,7 +80,3 @@ class Reference(ABC):
     @abstractmethod
     def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
         """The strategy of least `preference @ phi` among those whose worst case is in budget."""
-
-
-class EmptySet(Exception):
-    """A `where` leaves a player nothing to choose in this round."""

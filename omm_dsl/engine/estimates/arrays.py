@@ -25,7 +25,7 @@ MODEL = record("level low width least most", "link")
 # are recent averages, and `block` counts the features in the full covariance.
 SUMMARY = record("learnt sized centre spread unit expected pinball fast slow", "block")
 # A numeric input: its running moments and, as a forecast of the target, its record.
-INPUT = record("seen mean variance error gap regret regret_squares", "is_forecast")
+INPUT = record("seen centre variance error gap regret regret_squares", "is_forecast")
 # One filter: its prior variance, its drift in a round, its share of the mixture, and the share
 # that it started with.
 MEMBER = record("prior noise weight first_weight")

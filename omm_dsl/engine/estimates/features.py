@@ -59,7 +59,7 @@ def make_features(bank: Bank, inputs: np.ndarray, features: np.ndarray) -> float
             continue
         largest = max(largest, abs(value))
         if not own.is_forecast:
-            features[place + 1] = _standard(value, own.mean, own.variance)
+            features[place + 1] = _standard(value, own.centre, own.variance)
             continue
         if model.link == LOGIT:
             share = (value - model.low) / model.width
@@ -118,9 +118,9 @@ def remember(bank: Bank, inputs: np.ndarray, base: float, target: float) -> None
         own, value = bank.inputs[k], inputs[k]
         if math.isfinite(value):
             own.seen += 1
-            step = value - own.mean
-            own.mean += step / own.seen
-            own.variance += (step * (value - own.mean) - own.variance) / own.seen
+            step = value - own.centre
+            own.centre += step / own.seen
+            own.variance += (step * (value - own.centre) - own.variance) / own.seen
             own.error += ((value - target) ** 2 - own.error) / own.seen
             own.gap += ((value - base) ** 2 - own.gap) / own.seen
         if own.seen:

@@ -1,0 +1,90 @@
+"""Frozen predictions, and going on under a changed spec."""
+
+import pickle
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import omm_dsl as omm
+from tests.catalogue.entries import EXAMPLES, load
+from tests.live.cases import play_through, printed, read_out
+
+SPEC = load("recalibration")
+ROWS = pd.read_csv(EXAMPLES / "recalibration.csv")
+TEXT = (EXAMPLES / "recalibration.omm").read_text()
+STRICTER = omm.loads(TEXT + "require unbiased: mean(p) == mean(y) within 0.02")
+
+
+def trained():
+    return SPEC.run(ROWS[:200]).learner
+
+
+def test_a_prediction_is_the_mean_of_the_strategy_wherever_its_row_stands():
+    learner, rows = trained(), ROWS[200:240].drop(columns="y")
+    p = learner.predict(rows).p
+    lotteries = [learner.strategy(row) for row in rows.to_dict("records")]
+    assert p.tolist() == pytest.approx([sum(v * x for v, x in one.items()) for one in lotteries])
+    assert learner.predict(rows[::-1]).p[::-1].equals(p)
+    assert play_through(learner, ROWS[200:]) == play_through(trained(), ROWS[200:])
+
+
+def test_a_group_never_met_counts_as_none():
+    p = trained().predict({"model": [0.6] * 3, "region": ["Atlantis", None, ROWS.region[0]]}).p
+    assert p[0] == p[1] != p[2]
+
+
+def test_a_label_is_predicted_by_its_likeliest_value():
+    assert load("zero_sum").learner().predict([{}, {}]).iloc[:, 0].tolist() == ["paper"] * 2
+
+
+def test_the_command_predicts_and_changes_nothing(omm_cli):
+    trained().save("state")
+    ROWS[200:].drop(columns="y").to_csv("new.csv", index=False)
+    before, result = (
+        Path("state").read_bytes(),
+        omm_cli(*["predict", "state", "new.csv", "--out", "out.csv"]),
+    )
+    assert "guarantee" in result.output and Path("state").read_bytes() == before
+    assert read_out().p.tolist() == pytest.approx(trained().predict(ROWS[200:]).p.tolist())
+
+
+def test_a_new_track_keeps_everything():
+    changed, plain = trained().adopt(omm.loads(TEXT + "track miss: abs(p - y)")), trained()
+    assert play_through(changed, ROWS[200:]) == play_through(plain, ROWS[200:])
+    found = changed.certificate()
+    assert found.results == plain.certificate().results
+    assert {x.title: x.rounds for x in found.tracks}["miss"] == len(ROWS) - 200
+
+
+def test_a_new_requirement_restarts_the_certificate_alone():
+    learner, plain = trained(), trained()
+    for each in (learner, plain):
+        each.act(ROWS.iloc[200], id="late")
+    learner = pickle.loads(pickle.dumps(learner.adopt(STRICTER)))
+    for each in (learner, plain):
+        each.update("late", ROWS.iloc[200])
+    assert learner.certificate().tracks == plain.certificate().tracks
+    play = learner.act(ROWS.iloc[201])
+    assert play.context["chance"] == plain.act(ROWS.iloc[201]).context["chance"]
+    learner.update(play, ROWS.iloc[201])
+    found = learner.certificate()
+    assert (found.first_round, found.rounds) == (202, 1) and "202" in str(found)
+
+
+def test_a_changed_estimate_starts_afresh():
+    changed = omm.loads(TEXT.replace("given Groups, forecast", "given forecast"))
+    fresh = changed.learner().act(ROWS.iloc[0]).context["chance"]
+    assert trained().adopt(changed).act(ROWS.iloc[0]).context["chance"] == fresh
+
+
+def test_the_refusal_of_a_changed_spec_names_the_way_out(omm_cli):
+    SPEC.run(ROWS[:200], state="state")
+    Path("spec.omm").write_text(STRICTER.to_omm())
+    ROWS.to_csv("rows.csv", index=False)
+    command = ["run", "spec.omm", "rows.csv", "--state", "state", "--out", "out.csv", "--json"]
+    refused = omm_cli(*command)
+    assert refused.exit_code == 2 and "--adopt" in refused.stderr
+    assert printed(omm_cli(*command, "--adopt"))["first_round"] == 201
+    assert read_out().p[:200].tolist() == pytest.approx(SPEC.run(ROWS[:200]).actions.p.tolist())
+    assert printed(omm_cli(*command))["rounds"] == len(ROWS) - 200

@@ -1,0 +1,133 @@
+"""Outcomes that come late, out of order or never."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import omm_dsl as omm
+from benchmarks.lateness import CALIBRATED, DELAYS, exploit
+from omm_dsl.base import limits
+from tests.catalogue.entries import load
+from tests.live.cases import SHOPS, sales
+from tests.solvers import Stubborn
+
+SPEC = omm.loads(SHOPS)
+ROW = {"shop": "NA", "hint": 0.5}
+
+
+@pytest.mark.parametrize("kind", DELAYS)
+def test_bounds_hold_against_an_adversary_that_exploits_the_delay(kind):
+    for seed in range(3):
+        certificate = exploit(omm.loads(CALIBRATED).learner(seed=seed), kind, 1500, seed)
+        assert certificate.holds and certificate.guaranteed
+
+
+def test_a_backend_that_plays_badly_is_caught_at_a_delay_of_100():
+    learner = omm.loads(CALIBRATED).learner(backend=[Stubborn()])
+    assert exploit(learner, "100", 4000, 0).holds is False
+
+
+def test_stakes_follow_their_definition():
+    spec = omm.loads("action p: {0, 1}\noutcome y: [0, 1]\nrequire fair: mean(y) == mean(p)")
+    learner, random, waiting = spec.learner(), np.random.default_rng(0), []
+    rates, signs = 0.5 ** np.arange(1, 17), np.array([[1], [-1]])
+    free = np.full((2, 16), 1 / 32)
+    for settled in range(1, 201):
+        while len(waiting) < 2:
+            waiting.append((learner.act(), rates * free))
+            free = free - rates * free
+        play, stake = waiting.pop(random.integers(2))
+        y = random.random()
+        learner.update(play, {"y": y})
+        returned = stake * (1 + signs * (y - play.action["p"]))
+        free = np.maximum(free + returned, 1 / 32 / (max(settled, 3) + 1) ** 2)
+    # Two plays wait at once, so the rate of a half is dropped.
+    weights = free[:, 1:] @ rates[1:]
+    assert list(learner.weights().values()) == pytest.approx(weights / weights.sum(), rel=1e-3)
+
+
+def test_a_run_a_live_loop_and_a_loaded_learner_agree_with_1000_plays_waiting(tmp_path):
+    random, spec = np.random.default_rng(0), load("recalibration")
+    rows = [
+        {"model": f, "region": "ns"[k % 2], "y": int(random.random() < f**2)}
+        for k, f in enumerate(random.random(2600))
+    ]
+    learner, actions = spec.learner(), []
+    for k, row in enumerate(rows):
+        actions.append(learner.act(row, id=k).action["p"])
+        if k >= 1000:
+            learner.update(k - 1000, rows[k - 1000])
+        if k == 1500:
+            learner.save(tmp_path / "state")
+            learner = omm.Learner.load(tmp_path / "state")
+            assert len(learner.pending) == 1000
+    assert spec.run(rows, delay=1000).actions.p.tolist() == actions
+
+
+def test_a_delay_counts_batches_when_a_column_makes_them():
+    rows = sales(60).assign(day=np.arange(60) // 6)
+    learner, plays = SPEC.learner(), []
+    for day, batch in rows.groupby("day"):
+        plays += [learner.act(row) for row in batch.to_dict("records")]
+        for k in np.flatnonzero(rows.day == day - 2):
+            learner.update(plays[k], rows.iloc[k])
+    assert SPEC.run(rows, batch="day", delay=2).actions.p.tolist() == [x.action["p"] for x in plays]
+
+
+def test_plays_are_found_by_id_and_lost_ones_are_counted():
+    learner = SPEC.learner(expire=2)
+    for name in ("a", "b", 17):
+        learner.act(ROW, id=name)
+    with pytest.raises(omm.OmmError, match="waiting already"):
+        learner.act(ROW, id="b")
+    learner.abandon("b")
+    learner.act(ROW)
+    learner.update(17, {"sold": 1})
+    for lost in ("a", "b"):
+        learner.update(lost, {"sold": 1})
+    with pytest.raises(omm.OmmError, match="No play with the id 'c'"):
+        learner.update("c", {"sold": 1})
+    found = learner.certificate()
+    assert (found.rounds, found.waiting, found.lost, found.ignored) == (1, 1, 2, 2)
+    assert found.guaranteed and "depend on" in str(found)
+
+
+def test_a_blank_outcome_waits_only_if_an_option_says_so():
+    rows = sales(30).astype({"sold": float})
+    rows.loc[4, "sold"] = np.nan
+    with pytest.raises(omm.DataError, match=r"(?s)--id.*--delay.*--expire"):
+        SPEC.run(rows)
+    assert SPEC.run(rows, delay=0).certificate.waiting == 1
+    assert SPEC.run(rows, expire=5).certificate.lost == 1
+
+
+def test_more_plays_than_fit_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "STAKES", 500)
+    learner = SPEC.learner()
+    with pytest.raises(omm.OmmError, match="expire"):
+        for _ in range(2000):
+            learner.act(ROW)
+    for play in learner.pending:
+        learner.update(play, {"sold": 1})
+    assert learner.act(ROW).round == learner.certificate().rounds + 1
+
+
+def test_threads_may_share_a_learner():
+    learner = SPEC.learner()
+
+    def serve(k):
+        play = learner.act(ROW)
+        learner.update(play, {"sold": k % 2})
+        return play.round, (play.action["p"] - k % 2) ** 2
+
+    with ThreadPoolExecutor(8) as pool:
+        rounds, errors = zip(*pool.map(serve, range(3000)), strict=True)
+    assert sorted(rounds) == list(range(1, 3001))
+    assert learner.certificate().tracks[0].mean == pytest.approx(np.mean(errors))
+
+
+def test_a_random_seed_is_fresh_and_kept():
+    first, second = SPEC.learner(seed="random"), SPEC.learner(seed="random")
+    assert second.seed != first.seed == pickle.loads(pickle.dumps(first)).seed

@@ -1,0 +1,76 @@
+"""Watching somebody else's actions."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import omm_dsl as omm
+from tests.live.cases import printed
+
+TEXT = """
+    context member[k in 1..9]: bool from "m{k}"
+    groups G = {everyone: true, some[k in 1..9]: member[k]}
+    action p: grid(0, 1, 100)
+    outcome y: [0, 1]
+    require unbiased[g in G]: mean(y) == mean(p)
+"""
+SPEC = omm.loads(TEXT)
+
+
+def stream(seed, sound, biased):
+    random, size = np.random.default_rng(seed), sound + biased
+    p = random.integers(10, 81, size) / 100
+    y = random.random(size) < p + 0.1 * (np.arange(size) >= sound)
+    members = {f"m{k}": random.random(size) < 0.3 for k in range(1, 10)}
+    return pd.DataFrame({"p": p, "y": y.astype(int), **members})
+
+
+@pytest.mark.slow
+def test_a_bias_raises_the_alarm_soon_and_sound_streams_seldom_do():
+    alarms = [SPEC.audit(stream(seed, 20_000, 2500)).certificate.alarm for seed in range(200)]
+    waits = np.array([np.inf if alarm is None else alarm - 20_000 for alarm in alarms])
+    assert (waits <= 0).mean() <= 0.05
+    assert np.isfinite(waits[waits > 0]).mean() >= 0.9
+
+
+def test_every_route_names_the_same_round(omm_cli):
+    rows = stream(0, 500, 3000)
+    alarm = SPEC.audit(rows, delay=3).certificate.alarm
+    assert 500 < alarm < 3400
+
+    live = SPEC.monitor()
+    for k, row in enumerate(records := rows.to_dict("records")):
+        live.record(row, id=k)
+        if k >= 3:
+            live.update(k - 3, records[k - 3])
+        if k == 300:
+            live.save("monitor")
+            live = omm.Monitor.load("monitor")
+            assert live.alarm is None
+    assert live.alarm == alarm and live.certificate().holds is False
+
+    Path("spec.omm").write_text(TEXT)
+    command = ["audit", "spec.omm", "rows.csv", "--state", "state", "--delay", "3"]
+    rows[:400].to_csv("rows.csv", index=False)
+    assert printed(omm_cli(*command, "--json"))["alarm"] is None
+    rows.to_csv("rows.csv", index=False)
+    result = omm_cli(*command)
+    assert result.exit_code == 1 and f"{alarm:,}" in result.stdout
+
+
+def test_a_table_can_be_watched_in_parts():
+    rows, monitor = stream(0, 500, 3000), SPEC.monitor()
+    monitor.watch(rows[:300])
+    monitor.watch(rows[300:])
+    assert monitor.alarm == SPEC.audit(rows).certificate.alarm > 500
+
+
+def test_a_learners_own_batches_pass_their_audit():
+    rows = stream(0, 5000, 0).drop(columns="p")
+    rows["p"] = SPEC.run(rows, batch_size=100).actions.p
+    certificate = SPEC.audit(rows, batch_size=100).certificate
+    assert certificate.holds and "in expectation in every round" in " ".join(
+        str(certificate).split()
+    )
