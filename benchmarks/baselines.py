@@ -101,7 +101,7 @@ def regression(features, rivals, members, y, radius):
 
 
 def online_logistic(features: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Logistic regression by AdaGrad. The first feature is a forecast's log-odds, and starts at 1."""
+    """Logistic regression by AdaGrad. It starts from the first feature, a forecast's log-odds."""
     weights, squares = np.eye(features.shape[1])[0], np.full(features.shape[1], 1.0)
     forecasts = np.empty(len(y))
     for t, x in enumerate(features):

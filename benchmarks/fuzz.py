@@ -77,6 +77,7 @@ def generated(rng: random.Random) -> str:
     names = [name for name in NAMES if name != "i"]
     value = expression(rng, NAMES, rng.randint(1, 3))
     head = f"c[i in 1..2{maybe(', g in G')}]{maybe(' when ' + condition(rng, names))}"
+    estimated = rng.choice(["mean({})", "quantile({}, 0.9)"]).format(expression(rng, ["y", "x"], 1))
     lines = [
         f"action b[j in 1..2]: {rng.choice(MOVES)}",
         f"action a: {rng.choice(MOVES)}{maybe(' where ' + condition(rng, ['a', 'b[1]', 'x']))}",
@@ -85,6 +86,7 @@ def generated(rng: random.Random) -> str:
         + maybe(" where " + condition(rng, ["y", "z[1]", "k"])),
         maybe(f"groups H = {{each {expression(rng, names[:5], 1)}}}"),
         rng.choice([f"loss {head}: {value}", f"require {head}: mean({value}) == 0 within 0.1"]),
+        maybe(f"estimate s = {estimated} given G, {expression(rng, names[:5], 1)}\nemit guess = s"),
         maybe(f"{rng.choice(['prefer', 'emit e =', 'track m:'])} {expression(rng, names, 2)}"),
     ]
     return PREAMBLE + "\n".join(lines)

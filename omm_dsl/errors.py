@@ -34,7 +34,7 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
-    """One finding about a spec: its cause, where it is, and one way out."""
+    """One finding about a spec: its `cause`, the `span` where it is, and a `fix`."""
 
     cause: str
     span: Span | None = None

@@ -41,6 +41,8 @@ MOST_MOVING_ACTIONS = 30
 
 @dataclass(frozen=True)
 class Bracket:
+    """A value is proved to lie from `lower` to `upper`."""
+
     lower: float
     upper: float
 

@@ -21,8 +21,18 @@ SHOWN = 6
 
 @dataclass(frozen=True)
 class StatementSummary:
-    """`slack` is the most by which a coordinate that counts in all of the rounds can end above
-    its tolerance (or for a loss, above the AMF value), as an average."""
+    """One `loss` or `require`, as `check` sees it.
+
+    Attributes
+    ----------
+    name, coordinates
+        The statement, and how many coordinates it makes.
+    low, high
+        The range of their losses in a round.
+    slack
+        The most by which a coordinate that counts in all of the rounds can end above its tolerance
+        (or for a loss, above the AMF value), as an average.
+    """
 
     name: str
     coordinates: int
@@ -33,9 +43,22 @@ class StatementSummary:
 
 @dataclass(frozen=True, repr=False)
 class Check(Displayed):
-    """`verdict` is "feasible", "infeasible", "undecided", or None for a spec of losses.
+    """What `Spec.check` proved.
 
-    `within`, if not empty, gives each requirement a tolerance with which all are proved feasible.
+    Attributes
+    ----------
+    verdict
+        "feasible", "infeasible", "undecided", or None for a spec of losses.
+    amf, lmf
+        A `Bracket` for the value when the adversary moves first, and when the learner does.
+    witness
+        The `Witness` that proves the lower end of `amf`.
+    within
+        If not empty, a tolerance for each requirement with which all are proved feasible.
+    coordinates, statements
+        The number of coordinates, and a `StatementSummary` for each statement.
+    rounds, rule, delta
+        The settings for which the slack is stated.
     """
 
     coordinates: int
@@ -50,6 +73,7 @@ class Check(Displayed):
     delta: float
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return asdict(self)
 
     def __str__(self) -> str:

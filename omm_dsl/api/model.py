@@ -9,6 +9,29 @@ from omm_dsl.language.builder import Builder
 class Model(Builder):
     """A spec under construction, with one method for each statement of the language.
 
+    A method that declares a name returns it, for use in later statements. They share arguments:
+
+    Parameters
+    ----------
+    name
+        The statement's name.
+    value, members, relation
+        What it says: a Python value, or an expression made of earlier names.
+    domain
+        A finite set, `omm.interval`, `omm.simplex`, `omm.smooth`, or a kind such as `omm.real`.
+    over
+        An `omm.index`, or several. The statement is repeated for each of their values.
+    column
+        The column that holds the variable, if not that of its name.
+    optional
+        Whether a context may be blank.
+    where, when
+        A condition that restricts a move, and one that picks the rounds that count.
+    within
+        The tolerance of a requirement.
+
+    Examples
+    --------
     >>> import omm_dsl as omm
     >>> m = omm.Model()
     >>> p = m.action("p", omm.grid(0, 1, 10))

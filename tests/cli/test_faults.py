@@ -190,8 +190,9 @@ def test_a_terminal_shows_progress_and_ctrl_c_ends_cleanly(omm_cli):
 
 
 @on_linux
-def test_a_killed_run_loses_nothing_and_learns_nothing_twice():
-    command = [sys.executable, ROOT / "benchmarks" / "kill.py", "--kills", "4"]
+@pytest.mark.parametrize("mode", [[], ["--ids"]])
+def test_a_killed_run_loses_nothing_and_learns_nothing_twice(mode):
+    command = [sys.executable, ROOT / "benchmarks" / "kill.py", "--kills", "4", *mode]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert ended.stdout.startswith("4 kills")

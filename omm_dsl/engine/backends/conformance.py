@@ -58,7 +58,10 @@ class Conformance:
 
 
 def check_backend(backend: str | Backend, games: int = 4, seed: int = 0) -> Conformance:
-    """Solve a game of zeros and `games` random ones of each shape, at every scale of weights."""
+    """Have a `backend` solve games of each shape, at every scale of weights.
+
+    Each shape gets a game of zeros, and `games` random ones from the `seed`.
+    """
     report = Conformance([], {}, {})
     for shape, text in SHAPES.items():
         players = Players(compile_program(parse(text)).form)

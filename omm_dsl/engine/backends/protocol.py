@@ -28,6 +28,7 @@ class Game:
 
     @property
     def matrix(self) -> np.ndarray:
+        """A row for each feature of the action, and a column for each of the outcome."""
         form = self.players.form
         matrix = np.zeros((form.actions.size, form.outcomes.size))
         matrix[form.cell_action, form.cell_outcome] = self.cells
@@ -53,11 +54,11 @@ class Backend(Protocol):
     name: str
 
     def declines(self, game: Game) -> str | None:
-        """Why it cannot solve games of this one's shape, or None if it can."""
+        """Why it cannot solve games of the shape of this `game`, or None if it can."""
 
     def solve(self, game: Game) -> np.ndarray:
-        """A minimax strategy: a probability for each joint finite action, then the value of
-        each continuous action."""
+        """A minimax strategy in the `game`: a probability for each joint finite action, then the
+        value of each continuous action."""
 
 
 @dataclass(frozen=True)

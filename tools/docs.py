@@ -1,0 +1,26 @@
+"""Regenerate the outputs in the docs, the README's picture and the reference.
+
+python -m tools.docs [PAGE ...]
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tools.pages import PAGES, ROOT, Reader, beside_examples
+from tools.reference import reference
+
+
+def main() -> None:
+    (ROOT / "docs" / "reference.md").write_text(reference(), "utf-8")
+    for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
+        with tempfile.TemporaryDirectory() as folder, beside_examples(Path(folder)):
+            fresh = Reader(page.name, rewrites=True).follow(page.read_text("utf-8"))
+            page.write_text(fresh, "utf-8")
+            if page.name == "README.md":
+                shutil.copy("report.png", ROOT / "docs")
+
+
+if __name__ == "__main__":
+    main()
