@@ -23,8 +23,9 @@ def test_the_reference_is_that_of_the_docstrings():
     assert (ROOT / "docs" / "reference.md").read_text("utf-8") == reference()
 
 
-def test_a_stale_output_is_rewritten():
-    page = "```console\n$ echo hello\n{}\n```\n"
+@pytest.mark.parametrize("start", ["console\n$ echo hello", "pycon\n>>> print('hello')"])
+def test_a_stale_output_is_rewritten(start):
+    page = "```" + start + "\n{}\n```\n"
     assert Reader("stale.md", rewrites=True).follow(page.format("goodbye")) == page.format("hello")
 
 

@@ -18,6 +18,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import omm_dsl as omm
@@ -40,6 +41,20 @@ def blocks(text: str) -> Iterator[tuple[int, str, str]]:
 def matches(expected: str, shown: str) -> bool:
     expected, shown = (re.sub(r"(?m) +$", "", text).strip("\n") for text in (expected, shown))
     return doctest.OutputChecker().check_output(f"{expected}\n", f"{shown}\n", doctest.ELLIPSIS)
+
+
+class Collector(doctest.DocTestRunner):
+    """Keeps the examples whose output has changed. An exception is never just stale."""
+
+    def __init__(self) -> None:
+        super().__init__(verbose=False, optionflags=doctest.ELLIPSIS)
+        self.stale: list[tuple[doctest.Example, str]] = []
+
+    def report_failure(self, out: Any, test: Any, example: doctest.Example, got: str) -> None:
+        self.stale.append((example, got))
+
+    def report_unexpected_exception(self, out: Any, test: Any, example: Any, exc_info: Any) -> None:
+        raise exc_info[1]
 
 
 class Reader:
@@ -86,13 +101,17 @@ class Reader:
     def python(self, text: str) -> None:
         exec(compile("\n" * (self.line - 1) + text, self.name, "exec"), self.namespace)
 
-    def pycon(self, text: str) -> None:
+    def pycon(self, text: str) -> str:
         test = doctest.DocTestParser().get_doctest(text, {}, self.name, self.name, self.line - 1)
-        test.globs, report = self.namespace, []
-        runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
-        failed, tried = runner.run(test, out=report.append, clear_globs=False)
-        assert tried, f"{self.place}: no `>>>` line"
-        assert not failed, "".join(report)
+        test.globs, runner, lines = self.namespace, Collector(), text.splitlines(keepends=True)
+        assert runner.run(test, clear_globs=False).attempted, f"{self.place}: no `>>>` line"
+        for example, shown in reversed(runner.stale):
+            said = f"{self.place}: `{example.source.strip()}` gave\n{shown}"
+            assert self.rewrites and "..." not in example.want, said
+            first = example.lineno + example.source.count("\n")
+            fresh = re.sub(r"(?m)^\n", "<BLANKLINE>\n", shown)
+            lines[first : first + example.want.count("\n")] = [fresh]
+        return "".join(lines)
 
     def console(self, text: str) -> str:
         before, *parts = COMMAND.split(text)
