@@ -18,7 +18,7 @@ from omm_dsl.engine.estimates.arrays import (
     SLOW,
     Bank,
 )
-from omm_dsl.engine.kernel.jit import inner, spliced
+from omm_dsl.engine.kernel.jit import inner
 
 # A forecast at the very end of its range is seldom that sure. It counts as this far inside.
 AT_THE_END = 0.01
@@ -31,12 +31,12 @@ FAST_RATE, SLOW_RATE = 0.25, 0.03
 FIRST_OUTCOMES = 20
 
 
-@spliced
+@inner
 def clipped(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
 
-@spliced
+@inner
 def _standard(value: float, mean: float, variance: float) -> float:
     # A variance that is only rounding is that of a constant.
     if variance <= 1e-26 * mean * mean:

@@ -10,7 +10,7 @@ from omm_dsl.engine.estimates import filters
 from omm_dsl.engine.estimates.arrays import IDENTITY, LOG, LOGIT, Bank, Memo
 from omm_dsl.engine.estimates.features import clipped, make_features, remember
 from omm_dsl.engine.kernel.arrays import LOOK, SETTLE
-from omm_dsl.engine.kernel.jit import entry, inner, spliced
+from omm_dsl.engine.kernel.jit import entry, inner
 from omm_dsl.engine.kernel.linking import Packed, unpack
 
 LEAST_CHANCE = 1e-12
@@ -33,7 +33,7 @@ def estimate(packed: Packed[tuple[Bank, Memo]], memos: np.ndarray, events: np.nd
             _learn(bank, memo, column)
 
 
-@spliced
+@inner
 def _predict(bank: Bank, memo: Memo, column: np.ndarray) -> None:
     model, groups = bank.model[0], column[memo.groups : memo.features]
     features, predictions = (
@@ -74,7 +74,7 @@ def _convex_mixture(bank: Bank, inputs: np.ndarray, otherwise: float) -> float:
     return total / mass if mass > 0 else otherwise
 
 
-@spliced
+@inner
 def _learn(bank: Bank, memo: Memo, column: np.ndarray) -> None:
     model, summary = bank.model[0], bank.summary[0]
     inputs, groups = column[: memo.groups], column[memo.groups : memo.features]
