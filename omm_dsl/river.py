@@ -99,7 +99,7 @@ class _Estimator:
 
     def _key(self, context: Features) -> tuple[Any, ...]:
         checked = self.spec.compiled.form.checked
-        estimated = {estimate.variable.column_name for estimate in checked.estimates}
+        estimated = {variable.column_name for variable in checked.made}
         return tuple(value for name, value in context.items() if name not in estimated)
 
     def _waiting_plays(self) -> dict[tuple[Any, ...], deque[Play]]:

@@ -89,13 +89,6 @@ def parameter_of(column: Node, region: Region) -> Node | None:
     return found.pop() if len(found) == 1 else None
 
 
-def _replaced(node: Node, old: Node, new: Node) -> Node:
-    if node == old or not node.args:
-        return new if node == old else node
-    args = tuple(_replaced(arg, old, new) for arg in node.args)
-    return Node(node.op, args, node.kind, node.value, node.span)
-
-
 class Curve:
     """Some columns over a region, as points whose convex hull, widened by `margin`, holds them.
 
@@ -114,7 +107,7 @@ class Curve:
             self.margin = np.zeros_like(self.points)
         elif parameter.kind is Kind.NUMBER and region.ranges.bounded(parameter):
             variable = Variable("", "", Reads.CONTEXT, Kind.NUMBER, *region.ranges(parameter))
-            own = [_replaced(column, parameter, nodes.var(variable)) for column in columns]
+            own = [nodes.replaced(column, {parameter: nodes.var(variable)}) for column in columns]
             self._follow(own, variable, region)
 
     def _follow(self, columns: list[Node], variable: Variable, region: Region) -> None:
@@ -132,11 +125,13 @@ class Curve:
                 break
             edges = np.sort(np.r_[edges, middles[is_bent]])
         steps = Ranges(region.box | {variable: (edges[:-1], edges[1:])})
+        starts, ends = values[:, :-1].copy(), values[:, 1:].copy()
         for k, column in enumerate(columns):
             if not curvature(column, lambda part: variable in nodes.variables(part), region.ranges):
                 low, high = steps(column)
-                margin[k] = high - low
-        self.points = np.hstack([values[:, :-1], values[:, 1:]])
+                starts[k] = ends[k] = (low + high) / 2
+                margin[k] = (high - low) / 2
+        self.points = np.hstack([starts, ends])
         self.margin = np.hstack([margin, margin])
 
     def most(self, coefficients: np.ndarray) -> np.ndarray:

@@ -14,12 +14,12 @@ from omm_dsl.analysis.situation import Forced, Situation
 from omm_dsl.compiler.checking.checked import label
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import Known, is_whole, present
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.contexts import ContextMaker
 from omm_dsl.engine.inputs import Inputs
-from omm_dsl.engine.moves import as_row, is_whole, present
+from omm_dsl.engine.moves import as_row
 from omm_dsl.errors import DataError
 
 CONTEXTS, TRIES = 12, 300

@@ -222,12 +222,15 @@ class Live:
             options, program = self._session.options, self._session.compiled.program
             state = to_bytes(*contents(self._session))
         objects = {"rule": options.rule, "backend": options.backend}
-        return {"state": state, "predicates": dict(program.predicates), **objects}
+        objects |= {"predicates": dict(program.predicates), "functions": dict(program.functions)}
+        return {"state": state, **objects}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         place = f"a pickled {self.kind}"
         header, arrays = read_state(place, pickled["state"])
-        program = replace(parse(header["spec"]), predicates=pickled["predicates"])
+        program = replace(
+            parse(header["spec"]), predicates=pickled["predicates"], functions=pickled["functions"]
+        )
         options = Options.of(rule=pickled["rule"], backend=pickled["backend"])
         opened = open_session(place, header, arrays, compile_program(program), options, self.kind)
         self._session, self._lock = opened.session, threading.RLock()

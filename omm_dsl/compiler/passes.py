@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from omm_dsl.compiler.checking.checked import Checked
 from omm_dsl.compiler.checking.names import resolve_names
 from omm_dsl.compiler.expressions import budget
+from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.lower import Lowering
+from omm_dsl.compiler.obvious import blank_response, declarations, obvious_responses, with_responses
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.compiler.suspicion import find_warnings
 from omm_dsl.errors import Diagnostic, SpecError, nearest
 from omm_dsl.language import tree
 from omm_dsl.language.literals import literal
-from omm_dsl.language.printer import to_text
+from omm_dsl.language.printer import show_statement, to_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +51,47 @@ class Compiled:
 
 def compile_program(program: tree.Program) -> Compiled:
     """Every pass, in order. Text and the builder have both become a `program` by now."""
-    checked = resolve_names(program)
-    with budget.metered(), Lowering(checked) as lowering:
+    try:
+        form = lower(resolve_names(program), Ranges())
+    except SpecError as error:
+        if not (cure := _cure(program)):
+            raise
+        first, *rest = error.diagnostics
+        raise SpecError.of([replace(first, fix=f"{first.fix}\n{cure}"), *rest]) from None
+    return Compiled(program, form, Schema(form.checked, program.predicates))
+
+
+def lower(checked: Checked, ranges: Ranges) -> Form:
+    with budget.metered(), Lowering(checked, ranges) as lowering:
         lowering.number_coordinates()
         lowering.list_actions()
         lowering.split_rows()
         lowering.choose_outcome_features()
         lowering.judge_rows()
-        form = lowering.flatten()
-    return Compiled(program, form, Schema(checked, program.predicates))
+        return lowering.flatten()
+
+
+def _cure(program: tree.Program) -> str | None:
+    """The lines with which a refused spec would compile, if responses are all that it lacks."""
+    keywords = {s.keyword for s in program.statements if isinstance(s, tree.Average)}
+    if "require" not in keywords or any(isinstance(s, tree.Respond) for s in program.statements):
+        return None
+    blank = tuple(blank_response(program, action) for action in declarations(program, "action"))
+    if not (form := _with(program, blank)):
+        return None
+    # A mean is seldom a member of a finite set.
+    is_finite = any(variable.values for variable in form.actions.continuous)
+    means = (own for own in obvious_responses(program) if not is_finite and _with(program, own))
+    lines = (show_statement(line).replace("oracle()", "…") for line in next(means, blank))
+    advice = "Or say what you would play if you knew the outcome's distribution, by adding:"
+    return "\n  ".join([advice, *lines])
+
+
+def _with(program: tree.Program, responses: tuple[tree.Respond, ...]) -> Form | None:
+    try:
+        return lower(resolve_names(with_responses(program, responses)), Ranges())
+    except SpecError:
+        return None
 
 
 def with_params(program: tree.Program, values: dict[str, Any]) -> tree.Program:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.checking.checked import Checked
+from omm_dsl.compiler.arrays import spread_columns, spread_row
+from omm_dsl.compiler.checking.checked import Array, Checked
+from omm_dsl.compiler.expressions.bulk import Block, Bulk
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.expressions.values import Known, Where, blanks
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.language.tree import Predicate
+from omm_dsl.tables.arrays import BadCell, decode_array
 from omm_dsl.tables.cells import DEFAULT_OPTIONS, PLAIN_NUMBERS, CellDecoder
-from omm_dsl.tables.columns import Column
+from omm_dsl.tables.columns import Column, Kind
 from omm_dsl.tables.reading import Chunk
 
+LARGE_ARRAY = 100
 PLAIN_TYPES = {*PLAIN_NUMBERS, str}
 
 
@@ -35,7 +40,7 @@ class Schema:
         contexts = checked.declared(Reads.CONTEXT)
         self._contexts = [*contexts, checked.round]
         self._predicates = {v: predicates[v.name] for v in contexts if v.name in predicates}
-        made = {*self._predicates, *(estimate.variable for estimate in checked.estimates)}
+        made = {*self._predicates, *checked.made}
         self.given = [*(v for v in contexts if v not in made), *(actions or {})]
         after = checked.declared(Reads.OUTCOME | Reads.OBSERVED)
         self.revealed = [v for v in after if v not in checked.computed]
@@ -44,6 +49,19 @@ class Schema:
         )
         decoders = {v: CellDecoder(column, DEFAULT_OPTIONS) for v, column in self.column_of.items()}
         self._readers = {v: (v, d.column.name, d.exact.get, d.decode) for v, d in decoders.items()}
+        read = {*self.given, *self.revealed}
+        self._arrays = [a for a in checked.arrays.values() if a.shape and a.variables[0] in read]
+        self._names = frozenset(array.name for array in self._arrays)
+        self._large = {
+            array: _Large(array, self.column_of, decoders[array.variables[0]])
+            for array in self._arrays
+            if array.variables[0].sort is Reads.CONTEXT and _is_large_and_even(array)
+        }
+        self._beside: dict[tuple[Block, ...], list[Variable]] = {}
+
+    def spread(self, source: object) -> object:
+        """A table, with a column for each cell of the indexed variables that it holds whole."""
+        return spread_columns(source, self._arrays, self.column_of)
 
     @property
     def columns(self) -> list[Column]:
@@ -52,14 +70,27 @@ class Schema:
         return [*(self.column_of[variable] for variable in self.given), *unknown]
 
     def context(self, row: Mapping[str, Any], place: str) -> Known:
-        values = self.decode(self.given, row, place)
+        is_large = self._large and hasattr(row, "keys")
+        values = self._in_bulk(row, place) if is_large else self.decode(self.given, row, place)
         for variable, predicate in self._predicates.items():
             values[variable] = _ask(predicate, variable, row, place)
         return values
 
+    def _in_bulk(self, row: Mapping[str, Any], place: str) -> Known:
+        arrays = {
+            large.block: cells
+            for large in self._large.values()
+            if (cells := large.read(row)) is not None
+        }
+        if (blocks := tuple(arrays)) not in self._beside:
+            others = [v for v in self.given if not any(v in block.places for block in blocks)]
+            self._beside[blocks] = others
+        values = self.decode(self._beside[blocks], row, place)
+        return Bulk(values, arrays) if arrays else values
+
     def some_context(self, context: Mapping[str, Any]) -> Known:
         """The values of any of the contexts, or of `t`, by their names or their columns."""
-        contexts = self._contexts
+        contexts, context = self._contexts, self._spread_row(self._contexts, context, "the context")
         row = {
             next((v.column_name for v in contexts if v.name == k), k): x for k, x in context.items()
         }
@@ -77,6 +108,8 @@ class Schema:
     def decode(self, variables: Sequence[Variable], row: Mapping[str, Any], place: str) -> Known:
         if not hasattr(row, "keys"):
             raise DataError(f"{place}: a row maps column names to values, but this is {row!r}.")
+        if self._names and not self._names.isdisjoint(row.keys()):
+            row = self._spread_row(variables, row, place)
         values = {}
         for variable, name, member, decode in map(self._readers.__getitem__, variables):
             value = row.get(name)
@@ -93,6 +126,15 @@ class Schema:
                 raise DataError(f"{place}: {error}") from None
         return values
 
+    def _spread_row(
+        self, variables: Sequence[Variable], row: Mapping[str, Any], place: str
+    ) -> Mapping[str, Any]:
+        for array in self._arrays:
+            if array.name in row and array.variables[0] in variables:
+                columns = [self.column_of[variable].name for variable in array.variables]
+                row = spread_row(row, array, columns, place)
+        return row
+
     def of_chunk(self, chunk: Chunk, asked: Sequence[int] | None = None) -> Known:
         """The chunk's values. Predicates answer for the `asked` rows, by default for all."""
         values: Known = dict(zip([*self.given, *self.revealed], chunk.values, strict=False))
@@ -102,6 +144,35 @@ class Schema:
             for k in range(len(chunk)) if asked is None else asked:
                 answers[k] = _ask(predicate, variable, records[k], chunk.where(k))
         return values
+
+
+def _is_large_and_even(array: Array) -> bool:
+    first = array.variables[0]
+    domains = ((v.low, v.high, v.values) for v in array.variables)
+    return (
+        len(array.variables) >= LARGE_ARRAY
+        and first.kind is not Kind.TEXT
+        and all(domain == (first.low, first.high, first.values) for domain in domains)
+    )
+
+
+class _Large:
+    """Reads a large array of one domain in one go."""
+
+    def __init__(
+        self, array: Array, column_of: Mapping[Variable, Column], decoder: CellDecoder
+    ) -> None:
+        self.block, self._array, self._decoder = Block(array.variables), array, decoder
+        self._columns = frozenset(column_of[variable].name for variable in array.variables)
+
+    def read(self, row: Mapping[str, Any]) -> np.ndarray | None:
+        """None if anything is out of the ordinary. Reading cell by cell then says what."""
+        cells = row.get(self._array.name)
+        is_plain = type(cells) is np.ndarray and cells.shape == self._array.shape
+        with suppress(BadCell):
+            if is_plain and self._columns.isdisjoint(row.keys()):
+                return decode_array(self._decoder, np.ravel(cells))
+        return None
 
 
 def _ask(predicate: Predicate, variable: Variable, row: Mapping[str, Any], place: str) -> float:

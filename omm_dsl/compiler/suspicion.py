@@ -31,7 +31,7 @@ def _unused(program: tree.Program) -> Iterator[Diagnostic]:
     parts = [part for statement in program.statements for part in walk(statement)]
     used = {p.name for p in parts if isinstance(p, tree.Name | tree.Subscript | tree.Call)}
     for statement in program.statements:
-        is_output = isinstance(statement, tree.Average | tree.Emit | tree.Prefer)
+        is_output = isinstance(statement, tree.Average | tree.Emit | tree.Prefer | tree.Respond)
         if not is_output and statement.name not in used:
             yield Diagnostic(
                 f"'{statement.name}' is never used", statement.span, "Use it or remove it."

@@ -1,4 +1,4 @@
-"""What a learner adds to each context: the slots of its groups, and its estimates."""
+"""What a learner adds to each context: the slots of its groups, its estimates and functions."""
 
 from __future__ import annotations
 
@@ -6,12 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.checking.checked import Checked, Registry
-from omm_dsl.compiler.expressions.values import Known, Where
+from omm_dsl.compiler.checking.checked import Application, Checked, Registry
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.evaluate import Evaluator
+from omm_dsl.compiler.expressions.opaque import FunctionError
+from omm_dsl.compiler.expressions.values import Known, Where, at
 from omm_dsl.engine.estimates.estimator import Estimator
 from omm_dsl.engine.groups import Newcomers, SeenGroups
 from omm_dsl.engine.kernel.arrays import EVENT, LOOK, SETTLE
 from omm_dsl.engine.rules.rule import Arrays
+
+
+class Applied:
+    """Calls a Python function of the context, a round at a time so that an error has its row."""
+
+    def __init__(self, application: Application) -> None:
+        self.variable, self._call = application.variable, Evaluator([application.value]).row
+        self._read = nodes.variables(application.value)
+
+    def __call__(self, values: Known, where: Where, row: int = 0) -> float:
+        try:
+            return self._call({v: at(values[v], row) for v in self._read})[0]
+        except FunctionError as error:
+            raise FunctionError(f"{where(row)}: {error}") from error.__cause__
 
 
 class Deriver:
@@ -20,10 +37,12 @@ class Deriver:
     def __init__(self, checked: Checked) -> None:
         self.groups, self.rows = SeenGroups(checked), 0
         self.estimators: list[Estimator] = []
-        self.steps: list[Registry | Estimator] = []
+        self.steps: list[Registry | Estimator | Applied] = []
         for each in checked.derived:
             if isinstance(each, Registry):
                 self.steps.append(each)
+            elif isinstance(each, Application):
+                self.steps.append(Applied(each))
             else:
                 self.estimators.append(Estimator(each, checked.computed, self.rows))
                 self.steps.append(self.estimators[-1])
@@ -44,18 +63,22 @@ class Deriver:
         With `events`, `values` has the rounds' outcomes too, and the estimates learn as they go.
         """
         newcomers: Newcomers = {}
+        count = 1 if isinstance(columns, int) else columns.stop - columns.start
         for step in self.steps:
+            if isinstance(step, Applied):
+                found = [step(values, where, row) for row in range(count)]
+                values[step.variable] = found[0] if isinstance(columns, int) else np.array(found)
+                continue
             if isinstance(step, Registry):
-                count = 1 if isinstance(columns, int) else columns.stop - columns.start
                 newcomers |= self.groups.assign(values, count, where, [step], is_frozen)
                 continue
             step.enter_inputs(memos, columns, values)
             if events is not None:
                 step.enter_targets(memos, columns, values, is_computed=False)
             step.run(memos, self._looks(columns) if events is None else events)
-            found = step.values(memos)
+            learnt = step.values(memos)
             values[step.variable] = (
-                found.item(columns) if isinstance(columns, int) else found[columns].copy()
+                learnt.item(columns) if isinstance(columns, int) else learnt[columns].copy()
             )
         return newcomers
 

@@ -11,7 +11,7 @@ import numpy as np
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.backends.chain import BackendChain, worst_case
+from omm_dsl.engine.backends.chain import Answer, BackendChain, worst_case
 from omm_dsl.engine.backends.compiled import KernelBackend, solver_for
 from omm_dsl.engine.backends.empty import EmptySet
 from omm_dsl.engine.backends.players import Players
@@ -21,8 +21,9 @@ from omm_dsl.engine.kernel import jit, loop, packing, solve
 from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, LOOK, SETTLE, TOLERANCE, Rounds, Terms
 from omm_dsl.engine.kernel.linking import UNLINKED, Packed, link
 from omm_dsl.engine.moves import Support, keep, support
+from omm_dsl.engine.responses.search import Found, PointSearch
 from omm_dsl.engine.rules.choice import make_rule
-from omm_dsl.errors import SolverError
+from omm_dsl.errors import DataError, SolverError
 
 
 class Source(NamedTuple):
@@ -43,6 +44,7 @@ class Record:
     `coordinates` are the open ones, with their `lines`. `weights` are those of all coordinates,
     before the round. `game` has been divided by `scale`; in it the strategy loses at most
     `upper`, and none beats `lower`, which is minus infinity if the solver needed no such proof.
+    `phi` has the strategy's expected features, and tells nothing of the draw.
     """
 
     coordinates: np.ndarray
@@ -53,6 +55,7 @@ class Record:
     scale: float
     columns: np.ndarray
     phi: np.ndarray
+    strategy: Support
     upper: float
     lower: float
 
@@ -60,10 +63,6 @@ class Record:
     def unit(self) -> float:
         """What turns a payoff of `game` into one under open weights that sum to 1."""
         return self.scale / (self.open_weight or 1.0)
-
-    @property
-    def strategy(self) -> Support:
-        return support(self.game.players.form, self.phi)
 
     @property
     def worst_case(self) -> float:
@@ -83,7 +82,11 @@ class Engine:
     def __init__(self, form: Form, options: Options) -> None:
         self.form, self.rule = form, make_rule(form, options)
         self.players = Players(form)
-        self.backends = BackendChain(options.backend, self.players)
+        self.search = PointSearch(self.players, options.backend) if form.actions.by_points else None
+        self.backends = (
+            self.search.backends if self.search else BackendChain(options.backend, self.players)
+        )
+        self._found: Found | None = None
         self.state = packing.new_state(form)
         self.totals = self.state.totals[0]
         self.rule.start(self.state)
@@ -99,7 +102,7 @@ class Engine:
         form, shape = self.form, self.players.shape
         game = Packed((shape, self._scratch))
         solver = preferrer = UNLINKED
-        if isinstance(self.backends.first, KernelBackend):
+        if isinstance(self.backends.first, KernelBackend) and not self.search:
             solver = link(solver_for(shape), game)
             if form.preference >= 0:
                 preferrer = link(solve.solve_preferring, game)
@@ -148,7 +151,13 @@ class Engine:
     ) -> np.ndarray | Support:
         """Take one event that solves a round, and return its strategy."""
         self.step(rounds, steps, column, source)
-        return keep(self.form, self._scratch.strategy)
+        return self._support() if self._found else keep(self.form, self._scratch.strategy)
+
+    def _support(self) -> Support:
+        if self._found is None:
+            return support(self.form, self._scratch.strategy)
+        points = self._found.points[:, 1 : 1 + len(self.form.actions.continuous)]
+        return Support([0] * len(points), self._found.shares[1:].tolist(), points.copy())
 
     def watch(self, rounds: Rounds, steps: int, column: int, source: Source) -> Record:
         """Take one event that solves a round, and return all that went into it."""
@@ -158,7 +167,7 @@ class Engine:
         opened = opened[: opened["lines"].argmin()]
         sizes = opened["lines"]
         within = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        scale = float(verdict["scale"])
+        scale, found = float(verdict["scale"]), self._found
         return Record(
             coordinates=np.repeat(opened["coordinate"], sizes) + within,
             lines=np.repeat(opened["line"], sizes) + within,
@@ -167,19 +176,23 @@ class Engine:
             game=self._game(source.values(column)),
             scale=scale,
             columns=rounds.inputs[rounds.first_column : rounds.first_allowed, column].copy(),
-            phi=self._scratch.strategy.copy(),
+            phi=found.shares[1:] @ found.points if found else self._scratch.strategy.copy(),
+            strategy=self._support(),
             upper=float(verdict["upper"]) / (scale or 1.0),
             lower=float(verdict["lower"]) / (scale or 1.0),
         )
 
     def value(self, record: Record) -> float:
-        """The value of a round's game, per unit of open weight."""
-        if not record.scale:
-            return 0.0
+        """The value of a round's game, per unit of open weight.
+
+        Responses do not search all the actions, so there it is what the strategy secures.
+        """
+        if not record.scale or self.search:
+            return record.unit * record.upper
         lower = record.lower
         # A solver of requirements stops as soon as they are met.
         if record.upper > lower + TOLERANCE:
-            lower = self.backends.value(record.game)
+            lower = self.backends.prove(record.game).lower
         return record.unit * lower
 
     def weights(self) -> np.ndarray:
@@ -196,7 +209,7 @@ class Engine:
         done = self._advance(self._machine, self._rule, self._rounds, events, False, is_watched)
         while done < len(events):
             events = events[done:]
-            self._solve(int(events[0]["column"]), source)
+            self._solve(rounds, int(events[0]["column"]), source)
             done = self._advance(self._machine, self._rule, self._rounds, events, True, is_watched)
 
     def _game(self, context: Known) -> Game:
@@ -204,12 +217,19 @@ class Engine:
         cells = scratch.cells / (scratch.verdict["scale"][0] or 1.0)
         return Game(self.players, cells, scratch.allowed.copy(), scratch.possible.copy(), context)
 
-    def _solve(self, column: int, source: Source) -> None:
+    def _solve(self, rounds: Rounds, column: int, source: Source) -> None:
         scratch, verdict = self._scratch, self._scratch.verdict[0]
         game, scale = self._game(source.values(column)), verdict["scale"] or 1.0
         preference = scratch.preference if self.form.preference >= 0 else None
         try:
-            answer = self.backends.solve(game, verdict["enough"] / scale, preference)
+            if self.search:
+                answer = self._draw_point(
+                    self.search, game, rounds.inputs[rounds.first_column :, column]
+                )
+            else:
+                answer = self.backends.solve(game, verdict["enough"] / scale, preference)
+        except DataError as error:
+            raise type(error)(f"{source.where(column)}: {error}") from error.__cause__
         except EmptySet as empty:
             raise empty_set(str(empty), source.where(column)) from None
         except SolverError as error:
@@ -217,3 +237,10 @@ class Engine:
             raise SolverError(f"{source.where(column)}: {cause}.") from None
         scratch.strategy[:] = answer.phi
         verdict["upper"], verdict["lower"] = answer.upper * scale, answer.lower * scale
+
+    def _draw_point(self, search: PointSearch, game: Game, columns: np.ndarray) -> Answer:
+        """The loop is given the point that was drawn, with the whole lottery's worst case."""
+        found = self._found = search.solve(game, columns)
+        self._scratch.verdict["is_exhausted"] = found.is_exhausted
+        drawn = loop.draw_from(found.shares, self._seed, int(self.totals["issued"]) + 1)
+        return Answer(found.points[drawn], found.upper, -np.inf if found.is_met else found.upper)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.bulk import Bulk, Gatherer
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Variable, const, make
 from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.compiler.expressions.values import Known, Where, at
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.compiler.lowering.joint import Joint, excess
+from omm_dsl.compiler.lowering.joint import Joint, excess, is_on_reals
 from omm_dsl.errors import DataError
 from omm_dsl.tables.cells import show_value
 
@@ -30,7 +31,8 @@ class Inputs:
         checked, outcomes = form.checked, form.outcomes
         selectors = list(form.layout.selectors)
         self._masks = [form.actions.joint.allowed or [], outcomes.joint.allowed or []]
-        self.context = Evaluator([*selectors, *form.columns, *self._masks[0], *self._masks[1]])
+        roots = [*selectors, *form.columns, *self._masks[0], *self._masks[1]]
+        self.context, self._gather = Evaluator(roots), Gatherer(roots)
         self.first_column = len(selectors)
         self.first_allowed = self.first_column + len(form.columns)
         self.first_possible = self.first_allowed + len(self._masks[0])
@@ -79,7 +81,11 @@ class Inputs:
 
     def of_one_context(self, values: Known, where: Where) -> Any:
         """One round's input column. Only if something may be wrong does it take the long way."""
-        if self._is_plain:
+        if self._is_plain and isinstance(values, Bulk):
+            gathered = self._gather(values)
+            if not math.isnan(gathered[self.first_column :].sum()):
+                return gathered
+        elif self._is_plain:
             inputs = self.context.row(values)
             if not math.isnan(sum(inputs[self.first_column :])):
                 return inputs
@@ -101,9 +107,7 @@ class Inputs:
         blank = np.isnan(columns)
         reached = np.zeros_like(blank)
         if blank.any():
-            uses: list[tuple[Any, list[int]]] = [
-                (True, [form.preference] if form.preference >= 0 else [])
-            ]
+            uses: list[tuple[Any, list[int]]] = [(True, [form.preference, *form.means.values()])]
             for family in form.layout.families:
                 lines = slice(family.first_line, family.first_line + family.lines)
                 parts = [*form.links[lines].indices, *form.line_gate[lines]]
@@ -166,6 +170,10 @@ def tuple_number(joint: Joint) -> Node:
     code, codes = nodes.ZERO, [0] * len(joint)
     for k, variable in enumerate(joint.variables):
         positions = Positions(variable.values or ())
+        if max(codes) * len(positions) > 2**50:
+            # A float could not hold the code, so those in use so far are numbered afresh.
+            known = Positions(dict.fromkeys(codes))
+            code, codes = make("position", code, value=known), [known[c] for c in codes]
         place = make("position", nodes.var(variable), value=positions)
         code = make("add", make("mul", code, const(len(positions))), place)
         codes = [
@@ -199,7 +207,7 @@ def set_tests(
         test = make("le", make("abs", gap), const(ROUNDING))
         tests[test] = "does not sum to 1.\nA simplex holds probabilities; normalise them."
     for test in constraints:
-        if test.touches(Reads.CONTINUOUS):
+        if is_on_reals(test):
             gap = excess(test)
             leeway = const(ROUNDING * scales.constraint_unit(test, Reads.CONTINUOUS, Ranges()))
             test = make("le", make("abs", gap) if test.op == "eq" else gap, leeway)

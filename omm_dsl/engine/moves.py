@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from omm_dsl.compiler.checking.checked import plain
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.expressions.values import Known, is_whole, present
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.tables.columns import Kind
 
@@ -20,11 +18,11 @@ Lottery = dict[Any, float]
 
 
 class Support(NamedTuple):
-    """The joint finite actions that a strategy can draw, their chances, and its continuous part."""
+    """For each draw of a strategy: the joint finite action, chance and continuous part."""
 
     drawn: list[int]
     shares: list[float]
-    point: list[float]
+    points: Sequence[Any] | np.ndarray
 
 
 # A short `phi` is cheaper to copy than to search, and is seldom looked at.
@@ -42,36 +40,10 @@ def support(form: Form, phi: np.ndarray | Support) -> Support:
         return phi
     draws = form.actions.draws
     if not draws:
-        return Support([0], [1.0], phi[1:].tolist())
+        return Support([0], [1.0], [phi[1:].tolist()])
     shares = phi[1 : 1 + draws]
     (drawn,) = shares.nonzero()
-    return Support(drawn.tolist(), shares[drawn].tolist(), phi[1 + draws :].tolist())
-
-
-@lru_cache(maxsize=4096)
-def is_whole(variable: Variable) -> bool:
-    numbers = variable.kind is Kind.NUMBER and variable.values
-    return bool(numbers) and all(
-        v.denominator == 1 and abs(v) < 2**53 for v in variable.values or ()
-    )
-
-
-def present(value: Any, kind: Kind, whole: bool = False) -> Any:
-    """A decoded value, or an array of them, in the type that a user would have given."""
-    if isinstance(value, np.ndarray):
-        if kind is Kind.DATE:
-            return (value * 1e6).astype("M8[us]")
-        wanted = bool if kind is Kind.BOOL else np.int64 if whole else None
-        if wanted and np.isnan(value).any():
-            return np.array([present(item, kind, whole) for item in value.tolist()], object)
-        return value.astype(wanted) if wanted else value
-    if kind is Kind.TEXT:
-        return value
-    if value != value:
-        return None
-    if kind is Kind.DATE:
-        return datetime(1970, 1, 1) + timedelta(seconds=value)
-    return bool(value) if kind is Kind.BOOL else int(value) if whole else float(value)
+    return Support(drawn.tolist(), shares[drawn].tolist(), [phi[1 + draws :].tolist()] * len(drawn))
 
 
 def as_row(values: Known, sorts: Reads, form: Form) -> dict[str, Any]:
@@ -88,8 +60,8 @@ class Moves:
         self._actions = [(v, is_whole(v)) for v in form.checked.declared(Reads.ACTION)]
         self._emits, self._evaluate = emits, Evaluator(list(emits.values()))
         # What the learner adds to a row, and what else the output columns read.
-        estimates = [estimate.variable for estimate in form.checked.estimates]
-        self.decided = [*form.checked.declared(Reads.ACTION), *estimates]
+        self.decided = [*form.checked.declared(Reads.ACTION), *form.checked.made]
+        self._texts = [v for v in self._space.continuous if v.kind is Kind.TEXT]
         self.emitted_from = [v for v in nodes.variables(*emits.values()) if v not in self.decided]
         self.names = [*(v.column_name for v, _ in self._actions), *emits]
 
@@ -100,6 +72,9 @@ class Moves:
         found = {v: grid.item(drawn) if one else grid[drawn] for v, grid in grids}
         if self._space.continuous:
             found.update(zip(self._space.continuous, points, strict=False))
+        for v in self._texts:
+            # A point holds text as its place in the set.
+            found[v] = np.array(v.values, object)[np.asarray(found[v], int)]
         return found
 
     def columns(self, values: Known, rows: int | None = None) -> dict[str, Any]:
@@ -116,12 +91,9 @@ class Moves:
         """The probability of each action that can be drawn. Several variables make a tuple."""
         if isinstance(strategy, dict):
             return strategy
-        space, strategy = self._space, support(self.form, strategy)
-        point = dict(zip(space.continuous, strategy.point, strict=False))
-        lottery = {}
-        for number, share in zip(strategy.drawn, strategy.shares, strict=True):
-            drawn = zip(space.joint.variables, space.joint.tuples[number], strict=True)
-            known = point | {v: plain(value, v.kind) for v, value in drawn}
+        lottery: Lottery = {}
+        for drawn, share, point in zip(*support(self.form, strategy), strict=True):
+            known = self.values(drawn, point)
             key = tuple(present(known[v], v.kind, whole) for v, whole in self._actions)
             lottery[key if len(key) > 1 else key[0]] = share
         return lottery

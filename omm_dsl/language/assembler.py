@@ -74,6 +74,8 @@ class Assembler:
                 return tree.Estimate(
                     str(name), indices or (), value, inputs or (), span=self._span(name)
                 )
+            case "respond", [name, indices, value, start]:
+                return tree.Respond(str(name), indices or (), value, start, span=self._span(name))
             case "emit", [name, indices, column, value]:
                 return tree.Emit(str(name), indices or (), value, column, span=self._span(name))
         raise NotImplementedError(f"the grammar's rule {rule!r} has no node")

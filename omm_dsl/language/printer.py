@@ -68,6 +68,9 @@ def _statement(node: tree.Statement) -> Box:
             clause: list[Part] = [Break(), inputs] if node.inputs else []
             body = Box(_expression(node.value), *clause)
             return Box(_head(f"estimate {node.name}", node.indices), " =", Break(), body)
+        case tree.Respond():
+            body = Box(_expression(node.value), *_clause("start", node.start))
+            return Box(_head(f"respond {node.name}", node.indices), " =", Break(), body)
         case tree.Groups():
             return Box(f"groups {node.name} = ", _listed("{", map(_member, node.members)))
         case tree.Prefer():

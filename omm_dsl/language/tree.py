@@ -204,6 +204,18 @@ class Estimate(Statement):
 
 
 @dataclass(frozen=True)
+class Respond(Statement):
+    """What the action `name` would be if the adversary announced its lottery first.
+
+    A Python function stands as `oracle("key", mean, …)`, and a Python `start` as `oracle()`.
+    """
+
+    indices: tuple[Index, ...]
+    value: Expr
+    start: Expr | None = None
+
+
+@dataclass(frozen=True)
 class Average(Statement):
     """A `loss`, `require` or `track`. Only a `require` has `within`."""
 
@@ -236,8 +248,14 @@ class Program:
     """A whole spec.
 
     A group given as a Python predicate appears as a `context NAME: bool`, and `predicates`
-    holds the function that fills that column from the row.
+    holds the function that fills that column from the row. `functions` holds those of each `apply`
+    by its name, and those of the oracles under "respond NAME" and "start NAME".
     """
 
     statements: tuple[Statement, ...]
     predicates: Mapping[str, Predicate] = field(default_factory=dict, compare=False)
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict, compare=False)
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        # Released pickles have no functions.
+        vars(self).update({"functions": {}} | pickled)

@@ -12,15 +12,15 @@ from omm_dsl.errors import Span, SpecError
 
 ROLES = ("context", "action", "outcome", "observe")
 STATEMENTS = (
-    *("param", "set", *ROLES, "groups", "let", "estimate"),
+    *("param", "set", *ROLES, "groups", "let", "estimate", "respond"),
     *("loss", "require", "prefer", "track", "emit"),
 )
-CLAUSES = ("when", "where", "within", "given", "from", "optional", "each", "max")
+CLAUSES = ("when", "where", "within", "given", "start", "from", "optional", "each", "max")
 RESERVED = ("and", "or", "not", "in", "if", "else", "for", "true", "false")
 TYPES = ("bool", "real", "text", "date")
 FUNCTIONS = (
     *("grid", "logit_grid", "simplex", "smooth", "mean", "quantile"),
-    *("sum", "min", "max", "any", "all"),
+    *("sum", "min", "max", "any", "all", "argmax", "argmin", "apply", "oracle"),
     *("abs", "sqrt", "exp", "log", "floor", "clip", "norm", "bucket", "present"),
     *("year", "month", "day", "weekday", "hour"),
 )

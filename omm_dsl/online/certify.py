@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from omm_dsl.base import limits
 from omm_dsl.base.display import counted
 from omm_dsl.online.certificate import Certificate
 from omm_dsl.online.monitoring import Monitoring
@@ -62,10 +63,16 @@ def _audit_remarks(session: Monitoring) -> list[str]:
 
 def _broken_premises(session: Session) -> list[str]:
     notes = session.rule.broken_premises()
-    if unmet := int(session.totals["unmet"]):
+    exhausted = int(session.totals["exhausted"])
+    if unmet := int(session.totals["unmet"]) - exhausted:
+        cause = "no strategy could meet the requirements"
+        if session.form.actions.by_points:
+            cause = "the response broke the requirements against the very lottery that it answered"
+        notes.append(f"In {counted(unmet, 'round')} {cause}. `omm check` shows why.")
+    if exhausted:
         notes.append(
-            f"In {counted(unmet, 'round')} no strategy could meet the requirements. "
-            "`omm check` shows why."
+            f"In {counted(exhausted, 'round')} the responses did not meet the requirements within "
+            f"{limits.POINTS:,} steps. A larger `within`, or a better `start`, shortens the search."
         )
     if unverified := int(session.totals["unverified"]):
         notes.append(

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from omm_dsl.base import limits
-from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.expressions.bulk import Bulk, Gatherer
+from omm_dsl.compiler.expressions.nodes import Reads, Variable, var
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.engine.inputs import Inputs
 from omm_dsl.engine.kernel.arrays import PLAY, SETTLED, WAITING, Rounds, record
@@ -44,8 +46,14 @@ class Variables:
     def __contains__(self, variable: Variable) -> bool:
         return variable in self._places
 
+    @cached_property
+    def _gather(self) -> Gatherer:
+        return Gatherer(list(map(var, self.numeric)))
+
     def put(self, columns: Columns, values: Known) -> None:
-        if isinstance(columns, int):
+        if isinstance(values, Bulk):
+            self.numbers[:, columns] = self._gather(values)
+        elif isinstance(columns, int):
             self.numbers[:, columns] = self._numbers_of(values)
         else:
             for place, variable in enumerate(self.numeric):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omm_dsl.base.options import Options
+from omm_dsl.compiler.expressions.bulk import spread
 from omm_dsl.compiler.expressions.values import Known, Where
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.deriver import Deriver
@@ -44,6 +45,7 @@ class Session:
 
     def __init__(self, compiled: Compiled, options: Options) -> None:
         self.compiled, self.form, self.options = compiled, compiled.form, options
+        self.form.checked.need_functions()
         self.deriver = Deriver(self.form.checked)
         self._assemble()
         self.ledger = Ledger(self.inputs, self.deriver.rows)
@@ -133,7 +135,11 @@ class Session:
 
         values[self.form.checked.round] = float(self.issued + 1)
         column = self.reserve(1)
-        return column, self.enter_context(column, values, where), Source(lambda _: values, where)
+        return (
+            column,
+            self.enter_context(column, values, where),
+            Source(lambda _: spread(values), where),
+        )
 
     def settle(self, column: int, revealed: Known, place: str, computed: bool = False) -> None:
         """Learn the outcome of a waiting play. It may hold `computed` outcomes already."""

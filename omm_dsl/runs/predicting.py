@@ -53,7 +53,7 @@ def _summarised(
     rows = np.repeat(np.arange(len(strategies)), [len(each.drawn) for each in strategies])
     shares = np.array([share for each in strategies for share in each.shares])
     drawn = np.array([action for each in strategies for action in each.drawn])
-    points = np.array([each.point for each in strategies])[rows].T
+    points = np.array([point for each in strategies for point in each.points]).T
     possible = rows_of(values, rows) | session.moves.values(drawn, points)
     return {
         name: np.bincount(rows, shares * column)

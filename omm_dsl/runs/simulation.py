@@ -11,6 +11,7 @@ import numpy as np
 
 from omm_dsl.base.options import Options, whole_number
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.expressions.opaque import FunctionError
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.contexts import ContextMaker
@@ -104,6 +105,8 @@ def _issue(session: Session, contexts: Iterator[Known], place: str, wants_record
     for _ in range(TRIES_FOR_A_CONTEXT - 1):
         try:
             return session.issue(next(contexts), place, wants_record=wants_record)
+        except FunctionError:
+            raise
         except DataError:
             continue
     return session.issue(next(contexts), place, wants_record=wants_record)

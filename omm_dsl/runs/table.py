@@ -55,7 +55,7 @@ class Table:
     def of(cls, source: object, schema: Schema, rows_at_once: int, options: Options) -> Table:
         labels = [name for name in (options.batch_column, options.id) if name]
         reading = ReadOptions(options.encoding, options.date_format)
-        table = cls(source, schema.columns, labels, rows_at_once, reading)
+        table = cls(schema.spread(source), schema.columns, labels, rows_at_once, reading)
         if options.id:
             # A row may bring just the outcome of an old play, or just the context of a new one.
             table.columns = [replace(column, optional=True) for column in table.columns]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.tables.blocks import Origin
 
 HEADER_SEARCH_ROWS = 100
+MOST_NAMED = 20
 
 # From a missing column and the header to a better message than the usual one, or None.
 ExplainMissing = Callable[[str, Sequence[str]], str | None]
@@ -54,11 +55,12 @@ def locate(
     header, where = origin.header, origin.where(origin.header_line)
     check_distinct(origin)
     positions: dict[str, int | None] = {}
-    for name in names:
+    exact, folded, wanted = defaultdict(list), defaultdict(list), set(names)
+    for j, title in enumerate(header):
         # A header that the spec names exactly is not also a misspelling of another name.
-        found = [j for j, title in enumerate(header) if title == name] or [
-            j for j, title in enumerate(header) if fold(title) == fold(name) and title not in names
-        ]
+        (exact[title] if title in wanted else folded[fold(title)]).append(j)
+    for name in names:
+        found = exact[name] or folded[fold(name)]
         if len(found) > 1:
             rivals = " or ".join(repr(header[j]) for j in found)
             raise DataError(
@@ -85,9 +87,10 @@ def check_distinct(origin: Origin) -> None:
 
 def _describe_missing(missing: list[str], header: list[str], spare: list[str]) -> str:
     named = []
-    for name in missing:
+    for name in missing[:MOST_NAMED]:
         guess = nearest(name, spare)
         named.append(f"{name!r} (did you mean {guess!r}?)" if guess else repr(name))
+    named += [f"and {len(missing) - MOST_NAMED:,} more"] * (len(missing) > MOST_NAMED)
     shown = [repr(title[:40]) for title in header[:20]] + ["..."] * (len(header) > 20)
     return (
         f"missing column{'s' * (len(missing) > 1)} {', '.join(named)}.\n"

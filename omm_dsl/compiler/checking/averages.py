@@ -92,6 +92,8 @@ def _rows(
         when = resolver.condition(statement.when, local)
         fix = "Make it finite, for instance a `grid`, or move the condition into the expression."
         allowed = IN_A_GATE if steers else IN_PLAY | Reads.OBSERVED
+        if resolver.has_responses:
+            allowed |= Reads.ACTION
         tests += nodes.conjuncts(limit_reads(when, allowed, "`when`", fix, statement.when.span))
     condition = make("and", *(test for test in tests if test.only(Reads.CONTEXT)))
     gate = make("and", *(test for test in tests if not test.only(Reads.CONTEXT)))

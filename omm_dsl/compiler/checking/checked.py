@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 from omm_dsl.base import limits
 from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Value, Variable
-from omm_dsl.errors import Span, SpecError
+from omm_dsl.errors import OmmError, Span, SpecError
+from omm_dsl.language import tree
 from omm_dsl.tables.columns import Kind
 
 
@@ -82,6 +85,66 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
+class Application:
+    """A `variable` that a Python function of the context fills, once in each round."""
+
+    variable: Variable
+    value: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """The variables of one declaration, in order, with the index values of each."""
+
+    name: str
+    variables: tuple[Variable, ...]
+    keys: tuple[tuple[Any, ...], ...]
+
+    @cached_property
+    def axes(self) -> list[list[Any]]:
+        """The values of each index. Where they make no full table, the tuples are the one axis."""
+        return axes_of(self.keys)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
+
+
+def axes_of(keys: Sequence[tuple[Any, ...]]) -> list[list[Any]]:
+    axes = [list(dict.fromkeys(column)) for column in zip(*keys, strict=True)]
+    is_full = math.prod(map(len, axes)) == len(keys) and list(itertools.product(*axes)) == [*keys]
+    return axes if is_full else [list(keys)]
+
+
+@dataclass(frozen=True, eq=False)
+class Oracle:
+    """A Python response. It is given each of `means` by name, as a number or an array."""
+
+    function: Callable[..., Any] | None
+    means: Mapping[str, tuple[tuple[Node, ...], tuple[int, ...]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """What one action is, given the `mean`s of the outcome and the actions that came before.
+
+    `value` and `start` have an expression for each of the action's variables, or an oracle.
+    """
+
+    action: Array
+    value: tuple[Node, ...] | Oracle
+    start: tuple[Node, ...] | Oracle | None
+    span: Span | None
+
+    @property
+    def expressions(self) -> list[Node]:
+        """All that is worked out to give the response."""
+        if isinstance(self.value, Oracle):
+            return [node for some, _ in self.value.means.values() for node in some]
+        return list(self.value)
+
+
+@dataclass(frozen=True, eq=False)
 class Row:
     """One index tuple of a statement, apart from the indices that only range over groups.
 
@@ -129,12 +192,17 @@ class Checked:
     action_constraints: list[Node] = field(default_factory=list)
     outcome_constraints: list[Node] = field(default_factory=list)
     # What a learner works out from a round's context, in the order in which it must.
-    derived: list[Registry | Estimate] = field(default_factory=list)
+    derived: list[Registry | Estimate | Application] = field(default_factory=list)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    responses: list[Response] = field(default_factory=list)
     groups: list[Member] = field(default_factory=list)
     objectives: list[Objective] = field(default_factory=list)
     tracks: list[Objective] = field(default_factory=list)
     emits: dict[str, Node] = field(default_factory=dict)
     preference: Node | None = None
+    program: tree.Program = field(default_factory=lambda: tree.Program(()))
+    # The Python functions that the spec names and does not have, as after loading it from text.
+    missing: list[str] = field(default_factory=list)
 
     def declared(self, sorts: Reads) -> list[Variable]:
         return [variable for variable in self.variables if int(variable.sort) & int(sorts)]
@@ -146,6 +214,23 @@ class Checked:
     @property
     def estimates(self) -> list[Estimate]:
         return [each for each in self.derived if isinstance(each, Estimate)]
+
+    @property
+    def applications(self) -> list[Application]:
+        return [each for each in self.derived if isinstance(each, Application)]
+
+    @property
+    def made(self) -> list[Variable]:
+        """The contexts that a learner works out, and that no row gives."""
+        return [each.variable for each in self.derived if not isinstance(each, Registry)]
+
+    def need_functions(self) -> None:
+        if self.missing:
+            raise OmmError(
+                f"This spec needs a Python function for {self.missing[0]}, which text and state "
+                "files cannot hold.\nBuild the spec in Python again, and pass it, as in "
+                "`Learner.load(path, spec)`."
+            )
 
     @property
     def has_requirements(self) -> bool:

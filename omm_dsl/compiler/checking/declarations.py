@@ -86,12 +86,13 @@ def _scalars(
 ) -> list[tuple[Locals, Node]]:
     indices = all_indices(statement)
     domain = _domain(resolver, statement, outer)
+    has_response = statement.role == "action" and resolver.has_responses
     scalars = []
     for local in resolver.bindings(indices[len(statement.indices) :], outer):
         variable = Variable(
             scalar_name(statement, indices, local),
             column_name(statement, indices, local),
-            _SORTS[statement.role]["values" not in domain],
+            _SORTS[statement.role]["values" not in domain or has_response],
             optional=statement.optional,
             span=statement.span,
             **domain,
@@ -151,12 +152,14 @@ def _domain(resolver: Resolver, statement: tree.Declaration, local: Locals) -> d
                 fix = "Give a peak of at least 1, and an interval with some width."
                 raise SpecError("no distribution is that flat", span, fix)
             return {**interval, "peak": peak}
-        case tree.Call("simplex"):
+        case tree.Call("simplex", arguments):
             if not is_move:
                 fix = f"Write `{statement.name}[i in S]: [0, 1]`."
                 raise SpecError("only an action or an outcome can be a simplex", span, fix)
             owner = ", ".join([statement.name, *labels_of(statement.indices, local)])
-            return {"kind": Kind.NUMBER, "low": Fraction(0), "high": Fraction(1), "simplex": owner}
+            size = len(resolver.finite_set(arguments[0], local).positions)
+            unit = {"kind": Kind.NUMBER, "low": Fraction(0), "high": Fraction(1)}
+            return {**unit, "simplex": owner, "simplex_size": size}
         case tree.Name(name) if name != "bool":
             resolver.values.find(name, "domain", span, resolver.position, [*OPEN_DOMAINS, "bool"])
     members = resolver.finite_set(expr, local)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from omm_dsl.compiler.checking import declarations
 from omm_dsl.compiler.checking.averages import resolve_average
-from omm_dsl.compiler.checking.checked import Checked
+from omm_dsl.compiler.checking.checked import Array, Checked
 from omm_dsl.compiler.checking.declarations import key_of
 from omm_dsl.compiler.checking.estimates import resolve_estimate
 from omm_dsl.compiler.checking.groups import mentions, resolve_groups
 from omm_dsl.compiler.checking.reading import limit_reads
 from omm_dsl.compiler.checking.resolver import Resolver
+from omm_dsl.compiler.checking.responses import misfits, resolve_response
 from omm_dsl.compiler.checking.scope import (
     AlreadyReported,
     Indexed,
@@ -37,9 +38,10 @@ def resolve_names(program: tree.Program) -> Checked:
 class _Checker:
     def __init__(self, program: tree.Program) -> None:
         self.statements = program.statements
-        self.checked = Checked(Variable("t", "t", Reads.CONTEXT, Kind.NUMBER, 1, whole=True))
-        self.resolver = Resolver(self.checked.round)
-        self.reported = Namespace()
+        number = Variable("t", "t", Reads.CONTEXT, Kind.NUMBER, 1, whole=True)
+        self.checked = Checked(number, program=program)
+        self.resolver = Resolver(self.checked)
+        self.reported, self.responses = Namespace(), Namespace()
         self.inputs: set[str] = set()
         self.outputs: dict[str, bool] = {}
 
@@ -71,7 +73,7 @@ class _Checker:
             return self.resolver.functions
         if isinstance(statement, tree.Average | tree.Emit | tree.Prefer):
             return self.reported
-        return self.resolver.values
+        return self.responses if isinstance(statement, tree.Respond) else self.resolver.values
 
     def _statement(self, statement: tree.Statement, symbol: Symbol) -> Meaning | None:
         resolver, checked = self.resolver, self.checked
@@ -100,6 +102,8 @@ class _Checker:
                 return _table(
                     statement.indices, [(local, nodes.var(e.variable)) for local, e in estimates]
                 )
+            case tree.Respond():
+                checked.responses.append(resolve_response(resolver, checked, statement))
             case tree.Average():
                 found = checked.tracks if statement.keyword == "track" else checked.objectives
                 found.append(resolve_average(resolver, statement))
@@ -149,7 +153,13 @@ class _Checker:
             if statement.value:
                 self.checked.computed[node.value] = self._computed(statement, node, local)
         self.checked.variables += [node.value for _, node in scalars]
-        symbol.meaning = _table(declarations.all_indices(statement), scalars)
+        indices = declarations.all_indices(statement)
+        self.checked.arrays[statement.name] = Array(
+            statement.name,
+            tuple(node.value for _, node in scalars),
+            tuple(key_of(indices, local) for local, _ in scalars),
+        )
+        symbol.meaning = _table(indices, scalars)
         if where := statement.where:
             per_index = any(mentions(index.name, where) for index in statement.indices)
             for local, node in budget.paced(scalars if per_index else scalars[:1], where.span):
@@ -202,7 +212,7 @@ class _Checker:
         if self.checked.preference is not None and not self.checked.has_requirements:
             span = self.reported.symbols["prefer"].statement.span
             return [Diagnostic("`prefer` needs a `require`", span, "Add it to the loss instead.")]
-        return []
+        return misfits(self.checked)
 
 
 def _table(indices: tuple[tree.Index, ...], entries: list[tuple[Locals, Node]]) -> Meaning:

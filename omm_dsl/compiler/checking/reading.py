@@ -24,4 +24,6 @@ def limit_reads(node: Node, allowed: Reads, place: str, fix: str, span: Span | N
         fix = "Remove it: each statement already averages over the rounds."
         raise SpecError(f"`mean` has no meaning in {place}", culprit.span or span, fix)
     name, noun = culprit.value.name, _NOUNS[culprit.value.sort]
+    if culprit.value.values and culprit.value.sort & Reads.ACTION:
+        noun = _NOUNS[Reads.FINITE_ACTION]
     raise SpecError(f"{place} cannot read '{name}', which is {noun}", culprit.span or span, fix)

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 from omm_dsl.base import limits
 from omm_dsl.compiler.checking import sets
 from omm_dsl.compiler.checking import typing_rules as rules
-from omm_dsl.compiler.checking.checked import FiniteSet, GroupSet, label
+from omm_dsl.compiler.checking.applications import Applier, Given
+from omm_dsl.compiler.checking.checked import Checked, FiniteSet, GroupSet, axes_of, label
 from omm_dsl.compiler.checking.scope import Indexed, Locals, Meaning, Namespace
 from omm_dsl.compiler.expressions import budget, nodes
-from omm_dsl.compiler.expressions.nodes import Node, Positions, Variable, const, make
+from omm_dsl.compiler.expressions.nodes import Node, Positions, const, make
 from omm_dsl.errors import Span, SpecError, nearest
 from omm_dsl.language import tree
 from omm_dsl.language.walk import names_in
@@ -28,10 +29,12 @@ BOOLS = FiniteSet(Positions([Fraction(0), Fraction(1)]), Kind.BOOL)
 class Resolver:
     """Resolves against the names declared before `position`, and counts its own work."""
 
-    def __init__(self, round_number: Variable) -> None:
+    def __init__(self, checked: Checked) -> None:
+        self.has_responses = any(isinstance(s, tree.Respond) for s in checked.program.statements)
+        self._applier = Applier(checked)
         self.values, self.functions = Namespace(), Namespace()
         self.position = 0
-        self._built_in = {"t": nodes.var(round_number), "inf": const(math.inf)}
+        self._built_in = {"t": nodes.var(checked.round), "inf": const(math.inf)}
         self._remembered: dict[Any, Any] = {}
         self._steps = self._depth = self._allowance = 0
 
@@ -120,11 +123,14 @@ class Resolver:
 
     def _reduction(self, expr: tree.Reduction, local: Locals) -> Node:
         name, span = expr.name, expr.span
-        if name != "norm" and name not in rules.REDUCTIONS:
-            fix = "Only `sum`, `min`, `max`, `any`, `all` and `norm` do."
+        if name not in ("norm", *rules.REDUCTIONS, *rules.CHOICES):
+            fix = "Only `sum`, `min`, `max`, `argmin`, `argmax`, `any`, `all` and `norm` do."
             raise SpecError(f"`{name}` does not take `for`", span, fix)
         tuples = self.bindings(expr.indices, local)
         items = self.unroll(tuples, lambda inner: self.expression(expr.body, inner), span)
+        if name in rules.CHOICES:
+            keys = [[inner[index.name] for index in expr.indices] for inner in tuples]
+            return rules.choice(name, keys, items, span)
         return (
             rules.norm(items, None, span) if name == "norm" else rules.reduction(name, items, span)
         )
@@ -221,12 +227,33 @@ class Resolver:
             self._remembered[key] = compute()
         return self._remembered[key]
 
-    def elements(self, expr: tree.Expr, local: Locals) -> list[Node]:
+    def _entries(self, expr: tree.Expr, local: Locals) -> dict[tuple[Any, ...], Node]:
         meaning = isinstance(expr, tree.Name) and self.lookup(expr.name, expr.span, local)
         if isinstance(meaning, Indexed):
             self._spend(len(meaning.entries) // 4, expr.span)
-            return list(meaning.entries.values())
-        return [self.expression(expr, local)]
+            return meaning.entries
+        return {(): self.expression(expr, local)}
+
+    def elements(self, expr: tree.Expr, local: Locals) -> list[Node]:
+        """The entries of a table that is named whole, or else the one value."""
+        return list(self._entries(expr, local).values())
+
+    def array(self, expr: tree.Expr, local: Locals) -> Given:
+        """The same, with their shape."""
+        if not (entries := self._entries(expr, local)):
+            raise SpecError("this table is empty", expr.span, "Give its indices some values.")
+        return list(entries.values()), tuple(map(len, axes_of(list(entries))))
+
+    def _apply(self, expr: tree.Call, local: Locals) -> Node:
+        match expr.arguments:
+            case (tree.Text(name), tree.Brackets((low, high)), *rest):
+                ends = self.constant(low, local), self.constant(high, local)
+                if ends[0] > ends[1]:
+                    raise SpecError("this range is empty", expr.span, "Put the lower end first.")
+                given = [self.array(argument, local) for argument in rest]
+                return self._applier.apply(name, ends, given, expr.span)
+        fix = "Build the spec in Python, with `omm.apply(function, x, range=(lo, hi))`."
+        raise SpecError("`apply` stands for a Python function", expr.span, fix)
 
     def _call(self, expr: tree.Call, local: Locals) -> Node:
         name, span, given = expr.name, expr.span, expr.arguments
@@ -253,6 +280,12 @@ class Resolver:
         if name in rules.REDUCTIONS:
             items = [item for argument in given for item in self.elements(argument, local)]
             return rules.reduction(name, items, span)
+        if name in rules.CHOICES:
+            entries = self._entries(given[0], local) if len(given) == 1 else {(): nodes.ZERO}
+            keys = [[const(value) for value in key] for key in entries]
+            return rules.choice(name, keys, list(entries.values()), span)
+        if name == "apply":
+            return self._apply(expr, local)
         if name == "norm":
             check_arity(expr, min(max(len(given), 1), 2))
             order = self.number(given[1], local) if given[1:] else None

@@ -67,6 +67,9 @@ class Namespace:
         if symbol.statement is not statement and isinstance(statement, tree.Prefer):
             cause = f"there is already a `prefer`{on_line(symbol.statement)}"
             raise SpecError(cause, statement.span, "Add the two together, with weights.")
+        if symbol.statement is not statement and isinstance(statement, tree.Respond):
+            cause = f"'{statement.name}' already has a response{on_line(symbol.statement)}"
+            raise SpecError(cause, statement.span, "Remove one of them.")
         if symbol.statement is not statement:
             raise SpecError(
                 f"'{statement.name}' is already declared{on_line(symbol.statement)}",

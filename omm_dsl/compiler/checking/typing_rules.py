@@ -20,7 +20,8 @@ ARITY = {
     "clip": 3,
 }
 REDUCTIONS = {"sum": "add", "min": "min", "max": "max", "any": "or", "all": "and"}
-FUNCTIONS = [*ARITY, *REDUCTIONS, "norm"]
+CHOICES = {"argmax": 1, "argmin": -1}
+FUNCTIONS = [*ARITY, *REDUCTIONS, *CHOICES, "norm", "apply"]
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
 
 
@@ -76,6 +77,8 @@ def possible_values(node: Node) -> FiniteSet | None:
         values = node.value.values
     elif node.kind is Kind.BOOL:
         values = [Fraction(0), Fraction(1)]
+    elif node.op == "pick" and node.args[0].op == "argmax":
+        values = (key.value for key in node.args[1:])
     elif node.op == "bucket":
         values = map(Fraction, range(int(node.args[1].value)))
     elif node.op in CALENDAR and node.op != "year":
@@ -154,7 +157,7 @@ def compare(symbol: str, left: Node, right: Node, span: Span | None) -> Node:
 
 def _real_in(node: Node) -> Variable | None:
     """A variable that makes `node` vary continuously."""
-    if node.kind is not Kind.NUMBER or node.op in ("floor", "bucket", *CALENDAR):
+    if node.kind is not Kind.NUMBER or node.op in ("floor", "bucket", "argmax", *CALENDAR):
         return None
     if node.op == "var":
         return None if node.value.values or node.value.whole else node.value
@@ -180,6 +183,17 @@ def reduction(name: str, items: list[Node], span: Span | None) -> Node:
     if not items and name in ("min", "max"):
         raise SpecError(f"`{name}` of nothing", span, "Widen the set or its `where`.")
     return make(REDUCTIONS[name], *(check(item, item.span or span) for item in items), span=span)
+
+
+def choice(name: str, keys: list[list[Node]], items: list[Node], span: Span | None) -> Node:
+    """The index of the first item that is largest, or least."""
+    if not items or len(keys[0]) != 1:
+        fix = f"Write `{name}(x)` for a table with one index, or `{name}(… for k in K)`."
+        raise SpecError(f"`{name}` gives the value of one index", span, fix)
+    signed = (nodes.scaled(CHOICES[name], number(item, item.span or span)) for item in items)
+    places = Positions(map(Fraction, range(len(items))))
+    place = make("argmax", *signed, span=span)
+    return make("pick", place, *(key for (key,) in keys), value=places, span=span)
 
 
 def norm(items: list[Node], order: Node | None, span: Span | None) -> Node:

@@ -6,9 +6,14 @@ from collections.abc import Callable
 from enum import Flag
 from functools import reduce
 from operator import and_
+from typing import Any
+
+import numpy as np
 
 from omm_dsl.compiler.expressions.nodes import Node
-from omm_dsl.compiler.expressions.ranges import Ranges
+
+# From an expression to the ends of its values, as a `Ranges` gives them.
+Enclosure = Callable[[Node], tuple[Any, Any]]
 
 
 class Curvature(Flag):
@@ -22,7 +27,7 @@ class Curvature(Flag):
         return swap.get(self, self)
 
 
-def curvature(node: Node, varies: Callable[[Node], bool], ranges: Ranges) -> Curvature:
+def curvature(node: Node, varies: Callable[[Node], bool], ranges: Enclosure) -> Curvature:
     """The curvature of `node`, where `varies` tells the subexpressions that are not fixed."""
     if node.op == "var" or not varies(node):
         return Curvature.AFFINE
@@ -48,28 +53,30 @@ def curvature(node: Node, varies: Callable[[Node], bool], ranges: Ranges) -> Cur
 
 
 def _of_product(
-    node: Node, inner: list[Curvature], varies: Callable[[Node], bool], ranges: Ranges
+    node: Node, inner: list[Curvature], varies: Callable[[Node], bool], ranges: Enclosure
 ) -> Curvature:
     moving = [shape for arg, shape in zip(node.args, inner, strict=True) if varies(arg)]
     if len(moving) > 1:
         return Curvature.UNKNOWN
     shape = moving[0]
     for low, high in (ranges(arg) for arg in node.args if not varies(arg)):
-        if low < 0:
-            shape = shape.negated() if high <= 0 else shape & shape.negated()
+        if np.any(low < 0):
+            shape = shape.negated() if np.all(high <= 0) else shape & shape.negated()
     return shape
 
 
-def _of_size(argument: Node, shape: Curvature, ranges: Ranges) -> Curvature:
+def _of_size(argument: Node, shape: Curvature, ranges: Enclosure) -> Curvature:
     """Of a convex function that grows with the size of its argument."""
-    convex = shape is Curvature.AFFINE or (shape is Curvature.CONVEX and ranges(argument)[0] >= 0)
+    convex = shape is Curvature.AFFINE or (
+        shape is Curvature.CONVEX and np.all(ranges(argument)[0] >= 0)
+    )
     return Curvature.CONVEX if convex else Curvature.UNKNOWN
 
 
-def _of_power(base: Node, exponent: float, shape: Curvature, ranges: Ranges) -> Curvature:
+def _of_power(base: Node, exponent: float, shape: Curvature, ranges: Enclosure) -> Curvature:
     if exponent > 0 and exponent % 2 == 0:
         return _of_size(base, shape, ranges)
-    if ranges(base)[0] < 0:
+    if np.any(ranges(base)[0] < 0):
         return Curvature.UNKNOWN
     if exponent >= 1:
         return shape & Curvature.CONVEX

@@ -38,9 +38,17 @@ def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
 
 def _bucket(x: Any, parts: float) -> Any:
     # The product can land on the wrong side of an edge (0.57 * 100), so compare with the edges.
-    guess = np.floor(x * parts)
+    guess = np.floor(x * parts) if isinstance(x, np.ndarray) else x * parts // 1
     guess = guess + (x >= (guess + 1) / parts) - (x < guess / parts)
-    return _choose((x >= 0) & (x <= 1), np.minimum(guess, parts - 1), np.nan)
+    return _choose((x >= 0) & (x <= 1), guess - (guess >= parts), np.nan)
+
+
+def _argmax(*options: Any) -> Any:
+    """The place of the first that is largest, or NaN if one is blank."""
+    if np.ndarray not in map(type, options):
+        return float(options.index(max(options))) if all(x == x for x in options) else np.nan
+    table = np.array(np.broadcast_arrays(*options))
+    return np.where(np.isnan(table).any(axis=0), np.nan, table.argmax(axis=0))
 
 
 def _snap(x: Any, target: Any) -> Any:
@@ -115,6 +123,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "round": np.round,
     "norm": lambda *xs: np.sqrt(sum(x * x for x in xs)),
     "bucket": _bucket,
+    "argmax": _argmax,
     "snap": _snap,
     **{name: partial(_calendar, name) for name in CALENDAR_FIELDS},
 }
@@ -145,6 +154,8 @@ def _operation(node: Node) -> Callable[..., Any]:
         return join if len(node.args) == 2 else lambda *xs: reduce(join, xs)
     if node.op == "pow" and node.args[1] == const(2):
         return _square
+    if node.op == "apply":
+        return node.value
     if node.op == "present":
         if node.args[0].kind is Kind.TEXT:
             return lambda x: np.not_equal(x, np.array(None)) * 1.0

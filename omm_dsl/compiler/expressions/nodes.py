@@ -23,7 +23,10 @@ Value = Fraction | float | str
 
 
 class Reads(IntFlag):
-    """The sorts of variable that an expression depends on."""
+    """The sorts of variable that an expression depends on.
+
+    An action with a response is never listed, so it counts as continuous even over a finite set.
+    """
 
     NOTHING = 0
     CONTEXT = 1
@@ -54,6 +57,7 @@ class Variable:
     peak: Fraction | None = None
     span: Span | None = None
     whole: bool = False
+    simplex_size: int = 0
 
     @cached_property
     def column(self) -> Column:
@@ -168,6 +172,7 @@ OPERATORS = {
     **dict.fromkeys(["inverse", "abs", "sqrt", "exp", "log", "floor", "round", "not"], 1),
     **dict.fromkeys(["present", "member", "position", "mean", *CALENDAR_FIELDS], 1),
     **dict.fromkeys(["add", "mul", "mod", "pow", "min", "max", "norm", "bucket", "snap"], 2),
+    **dict.fromkeys(["argmax", "apply"], 2),
     **dict.fromkeys(["lt", "le", "eq", "ne", "and", "or"], 2),
     **dict.fromkeys(["if", "pick"], 3),
 }
@@ -204,6 +209,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "floor": lambda x: math.floor(x) if math.isfinite(x) else x,
     "min": min,
     "max": max,
+    "argmax": lambda *xs: xs.index(max(xs)),
     "norm": lambda *xs: _root(sum(x * x for x in xs)),
     "bucket": lambda x, n: min(math.floor(x * n), n - 1) if 0 <= x <= 1 else math.nan,
     "round": lambda x: round(x) if math.isfinite(x) else x,
@@ -255,6 +261,8 @@ def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> N
         kind = kinds.pop() if len(kinds) == 1 else Kind.NUMBER
     elif op == "member" and args[0].constant:
         return TRUE if args[0].value in value else FALSE
+    elif op == "apply" and all(arg.constant for arg in args):
+        return const(value.exactly(*(arg.value for arg in args)), span=span)
     elif op in _EXACT and all(arg.constant for arg in args):
         return _fold(op, args, kind, span)
     return Node(op, args, kind, value, span)
@@ -300,6 +308,17 @@ def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node
         return substitute(node.args[_branch(node.op, first, node.value, node.span)], values, sorts)
     rest = (substitute(arg, values, sorts) for arg in node.args[1:])
     return make(node.op, first, *rest, value=node.value, span=node.span)
+
+
+def replaced(node: Node, stand_ins: Mapping[Node, Node]) -> Node:
+    """`node` with other expressions in the places of some of its parts."""
+    done = dict(stand_ins)
+    for part in descend(node):
+        if part not in done:
+            args = tuple(done[arg] for arg in part.args)
+            is_same = all(map(operator.is_, args, part.args))
+            done[part] = part if is_same else make(part.op, *args, value=part.value, span=part.span)
+    return done[node]
 
 
 def descend(*roots: Node) -> Iterator[Node]:

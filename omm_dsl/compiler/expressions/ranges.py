@@ -5,13 +5,26 @@ Ends may be arrays, to enclose many sub-boxes at once. What may be undefined is 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.nodes import CONDITIONS, Node, Variable, descend
+from omm_dsl.compiler.expressions.curvature import Curvature, curvature
+from omm_dsl.compiler.expressions.nodes import (
+    CONDITIONS,
+    Node,
+    Reads,
+    Variable,
+    const,
+    descend,
+    make,
+    scaled,
+    summands,
+    variables,
+)
 from omm_dsl.tables.columns import Kind
 
 Interval = tuple[Any, Any]
@@ -111,6 +124,8 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
             return x[0] - 1e-12 * (1 + abs(x[0])), x[1] + 1e-12 * (1 + abs(x[1]))
         case "bucket":
             return 0.0, highs[1] - 1
+        case "argmax":
+            return 0.0, len(args) - 1.0
         case "position":
             return -1.0, len(node.value) - 1.0
     if op not in CONDITIONS and op not in CALENDAR:
@@ -120,10 +135,13 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
 
 
 class Ranges:
-    """Encloses expressions over the declared domains, narrowed by `box`."""
+    """Encloses expressions over the declared domains, narrowed by `box`.
 
-    def __init__(self, box: Box | None = None) -> None:
-        self._box = box or {}
+    Unless it `uses_simplices`, a simplex counts as the box around it.
+    """
+
+    def __init__(self, box: Box | None = None, uses_simplices: bool = True) -> None:
+        self._box, self._uses_simplices = box or {}, uses_simplices
         self._known: dict[Node, Interval] = {}
 
     def __call__(self, node: Node) -> Interval:
@@ -139,15 +157,58 @@ class Ranges:
             return (float(node.value),) * 2 if node.value == node.value else EVERYTHING
         if node.op == "var":
             return self._box.get(node.value) or (float(node.value.low), float(node.value.high))
+        if node.op == "apply":
+            return node.value.low, node.value.high
         low, high = _enclose(node, [self(arg) for arg in node.args])
+        if node.op in ("add", "norm") and self._uses_simplices and node.touches(Reads.CONTINUOUS):
+            least, most = self._on_simplex(node)
+            low, high = np.maximum(low, least)[()], np.minimum(high, most)[()]
+            low = np.minimum(low, high)[()]
         if node.op in ("lt", "le", "eq", "ne") and may_be_blank(node):
             return 0.0, 1.0
         if isinstance(low, float) and low <= high:
             return float(low), float(high)
         return _provided(low <= high, (low, high))
 
+    def _on_simplex(self, node: Node) -> Interval:
+        """A sum of terms that each read one member of a simplex, by the simplex's corners.
+
+        A convex sum is largest at a corner, and a concave one is least there.
+        """
+        if node.op == "norm":
+            squares = (make("pow", arg, const(2)) for arg in node.args)
+            return 0.0, np.sqrt(self(make("add", *squares))[1])
+        read = [v for v in variables(node) if v.simplex]
+        if len(read) < 2 or any(v in self._box for v in read):
+            return EVERYTHING
+        own = {v for v in read if v.simplex == read[0].simplex}
+        terms: dict[Variable | None, list[Node]] = defaultdict(list)
+        for factor, term in summands(node):
+            members = own.intersection(variables(term))
+            if len(members) > 1:
+                return EVERYTHING
+            terms[next(iter(members), None)].append(scaled(factor, term))
+        base, steps = self(make("add", *terms.pop(None, []))), []
+        shape = Curvature.AFFINE
+        for member, some in terms.items():
+            assert member
+            term = make("add", *some)
+            shape &= curvature(term, partial(_reads, member), self)
+            off, on = (Ranges({**self._box, member: (x, x)})(term) for x in (0.0, 1.0))
+            base = base[0] + off[0], base[1] + off[1]
+            steps.append((on[0] - off[0], on[1] - off[1]))
+        least, most = _hull(steps + [(0.0, 0.0)] * (len(own) < read[0].simplex_size))
+        # What is undefined somewhere gives NaN here.
+        low = np.fmax(base[0] + least, -np.inf) if Curvature.CONCAVE in shape else -np.inf
+        high = np.fmin(base[1] + most, np.inf) if Curvature.CONVEX in shape else np.inf
+        return _provided(np.isfinite(base[0] + base[1]), (low, high))
+
     def bounded(self, node: Node) -> bool:
         return node.kind is Kind.TEXT or bool(np.isfinite(self(node)).all())
+
+
+def _reads(variable: Variable, node: Node) -> bool:
+    return variable in variables(node)
 
 
 def may_be_blank(node: Node) -> bool:

@@ -32,7 +32,8 @@ class Judge:
         self._phi = {place: node for node, place in actions.features.items()}
         self._psi = dict(enumerate(outcomes.convex_features, 1))
         self._runs = {place: run for run, place in outcomes.runs.items()}
-        self._convex = self._curved(self._phi, Reads.CONTINUOUS_ACTION)
+        # A lottery over points is linear in any function of them.
+        self._convex = self._curved({} if actions.by_points else self._phi, Reads.CONTINUOUS_ACTION)
         self._concave = self._curved(self._psi, Reads.CONTINUOUS_OUTCOME)
         first = 1 + actions.draws
         self._action_groups = [
@@ -72,7 +73,7 @@ class Judge:
         # An irrational breakpoint is rounded, which leaves a trace of a jump.
         has_jump = any(abs(sum(terms)) > 1e-9 * sum(map(abs, terms)) for terms in jumps.values())
         if has_jump and (y := self.outcomes.scalar):
-            steps = nodes.CONDITIONS | {"floor", "bucket"}
+            steps = nodes.CONDITIONS | {"floor", "bucket", "argmax"}
             culprit = nodes.smallest(
                 part.source, lambda n: n.op in steps and n.touches(Reads.CONTINUOUS_OUTCOME)
             )

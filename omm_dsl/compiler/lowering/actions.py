@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from omm_dsl.compiler.checking.checked import Checked
 from omm_dsl.compiler.expressions import nodes
-from omm_dsl.compiler.expressions.nodes import Node, Reads
+from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads
 from omm_dsl.compiler.expressions.ranges import Ranges
-from omm_dsl.compiler.lowering.joint import Joint, convex_constraints, simplices
+from omm_dsl.compiler.lowering.joint import Joint, convex_constraints, is_on_reals, simplices
 from omm_dsl.errors import SpecError
+from omm_dsl.tables.columns import Kind
 
 
 class ActionSpace:
     """`phi` is 1, a probability for each joint finite action, the continuous actions, then atoms.
 
-    An atom is a convex or affine function of the continuous actions and the context.
+    An atom is a convex or affine function of the continuous actions and the context. With
+    responses the learner plays `by_points`: nothing is listed, an atom is any bounded function,
+    and `conditions` has the part of `where` that is about finite sets.
     """
 
     def __init__(self, checked: Checked, ranges: Ranges) -> None:
+        self.by_points = bool(checked.responses)
         tests = checked.action_constraints
+        self.conditions = [test for test in tests if self.by_points and not is_on_reals(test)]
+        tests = [test for test in tests if not self.by_points or is_on_reals(test)]
         curved = [test for test in tests if test.touches(Reads.CONTINUOUS_ACTION)]
         finite = checked.declared(Reads.FINITE_ACTION)
         self.joint = Joint(finite, [t for t in tests if not t.touches(Reads.CONTINUOUS_ACTION)])
@@ -30,7 +36,10 @@ class ActionSpace:
         self.simplices = simplices(self.continuous)
         self.features: dict[Node, int] = {}
         for variable in self.continuous:
-            self.feature(nodes.var(variable))
+            node = nodes.var(variable)
+            if variable.kind is Kind.TEXT:
+                node = nodes.make("position", node, value=Positions(variable.values or ()))
+            self.feature(node)
 
     def feature(self, node: Node) -> int:
         """The place in `phi` of a continuous action or an atom, which is added if it is new."""
@@ -48,4 +57,9 @@ class ActionSpace:
     def is_lottery(self) -> bool:
         """Whether `phi` after its 1 is just one probability vector."""
         one_simplex = [len(places) for places in self.simplices] == [self.size - 1]
-        return not self.continuous or (one_simplex and not self.constraints)
+        return not self.continuous or (one_simplex and not self.constraints and not self.by_points)
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether chance has a part in what is played."""
+        return bool(self.draws or self.by_points)

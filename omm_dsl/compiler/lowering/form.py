@@ -42,11 +42,15 @@ class Form:
     part_bulk: np.ndarray
     # The part that `prefer` keeps small, or -1.
     preference: int
+    # The part that each `mean` of the responses takes.
+    means: dict[Node, int]
     links: sparse.csr_array
     # For each line: the part that is 1 when it counts, and the ends of its loss.
     line_gate: np.ndarray
     line_low: np.ndarray
     line_high: np.ndarray
+    # For each line: the feature that is 0 at the points that cannot touch it, or else the constant.
+    line_opener: np.ndarray
     supports: dict[Node, list[int]]
 
     def support(self, row: Row) -> list[int]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -27,23 +29,14 @@ class Joint:
 
     def __init__(self, variables: Sequence[Variable], constraints: Sequence[Node]) -> None:
         self.variables = list(variables)
-        domains = [variable.values or () for variable in variables]
-        size = 1
-        for variable, domain in zip(variables, domains, strict=True):
-            if (size := size * len(domain)) > limits.JOINT_VALUES:
-                raise SpecError(
-                    f"the finite variables up to '{variable.name}' have more than "
-                    f"{limits.JOINT_VALUES:,} joint values, which is the limit",
-                    variable.span,
-                    "Use coarser sets, or make some of them intervals.",
-                )
-        budget.spend(size * len(variables) // 4, variables[-1].span if variables else None)
-        self._set(list(itertools.product(*domains)))
         fixed = [test for test in constraints if not test.touches(Reads.CONTEXT)]
+        self._set(_candidates(self.variables, fixed))
         if fixed:
             self._set([self.tuples[k] for k in self.where(nodes.make("and", *fixed))])
         if not self.tuples:
             raise SpecError("this `where` leaves nothing to choose", fixed[-1].span, "Loosen it.")
+        if len(self.tuples) > limits.JOINT_VALUES:
+            raise _too_many(variables[-1])
         self.allowed: list[Node] | None = None
         if moving := [test for test in constraints if test.touches(Reads.CONTEXT)]:
             test, numbers = nodes.make("and", *moving), range(len(self))
@@ -52,9 +45,7 @@ class Joint:
     def _set(self, tuples: list[tuple[Value, ...]]) -> None:
         self.tuples = tuples
         self.grid: dict[Variable, Any] = {
-            variable: np.array(
-                [t[k] for t in tuples], object if variable.kind is Kind.TEXT else float
-            )
+            variable: _grid(variable, [t[k] for t in tuples])
             for k, variable in enumerate(self.variables)
         }
 
@@ -71,6 +62,57 @@ class Joint:
         """`node` at one tuple."""
         values = dict(zip(self.variables, self.tuples[number], strict=True))
         return nodes.substitute(node, values, Reads.FINITE_ACTION | Reads.FINITE_OUTCOME)
+
+
+def _too_many(last: Variable) -> SpecError:
+    return SpecError(
+        f"the finite variables up to '{last.name}' have more than "
+        f"{limits.JOINT_VALUES:,} joint values, which is the limit",
+        last.span,
+        "Use coarser sets, or make some of them intervals.",
+    )
+
+
+def _candidates(variables: list[Variable], tests: list[Node]) -> list[tuple[Value, ...]]:
+    """The tuples that the tests may let through, found without listing all the others.
+
+    They grow a variable at a time. Interval arithmetic drops each start that no ending can save.
+    """
+    domains, span = [v.values or () for v in variables], variables[-1].span if variables else None
+    if (size := math.prod(map(len, domains))) <= limits.JOINT_VALUES:
+        budget.spend(size * len(variables) // 4, span)
+        return list(itertools.product(*domains))
+    places, reads = np.zeros((0, 1), np.int32), {t: set(nodes.variables(t)) for t in tests}
+    for count, (variable, domain) in enumerate(zip(variables, domains, strict=True), 1):
+        size = places.shape[1] * len(domain)
+        if size * count > limits.SEARCHED_VALUES:
+            raise _too_many(variable)
+        newest = np.tile(np.arange(len(domain), dtype=np.int32), places.shape[1])
+        places = np.vstack([places.repeat(len(domain), axis=1), newest])
+        if own := [test for test in tests if variable in reads[test]]:
+            known = {
+                v: _grid(v, v.values or ())[at] for v, at in zip(variables, places, strict=False)
+            }
+            ranges = Ranges({v: (x, x) for v, x in known.items()})
+            for test in own:
+                passes = evaluate(test, known) if reads[test] <= known.keys() else ranges(test)[1]
+                budget.spend(test.size * size // 5000, test.span)
+                newest = np.where(passes > 0, newest, -1)
+            places = places[:, newest >= 0]
+        is_open = any(not read.isdisjoint(variables[count:]) for read in reads.values())
+        if places.shape[1] > limits.JOINT_VALUES and not is_open:
+            raise _too_many(variable)
+    budget.spend(places.size // 4, span)
+    return [tuple(map(getitem, domains, at)) for at in places.T.tolist()]
+
+
+def _grid(variable: Variable, values: Sequence[Value]) -> np.ndarray:
+    return np.array(values, object if variable.kind is Kind.TEXT else float)
+
+
+def is_on_reals(test: Node) -> bool:
+    """Whether a condition reads a move that can vary continuously."""
+    return any(v.sort & Reads.CONTINUOUS and not v.values for v in nodes.variables(test))
 
 
 def shape_in(node: Node, player: Reads, ranges: Ranges) -> Curvature:

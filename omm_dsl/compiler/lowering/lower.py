@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any, TypeVar
 
@@ -11,13 +11,13 @@ from scipy import sparse
 
 from omm_dsl.compiler.checking.checked import Checked, Objective, Row
 from omm_dsl.compiler.expressions import budget, nodes
-from omm_dsl.compiler.expressions.nodes import Node
+from omm_dsl.compiler.expressions.nodes import Node, Reads
 from omm_dsl.compiler.expressions.ranges import Interval, Ranges, times
 from omm_dsl.compiler.lowering.acceptance import Entries, Judge
 from omm_dsl.compiler.lowering.actions import ActionSpace
 from omm_dsl.compiler.lowering.form import Form, offsets
 from omm_dsl.compiler.lowering.layout import Layout
-from omm_dsl.compiler.lowering.outcomes import OutcomeSpace
+from omm_dsl.compiler.lowering.outcomes import OutcomeSpace, Product
 from omm_dsl.compiler.lowering.parts import Part, Splitter
 from omm_dsl.errors import Diagnostic, SpecError
 
@@ -35,8 +35,8 @@ class Lowering:
     error can report them all.
     """
 
-    def __init__(self, checked: Checked) -> None:
-        self._checked, self._ranges = checked, Ranges()
+    def __init__(self, checked: Checked, ranges: Ranges) -> None:
+        self._checked, self._ranges = checked, ranges
         self._mistakes: dict[Objective, list[Diagnostic]] = {}
 
     def __enter__(self) -> Lowering:
@@ -57,18 +57,48 @@ class Lowering:
         self._actions = ActionSpace(self._checked, self._ranges)
 
     def split_rows(self) -> None:
-        """Write each row, and the preference, as products of context, action and outcome."""
+        """Write the rows, the preference and the responses' means as sums of products."""
         self._splitter = splitter = Splitter(self._actions, self._ranges)
         for objective in self._checked.objectives:
             splitter.foresee(objective)
         self._rows = self._for_each_row(self._split)
         wish = self._checked.preference
         self._preference = splitter.part(wish, nodes.TRUE, wish.span) if wish else None
+        self._products = _products(splitter.parts.values())
+        answers = (node for response in self._checked.responses for node in response.expressions)
+        means = (node for node in nodes.descend(*answers) if node.op == "mean")
+        self._means = {mean: splitter.part(mean.args[0], nodes.TRUE, mean.span) for mean in means}
+        self._openers = {row: self._opener(row) for row in self._rows}
         self._parts = list(splitter.parts.values())
 
+    def _opener(self, row: Row) -> int:
+        """The feature of a point that says whether the row's gate can let it through."""
+        tests = [test for test in nodes.conjuncts(row.gate) if not test.touches(Reads.OUTCOME)]
+        is_gated = tests and self._actions.by_points
+        return self._actions.feature(nodes.make("and", *tests)) if is_gated else 0
+
     def choose_outcome_features(self) -> None:
-        products = dict.fromkeys(term.outcome for part in self._parts for term in part.terms)
-        self._outcomes = OutcomeSpace(self._checked, products, self._ranges)
+        """A response may read only what the losses read: the game's dual fixes nothing else."""
+
+        def with_means(*parts: Part) -> OutcomeSpace:
+            return OutcomeSpace(self._checked, self._products | _products(parts), self._ranges)
+
+        self._outcomes = own = with_means()
+        if self._means:
+            self._outcomes = with_means(*self._means.values())
+        for mean, part in self._means.items():
+            is_new = not own.tells_as_much(self._outcomes) and not own.tells_as_much(
+                with_means(part)
+            )
+            atoms = {own.convex_features.index(atom) + 1 for atom in own.atoms}
+            if is_new or any(
+                atoms & self._outcomes.combinations[t.outcome].keys() for t in part.terms
+            ):
+                raise SpecError(
+                    "this is not affine in what the requirements read of the outcome",
+                    mean.span,
+                    "Take the `mean` of the outcome as they read it, and work on that.",
+                )
 
     def judge_rows(self) -> None:
         """Refuse what is not convex, concave or bounded, and find each row's range."""
@@ -93,6 +123,8 @@ class Lowering:
             preference=self._preference.number if self._preference else -1,
             supports={row.gate: self._splitter.support(row.gate) for row in self._rows},
             part_bulk=self._bulks,
+            means={mean: part.number for mean, part in self._means.items()},
+            line_opener=np.array([self._openers[line.row] for line in self._layout.lines]),
             **_flat_entries(self._entries),
             **self._flat_lines(),
         )
@@ -161,6 +193,10 @@ class Lowering:
             "line_low": lows,
             "line_high": highs,
         }
+
+
+def _products(parts: Iterable[Part]) -> dict[Product, None]:
+    return dict.fromkeys(term.outcome for part in parts for term in part.terms)
 
 
 def _flat_entries(parts: Sequence[Entries]) -> dict[str, Any]:

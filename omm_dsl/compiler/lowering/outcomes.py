@@ -118,6 +118,15 @@ class OutcomeSpace:
             else nodes.ZERO
         )
 
+    def tells_as_much(self, other: OutcomeSpace) -> bool:
+        """Whether a lottery for this space settles the features of one with more products."""
+
+        def structure(space: OutcomeSpace) -> tuple[object, ...]:
+            scalar = space.scalar, space.degree, space.cuts
+            return space.joint.variables, scalar, space.convex_features
+
+        return structure(self) == structure(other)
+
     def _choose_scalar(self, products: Collection[Product]) -> None:
         """Find the one outcome, if any, of which the adversary must play whole distributions."""
         reasons: dict[Variable, Node] = {}

@@ -159,6 +159,8 @@ class Splitter:
         self._check_bounded(column, span)
         if action.constant:
             return 0, Fraction(1), column, (finite, rest)
+        if self.actions.by_points:
+            return self.actions.feature(action), Fraction(1), column, (finite, rest)
         shape = shape_in(action, Reads.CONTINUOUS_ACTION, self.ranges)
         if not shape:
             raise not_convex(action, source, self.ranges)

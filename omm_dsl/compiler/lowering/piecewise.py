@@ -81,7 +81,7 @@ def _near(node: Node, y: Variable, point: Fraction) -> Any:
     budget.spend(4 * len(args), node.span)
     if op == "var":
         return np.array([origin(y), Fraction(1)], dtype=object)
-    if node.constant or node.kind is Kind.BOOL or op in ("floor", "bucket"):
+    if node.constant or node.kind is Kind.BOOL or op in ("floor", "bucket", "argmax"):
         return _constant(_at(node, y, point))
     if op in ("if", "pick"):
         selector = nodes.const(_at(args[0], y, point))
@@ -107,7 +107,7 @@ def _breakpoints(node: Node, y: Variable) -> list[Fraction]:
         return [y.low, y.high]
     inner = sorted(set().union(*(_breakpoints(arg, y) for arg in node.args)))
     # Between any two, every argument may cross every other.
-    crossings = len(node.args) ** 2 if node.op in ("min", "max") else 0
+    crossings = len(node.args) ** 2 if node.op in ("min", "max", "argmax") else 0
     budget.foresee(len(inner) * crossings, node.span)
     found = set(inner)
     for low, high in budget.paced([*itertools.pairwise(inner)], node.span):
@@ -119,7 +119,7 @@ def _breakpoints(node: Node, y: Variable) -> list[Fraction]:
 
 def _switches(node: Node, y: Variable, point: Fraction) -> list[Any]:
     """Polynomials at whose roots `node` may change its form."""
-    if node.op in ("min", "max", "lt", "le", "eq", "ne"):
+    if node.op in ("min", "max", "argmax", "lt", "le", "eq", "ne"):
         budget.spend(3 * len(node.args) ** 2, node.span)
         parts = [_near(arg, y, point) for arg in node.args]
         return [series.polysub(p, q) for p, q in itertools.combinations(parts, 2)]

@@ -108,17 +108,20 @@ class Expander:
         if op == "or":
             return self._expand(make("not", make("and", *(make("not", arg) for arg in args))))
         if node.touches(Reads.FINITE_OUTCOME):
-            return self._by_cases(node)
+            return self._by_cases(node, Reads.FINITE_OUTCOME)
         if all(map(node.touches, PLAYERS)):
-            raise _inseparable(node)
+            return self._by_cases(node, Reads.CONTINUOUS_ACTION)
         return self._atom(node)
 
-    def _by_cases(self, node: Node) -> Polynomial:
-        outcome = next(v for v in nodes.variables(node) if v.sort is Reads.FINITE_OUTCOME)
+    def _by_cases(self, node: Node, sort: Reads) -> Polynomial:
+        """Split on a variable over a finite set: an outcome, or an action that has a response."""
+        finite = next((v for v in nodes.variables(node) if v.sort is sort and v.values), None)
+        if finite is None:
+            raise _inseparable(node)
         cases = []
-        for value in budget.paced(outcome.values or (), node.span):
-            test = make("eq", nodes.var(outcome), const(value), span=node.span)
-            fixed = nodes.substitute(node, {outcome: value}, Reads.FINITE_OUTCOME)
+        for value in budget.paced(finite.values or (), node.span):
+            test = make("eq", nodes.var(finite), const(value), span=node.span)
+            fixed = nodes.substitute(node, {finite: value}, sort)
             self._spend(node.size, node)
             cases.append(self._product([self._atom(test), self._expand(fixed)], node))
         return total(cases)

@@ -15,7 +15,7 @@ import numpy as np
 from omm_dsl.engine.backends.compiled import KernelBackend
 from omm_dsl.engine.backends.empty import EmptySet
 from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.backends.protocol import Backend, Game, Reference
+from omm_dsl.engine.backends.protocol import Backend, Game, Reference, Solution
 from omm_dsl.engine.kernel.arrays import TOLERANCE
 from omm_dsl.errors import OmmError, SolverError, nearest
 
@@ -74,6 +74,7 @@ class Answer:
     phi: np.ndarray
     upper: float
     lower: float
+    outcome: np.ndarray | None = None
 
 
 class BackendChain:
@@ -129,7 +130,7 @@ class BackendChain:
         A strategy verifies if its worst case is at most `enough`, or meets the proved value.
         """
         best: tuple[float, np.ndarray] | None = None
-        lower, faults = -np.inf, []
+        proof, faults = Solution(np.zeros(0), -np.inf), []
         for backend in self._backends():
             try:
                 if preference is not None and (
@@ -138,7 +139,8 @@ class BackendChain:
                     return answer
                 if isinstance(backend, Reference):
                     solution = backend.prove(game)
-                    strategy, lower = solution.strategy, max(lower, solution.lower)
+                    strategy = solution.strategy
+                    proof = solution if solution.lower > proof.lower else proof
                 else:
                     strategy = backend.solve(game)
                 phi = self._players.clean(strategy, game.allowed, game.context)
@@ -149,16 +151,16 @@ class BackendChain:
                 self.passed_over[backend.name] += 1
                 continue
             upper = worst_case(game, phi)
-            if upper > enough + TOLERANCE and lower == -np.inf:
-                lower = self.value(game)
+            if upper > enough + TOLERANCE and proof.lower == -np.inf:
+                proof = self.prove(game)
             if best is None or upper < best[0]:
                 best = (upper, phi)
-            if upper <= max(enough, lower) + TOLERANCE:
+            if upper <= max(enough, proof.lower) + TOLERANCE:
                 break
             self.passed_over[backend.name] += 1
         if best is None:
             raise SolverError("; ".join(faults))
-        return Answer(best[1], best[0], min(lower, best[0]))
+        return Answer(best[1], best[0], min(proof.lower, best[0]), proof.outcome)
 
     def _prefer(
         self, backend: Backend, game: Game, costs: np.ndarray, budget: float
@@ -171,16 +173,16 @@ class BackendChain:
         upper = worst_case(game, phi)
         return Answer(phi, upper, -np.inf) if upper <= budget + TOLERANCE else None
 
-    def value(self, game: Game) -> float:
+    def prove(self, game: Game) -> Solution:
         """A proved lower bound on the game's value, from the first built-in backend to give one."""
         for backend in self._automatic():
             assert isinstance(backend, Reference)
             try:
-                lower = backend.prove(game).lower
+                solution = backend.prove(game)
             except EmptySet:
                 raise
             except Exception:
                 continue
-            if lower > -np.inf:
-                return lower
+            if solution.lower > -np.inf:
+                return solution
         raise SolverError("no backend could prove the game's value")

@@ -10,6 +10,7 @@ from omm_dsl.engine.backends.protocol import Game, Reference, Solution
 from omm_dsl.engine.kernel import solve
 from omm_dsl.engine.kernel.arrays import Scratch, Shape
 from omm_dsl.engine.kernel.response import PackedGame
+from omm_dsl.errors import SolverError
 
 
 class KernelBackend(Reference):
@@ -33,8 +34,14 @@ class KernelBackend(Reference):
 
     def prove(self, game: Game) -> Solution:
         scratch = self._load(game, -np.inf)
-        solver_for(game.players.shape)(game.players.packed)
-        return Solution(scratch.strategy[1:].copy(), float(scratch.verdict["lower"][0]))
+        players, outcome = game.players, None
+        if players.duel is None:
+            solver_for(players.shape)(players.packed)
+        elif players.solve_duel():
+            outcome = players.duel.value.outcome.copy()
+        else:
+            raise SolverError("the simplex method lost its way")
+        return Solution(scratch.strategy[1:].copy(), float(scratch.verdict["lower"][0]), outcome)
 
     def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
         scratch = self._load(game, budget)

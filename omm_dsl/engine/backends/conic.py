@@ -83,8 +83,9 @@ class ConicBackend(Reference):
             raise cp.SolverError("it called a solvable game infeasible")
         strategy = program.actions.strategy(optimum)
         if form.actions.is_lottery:
-            costs = players.costs(game.cells, program.basis @ optimum.dual(program.coupling))
-            return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()))
+            psi = program.basis @ optimum.dual(program.coupling)
+            costs = players.costs(game.cells, psi)
+            return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()), psi)
         # Over a curved set, the proof is the solver's own closed duality gap.
         value = optimum.value(program.value).item() if optimum.is_accurate else -np.inf
         return Solution(strategy, value)

@@ -15,6 +15,7 @@ from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.curvature import Curvature
 from omm_dsl.compiler.expressions.evaluate import Evaluator, Values
 from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import shape_in
@@ -23,6 +24,7 @@ from omm_dsl.engine.backends.features import Features, frames
 from omm_dsl.engine.backends.prepared import Optimum, Prepared
 from omm_dsl.engine.backends.translation import Translator
 from omm_dsl.engine.kernel.arrays import Shape
+from omm_dsl.tables.columns import Kind
 
 REMEMBERED_SETS = 64
 # Clarabel calls an answer inaccurate when it meets only tolerances of about this size.
@@ -175,6 +177,35 @@ class ConvexSets:
             0.0 if optimum.is_accurate else INACCURACY * abs(costs * actions.phi.units)[1:].sum()
         )
         return least - doubt, actions.strategy(optimum)
+
+    @cached_property
+    def _projection(self) -> tuple[cp.Variable, Translator, Prepared]:
+        actions = self.form.actions
+        low, high = np.nan_to_num(
+            [(v.column.low, v.column.high) for v in actions.continuous], posinf=0, neginf=0
+        ).T
+        point, wish = cp.Variable(len(low)), cp.Parameter(len(low))
+        translate = Translator(actions.continuous, point, self.form.ranges)
+        constraints = [point >= low, point <= high]
+        constraints += [cp.sum(point[places]) == 1 for places in actions.simplices]
+        constraints += [
+            translate.constraint(t, Reads.CONTINUOUS_ACTION) for t in actions.constraints
+        ]
+        if finite := [k for k, variable in enumerate(actions.continuous) if variable.values]:
+            constraints.append(point[finite] == wish[finite])
+        problem = cp.Problem(cp.Minimize(cp.norm(point - wish)), constraints)
+        return point, translate, Prepared(problem, [wish, *translate.parameters], "CLARABEL")
+
+    def nearest_action(self, values: Values) -> Known:
+        """The real-valued actions that are closest to those in `values` and keep their `where`.
+
+        It is empty if there are none.
+        """
+        variables, (point, translate, problem) = self.form.actions.continuous, self._projection
+        wish = [0.0 if v.kind is Kind.TEXT else values[v] for v in variables]
+        optimum = problem.solve(np.concatenate([wish, translate.values(values)]))
+        pairs = zip(variables, optimum.value(point).tolist(), strict=True) if optimum else ()
+        return {v: min(max(x, v.column.low), v.column.high) for v, x in pairs if not v.values}
 
 
 def _moment_cones(moments: Any, degree: int, low: np.ndarray, high: np.ndarray) -> list[Any]:

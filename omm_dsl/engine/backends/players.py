@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import excess
+from omm_dsl.engine.kernel import jit
+from omm_dsl.engine.kernel.duel import new_duel, solve_duel
 from omm_dsl.engine.kernel.linking import Packed
 from omm_dsl.engine.kernel.packing import new_scratch, pack_shape
 from omm_dsl.engine.kernel.response import CASE, MASS, PackedGame, best_response
@@ -26,12 +29,16 @@ FEASIBILITY = 1e-7
 
 
 class Players:
-    """Holds working memory, so each learner and each analysis has its own."""
+    """Holds working memory, so each learner and each analysis has its own.
 
-    def __init__(self, form: Form) -> None:
+    In a game `over_points` the kernel must find the adversary's strategy too, and has a `duel`.
+    """
+
+    def __init__(self, form: Form, over_points: bool = False) -> None:
         self.form = form
         self.shape = pack_shape(form)
         self.scratch = new_scratch(form)
+        self.duel = Packed(new_duel(self.shape, self.scratch)) if over_points else None
         actions = form.actions
         self._atoms = Evaluator(actions.atoms)
         self._excesses = Evaluator(list(map(excess, actions.constraints)))
@@ -48,6 +55,14 @@ class Players:
     @cached_property
     def packed(self) -> PackedGame:
         return Packed((self.shape, self.scratch))
+
+    @cached_property
+    def solve_duel(self) -> Callable[[], bool]:
+        return partial(jit.specialised(solve_duel, self.packed, self.duel), self.packed, self.duel)
+
+    @cached_property
+    def _best_response(self) -> Callable[[PackedGame], float]:
+        return jit.specialised(best_response, self.packed)
 
     @cached_property
     def convex_sets(self) -> ConvexSets:
@@ -108,12 +123,30 @@ class Players:
         The mixture that achieves it is left in `scratch.pieces`.
         """
         self.scratch.slopes[:], self.scratch.possible[:] = slopes, possible
-        best_response(self.packed)
+        self._best_response(self.packed)
         psi = self.scratch.response.copy()
         if self.form.outcomes.is_curved:
             convex = slice(1, 1 + len(self.form.outcomes.convex_features))
             psi[convex] = self.convex_sets.best_outcome(slopes[convex], context)
         return psi
+
+    def centre(self, possible: np.ndarray, context: Values) -> np.ndarray:
+        """The expected features of an outcome that is spread over its whole set."""
+        outcomes, shape = self.form.outcomes, self.shape
+        convex = (shape.low + shape.high) / 2
+        for places in outcomes.simplices:
+            convex[places] = 1 / len(places)
+        if outcomes.is_curved:
+            axes = np.eye(len(outcomes.convex_features))
+            ends = [self.convex_sets.best_outcome(axis, context) for axis in (*axes, *-axes)]
+            convex = np.mean(ends, axis=0)
+        widths = np.diff(shape.edges) if outcomes.scalar else np.ones(1)
+        masses = np.outer(possible, widths + 1e-300).ravel()
+        middles = np.tile((shape.edges[:-1] + shape.edges[1:]) / 2, len(possible))
+        moments = masses / masses.sum() * middles ** np.arange(outcomes.degree + 1)[:, None]
+        running = np.c_[np.zeros(len(moments)), moments.cumsum(axis=1)]
+        first, last, power = shape.runs.T
+        return np.r_[1.0, convex, running[power, last + 1] - running[power, first]]
 
     def is_inside(self, least: np.ndarray, most: np.ndarray) -> bool:
         """Whether the action's `where` holds, given the range of each `left - right` in it."""

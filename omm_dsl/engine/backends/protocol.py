@@ -63,10 +63,14 @@ class Backend(Protocol):
 
 @dataclass(frozen=True)
 class Solution:
-    """A strategy, and a value that the adversary can force."""
+    """A strategy, and a value that the adversary can force.
+
+    In a game over points, `outcome` has the expected features by which it does.
+    """
 
     strategy: np.ndarray
     lower: float
+    outcome: np.ndarray | None = None
 
 
 class Reference(ABC):

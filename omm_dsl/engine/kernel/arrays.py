@@ -31,11 +31,11 @@ ACCOUNT = record(
 # potential. The integers count rounds: see the glossary in docs/architecture.md.
 TOTALS = record(
     "potential peak log_scale staked slippage exposure",
-    "issued settled lost waiting outcomes unmet unverified unsure late alarm",
+    "issued settled lost waiting outcomes unmet exhausted unverified unsure late alarm",
 )
 # One round's game: `upper` is the strategy's worst case, and no strategy beats `lower`.
-# A worst case of at most `enough` will do.
-VERDICT = record("upper lower enough scale open_weight exposure")
+# A worst case of at most `enough` will do. A search for points may have run out of steps.
+VERDICT = record("upper lower enough scale open_weight exposure", "is_exhausted")
 # One round, from its draw to its settlement. `share` is the open weight over the potential,
 # `stake` is the first of its stakes, and `order` its place among the settled rounds.
 # One that `is_carried` over from another spec is no part of the accounts.
@@ -133,6 +133,8 @@ class Losses(NamedTuple):
     # For each drawn action, after those for any action, the lines whose gates it can pass.
     passing_start: np.ndarray
     passing: np.ndarray
+    # With responses, the feature that must not be 0 for a point to pass each line's gate, or 0.
+    openers: np.ndarray
     # What `prefer` charges each action feature, as weights on context columns.
     costs: np.ndarray
     draws: int

@@ -76,6 +76,8 @@ def advance(
             realise_parts(shape, losses, state, rounds, column)
             if play.shift != 0.0:
                 clear(state.by_line)
+        if len(losses.openers):
+            _let_through(losses, rounds.points[:, column])
         count = np.int64(0)
         for k in range(2 if losses.draws else 1):
             # The lines that any action can touch, then those of the drawn one.
@@ -123,6 +125,16 @@ def _weigh(
 
 
 @spliced
+def _let_through(losses: Losses, point: np.ndarray) -> None:
+    """List the lines whose gates a point can pass. Those of listed actions are known beforehand."""
+    count = 0
+    for line in range(len(losses.openers)):
+        losses.passing[count] = line
+        count += losses.openers[line] == 0 or point[losses.openers[line] - 1] > 0
+    losses.passing_start[1] = count
+
+
+@spliced
 def _room(terms: Terms, totals: Any) -> float:
     """How far `prefer` may still let the potential rise."""
     return math.exp(-totals.log_scale) / terms.delta - totals.potential
@@ -161,6 +173,12 @@ def _draw(draws: int, strategy: np.ndarray, chance: float, point: np.ndarray) ->
     return drawn
 
 
+@entry
+def draw_from(shares: np.ndarray, seed: int, number: int) -> int:
+    """Draw for a round as the loop does. The `shares` come after a leading 1, as in `phi`."""
+    return _draw(len(shares) - 1, shares, uniform(seed, number), shares[:0])
+
+
 @hot
 def _issue(losses: Losses, terms: Terms, totals: Any, scratch: Scratch, play: Any) -> None:
     """Make the round a play, and enter what its strategy means for the guarantee."""
@@ -174,6 +192,7 @@ def _issue(losses: Losses, terms: Terms, totals: Any, scratch: Scratch, play: An
         free = max(totals.potential - totals.staked, 1e-12 * totals.potential)
         totals.slippage += min(verdict.upper - goal, 2 * tolerance) / free
     totals.unmet += terms.requirements and verdict.lower > tolerance
+    totals.exhausted += verdict.is_exhausted
     totals.unverified += verdict.upper > max(verdict.enough, verdict.lower) + 1.001 * tolerance
 
     # The shift is the proved value of the game, so bad play cannot raise its own bound.

@@ -154,6 +154,7 @@ def pack_losses(form: Form) -> Losses:
         **_strips(form),
         passing_start=offsets(map(len, passing)).astype(INDEX),
         passing=np.array([line for lines in passing for line in lines], INDEX),
+        openers=form.line_opener[: len(form.line_opener) * form.actions.by_points].astype(np.int64),
         costs=costs[form.entry_part == form.preference],
         draws=form.actions.draws,
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from omm_dsl.engine.kernel import guesses
 from omm_dsl.engine.kernel.arrays import TOLERANCE, Scratch, Shape
-from omm_dsl.engine.kernel.jit import entry, finite, hot, inner, spliced
+from omm_dsl.engine.kernel.jit import clear, entry, finite, hot, inner, spliced
 from omm_dsl.engine.kernel.linking import unpack
 from omm_dsl.engine.kernel.response import PackedGame, face, respond
 from omm_dsl.engine.kernel.simplex import maximise
@@ -25,27 +25,48 @@ def solve_segment(game: PackedGame) -> bool:
     """
     shape, scratch = unpack(game)
     _solve_segment(shape, scratch)
-    return _is_good_enough(scratch)
+    return is_good_enough(scratch)
 
 
 @entry
 def solve_by_responses(game: PackedGame) -> bool:
-    """Solve any game. Where the verdict says what is `enough`, a guess is tried first."""
+    """Solve any game. A guess is tried first, and stands if it is `enough` or provably best."""
     shape, scratch = unpack(game)
     verdict = scratch.verdict[0]
     slack = PRECISION * verdict.scale
     goal = min(verdict.enough, 0.0) + slack
-    if not (
-        goal > -np.inf and _guess(shape, scratch) and _worst(shape, scratch, np.False_) <= goal
+    proved = -np.inf
+    if goal == -np.inf and len(shape.low):
+        proved = _forced_by_least_outcome(shape, scratch)
+    target = max(goal, proved + slack)
+    if (
+        target > -np.inf
+        and _guess(shape, scratch)
+        and worst_case(shape, scratch, np.False_) <= target
     ):
+        verdict.lower = proved
+    else:
         _solve_by_responses(shape, scratch, goal, slack)
-    return _is_good_enough(scratch)
+    return is_good_enough(scratch)
 
 
 @spliced
-def _is_good_enough(scratch: Scratch) -> bool:
+def is_good_enough(scratch: Scratch) -> bool:
     verdict = scratch.verdict[0]
     return verdict.upper <= max(verdict.lower, verdict.enough) + TOLERANCE * verdict.scale
+
+
+@spliced
+def _forced_by_least_outcome(shape: Shape, scratch: Scratch) -> float:
+    """A lower end of the value. If the losses compare outcomes, these are all equal there."""
+    clear(scratch.slopes)
+    respond(shape, scratch, np.True_)
+    _add_response(shape, scratch, np.int64(0))
+    least = np.inf
+    for action in range(len(scratch.allowed)):
+        if scratch.allowed[action]:
+            least = min(least, scratch.columns[0, action])
+    return least
 
 
 @spliced
@@ -59,7 +80,7 @@ def _guess(shape: Shape, scratch: Scratch) -> bool:
 
 
 @inner
-def _worst(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
+def worst_case(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
     """The strategy's worst case. A Python literal for `record` would be compiled separately."""
     face(shape, scratch)
     upper = scratch.verdict[0].upper = respond(shape, scratch, record)
@@ -143,7 +164,7 @@ def _solve_segment(shape: Shape, scratch: Scratch) -> None:
 
 
 @inner
-def _list_playable(scratch: Scratch) -> int:
+def list_playable(scratch: Scratch) -> int:
     count = 0
     for action in range(len(scratch.allowed)):
         if scratch.allowed[action]:
@@ -208,11 +229,11 @@ def _proved_value(scratch: Scratch, known: int, width: int) -> float:
 @spliced
 def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: float) -> None:
     """Add the adversary's best response to a small matrix game until the value verifies."""
-    verdict, width, known = scratch.verdict[0], _list_playable(scratch), 0
+    verdict, width, known = scratch.verdict[0], list_playable(scratch), 0
     for action in range(len(scratch.strategy)):
         scratch.strategy[action] = 1.0
     guesses.normalise(scratch)
-    _worst(shape, scratch, np.True_)
+    worst_case(shape, scratch, np.True_)
     if verdict.scale == 0:
         verdict.lower = 0.0
     for _ in range(MOST_RESPONSES):
@@ -226,7 +247,7 @@ def _solve_by_responses(shape: Shape, scratch: Scratch, enough: float, slack: fl
             verdict.upper = np.inf
             return
         verdict.lower = max(verdict.lower, _proved_value(scratch, known, width))
-        _worst(shape, scratch, np.True_)
+        worst_case(shape, scratch, np.True_)
 
 
 @inner
@@ -247,7 +268,7 @@ def solve_preferring(game: PackedGame) -> bool:
     shape, scratch = unpack(game)
     budget = scratch.verdict[0].enough
     slack = PRECISION * scratch.verdict[0].scale
-    width, known, costs = _list_playable(scratch), 0, scratch.preference[1:]
+    width, known, costs = list_playable(scratch), 0, scratch.preference[1:]
     favourite = scratch.playable[0]
     for action in scratch.playable[:width]:
         favourite = action if costs[action] < costs[favourite] else favourite
@@ -258,7 +279,7 @@ def solve_preferring(game: PackedGame) -> bool:
     guesses.begin(scratch)
     scratch.strategy[1 + favourite] = 1.0
     for _ in range(MOST_RESPONSES):
-        upper = _worst(shape, scratch, np.True_)
+        upper = worst_case(shape, scratch, np.True_)
         if upper <= budget + slack:
             return True
         if upper <= _worst_known(scratch, known) + slack:

@@ -174,6 +174,7 @@ class Anytime(Rule):
     def capture(self, plays: np.ndarray) -> Saved:
         bets, saved = self._bets, Saved({"restarted_after": self._restarted_after})
         saved.by_coordinate = {"wealth": bets.wealth, "most_waiting": bets.backlog["most"]}
+        saved.by_coordinate["ranges"] = self._ranges[self.lines]
         if self._pool["has_overlapped"]:
             saved.by_coordinate["overlap"] = bets.overlap
             saved.by_coordinate |= {name: bets.backlog[name] for name in SETTLED_BACKLOG}
@@ -202,6 +203,7 @@ class Anytime(Rule):
     def restore(self, saved: Saved, plays: np.ndarray) -> None:
         bets, own = self._bets, saved.by_coordinate
         fill(bets.wealth, own["wealth"], "wealths", least=math.ulp(0))
+        self._keep_ranges(own["ranges"])
         fill(bets.backlog["most"], own["most_waiting"], "backlogs", least=0)
         self._pool["has_overlapped"] = (bets.backlog["most"] > 1).any()
         if self._pool["has_overlapped"]:
@@ -216,6 +218,14 @@ class Anytime(Rule):
         whole = self._bets.wealth.sum() + saved.arrays["amounts"].sum()
         if not math.isclose(whole, self.totals.potential, rel_tol=1e-3):
             raise ValueError("its wealths do not add up to its potential")
+
+    def _keep_ranges(self, saved: np.ndarray) -> None:
+        """The bounds hold only for the `B` of the earlier bets, even if a tighter one is known."""
+        self._ranges = self._ranges.copy()
+        self._ranges[self.lines] = saved
+        if not np.array_equal(self._ranges[self.lines], saved) or not (saved > 0).all():
+            raise ValueError("its ranges hold an impossible value")
+        fill(self._bets.terms["per_range"], 1 / self._ranges, "ranges", least=math.ulp(0))
 
     def _restore_stakes(self, saved: Saved, plays: np.ndarray) -> None:
         rounds, coordinates = saved.arrays["rounds"], saved.arrays["coordinates"]

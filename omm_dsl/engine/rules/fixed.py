@@ -24,12 +24,16 @@ class Fixed(Rule):
         if options.horizon is None:
             raise OmmError("The rule 'fixed' needs the number of rounds. Pass `horizon=`.")
         self._horizon, self._batch_size = options.horizon, options.batch_size or 1
+        self._plan(form.magnitude)
+
+    def _plan(self, magnitude: float) -> None:
+        form, options, self._magnitude = self.form, self.options, magnitude
         rounds, log_size = self._batch_size * self._horizon, math.log(form.layout.size)
-        self._rate = math.sqrt(log_size / (4 * rounds)) / form.magnitude
+        self._rate = math.sqrt(log_size / (4 * rounds)) / magnitude
         slack = 4 * math.sqrt(rounds * log_size)
-        if form.actions.draws or form.outcomes.is_smooth:
+        if form.actions.is_drawn or form.outcomes.is_smooth:
             slack += math.sqrt(2 * rounds * math.log(1 / options.delta))
-        self._slack = form.magnitude * slack
+        self._slack = magnitude * slack
 
     def start(self, state: State) -> None:
         super().start(state)
@@ -76,12 +80,18 @@ class Fixed(Rule):
     def capture(self, plays: np.ndarray) -> Saved:
         batch = self._batch
         return Saved(
-            {name: batch[name].item() for name in ("values", "closed", "before")},
+            {name: batch[name].item() for name in ("values", "closed", "before")}
+            | {"magnitude": self._magnitude},
             {"unlearnt": self.compiled.unlearnt["loss"]},
             {"coordinates": self.compiled.members[: batch.members]},
         )
 
     def restore(self, saved: Saved, plays: np.ndarray) -> None:
+        # The weights so far were made with this `C`, even if a tighter one is known.
+        if not 0 < saved.fields["magnitude"] < math.inf:
+            raise ValueError("its magnitude is impossible")
+        self._plan(float(saved.fields["magnitude"]))
+        self.compiled = self.compiled._replace(rate=self._rate)
         compiled, members = self.compiled, saved.arrays["coordinates"]
         for name, least in (("values", -math.inf), ("closed", 0), ("before", 0)):
             fill(compiled.batch[name], np.array([saved.fields[name]]), "batches", least)

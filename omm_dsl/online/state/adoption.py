@@ -24,7 +24,7 @@ def meaning(program: tree.Program, roots: Iterable[tree.Statement]) -> Meaning:
     """Some statements, with every declaration that they read at any remove."""
     declared: dict[str, list[tree.Statement]] = {}
     for statement in program.statements:
-        if not isinstance(statement, tree.Average | tree.Emit | tree.Prefer):
+        if not isinstance(statement, tree.Average | tree.Emit | tree.Prefer | tree.Respond):
             declared.setdefault(statement.name, []).append(statement)
     found, pending = set(), list(roots)
     while pending:
@@ -41,7 +41,7 @@ def _steering(program: tree.Program) -> tuple[list[tree.Statement], Meaning]:
     roots = [
         s
         for s in program.statements
-        if isinstance(s, tree.Prefer)
+        if isinstance(s, tree.Prefer | tree.Respond)
         or (isinstance(s, tree.Average) and s.keyword != "track")
         or (isinstance(s, tree.Declaration) and s.role in ("action", "outcome"))
     ]

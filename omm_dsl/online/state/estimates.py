@@ -6,6 +6,7 @@ import numpy as np
 
 from omm_dsl.compiler.checking.checked import Registry
 from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.engine.estimates.estimator import Estimator
 from omm_dsl.engine.kernel.arrays import LOOK
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.online.schedule import events_of
@@ -36,6 +37,7 @@ def restore_memos(session: Session, saved: Saved, values: Known) -> None:
     for step in session.deriver.steps:
         if isinstance(step, Registry):
             session.groups.admit(session.groups.assign(values, count, str, [step]))
+        if not isinstance(step, Estimator):
             continue
         step.enter_inputs(memos, slice(0, count), values)
         step.run(memos, events_of(LOOK, np.arange(count)))

@@ -16,8 +16,10 @@ import numpy as np
 from omm_dsl.compiler.checking.checked import Objective, Row
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Reads
+from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.passes import lower
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.inputs import tuple_number
 from omm_dsl.engine.moves import Moves, support
@@ -41,6 +43,9 @@ RESTARTED = ("squares", "moves", "streak_sum", "streak_squares", "streak_start")
 
 def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]:
     """The same state in format 2."""
+    if any(variable.simplex for variable in form.checked.variables):
+        # Its ranges knew a simplex only as the box around it.
+        form = lower(form.checked, Ranges(uses_simplices=False))
     settings, pending, totals = header["settings"], header["pending"], arrays["totals"][0]
     for name in ("accounts", "totals"):
         if not all(
@@ -65,6 +70,7 @@ def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]
     }
     if settings["rule"] == "fixed":
         components["rule"] = _exponential_weights(arrays)
+        components["rule"].fields["magnitude"] = form.magnitude
     else:
         _betting(header, arrays, form, components)
     if journal:
@@ -125,7 +131,7 @@ def _accounts(header: Header, arrays: Arrays) -> Saved:
         "late": header["late"],
         # Nobody counted the sure rounds of `prefer`, so none is taken to be one.
         "unsure": header["issued"],
-        **dict.fromkeys(["staked", "exposure", "lost", "unverified", "alarm"], 0),
+        **dict.fromkeys(["staked", "exposure", "lost", "exhausted", "unverified", "alarm"], 0),
     }
     accounts = {name: arrays["accounts"][name].copy() for name in (*KEPT, *RESTARTED)}
     return Saved(totals, accounts | {"weights": arrays["weights"].copy()})
@@ -188,6 +194,7 @@ def _betting(header: Header, arrays: Arrays, form: Form, components: Components)
     # The line of each coordinate, in the order of format 1.
     places, lines = saved_places(form.layout, components["coordinates"]), np.zeros(size, np.int64)
     lines[places] = form.layout.line_numbers()
+    rule.by_coordinate["ranges"] = form.line_range[lines]
     was_late = header["late"] or any(play["late"] for play in pending)
     if header["settings"]["batch"] != 1 or was_late:
         _restart(header, arrays, form, lines, components)

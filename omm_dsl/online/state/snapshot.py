@@ -127,7 +127,7 @@ def _restore_accounts(session: Session, saved: Saved) -> None:
     closed = own - totals["waiting"] - totals["settled"]
     if not (0 <= closed <= totals["lost"] and totals["potential"] > 0):
         raise ValueError("its totals disagree")
-    if max(totals[name] for name in ("unmet", "unverified", "unsure", "late")) > own:
+    if max(totals[name] for name in ("unmet", "exhausted", "unverified", "unsure", "late")) > own:
         raise ValueError("it counts more faults than rounds")
     rounds = state.accounts["rounds"]
     if (rounds > totals["settled"]).any() or (rounds % 1).any():

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
 from fractions import Fraction
-from typing import Any
 
 from omm_dsl.base.display import counted
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.language import tree
 from omm_dsl.language.precedence import Level, chain
 from omm_dsl.language.printer import show_statement
+from omm_dsl.language.walk import rewrite
 from omm_dsl.language.words import TYPES
 from omm_dsl.present.explain.document import Element, Inline, Listing, Math, Paragraph, Section
 from omm_dsl.present.explain.typeset import formula, quantity, ranging
@@ -112,7 +111,7 @@ def coordinates(compiled: Compiled) -> Section:
 
 def _losses(statement: tree.Average) -> Iterator[tuple[bool, tree.Expr]]:
     """For each relation, whether both signs count, and what must be small."""
-    value = _in_one_round(statement.value)
+    value = rewrite(statement.value, _without_mean)
     if statement.keyword == "loss":
         yield False, value
         return
@@ -143,12 +142,5 @@ def _gated(statement: tree.Average, loss: tuple[bool, tree.Expr], groups: set[st
     return formula(_subject(statement)).inside("@ = ", "@ = ") + body
 
 
-def _in_one_round(node: Any) -> Any:
-    """An expression with each `mean(x)` replaced by `x`."""
-    if isinstance(node, tuple):
-        return tuple(map(_in_one_round, node))
-    if isinstance(node, tree.Call) and node.name == "mean":
-        return node.arguments[0]
-    if isinstance(node, tree.Expr):
-        return replace(node, **{f.name: _in_one_round(getattr(node, f.name)) for f in fields(node)})
-    return node
+def _without_mean(node: tree.Located) -> tree.Located:
+    return node.arguments[0] if isinstance(node, tree.Call) and node.name == "mean" else node

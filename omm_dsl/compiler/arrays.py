@@ -1,0 +1,117 @@
+"""A whole array for an indexed variable. Labels are matched, and the rest goes by position."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.compiler.checking.checked import Array, plain
+from omm_dsl.errors import DataError
+from omm_dsl.tables.cells import as_text
+
+# The values of an index, or None for the rows of a table.
+Axis = Sequence[Any] | None
+
+
+def is_array(value: object) -> bool:
+    is_nested = isinstance(value, Mapping | list | tuple)
+    return is_nested or len(getattr(value, "shape", ())) > 0
+
+
+def flatten(value: object, axes: Sequence[Axis], subject: str) -> np.ndarray:
+    """The cells in the order of the declaration's variables, after a first axis of rows if any."""
+    ordered = _in_order(value, axes, subject)
+    cells = ordered if isinstance(ordered, np.ndarray) else np.array(ordered, object)
+    if isinstance(cells, np.ma.MaskedArray):
+        cells = np.array(cells.tolist(), object)
+    has_rows = bool(axes) and axes[0] is None
+    wanted = tuple(len(axis) for axis in axes if axis is not None)
+    if cells.shape[has_rows:] != wanted:
+        fix = (
+            f"Give {f'the shape {wanted}' if wanted else 'one value'}{' for each row' * has_rows}."
+        )
+        raise DataError(f"{subject} has the shape {cells.shape}.\n{fix}")
+    return np.asarray(cells).reshape(*cells.shape[:has_rows], -1)
+
+
+def labelled(value: Any) -> Any:
+    """A pandas object as a dict by its labels, or as a list where it has only positions."""
+    pandas = sys.modules.get("pandas")
+    if not (pandas and isinstance(value, pandas.Series | pandas.DataFrame)):
+        return value
+    is_frame = isinstance(value, pandas.DataFrame)
+    items = [row for _, row in value.iterrows()] if is_frame else list(value.to_numpy())
+    if isinstance(value.index, pandas.RangeIndex) and value.index.equals(
+        pandas.RangeIndex(len(items))
+    ):
+        return items
+    if not value.index.is_unique:
+        raise DataError("a label is there twice.\nGive each label one value.")
+    return dict(zip(value.index, items, strict=True))
+
+
+def _in_order(value: Any, axes: Sequence[Axis], subject: str) -> Any:
+    if not axes or isinstance(value, np.ndarray):
+        return value
+    axis, rest, value = axes[0], axes[1:], labelled(value)
+    if isinstance(value, Mapping):
+        value = list(value.values()) if axis is None else by_labels(value, axis, subject)
+    if not isinstance(value, list | tuple):
+        return np.asarray(value)
+    return [_in_order(item, rest, subject) for item in value] if rest else value
+
+
+def by_labels(value: Mapping[Any, Any], axis: Sequence[Any], subject: str) -> list[Any]:
+    """The values of a mapping in the order of a set. It must have just the set's members."""
+    given, wanted = {_spelt(key): item for key, item in value.items()}, list(map(_spelt, axis))
+    if given.keys() != set(wanted) or len(given) < len(value):
+        lacking = [name for name in wanted if name not in given]
+        odd = lacking or [name for name in given if name not in wanted] or wanted
+        raise DataError(
+            f"{subject} has {'no' if lacking else 'an extra'} label {odd[0]!r}.\nGive one value "
+            f"for each of {', '.join(wanted[:6])}{', ...' * (len(wanted) > 6)}, or a plain array."
+        )
+    return [given[name] for name in wanted]
+
+
+def _spelt(key: Any) -> str:
+    if isinstance(key, tuple):
+        return ", ".join(map(_spelt, key))
+    return str(int(key)) if isinstance(key, bool | np.bool_) else as_text(plain(key)).strip()
+
+
+def spread_columns(source: Any, arrays: Sequence[Array], column_of: Mapping[Any, Any]) -> Any:
+    """A table in memory, with a column for each cell of the arrays that it holds whole."""
+    is_rows = isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source)
+    for array in arrays:
+        name, columns = array.name, [column_of[variable].name for variable in array.variables]
+        if isinstance(source, Mapping) and _holds_arrays(source.get(name)):
+            cells = flatten(source[name], [None, *array.axes], f"column '{name}'")
+            source = {**dict(zip(columns, cells.T, strict=True)), **_without(source, name)}
+        elif is_rows and any(is_array(row.get(name)) for row in source):
+            source = [
+                spread_row(row, array, columns, f"row {number}")
+                for number, row in enumerate(source, 1)
+            ]
+    return source
+
+
+def spread_row(row: Mapping[str, Any], array: Array, columns: list[str], place: str) -> Any:
+    """The row with a key for each cell of an array. Those that it has already win."""
+    if not is_array(row.get(array.name)) or all(column in row for column in columns):
+        return row
+    cells = flatten(row[array.name], array.axes, f"{place}: '{array.name}'")
+    return {**dict(zip(columns, cells, strict=True)), **_without(row, array.name)}
+
+
+def _without(row: Mapping[str, Any], name: str) -> dict[str, Any]:
+    return {key: row[key] for key in row.keys() if key != name}  # noqa: SIM118
+
+
+def _holds_arrays(column: Any) -> bool:
+    if isinstance(column, list | tuple):
+        return bool(column) and is_array(column[0])
+    return len(getattr(column, "shape", ())) > 1

@@ -1,0 +1,141 @@
+"""`respond`: from a statement to an expression, or an oracle, for each variable of an action."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from omm_dsl.compiler.checking import typing_rules as rules
+from omm_dsl.compiler.checking.checked import Array, Checked, Oracle, Response, axes_of
+from omm_dsl.compiler.checking.declarations import key_of
+from omm_dsl.compiler.checking.groups import mentions
+from omm_dsl.compiler.checking.reading import limit_reads
+from omm_dsl.compiler.checking.resolver import Resolver
+from omm_dsl.compiler.checking.scope import Locals
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads, make
+from omm_dsl.errors import Diagnostic, SpecError
+from omm_dsl.language import tree
+from omm_dsl.tables.columns import Kind
+
+
+def resolve_response(resolver: Resolver, checked: Checked, statement: tree.Respond) -> Response:
+    resolver.lookup(statement.name, statement.span, {})
+    action = checked.arrays.get(statement.name)
+    if action is None or not action.variables[0].sort & Reads.ACTION:
+        fix = "Name the action that answers the adversary's lottery."
+        raise SpecError(f"'{statement.name}' is not an action", statement.span, fix)
+    parts = _Parts(resolver, checked, statement, action)
+    start = parts.of(statement.start, "start") if statement.start else None
+    return Response(action, parts.of(statement.value, "respond"), start, statement.span)
+
+
+class _Parts:
+    def __init__(
+        self, resolver: Resolver, checked: Checked, statement: tree.Respond, action: Array
+    ) -> None:
+        self._resolver, self._checked = resolver, checked
+        self._statement, self._action = statement, action
+        self._tuples = resolver.bindings(statement.indices, {})
+        self._answered = {v for earlier in checked.responses for v in earlier.action.variables}
+
+    def of(self, expr: tree.Expr, keyword: str) -> tuple[Node, ...] | Oracle:
+        resolver, statement = self._resolver, self._statement
+        is_call = isinstance(expr, tree.Call) and expr.name == "oracle"
+        if is_call and "oracle" not in resolver.functions.symbols:
+            assert isinstance(expr, tree.Call)
+            return self._oracle(expr, keyword)
+        by_key = {key_of(statement.indices, local): local for local in self._tuples}
+        if by_key.keys() != set(self._action.keys):
+            fix = f"Give it the indices of '{statement.name}', as in `{statement.name}[k in K]`."
+            if not self._action.shape:
+                fix = "Remove them."
+            cause = f"these are not the indices of the action '{statement.name}'"
+            raise SpecError(cause, statement.span, fix)
+        found = resolver.unroll(
+            [by_key[key] for key in self._action.keys],
+            lambda local: self._checked_value(resolver.expression(expr, local), expr, keyword),
+            expr.span,
+            separately=True,
+        )
+        for node, variable in zip(found, self._action.variables, strict=True):
+            if (node.kind is Kind.TEXT) != (variable.kind is Kind.TEXT) or node.kind is Kind.DATE:
+                cause = f"this is {node.kind.value}, but '{variable.name}' is {variable.kind.value}"
+                raise SpecError(cause, expr.span, "Give a value that the action can have.")
+        return tuple(found)
+
+    def _checked_value(self, node: Node, expr: tree.Expr, keyword: str) -> Node:
+        means = [part for part in nodes.descend(node) if part.op == "mean"]
+        if means and keyword == "start":
+            fix = "It is tried before any lottery is announced. Use the context."
+            raise SpecError("`start` cannot read a `mean`", means[0].span or expr.span, fix)
+        # The mean of what the adversary cannot move is that thing itself.
+        known = {mean: mean.args[0] for mean in means if not mean.touches(Reads.OUTCOME)}
+        for mean in set(means) - known.keys():
+            fix = "Take the `mean` for each value of the action, and index those by it."
+            allowed = Reads.CONTEXT | Reads.OUTCOME
+            limit_reads(mean.args[0], allowed, "a response's `mean`", fix, expr.span)
+        outside = nodes.replaced(node, dict.fromkeys(means, _UNKNOWN) | known)
+        fix = "The learner knows only the adversary's lottery. Put the outcome inside a `mean`."
+        limit_reads(outside, Reads.CONTEXT | Reads.ACTION, f"`{keyword}`", fix, expr.span)
+        for variable in nodes.variables(outside):
+            if variable.sort & Reads.ACTION and variable not in self._answered:
+                cause = f"this reads '{variable.name}', which has no response yet"
+                raise SpecError(cause, expr.span, "Read only actions whose `respond` is above.")
+        return nodes.replaced(node, known)
+
+    def _oracle(self, call: tree.Call, keyword: str) -> Oracle:
+        names, written = call.arguments[::2], call.arguments[1::2]
+        if len(names) != len(written) or not all(isinstance(x, tree.Text) for x in names):
+            fix = "Write the response in Python, with `Model.respond`."
+            raise SpecError("an `oracle` takes names and expressions in turn", call.span, fix)
+        means = {}
+        for name, expr in zip(names, written, strict=True):
+            assert isinstance(name, tree.Text)
+            some, shape = self._table(expr)
+            numbers = (rules.number(node, expr.span) for node in some)
+            averaged = (
+                x if x.touches(Reads.MEAN) else make("mean", x, span=expr.span) for x in numbers
+            )
+            means[name.value] = (
+                tuple(self._checked_value(x, expr, keyword) for x in averaged),
+                shape,
+            )
+        function = self._checked.program.functions.get(f"{keyword} {self._action.name}")
+        if function is None:
+            self._checked.missing.append(f"the response of '{self._action.name}'")
+        return Oracle(function, means)
+
+    def _table(self, expr: tree.Expr) -> tuple[Sequence[Node], tuple[int, ...]]:
+        """An expression's values: one, a whole table's, or one for each index tuple it reads."""
+        read = [index for index in self._statement.indices if mentions(index.name, expr)]
+        if not read:
+            return self._resolver.array(expr, {})
+        tuples: dict[tuple[object, ...], Locals] = {key_of(read, x): x for x in self._tuples}
+        found = [self._resolver.expression(expr, local) for local in tuples.values()]
+        return found, tuple(map(len, axes_of(list(tuples))))
+
+
+_UNKNOWN = nodes.var(nodes.Variable("", "", Reads.CONTEXT, Kind.NUMBER))
+
+
+def misfits(checked: Checked) -> list[Diagnostic]:
+    """What keeps a spec's responses from working together with the rest of it."""
+    if not checked.responses:
+        return []
+    span = checked.responses[0].span
+    if not checked.has_requirements:
+        fix = "Write each loss as a requirement, as in `mean(cost) <= level`."
+        return [Diagnostic("`respond` needs a `require`", span, fix)]
+    if checked.preference is not None:
+        fix = "Give the point that you prefer as the response's `start`, which is tried first."
+        return [Diagnostic("`respond` cannot join a `prefer`", span, fix)]
+    answered = [response.action for response in checked.responses]
+    return [
+        Diagnostic(
+            f"the action '{array.name}' has no response, though another has one",
+            array.variables[0].span,
+            f"Add `respond {array.name}{'[…]' * bool(array.shape)} = …` too.",
+        )
+        for array in checked.arrays.values()
+        if array.variables[0].sort & Reads.ACTION and array not in answered
+    ]

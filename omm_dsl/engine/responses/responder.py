@@ -1,0 +1,171 @@
+"""Work out the spec's responses: from a lottery of outcomes to a point and its features."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from omm_dsl.compiler.arrays import flatten
+from omm_dsl.compiler.checking.checked import Oracle, Response
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.evaluate import Evaluator, Values
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.expressions.opaque import FunctionError
+from omm_dsl.compiler.expressions.values import Known, is_whole, present
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.inputs import set_tests
+from omm_dsl.engine.moves import as_row
+from omm_dsl.engine.responses.domain import Domain
+from omm_dsl.errors import DataError
+from omm_dsl.tables.cells import as_text, show_value
+from omm_dsl.tables.columns import Kind
+
+SHOWN = 8
+
+
+class IllegalResponse(FunctionError):
+    """A response gave a point that the action cannot take."""
+
+
+class _Part:
+    """One `respond` statement, with each `mean` as a variable."""
+
+    def __init__(self, response: Response, stand_ins: dict[Node, Node]) -> None:
+        self.action, self.domain = response.action, Domain(response.action)
+        self.value, self.start = response.value, response.start
+        self.read = Evaluator([nodes.replaced(x, stand_ins) for x in response.expressions])
+        self.read_start = Evaluator(self.start if isinstance(self.start, tuple) else [])
+
+    def answer(self, values: Known, context: Callable[[], dict[str, Any]]) -> list[Any]:
+        found = self.read.row(values)
+        if not isinstance(self.value, Oracle):
+            return found
+        means, done = {}, 0
+        for name, (some, shape) in self.value.means.items():
+            own = found[done : done + len(some)]
+            means[name], done = np.reshape(own, shape) if shape else own[0], done + len(some)
+        return self._ask(self.value, means, context())
+
+    def first(self, values: Known, context: Callable[[], dict[str, Any]]) -> list[Any]:
+        is_oracle = isinstance(self.start, Oracle)
+        return self._ask(self.start, context()) if is_oracle else self.read_start.row(values)
+
+    def _ask(self, oracle: Any, *arguments: dict[str, Any]) -> list[Any]:
+        name = self.action.name
+        try:
+            answer = oracle.function(*arguments)
+        except Exception as error:
+            raise FunctionError(f"the response of '{name}' raised {error!r}.") from error
+        cells = flatten(answer, self.action.axes, f"the response of '{name}'")
+        if self.action.variables[0].kind is Kind.TEXT:
+            return [as_text(cell) for cell in cells]
+        try:
+            return cells.astype(float).tolist()
+        except (TypeError, ValueError):
+            raise IllegalResponse(f"the response of '{name}' gave no numbers.") from None
+
+
+class Responder:
+    """Answers within one round at a time. `begin` starts the next."""
+
+    def __init__(self, players: Players) -> None:
+        form = self._form = players.form
+        self._players, actions = players, form.actions
+        self._means = [Variable("", "", Reads.CONTEXT, Kind.NUMBER) for _ in form.means]
+        stand_ins = dict(zip(form.means, map(nodes.var, self._means), strict=True))
+        self._parts = [_Part(response, stand_ins) for response in form.checked.responses]
+        self._features = Evaluator([nodes.ONE, *actions.features])
+        self._where = Evaluator(list(set_tests([], [], form.checked.action_constraints)))
+        self._ends = np.array([form.ranges(mean.args[0]) for mean in form.means]).reshape(-1, 2).T
+
+        mean_of = {part: k for k, part in enumerate(form.means.values())}
+        own = np.flatnonzero(np.isin(form.entry_part, list(mean_of)))
+        self._entry_mean = np.array([mean_of[p] for p in form.entry_part[own].tolist()], np.int64)
+        self._entry_feature = form.cell_outcome[form.entry_cell[own]]
+        self._entry_column, self._entry_weight = form.entry_column[own], form.entry_weight[own]
+
+    def begin(self, context: Values, columns: np.ndarray) -> None:
+        self._values, self._row = dict(context), dict[str, Any]()
+        self._weights = self._entry_weight * columns[self._entry_column]
+
+    def start(self, possible: np.ndarray) -> np.ndarray:
+        """The `phi` of the first point. An action without a `start` answers an even lottery."""
+        if any(part.start is None for part in self._parts):
+            self._announce(self._players.centre(possible, self._values))
+        for part in self._parts:
+            if part.start is None:
+                self._put(part, self._legal(part))
+            elif point := part.domain.nearest(part.first(self._values, self._context)):
+                self._put(part, point)
+            else:
+                return self.answer(self._players.centre(possible, self._values))
+        if not self._is_inside() and self._form.actions.constraints:
+            self._values |= self._players.convex_sets.nearest_action(self._values)
+        if self._is_inside():
+            return self._phi()
+        return self.answer(self._players.centre(possible, self._values))
+
+    def answer(self, psi: np.ndarray) -> np.ndarray:
+        """The `phi` of the response to the lottery that has these expected features."""
+        self._announce(psi)
+        for part in self._parts:
+            self._put(part, self._legal(part))
+        if not self._is_inside():
+            raise IllegalResponse(
+                f"the response gave {self.shown()}, which breaks its `where`.\n"
+                "Make it give only points that can be played."
+            )
+        return self._phi()
+
+    def shown(self, variables: Any = None) -> str:
+        """The last point, in words."""
+        variables = variables or self._form.actions.continuous
+        parts = [f"{v.name} = {show_value(self._values[v], v.kind)}" for v in variables[:SHOWN]]
+        return ", ".join(parts) + ", ..." * (len(variables) > SHOWN)
+
+    def _announce(self, psi: np.ndarray) -> None:
+        terms = self._weights * psi[self._entry_feature]
+        means = np.bincount(self._entry_mean, terms, len(self._means))
+        # A solver's lottery may stray outside its set, and a root or a log must not see that.
+        means = np.minimum(np.maximum(means, self._ends[0]), self._ends[1])
+        self._values.update(zip(self._means, means.tolist(), strict=True))
+
+    def _legal(self, part: _Part) -> list[Any]:
+        answer = part.answer(self._values, self._context)
+        if point := part.domain.rounded(answer):
+            return point
+        self._put(part, answer)
+        raise IllegalResponse(
+            f"the response gave {self.shown(part.action.variables)}, which is outside the domain "
+            f"of '{part.action.name}'.\nRound or clip it, so that it gives only points that can "
+            "be played."
+        )
+
+    def _put(self, part: _Part, point: list[Any]) -> None:
+        self._values.update(zip(part.action.variables, point, strict=True))
+
+    def _is_inside(self) -> bool:
+        return all(self._where.row(self._values))
+
+    def _phi(self) -> np.ndarray:
+        phi = np.array(self._features.row(self._values))
+        if not np.isfinite(phi.sum()):
+            raise DataError(f"a requirement has no value at {self.shown()}.")
+        return phi
+
+    def _context(self) -> dict[str, Any]:
+        self._row = self._row or context_of(self._form, self._values)
+        return self._row
+
+
+def context_of(form: Form, values: Known) -> dict[str, Any]:
+    """What an oracle sees: each context by its column, and each indexed one as an array too."""
+    row = as_row(values, Reads.CONTEXT, form)
+    for name, array in form.checked.arrays.items():
+        if array.shape and array.variables[0].sort is Reads.CONTEXT and name not in row:
+            cells = [present(values[v], v.kind, is_whole(v)) for v in array.variables]
+            row[name] = np.reshape(cells, array.shape)
+    return row

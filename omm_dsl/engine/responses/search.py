@@ -1,0 +1,107 @@
+"""Solve a round by responses: add points to a matrix game until a lottery over them will do."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from omm_dsl.base import limits
+from omm_dsl.compiler.checking.checked import Checked
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.lowering.actions import ActionSpace
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.backends.chain import Answer, BackendChain, Choice
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.protocol import Game
+from omm_dsl.engine.kernel.arrays import TOLERANCE
+from omm_dsl.engine.responses.responder import Responder
+from omm_dsl.tables.columns import Kind
+
+# A backend is set up for one shape of game, so the points are put into one of these many slots.
+SLOTS = (16, 64, 256, limits.POINTS)
+
+
+class Found(NamedTuple):
+    """A lottery over `points`, each a `phi`. As in `phi`, the `shares` come after a leading 1."""
+
+    points: np.ndarray
+    shares: np.ndarray
+    upper: float
+    is_exhausted: bool
+
+    @property
+    def is_met(self) -> bool:
+        return self.upper <= TOLERANCE
+
+
+def game_of_points(form: Form, slots: int) -> Players:
+    """The same adversary, against a lottery over some slots, of which any may be barred."""
+    values = tuple(map(Fraction, range(1, slots + 1)))
+    point = Variable("point", "point", Reads.FINITE_ACTION, Kind.NUMBER, 1, slots, values)
+    actions = ActionSpace(Checked(form.checked.round, [point]), form.ranges)
+    actions.joint.allowed = [nodes.TRUE] * slots
+    rows, features = np.indices((slots, form.outcomes.size)).reshape(2, -1)
+    return Players(
+        replace(form, actions=actions, cell_action=1 + rows, cell_outcome=features), True
+    )
+
+
+class PointSearch:
+    """`backends` solves the smallest games, and keeps the count of faults for all sizes."""
+
+    def __init__(self, players: Players, backend: Choice) -> None:
+        self._players, self._backend, self._responder = players, backend, Responder(players)
+        self._chains: dict[int, tuple[Players, BackendChain]] = {}
+        self.backends = self._chain(1)[1]
+        self.steps = 0
+
+    def _chain(self, points: int) -> tuple[Players, BackendChain]:
+        slots = next(slots for slots in SLOTS if slots >= points)
+        if slots not in self._chains:
+            players = game_of_points(self._players.form, slots)
+            self._chains[slots] = players, BackendChain(self._backend, players)
+        return self._chains[slots]
+
+    def solve(self, game: Game, columns: np.ndarray) -> Found:
+        """Nothing is carried from round to round, so that a resumed run plays alike."""
+        responder, slopes = self._responder, self._players.slopes
+        responder.begin(game.context, columns)
+        points = [responder.start(game.possible)]
+        payoffs = [slopes(game.cells, points[0])]
+        outcome = self._players.respond(payoffs[0], game.possible, game.context)
+        answer = Answer(np.ones(2), float(payoffs[0] @ outcome), -np.inf, outcome)
+        has_failed, faults = False, set[str]()
+        while answer.upper > TOLERANCE and not has_failed and len(points) < limits.POINTS:
+            assert answer.outcome is not None
+            point = responder.answer(answer.outcome)
+            own = slopes(game.cells, point)
+            has_failed = own @ answer.outcome > TOLERANCE
+            if np.array_equal(own, payoffs[-1]):
+                break
+            points.append(point)
+            payoffs.append(own)
+            answer = self._solve_among(payoffs, game, faults)
+        self.backends.passed_over.update(faults)
+        self.steps += len(points)
+        (kept,) = answer.phi[1:].nonzero()
+        shares = np.concatenate([[1.0], answer.phi[1 + kept]])
+        is_exhausted = answer.upper > TOLERANCE and not has_failed
+        return Found(np.array([points[k] for k in kept]), shares, answer.upper, is_exhausted)
+
+    def _solve_among(self, payoffs: list[np.ndarray], game: Game, faults: set[str]) -> Answer:
+        players, chain = self._chain(len(payoffs))
+        allowed = np.arange(players.form.actions.draws) < len(payoffs)
+        cells = np.zeros(len(players.form.cell_action))
+        np.concatenate(payoffs, out=cells[: len(payoffs) * len(payoffs[0])])
+        # A backend is passed over once in a round, however many of its games it fails.
+        counted, chain.passed_over = chain.passed_over, Counter()
+        try:
+            return chain.solve(Game(players, cells, allowed, game.possible, game.context), 0.0)
+        finally:
+            faults.update(chain.passed_over)
+            chain.passed_over = counted
