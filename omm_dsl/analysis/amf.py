@@ -17,6 +17,7 @@ from omm_dsl.analysis.branching import Budget, Search
 from omm_dsl.analysis.cover import Cover, cover
 from omm_dsl.analysis.envelope import Envelope, Region
 from omm_dsl.analysis.regret import is_regret
+from omm_dsl.analysis.shortcuts import by_the_mean, part_by_part
 from omm_dsl.analysis.situation import Situation, pure_actions
 from omm_dsl.analysis.thresholds import threshold_bound
 from omm_dsl.analysis.witnesses import Witnesses, situations
@@ -37,6 +38,7 @@ EASINGS = 6
 STEPS_FOR_A_CONVEX_WITNESS = 200
 STEPS_FOR_A_MOVING_ATOM = 4
 MOST_MOVING_ACTIONS = 30
+STEPS_OVER_THOSE_OF_A_PART = 40
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,29 @@ class Bracket:
     upper: float
 
 
-class Analysis:
-    """The values over every context that agrees with `fixed`."""
+def precision_of(form: Form) -> float:
+    """A requirement in small units must not drown in the precision of one in large units."""
+    may_fail: Any = form.line_size[form.line_high > 0] if form.checked.has_requirements else []
+    return PRECISION * float(min(may_fail, default=form.magnitude))
 
-    def __init__(self, form: Form, fixed: Known, steps: int = DEFAULT_STEPS) -> None:
+
+class Analysis:
+    """The values over every context that agrees with `fixed`. `progress` takes the share done."""
+
+    fault = None
+
+    def __init__(
+        self,
+        form: Form,
+        fixed: Known,
+        steps: int = DEFAULT_STEPS,
+        progress: Callable[[float], None] = lambda _: None,
+    ) -> None:
         self.form, self._steps, self._players = form, steps, Players(form)
+        self._progress, self._spent = progress, 0
         self._inputs = Inputs(form)
         self.witnesses = Witnesses(situations(self._players, self._inputs, fixed))
-        # A requirement in small units must not drown in the precision of one in large units.
-        may_fail: Any = form.line_size[form.line_high > 0] if form.checked.has_requirements else []
-        self.precision = PRECISION * float(min(may_fail, default=form.magnitude))
+        self.precision = precision_of(form)
         known = self.witnesses.candidates[0].context
         slots = [
             r.slot for r in form.checked.registries if set(nodes.variables(*r.keys)) <= set(fixed)
@@ -73,6 +88,10 @@ class Analysis:
         witnesses, upper = self.witnesses, self._ceiling
         if is_regret(self.form):
             upper = min(upper, 0.0)
+        steps = self._steps
+        if upper > self.precision and (shortcut := self._shortcut()) <= self.precision:
+            # The verdict is in, and the search can only narrow the bracket.
+            upper, steps = shortcut, steps // 50
         for place, situation in enumerate(witnesses.candidates):
             if upper > witnesses.value + self.precision:
                 witnesses.explore(situation, 0 if place or upper <= 0 else 4)
@@ -80,12 +99,26 @@ class Analysis:
             witnesses.climb(6)
             if not self._varying:
                 upper = min(upper, self._learner_first.upper)
-            upper = self._upper(upper, self._goal, Budget(self._steps), 0.0)
+            upper = self._upper(upper, self._goal, Budget(steps), 0.0)
         if witnesses.value - witnesses.doubt > upper + self.precision:
             # Sound ends cross only by rounding. One of these is not sound, so neither is kept.
             return Bracket(min(float(self.form.line_low.min()), self._ceiling), self._ceiling)
         lower = witnesses.value - max(witnesses.doubt - self.precision, 0.0)
         return Bracket(min(lower, upper) + 0.0, upper + 0.0)
+
+    def _shortcut(self) -> float:
+        form, goal = self.form, self.precision
+        if not form.checked.has_requirements:
+            return math.inf
+        if (upper := by_the_mean(form, goal)) <= goal:
+            return upper
+        steps = self._steps // STEPS_OVER_THOSE_OF_A_PART
+        return part_by_part(form, goal, lambda part, fixed: Analysis(part, fixed, steps).amf.upper)
+
+    def _report(self, steps: int) -> None:
+        # The LMF value and the search for tolerances take about as much again.
+        self._spent += steps
+        self._progress(min(self._spent / (2 * self._steps), 1.0))
 
     @property
     def verdict(self) -> str | None:
@@ -111,7 +144,7 @@ class Analysis:
 
     @cached_property
     def _learner_first(self) -> Bracket:
-        budget, upper = Budget(self._steps // 4), self._ceiling
+        budget, upper = Budget(self._steps // 4, self._report), self._ceiling
         ends = [situation.learner_first(budget.spend) for situation in self.witnesses.candidates]
         lows, highs = zip(*ends, strict=True)
         floor = 0.0 if self._may_close else -np.inf
@@ -120,7 +153,7 @@ class Analysis:
         elif envelope := self._envelope(self._region, 0.0):
             if not len(envelope.lines):
                 upper = 0.0
-            elif points := cover(self._players, self._region):
+            elif points := cover(self._players, self._region, envelope):
                 search = Search(envelope, points, budget, self._goal, lambda _: None)
                 upper = min(upper, max(search.one_lottery(), envelope.floor))
         return Bracket(min(max(lows), upper), upper)
@@ -197,7 +230,8 @@ class Analysis:
             share = Budget(
                 min(budget.steps, max(budget.steps // 8, 1) if not depth else 600)
                 if free
-                else budget.steps
+                else budget.steps,
+                self._report,
             )
             granted = share.steps
             upper = self._in_region(region, -inherited, goal, share, ease)
@@ -238,7 +272,7 @@ class Analysis:
     def _in_region(
         self, region: Region, known: float, goal: Callable[[], float], budget: Budget, ease: float
     ) -> float:
-        points, upper = cover(self._players, region), known
+        upper = known
         # A continuous action's menu grows as witnesses are tried, so its search starts again.
         for last in (False, False, True) if not self.form.actions.is_lottery else (True,):
             envelope = self._envelope(region, ease)
@@ -252,8 +286,8 @@ class Analysis:
                 return max(goal(), floor)
 
             upper = threshold_bound(self._players, envelope, level(), upper)
-            if points and upper > level():
-                share = budget if last else Budget(budget.steps // 12)
+            if upper > level() and (points := cover(self._players, region, envelope)):
+                share = budget if last else Budget(budget.steps // 12, self._report)
                 granted = share.steps
                 upper = Search(
                     envelope, points, share, level, self._visitor(points, ease, share)
@@ -280,7 +314,7 @@ class Analysis:
 @lru_cache(maxsize=8)
 def conflict_weights(form: Form) -> np.ndarray | None:
     """Weights on the lines that prove the requirements infeasible, if a short search finds some."""
-    if not form.checked.has_requirements or is_regret(form):
+    if not form.checked.has_requirements or form.actions.by_points or is_regret(form):
         return None
     analysis = Analysis(form, {}, DEFAULT_STEPS // 40)
     return analysis.witnesses.line_weights() if analysis.verdict == "infeasible" else None

@@ -29,8 +29,10 @@ class Budget:
     """Work is counted in steps and not in seconds, so that verdicts repeat."""
 
     steps: int
+    report: Callable[[int], None] = lambda _: None
 
     def spend(self, steps: int) -> bool:
+        self.report(steps)
         self.steps -= steps
         return self.steps > 0
 

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.analysis.amf import Analysis, Bracket
+from omm_dsl.analysis.amf import DEFAULT_STEPS, Analysis, Bracket
+from omm_dsl.analysis.responses import ResponseAnalysis
 from omm_dsl.analysis.witnesses import Witness
 from omm_dsl.base.display import Displayed, counted, number, printable, table, title
+from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules.rule import Rule
 
@@ -59,6 +61,9 @@ class Check(Displayed):
         The number of coordinates, and a `StatementSummary` for each statement.
     rounds, rule, delta
         The settings for which the slack is stated.
+    response_fault
+        If the spec's response fails at the witness, what it did there. The verdict is then
+        "undecided", since another response might do.
     """
 
     coordinates: int
@@ -71,6 +76,7 @@ class Check(Displayed):
     rounds: int
     rule: str
     delta: float
+    response_fault: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -82,11 +88,11 @@ class Check(Displayed):
             for s in self.statements
         ]
         size = max(max(s.high, -s.low) for s in self.statements)
-        lines = [_HEADLINES[self.verdict], ""]
+        lines = [_WRONG_RESPONSE if self.response_fault else _HEADLINES[self.verdict], ""]
         lines += table(("statement", "coordinates", "range", "slack"), rows)
         lines += ["", f"AMF value (the adversary moves first): {_bracket(self.amf, size)}"]
         lines += [f"LMF value (the learner moves first):   {_bracket(self.lmf, size)}", ""]
-        paragraphs = [self._conflict() if self.verdict == "infeasible" else self._guarantee()]
+        paragraphs = [self.conflict() or self._guarantee()]
         if self.within:
             eased = ", ".join(
                 f"`within {value:.6g}` on '{name}'" for name, value in self.within.items()
@@ -105,8 +111,11 @@ class Check(Displayed):
             f"probability {100 * (1 - self.delta):.10g}%."
         )
 
-    def _conflict(self) -> str:
+    def conflict(self) -> str | None:
+        """In words, why the requirements or the response fail, if they do."""
         witness = self.witness
+        if not (self.response_fault or self.verdict == "infeasible"):
+            return None
         names = list(dict.fromkeys(f"'{member['name']}'" for member in witness.conflict))
         members = list(dict.fromkeys(title(m["name"], m["index"]) for m in witness.conflict))
         where = f" and the context is {_listed(witness.context)}" if witness.context else ""
@@ -115,6 +124,9 @@ class Check(Displayed):
             if witness.outcome
             else "the round is played"
         )
+        if self.response_fault:
+            loss = f", and {members[0]} is off by {witness.value:.4g} a round." if members else ""
+            return f"When {outcome}{where}, {self.response_fault}{loss}"
         subject = f"{' and '.join(names)} cannot {'both' if len(names) == 2 else 'all'} be met"
         return (
             f"When {outcome}{where}, {subject if len(names) > 1 else names[0] + ' cannot be met'}: "
@@ -123,6 +135,7 @@ class Check(Displayed):
         )
 
 
+_WRONG_RESPONSE = "The response is wrong: it fails against a lottery that it answers."
 _HEADLINES = {
     "feasible": "Feasible: the requirements can be met against every adversary.",
     "infeasible": "Infeasible: no learner can meet these requirements.",
@@ -157,7 +170,18 @@ def _listed(values: dict[str, Any]) -> str:
     )
 
 
-def check(analysis: Analysis, rule: Rule, rounds: int) -> Check:
+def analyse(
+    form: Form,
+    fixed: Known,
+    steps: int = DEFAULT_STEPS,
+    progress: Callable[[float], None] | None = None,
+) -> Analysis | ResponseAnalysis:
+    form.checked.need_functions()
+    kind = ResponseAnalysis if form.actions.by_points else Analysis
+    return kind(form, fixed, steps, progress or (lambda _: None))
+
+
+def check(analysis: Analysis | ResponseAnalysis, rule: Rule, rounds: int) -> Check:
     statements = statement_summaries(analysis.form, rule, rounds)
     form, verdict, within = analysis.form, analysis.verdict, {}
     if verdict in ("infeasible", "undecided") and (ease := analysis.sufficient_easing()):
@@ -175,6 +199,7 @@ def check(analysis: Analysis, rule: Rule, rounds: int) -> Check:
         rounds,
         rule.name,
         rule.options.delta,
+        analysis.fault,
     )
 
 

@@ -9,7 +9,7 @@ from math import comb
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
-from omm_dsl.analysis.envelope import Region
+from omm_dsl.analysis.envelope import Envelope, Region
 from omm_dsl.engine.backends.players import Players
 
 MOST_POINTS = 600
@@ -32,7 +32,8 @@ class Cover:
     is_real: bool
 
 
-def cover(players: Players, region: Region) -> Cover | None:
+def cover(players: Players, region: Region, envelope: Envelope) -> Cover | None:
+    """The simplices cover only the features that the envelope reads, which may be far fewer."""
     space, box = players.form.outcomes, players.box_corners()
     arcs = ARCS.get(space.degree, 6 if space.degree > 1 else 1)
     cases = len(space.joint) * space.pieces
@@ -54,7 +55,8 @@ def cover(players: Players, region: Region) -> Cover | None:
     corners = np.array([np.r_[head, outer] for head in convex for outer, _, _ in mixture])
     twins = np.array([np.r_[head, twin] for head in convex for _, twin, _ in mixture])
     joint = np.array([case for _ in convex for _, _, case in mixture])
-    return Cover(corners, twins, joint, _triangulate(corners), not space.is_curved)
+    read = np.union1d(0, envelope.varying.indices)
+    return Cover(corners, twins, joint, _triangulate(corners[:, read]), not space.is_curved)
 
 
 def _control_points(players: Players, case: int, arcs: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -24,7 +24,8 @@ def is_regret(form: Form) -> bool:
     if any(line.row.gate.touches(Reads.OUTCOME) for line in form.layout.lines):
         return False
     try:
-        fits = _Costs(form).fits if form.actions.is_lottery else partial(_fits_in_a_box, form)
+        is_mixing = form.actions.is_lottery or form.actions.is_one_simplex
+        fits = _Costs(form).fits if is_mixing else partial(_fits_in_a_box, form)
         return fits(False) or fits(True)
     except (NotFinite, SpecError):
         return False
@@ -61,7 +62,7 @@ def _matches(mine: Node, theirs: Node, rival: dict[Variable, Node]) -> bool:
 class _Costs:
     def __init__(self, form: Form) -> None:
         self._form, self._expand = form, Expander()
-        self._count = form.actions.size - 1
+        self._count = form.actions.draws or len(form.actions.continuous)
         self._costs: dict[tuple[Node, int], Cost] = {}
 
     def _cost(self, node: Node, action: int) -> Cost:
@@ -81,9 +82,13 @@ class _Costs:
     def fits(self, rewards: bool) -> bool:
         """With `rewards`, the learner's own term is the one that is subtracted."""
         own: dict[int, Cost] = {}
-        compared, rivals = set(), []
+        compared, rivals = set[tuple[Node, Node]](), []
         for line in self._form.layout.lines:
             mine, theirs = _sides(line, rewards)
+            # A curved cost is not settled by its corners, so all lines must have the very same.
+            is_other = mine != next(iter(compared), (mine,))[0] or theirs.touches(Reads.ACTION)
+            if is_other and not self._form.actions.is_lottery:
+                return False
             support = (
                 self._form.support(line.row) if self._form.actions.draws else range(self._count)
             )

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from omm_dsl.analysis.matrix_game import least_maximum
+from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.engine.backends.empty import EmptySet
 from omm_dsl.engine.backends.players import Players
@@ -35,6 +36,8 @@ class Situation:
     ) -> None:
         form = self.form = players.form
         self.players, self.context, self.place = players, dict(context), place
+        for application in form.checked.applications:
+            self.context[application.variable] = evaluate(application.value, self.context)
         self.groups = SeenGroups(form.checked)
         self.groups.admit(self.groups.assign(self.context, 1, lambda _: place))
         row = inputs.of_context(self.context, 1, lambda _: place)
@@ -52,14 +55,15 @@ class Situation:
         columns, allowed, possible = np.split(
             row[:, 0], [inputs.first_allowed, inputs.first_possible]
         )
-        self.cells = form.links[self.lines] @ form.part_cells(columns[inputs.first_column :])
+        self.columns = columns[inputs.first_column :]
+        self.cells = form.links[self.lines] @ form.part_cells(self.columns)
         self.allowed = allowed > 0 if len(allowed) else np.ones_like(players.scratch.allowed)
         self.possible = possible > 0 if len(possible) else np.ones_like(players.scratch.possible)
         # Each column is the `phi` of one action. Mixing them is never worse than their average.
         self.menu = sparse.csc_array((form.actions.size, 0))
         if form.actions.is_lottery:
             self.menu = pure_actions(self.allowed)
-        else:
+        elif not form.actions.by_points:
             self._extend_menu(np.zeros(form.actions.size))
 
     def _extend_menu(self, costs: np.ndarray) -> float:

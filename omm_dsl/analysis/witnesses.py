@@ -14,6 +14,7 @@ from omm_dsl.analysis.situation import Forced, Situation
 from omm_dsl.compiler.checking.checked import label
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.expressions.opaque import FunctionError
 from omm_dsl.compiler.expressions.values import Known, is_whole, present
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.engine.backends.players import Players
@@ -33,6 +34,8 @@ class Witness:
 
     The outcome may be a mixture: `outcome` gives its expectations. `conflict` lists the coordinates
     that cannot all do better, each with its `name`, `index` and `weight` in the proof.
+
+    For a spec with responses, it is where the response did worst, and `value` is what it lost.
     """
 
     context: dict[str, Any]
@@ -46,6 +49,9 @@ def situations(players: Players, inputs: Inputs, fixed: Known) -> list[Situation
     form, random = players.form, np.random.default_rng(0)
     maker, number = ContextMaker(form, random), form.checked.round
     atoms = [*form.actions.features, *form.outcomes.atoms]
+    atoms += [application.value for application in form.checked.applications]
+    if form.actions.by_points:
+        atoms += map(nodes.var, maker.variables)
     constraints = [*form.checked.action_constraints, *form.checked.outcome_constraints]
     keys = [key for registry in form.checked.registries for key in registry.keys]
     read = nodes.variables(*form.layout.selectors, *form.columns, *atoms, *constraints, *keys)
@@ -64,6 +70,8 @@ def situations(players: Players, inputs: Inputs, fixed: Known) -> list[Situation
                 players, inputs, {**context, **pattern, number: next(rounds), **fixed}
             )
             situation.respond(np.zeros(form.outcomes.size))
+        except FunctionError:
+            raise
         except DataError as error:
             failure = error
             continue
@@ -105,11 +113,20 @@ class Witnesses:
     def situation(self) -> Situation:
         return self._best[0] if self._best else self.candidates[0]
 
-    def consider(self, situation: Situation, psi: np.ndarray) -> float:
-        forced = situation.forced(psi)
-        if forced.value > self.value + 1e-12 * abs(forced.value) + 1e-15 * situation.form.magnitude:
+    @property
+    def outcome(self) -> np.ndarray:
+        assert self._best is not None
+        return self._best[1]
+
+    def consider(self, situation: Situation, psi: np.ndarray) -> None:
+        self.keep(situation, psi, situation.forced(psi))
+
+    def keep(self, situation: Situation, psi: np.ndarray, forced: Forced) -> bool:
+        """Tell if it is the best so far."""
+        rounding = 1e-12 * abs(forced.value) + 1e-15 * situation.form.magnitude
+        if is_best := forced.value > self.value + rounding:
             self.value, self._best = forced.value, (situation, psi, forced)
-        return forced.value
+        return is_best
 
     def explore(self, situation: Situation, tries: int) -> None:
         """Try the outcomes that are highest and lowest, random extreme ones, and mixtures."""

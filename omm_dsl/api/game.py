@@ -44,7 +44,7 @@ class TerminalGame:
         return certificate
 
     def _round(self) -> Certificate:
-        learner, draws = self._learner, self._form.actions.draws
+        learner, draws = self._learner, self._form.actions.is_drawn
         self._say(f"\nRound {learner.rounds + 1:,}")
         play = self._row(self._schema.given, learner.act)
         if draws:

@@ -229,7 +229,9 @@ class Live:
         place = f"a pickled {self.kind}"
         header, arrays = read_state(place, pickled["state"])
         program = replace(
-            parse(header["spec"]), predicates=pickled["predicates"], functions=pickled["functions"]
+            parse(header["spec"], is_printed=True),
+            predicates=pickled["predicates"],
+            functions=pickled["functions"],
         )
         options = Options.of(rule=pickled["rule"], backend=pickled["backend"])
         opened = open_session(place, header, arrays, compile_program(program), options, self.kind)

@@ -71,7 +71,7 @@ class Spec:
         """Text that loads back to an equal spec. A Python predicate becomes a `bool` context."""
         return self.compiled.text
 
-    @takes("rule", "delta")
+    @takes("rule", "delta", "progress")
     def check(
         self,
         context: Mapping[str, Any] | None = None,
@@ -91,16 +91,15 @@ class Spec:
         steps
             The budget of the search. More may settle what is undecided.
         """
-        from omm_dsl.analysis.amf import DEFAULT_STEPS, Analysis
-        from omm_dsl.analysis.check import check
+        from omm_dsl.analysis.amf import DEFAULT_STEPS
+        from omm_dsl.analysis.check import analyse, check
         from omm_dsl.engine.rules.choice import describe_rule
 
         form, rounds = self.compiled.form, whole_number("rounds", rounds, 1)
         rule = describe_rule(form, Options.of(horizon=rounds, **options))
         budget = DEFAULT_STEPS if steps is None else whole_number("steps", steps, 1)
-        return check(
-            Analysis(form, self.compiled.schema.some_context(context or {}), budget), rule, rounds
-        )
+        fixed = self.compiled.schema.some_context(context or {})
+        return check(analyse(form, fixed, budget, rule.options.progress), rule, rounds)
 
     @takes("seed", "rule", "backend", "delta", *READING)
     def explain(

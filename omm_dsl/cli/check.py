@@ -26,7 +26,9 @@ from omm_dsl.cli import options, terminal
 def command(spec_path: str, params: dict[str, str], as_json: bool, **given: Any) -> None:
     """Prove, without data, whether a spec can be met."""
     spec = options.load_spec(spec_path, params)
-    found = spec.check(**{name: value for name, value in given.items() if value is not None})
+    chosen = {name: value for name, value in given.items() if value is not None}
+    with terminal.progress_bar("Checking") as advance:
+        found = spec.check(progress=advance, **chosen)
     terminal.show(found, as_json)
-    if found.verdict == "infeasible":
+    if found.verdict == "infeasible" or found.response_fault:
         sys.exit(terminal.BROKEN)

@@ -16,6 +16,8 @@ from omm_dsl.base import limits
 from omm_dsl.language import tree
 from omm_dsl.language.callsite import caller
 from omm_dsl.language.expressions import (
+    ARRAY,
+    Axis,
     Expression,
     Over,
     as_indices,
@@ -23,9 +25,15 @@ from omm_dsl.language.expressions import (
     as_set,
     as_tree,
     call,
+    common_axes,
+    entries,
+    fresh_indices,
+    is_array,
     refuse,
+    whole_call,
 )
-from omm_dsl.language.walk import children, walk
+from omm_dsl.language.hoisting import Hoister
+from omm_dsl.language.walk import children, names_in, walk
 from omm_dsl.language.words import too_deep, unused_name
 
 
@@ -39,10 +47,11 @@ class Builder:
     def __init__(self) -> None:
         self._statements: list[tree.Statement] = []
         self._predicates: dict[str, tree.Predicate] = {}
+        self._functions: dict[str, Callable[..., Any]] = {}
 
     def program(self) -> tree.Program:
         """The statements so far."""
-        return tree.Program(tuple(self._statements), dict(self._predicates))
+        return tree.Program(tuple(self._statements), dict(self._predicates), dict(self._functions))
 
     def param(self, name: str, value: object, *, over: Over = ()) -> Expression:
         """A constant, or with `over` a table given as nested lists or an array."""
@@ -122,7 +131,7 @@ class Builder:
     def let(self, name: str, value: Expression | float, *, over: Over = ()) -> Expression: ...
     def let(self, name: str, value: object, *, over: Over = ()) -> Any:
         """A name for an expression or, given a Python function, a function of the language."""
-        name, indices = as_name(name), as_indices(over)
+        name, (indices, value) = as_name(name), _unrolled(over, value)
         if not callable(value):
             return self._add(tree.Let(name, None, indices, as_tree(value), span=caller()))
         if indices:
@@ -143,6 +152,49 @@ class Builder:
         inputs = tuple(map(as_tree, given if isinstance(given, tuple | list) else [given]))
         clauses = as_indices(over), as_tree(statistic), inputs
         return self._add(tree.Estimate(as_name(name), *clauses, span=caller()))
+
+    def respond(
+        self,
+        action: Expression,
+        response: object,
+        *,
+        over: Over = (),
+        means: Mapping[str, object] | None = None,
+        start: object = None,
+    ) -> None:
+        """What to play if the adversary announced its lottery first.
+
+        Parameters
+        ----------
+        action
+            The action, as `Model.action` returned it.
+        response
+            An expression of the context and of `omm.mean`s. Or a function `(means, context)` of
+            two dicts, which returns the action: a value, an array, or a dict by index.
+        means
+            For a function, the expressions whose expectations it gets, by name. An indexed name,
+            or an expression of `over`, comes as an array.
+        start
+            The first point to try: an expression of the context, or a function of that dict.
+        """
+        node = action.node if isinstance(action, Expression) else None
+        if not isinstance(node, tree.Name | tree.Subscript):
+            refuse("`respond` takes an action first", "Pass what `m.action` returned.")
+        if means is not None and not (callable(response) and isinstance(means, Mapping)):
+            refuse("`means` is a dict, for a Python function", "Use `omm.mean` in an expression.")
+        name, functions = node.name, {"respond": response, "start": start}
+        indices, _, response, start = _unrolled(over, action, response, start)
+        parts = [part for pair in (means or {}).items() for part in self._mean(name, *pair)]
+        value = whole_call("oracle", *parts) if callable(response) else response
+        first = whole_call("oracle") if callable(start) else start
+        self._add(tree.Respond(name, indices, as_tree(value), _optional(first), span=caller()))
+        self._functions |= {f"{key} {name}": f for key, f in functions.items() if callable(f)}
+
+    def _mean(self, action: str, key: str, value: object) -> tuple[str, object]:
+        if isinstance(value, Expression) and value.node is ARRAY:
+            taken = {statement.name for statement in self._statements}
+            value = self.let(unused_name(f"{action}_{key}", taken), value)
+        return str(key), value
 
     def loss(self, name: str, value: object, *, over: Over = (), when: object = None) -> None:
         """Coordinates whose largest average the learner keeps down."""
@@ -173,13 +225,15 @@ class Builder:
 
         `column` names it, where `name` and the indices should not, as in "in_{label}".
         """
-        clauses = as_indices(over), as_tree(value), _column(column)
+        indices, value = _unrolled(over, value)
+        clauses = indices, as_tree(value), _column(column)
         self._add(tree.Emit(as_name(name), *clauses, span=caller()))
 
     def _add(self, statement: tree.Statement) -> Expression:
         _check_size(statement)
+        statement = Hoister(self._statements, self._functions)(statement)
         self._statements.append(statement)
-        return _reference(statement.name)
+        return _declared(statement)
 
     def _members(self, member: object) -> list[tree.Group | tree.Each]:
         if isinstance(member, tree.Group | tree.Each):
@@ -214,6 +268,32 @@ class Builder:
 
 def _reference(name: str) -> Expression:
     return Expression(tree.Name(name))
+
+
+def _declared(statement: tree.Statement) -> Expression:
+    """A statement's name. It is an array if its indices make a full table."""
+    indices: tuple[tree.Index, ...] = getattr(statement, "indices", ())
+    sets, members = [index.over for index in indices], getattr(statement, "domain", None)
+    if isinstance(members, tree.Call) and members.name == "simplex":
+        sets, members = [*sets, *members.arguments], None
+    read = {name for each in sets for name in names_in(each)}
+    is_full = not any(index.where or index.name in read for index in indices)
+    axes = tuple(map(Axis, sets)) if is_full else ()
+    return Expression(tree.Name(statement.name), members=members, axes=axes)
+
+
+def _unrolled(over: Over, *parts: Any) -> tuple[Any, ...]:
+    """The indices of a statement, then its parts. Arrays among them are repeated entry by entry."""
+    indices, axes = as_indices(over), common_axes([part for part in parts if is_array(part)])
+    if not axes:
+        return indices, *parts
+    # An action's own indices may be given as `over`.
+    if len(indices) == len(axes) and [i.over for i in indices] == [a.members for a in axes]:
+        keys = [Expression(tree.Name(index.name), index) for index in indices]
+        return indices, *entries(parts, keys)
+    taken = [Expression(tree.Name(index.name)) for index in indices]
+    keys = fresh_indices(axes, lambda *keys: [*taken, *entries(parts, keys)])
+    return (*indices, *as_indices(keys)), *entries(parts, keys)
 
 
 def _optional(value: object) -> tree.Expr | None:
@@ -275,8 +355,9 @@ def _average(
     when: object,
     within: object = None,
 ) -> tree.Average:
+    indices, when, value, within = _unrolled(over, when, value, within)
     clauses = _optional(when), as_tree(value), _optional(within)
-    return tree.Average(as_name(name), keyword, as_indices(over), *clauses, span=caller())
+    return tree.Average(as_name(name), keyword, indices, *clauses, span=caller())
 
 
 def _parameters(function: Callable[..., object]) -> tuple[str, ...]:

@@ -10,11 +10,14 @@ from types import FrameType
 from omm_dsl.errors import Span
 from omm_dsl.language.scanner import code_end
 
+# A mistake in using one of these with a spec is still in the user's own line.
+_LIBRARIES = ("omm_dsl", "numpy", "pandas", "cvxpy")
+
 
 def caller() -> Span | None:
     """The operation under way in the nearest frame outside this package, if it has source."""
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "omm_dsl":
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return _span(frame) if frame else None
 

@@ -5,23 +5,37 @@ Several share a name with one of Python's, as numpy's do, and are meant to be wr
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard
+
 from omm_dsl.language import tree
 from omm_dsl.language.callsite import caller
 from omm_dsl.language.expressions import (
+    ARRAY,
     Expression,
     Over,
+    applied,
     as_indices,
     as_name,
     as_set,
     as_tree,
     call,
+    conditional,
+    constants,
+    is_array,
+    reduced,
     refuse,
+    whole_call,
 )
 
 __all__ = [
     "abs",
     "all",
     "any",
+    "apply",
+    "argmax",
+    "argmin",
     "between",
     "boolean",
     "bucket",
@@ -54,6 +68,7 @@ __all__ = [
     "sqrt",
     "sum",
     "t",
+    "table",
     "text",
     "weekday",
     "year",
@@ -141,8 +156,29 @@ def between(lo: object, value: object, hi: object) -> Expression:
 
 def if_else(condition: object, then: object, otherwise: object) -> Expression:
     """`then if condition else otherwise`."""
-    parts = as_tree(then), as_tree(condition), as_tree(otherwise)
-    return Expression(tree.Conditional(*parts, span=caller()))
+    return conditional(condition, then, otherwise)
+
+
+def table(array: Any) -> Expression:
+    """An array of constants to index, as in `table(payoffs)[a, y]`.
+
+    A variable or an index goes by its place in its set, and a whole number from 0.
+    """
+    if not is_array(found := constants(array)):
+        refuse("a table needs an array", "Pass a NumPy array, or nested lists.")
+    return found
+
+
+def apply(function: Callable[..., Any], *arguments: object, range: Sequence[float]) -> Expression:
+    """A Python function of the `arguments`, whose values lie in `range`, a pair.
+
+    It gets plain values, and an array for an indexed name.
+    """
+    if not callable(function):
+        refuse("`apply` takes a function first", "Write `omm.apply(f, x, range=(lo, hi))`.")
+    if not (isinstance(range, Sequence) and len(range) == 2):
+        refuse("`range` is a pair of numbers", "Give the least and the most value, as in `(0, 1)`.")
+    return applied(function, arguments, range)
 
 
 def sum(*values: object, over: Over = ()) -> Expression:
@@ -170,9 +206,34 @@ def all(*conditions: object, over: Over = ()) -> Expression:
     return _reduce("all", conditions, over)
 
 
+def argmax(value: object, *, over: Over = ()) -> Expression:
+    """The index at which a table, or a value `over` an index, is greatest: the first among ties."""
+    return _choice("argmax", value, over)
+
+
+def argmin(value: object, *, over: Over = ()) -> Expression:
+    """The index at which a table, or a value `over` an index, is least: the first among ties."""
+    return _choice("argmin", value, over)
+
+
+def _choice(name: str, value: object, over: Over) -> Expression:
+    found = _reduce(name, (value,), over)
+    if isinstance(found.node, tree.Reduction):
+        found.members = found.node.indices[0].over
+    elif is_array(value):
+        found.members = value.axes[0].members
+    return found
+
+
+def _is_unnamed_array(value: object) -> TypeGuard[Expression]:
+    return isinstance(value, Expression) and value.node is ARRAY
+
+
 def _reduce(name: str, values: tuple[object, ...], over: Over) -> Expression:
     if not (indices := as_indices(over)):
-        return call(name, *values)
+        if len(values) == 1 and _is_unnamed_array(values[0]):
+            return reduced(name, values[0])
+        return whole_call(name, *values)
     if len(values) != 1:
         refuse(f"with `over`, `{name}` takes one value", f"Write `omm.{name}(x[i], over=i)`.")
     return Expression(tree.Reduction(name, as_tree(values[0]), indices, span=caller()))
@@ -210,7 +271,16 @@ def clip(value: object, lo: object, hi: object) -> Expression:
 
 def norm(vector: object, order: object = None) -> Expression:
     """The Euclidean norm of an indexed variable, or its norm of order 1 or `math.inf`."""
-    return call("norm", vector) if order is None else call("norm", vector, order)
+    if not _is_unnamed_array(vector):
+        return whole_call("norm", vector, *([] if order is None else [order]))
+    if order not in (None, 1, 2, math.inf):
+        refuse("there is no such norm", "Use the order 1, 2 or `math.inf`.")
+    is_euclidean = order in (None, 2)
+    return (
+        reduced("norm", vector)
+        if is_euclidean
+        else reduced("sum" if order == 1 else "max", abs(vector))
+    )
 
 
 def bucket(value: object, count: object) -> Expression:

@@ -28,7 +28,7 @@ def literal(value: object, span: Span | None = None) -> tree.Expr:
 def _literal(value: Any, span: Span | None, depth: int) -> tree.Expr:
     if depth > limits.NESTING:
         raise too_deep(span)
-    match value := _plain(value):
+    match value := plain_value(value):
         case tree.Expr():
             return value
         case bool():
@@ -51,13 +51,14 @@ def _literal(value: Any, span: Span | None, depth: int) -> tree.Expr:
     raise SpecError(
         f"a value of type `{type(value).__name__}` cannot be part of a spec",
         span,
-        "Use a number, a string, a bool, a date, or a list of those.",
+        "Use a number, a string, a bool, a date, or a list of those. Write a formula with the "
+        "spec's own variables and functions, or pass a Python function to `omm.apply`.",
     )
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     """Unwrap arrays and their scalars, without importing numpy."""
-    if getattr(value, "ndim", 0):
+    if getattr(value, "ndim", 0) and hasattr(value, "__array__"):
         return list(value)
     # A float32 knows its own shortest decimal, which `item` would lose.
     if hasattr(value, "item") and hasattr(value, "dtype") and not isinstance(value, numbers.Real):

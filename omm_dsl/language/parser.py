@@ -25,9 +25,13 @@ MOST_ERRORS = 20
 _STACK_LIMIT = 16 * limits.NESTING
 
 
-def parse(text: str, file: str = "<spec>") -> tree.Program:
-    """Read a spec. Raises one `SpecError` that holds a diagnostic for each wrong statement."""
-    _check_size(text, file)
+def parse(text: str, file: str = "<spec>", is_printed: bool = False) -> tree.Program:
+    """Read a spec. Raises one `SpecError` that holds a diagnostic for each wrong statement.
+
+    A spec that `is_printed` from a tree may be of any length, as its tables may have been.
+    """
+    if not is_printed:
+        _check_size(text, file)
     assembler = Assembler(file, scanner.source_lines(text))
     statements: list[tree.Statement] = []
     mistakes: list[Diagnostic] = []

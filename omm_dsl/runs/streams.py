@@ -30,9 +30,10 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class _Stream:
-    """All that a worker needs. Predicates are already answered, so only text and arrays travel."""
+    """All that a worker needs. Predicates are already answered, so they need not travel."""
 
     spec: str
+    functions: tuple[tuple[str, Callable[..., Any]], ...]
     options: Options
     columns: Columns
     places: list[str]
@@ -40,12 +41,12 @@ class _Stream:
 
 
 @lru_cache(maxsize=1)
-def _compiled(text: str) -> Compiled:
-    return compile_program(parse(text))
+def _compiled(text: str, functions: tuple[tuple[str, Callable[..., Any]], ...]) -> Compiled:
+    return compile_program(replace(parse(text, is_printed=True), functions=dict(functions)))
 
 
 def _play(stream: _Stream) -> tuple[Certificate, float, Columns]:
-    compiled, rows, keys = _compiled(stream.spec), len(stream.places), stream.keys
+    compiled, rows, keys = _compiled(stream.spec, stream.functions), len(stream.places), stream.keys
     longest = 1 if keys is None else longest_run(keys.tolist())[1]
     session = Session(compiled, planned(stream.options, lambda: (rows, longest)))
     variables = compiled.form.checked.variables
@@ -97,6 +98,7 @@ def run_by(
     tasks = (
         _Stream(
             compiled.text,
+            tuple(compiled.program.functions.items()),
             replace(options, progress=None),
             {name: column[own] for name, column in columns.items()},
             places[own].tolist(),

@@ -56,8 +56,15 @@ class ActionSpace:
     @property
     def is_lottery(self) -> bool:
         """Whether `phi` after its 1 is just one probability vector."""
-        one_simplex = [len(places) for places in self.simplices] == [self.size - 1]
-        return not self.continuous or (one_simplex and not self.constraints and not self.by_points)
+        return not self.continuous or (
+            self.is_one_simplex and self.size == 1 + len(self.continuous)
+        )
+
+    @property
+    def is_one_simplex(self) -> bool:
+        """Whether the learner picks any point of one simplex, and nothing else."""
+        is_whole = [len(places) for places in self.simplices] == [len(self.continuous)]
+        return is_whole and not (self.draws or self.constraints or self.by_points)
 
     @property
     def is_drawn(self) -> bool:

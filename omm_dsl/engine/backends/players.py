@@ -39,6 +39,7 @@ class Players:
         self.shape = pack_shape(form)
         self.scratch = new_scratch(form)
         self.duel = Packed(new_duel(self.shape, self.scratch)) if over_points else None
+        self._centre: np.ndarray | None = None
         actions = form.actions
         self._atoms = Evaluator(actions.atoms)
         self._excesses = Evaluator(list(map(excess, actions.constraints)))
@@ -132,6 +133,12 @@ class Players:
 
     def centre(self, possible: np.ndarray, context: Values) -> np.ndarray:
         """The expected features of an outcome that is spread over its whole set."""
+        outcomes = self.form.outcomes
+        if self._centre is None or outcomes.is_curved or outcomes.joint.allowed:
+            self._centre = self._find_centre(possible, context)
+        return self._centre
+
+    def _find_centre(self, possible: np.ndarray, context: Values) -> np.ndarray:
         outcomes, shape = self.form.outcomes, self.shape
         convex = (shape.low + shape.high) / 2
         for places in outcomes.simplices:

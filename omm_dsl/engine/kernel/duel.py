@@ -62,6 +62,7 @@ def new_duel(shape: Shape, scratch: Scratch) -> Duel:
 def solve_duel(game: PackedGame, room: Packed[Duel]) -> bool:
     shape, scratch = unpack(game)
     duel, verdict, count = unpack(room), scratch.verdict[0], list_playable(scratch)
+    verdict.scale, verdict.enough = 1.0, -np.inf
     for action in range(len(scratch.strategy)):
         scratch.strategy[action] = 1.0
     guesses.normalise(scratch)
@@ -82,6 +83,25 @@ def solve_duel(game: PackedGame, room: Packed[Duel]) -> bool:
         if is_closed or not _add_move(scratch, duel, known):
             return is_good_enough(scratch)
     return False
+
+
+@entry
+def step_towards(
+    payoffs: np.ndarray, outcomes: np.ndarray, phi: np.ndarray, goal: np.ndarray, level: float
+) -> None:
+    """Fill the last of the `outcomes`: from the others' mean under `phi`, just far enough towards
+    `goal` for every action to lose `level`."""
+    found, share = outcomes[len(payoffs)], 0.0
+    clear(found)
+    for action in range(len(payoffs)):
+        for feature in range(len(found)):
+            found[feature] += phi[1 + action] * outcomes[action, feature]
+    for row in payoffs:
+        near = _dot(row, found)
+        if near < level:
+            share = max(share, (level - near) / (max(_dot(row, goal), level) - near))
+    for feature in range(len(found)):
+        found[feature] += share * (goal[feature] - found[feature])
 
 
 @inner

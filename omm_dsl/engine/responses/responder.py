@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -151,8 +152,8 @@ class Responder:
         return all(self._where.row(self._values))
 
     def _phi(self) -> np.ndarray:
-        phi = np.array(self._features.row(self._values))
-        if not np.isfinite(phi.sum()):
+        phi = np.fromiter(self._features.row(self._values), float, self._form.actions.size)
+        if not math.isfinite(phi @ phi):
             raise DataError(f"a requirement has no value at {self.shown()}.")
         return phi
 

@@ -16,14 +16,19 @@ from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.lowering.actions import ActionSpace
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.backends.chain import Answer, BackendChain, Choice
+from omm_dsl.engine.backends.compiled import KernelBackend
 from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.backends.protocol import Game
 from omm_dsl.engine.kernel.arrays import TOLERANCE
+from omm_dsl.engine.kernel.duel import step_towards
+from omm_dsl.engine.responses.origins import Origins
 from omm_dsl.engine.responses.responder import Responder
 from omm_dsl.tables.columns import Kind
 
 # A backend is set up for one shape of game, so the points are put into one of these many slots.
 SLOTS = (16, 64, 256, limits.POINTS)
+# Every point must lose this share of the game's value against the next lottery. The share grows.
+FIRST_LEVEL, STEPS_TO_THE_BEST = 0.02, 500
 
 
 class Found(NamedTuple):
@@ -58,6 +63,8 @@ class PointSearch:
         self._players, self._backend, self._responder = players, backend, Responder(players)
         self._chains: dict[int, tuple[Players, BackendChain]] = {}
         self.backends = self._chain(1)[1]
+        self._origins = Origins(players)
+        self._payoffs, self._answered = np.zeros((2, limits.POINTS, players.form.outcomes.size))
         self.steps = 0
 
     def _chain(self, points: int) -> tuple[Players, BackendChain]:
@@ -72,20 +79,20 @@ class PointSearch:
         responder, slopes = self._responder, self._players.slopes
         responder.begin(game.context, columns)
         points = [responder.start(game.possible)]
-        payoffs = [slopes(game.cells, points[0])]
+        # For each point: its loss as a function of the outcome, and the lottery that it answers.
+        payoffs, answered = self._payoffs, self._answered
+        payoffs[0] = slopes(game.cells, points[0])
         outcome = self._players.respond(payoffs[0], game.possible, game.context)
         answer = Answer(np.ones(2), float(payoffs[0] @ outcome), -np.inf, outcome)
+        if answer.upper > TOLERANCE:
+            answered[0] = self._origins.of(points[0], game.possible, game.context)
         has_failed, faults = False, set[str]()
-        while answer.upper > TOLERANCE and not has_failed and len(points) < limits.POINTS:
-            assert answer.outcome is not None
-            point = responder.answer(answer.outcome)
-            own = slopes(game.cells, point)
-            has_failed = own @ answer.outcome > TOLERANCE
-            if np.array_equal(own, payoffs[-1]):
-                break
-            points.append(point)
-            payoffs.append(own)
-            answer = self._solve_among(payoffs, game, faults)
+        while answer.upper > TOLERANCE and not has_failed and (n := len(points)) < limits.POINTS:
+            _add_lottery(payoffs, answered, n, answer)
+            points.append(responder.answer(answered[n]))
+            payoffs[n] = slopes(game.cells, points[n])
+            has_failed = payoffs[n] @ answered[n] > TOLERANCE
+            answer = self._solve_among(payoffs[: n + 1], game, faults)
         self.backends.passed_over.update(faults)
         self.steps += len(points)
         (kept,) = answer.phi[1:].nonzero()
@@ -93,11 +100,14 @@ class PointSearch:
         is_exhausted = answer.upper > TOLERANCE and not has_failed
         return Found(np.array([points[k] for k in kept]), shares, answer.upper, is_exhausted)
 
-    def _solve_among(self, payoffs: list[np.ndarray], game: Game, faults: set[str]) -> Answer:
+    def _solve_among(self, payoffs: np.ndarray, game: Game, faults: set[str]) -> Answer:
         players, chain = self._chain(len(payoffs))
+        # As in the loop over rounds, the kernel works out its strategy's worst case itself.
+        if isinstance(chain.first, KernelBackend) and (answer := _duel(players, payoffs, game)):
+            return answer
         allowed = np.arange(players.form.actions.draws) < len(payoffs)
         cells = np.zeros(len(players.form.cell_action))
-        np.concatenate(payoffs, out=cells[: len(payoffs) * len(payoffs[0])])
+        cells[: payoffs.size] = payoffs.ravel()
         # A backend is passed over once in a round, however many of its games it fails.
         counted, chain.passed_over = chain.passed_over, Counter()
         try:
@@ -105,3 +115,25 @@ class PointSearch:
         finally:
             faults.update(chain.passed_over)
             chain.passed_over = counted
+
+
+def _duel(players: Players, payoffs: np.ndarray, game: Game) -> Answer | None:
+    assert players.duel
+    scratch, duel, count = players.scratch, players.duel.value, len(payoffs)
+    duel.payoffs[:count], scratch.possible[:] = payoffs, game.possible
+    scratch.allowed[:count], scratch.allowed[count:] = True, False
+    if not players.solve_duel():
+        return None
+    upper, lower, *_ = scratch.verdict.item()
+    return Answer(scratch.strategy.copy(), upper, lower, duel.outcome.copy())
+
+
+def _add_lottery(payoffs: np.ndarray, answered: np.ndarray, count: int, answer: Answer) -> None:
+    """Add a lottery against which every point so far loses, so that its response is news.
+
+    The adversary's best would do, but it leaps between extremes, whose responses are poor and
+    seldom needed. So go towards it from the lotteries that the strategy answers, and stop early.
+    """
+    assert answer.outcome is not None
+    level = answer.upper * min(FIRST_LEVEL + count / STEPS_TO_THE_BEST, 1.0)
+    step_towards(payoffs[:count], answered[: count + 1], answer.phi, answer.outcome, level)

@@ -51,7 +51,7 @@ def open_session(
     with intact(path):
         if header.get("kind", "learner") != kind:
             raise StateError(f"{path}: this is not the state of a {kind}.\nUse another state file.")
-        program = parse(header["spec"], str(path))
+        program = parse(header["spec"], str(path), is_printed=True)
         is_same = compiled is not None and compiled.program == program
         if compiled and not (is_same or options.adopt):
             way_out = "pass --adopt (in Python, `adopt`) to carry it over, " * (kind == "learner")

@@ -122,6 +122,10 @@ def _written(node: Node) -> tree.Expr:
             return tree.Power(args[0], args[1])
         case "inverse":
             return tree.Chain((_ONE, *args), ("/",))
+        case "apply":
+            return tree.Call(node.value.name, args)
+        case "pick" if node.args[0].op == "argmax":
+            return args[0]
         case "not":
             return tree.Unary("not", args[0])
         case "if":

@@ -7,14 +7,18 @@ from functools import partial
 
 from omm_dsl.analysis.amf import Bracket
 from omm_dsl.analysis.check import Check
+from omm_dsl.base import limits
 from omm_dsl.base.display import counted, number
 from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.backends.chain import AUTOMATIC, BackendChain
 from omm_dsl.engine.backends.compiled import KernelBackend
 from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.rules.rule import Rule
+from omm_dsl.language import tree
+from omm_dsl.language.printer import show_statement
 from omm_dsl.present.explain import features
-from omm_dsl.present.explain.document import Element, Math, Paragraph, Section, Tabular
+from omm_dsl.present.explain.document import Element, Listing, Math, Paragraph, Section, Tabular
 
 MOST_LISTED = 5
 MATRIX = Math("M", "M")
@@ -69,6 +73,18 @@ def surrogate_game(rule: Rule) -> Section:
     return Section("The surrogate game", blocks)
 
 
+def responses(compiled: Compiled) -> Section:
+    written = (s for s in compiled.program.statements if isinstance(s, tree.Respond))
+    steps = (
+        "The learner keeps a list of points, and begins with the start. It solves the matrix game "
+        "of those points against the adversary, and draws from that lottery once its value is at "
+        "most 0. Until then it adds the response to a lottery of outcomes against which every "
+        f"point so far loses, for up to {limits.POINTS:,} steps. The backend solves those games."
+    )
+    lines = [line for statement in written for line in show_statement(statement).split("\n")]
+    return Section("The responses", [Listing(lines), Paragraph(steps)])
+
+
 def backend(chain: BackendChain, players: Players, asked: bool) -> Section:
     why = "as asked" if asked else f"the first of {', '.join(AUTOMATIC)} that takes this game"
     sentences = [f"The backend is {chain.first.name}, {why}."]
@@ -84,6 +100,11 @@ def backend(chain: BackendChain, players: Players, asked: bool) -> Section:
 
 def _kernel_method(players: Players) -> str:
     """In words, what the kernel's solver for this shape does."""
+    if players.duel:
+        return (
+            "The kernel solves each game from the adversary's side by the simplex method, which "
+            "gives both players' lotteries."
+        )
     if len(players.shape.ends):
         method = (
             "The outcomes lie between two extremes, so an optimal lottery mixes at most two "
@@ -111,6 +132,9 @@ def guarantee(found: Check) -> Section:
     if found.verdict == "infeasible":
         conflict = "No learner can meet the requirements, so nothing is guaranteed."
         return Section("The guarantee", [Paragraph(f"{values} {conflict} 'omm check' says why.")])
+    if found.response_fault:
+        fault = "The response is wrong, so nothing is guaranteed. 'omm check' says where."
+        return Section("The guarantee", [Paragraph(fault)])
     premise = {
         "feasible": "The requirements can be met. After",
         "undecided": "If the requirements can be met, which is undecided, then after",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from omm_dsl.analysis.amf import Analysis
+from omm_dsl.analysis.check import analyse
 from omm_dsl.base.display import counted, number
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.checking.checked import label
@@ -74,9 +74,10 @@ def _weights(form: Form, record: Record, moment: Moment) -> Section:
 def _game(session: Session, record: Record, moment: Moment) -> Section:
     game, unit, context = record.game, record.unit, dict(record.game.context)
     value = min(session.engine.value(record), moment.value)
+    at_most = "at most " * session.form.actions.by_points
     values = Paragraph(
-        f"The game's value is {number(value)}. The AMF value in this context, which it cannot "
-        f"exceed, is {between(Analysis(session.form, context).amf)}."
+        f"The game's value is {at_most}{number(value)}. The AMF value in this context, which it "
+        f"cannot exceed, is {between(analyse(session.form, context).amf)}."
     )
     return Section("The surrogate game", [*(_payoffs(game, unit) or _cells(game, unit)), values])
 
@@ -125,8 +126,10 @@ def _cells(game: Game, unit: float) -> list[Element]:
 
 def _play(form: Form, moment: Moment) -> Section:
     action = assignments(moment.action)
-    blocks: list[Element] = [lottery(form, moment.strategy)] if form.actions.draws else []
-    sentences = [f"The draw is {action}." if form.actions.draws else f"The learner plays {action}."]
+    blocks: list[Element] = [lottery(form, moment.strategy)] if form.actions.is_drawn else []
+    sentences = [
+        f"The draw is {action}." if form.actions.is_drawn else f"The learner plays {action}."
+    ]
     if moment.weights:
         sentences.insert(0, f"The strategy's worst case in the game is {number(moment.value)}.")
     if moment.outcome:

@@ -43,10 +43,13 @@ def game(compiled: Compiled) -> Section:
     if actions.draws:
         lottery = f". It plays a lottery over {counted(actions.draws, 'value')}, and one is drawn."
         steps.append(["The learner picks ", *declared("action"), lottery])
+    elif actions.by_points:
+        lottery = ". It plays a lottery over a few points, which its responses find."
+        steps.append(["The learner picks ", *declared("action"), lottery])
     else:
         steps.append(["The learner picks ", *declared("action"), ". Nothing is drawn."])
     if outcome:
-        knowing = "the lottery but not the draw" if actions.draws else "that move"
+        knowing = "the lottery but not the draw" if actions.is_drawn else "that move"
         steps.append([f"The adversary, who knows {knowing}, picks ", *outcome, "."])
     aim = (
         "at most 0, which meets the requirements"

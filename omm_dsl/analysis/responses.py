@@ -1,0 +1,125 @@
+"""`check` for a spec with responses: prove them right, or find a lottery at which they fail."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from omm_dsl.analysis.amf import Bracket, precision_of
+from omm_dsl.analysis.envelope import Region
+from omm_dsl.analysis.situation import Forced, Situation
+from omm_dsl.analysis.substitution import Substitution
+from omm_dsl.analysis.witnesses import Witnesses, situations
+from omm_dsl.compiler.checking.checked import Oracle
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.expressions.opaque import FunctionError
+from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.inputs import Inputs
+from omm_dsl.engine.responses.responder import Responder
+
+STEPS_FOR_A_SAMPLE = 40
+EXTREMES = 16
+
+
+class ResponseAnalysis:
+    """It never searches the actions, so it cannot find the requirements themselves infeasible.
+
+    `fault` says what the response did at the witness, if that was wrong.
+    """
+
+    def __init__(
+        self, form: Form, fixed: Known, steps: int, progress: Callable[[float], None]
+    ) -> None:
+        self.form, self._fixed, self._progress = form, fixed, progress
+        self.precision, players = precision_of(form), Players(form)
+        self.witnesses = Witnesses(situations(players, Inputs(form), fixed))
+        self._responder, self._random = Responder(players), np.random.default_rng(0)
+        self.fault: str | None = None
+        self._proved = self._by_substitution()
+        self._search(0 if self._proved <= self.precision else steps // STEPS_FOR_A_SAMPLE)
+
+    @property
+    def verdict(self) -> str:
+        return "feasible" if self.amf.upper <= self.precision and not self.fault else "undecided"
+
+    @cached_property
+    def amf(self) -> Bracket:
+        form, candidates = self.form, self.witnesses.candidates
+        lower = max(max(s.floor, *form.line_low[s.lines], -math.inf) for s in candidates)
+        upper = min(self._proved, self._ceiling)
+        return Bracket(float(min(lower, upper)) + 0.0, upper + 0.0)
+
+    @property
+    def lmf(self) -> Bracket:
+        return Bracket(self.amf.lower, self._ceiling)
+
+    @property
+    def _ceiling(self) -> float:
+        return max(float(self.form.line_high.max()), 0.0 if self.form.layout.selectors else -np.inf)
+
+    def sufficient_easing(self) -> None:
+        return None
+
+    def _by_substitution(self) -> float:
+        checked = self.form.checked
+        if any(isinstance(response.value, Oracle) for response in checked.responses):
+            return math.inf
+        substitution = Substitution(checked, Region(self._fixed).ranges)
+        if not substitution.is_legal(checked.declared(Reads.ACTION), checked.action_constraints):
+            return math.inf
+        return substitution.upper(self.precision)
+
+    def _search(self, samples: int) -> None:
+        """Try lotteries in each context, and then lotteries near the worst."""
+        candidates = self.witnesses.candidates
+        each = samples // (len(candidates) + 1)
+        for done, situation in enumerate(candidates, 1):
+            self._try(situation, self._lotteries(situation, each))
+            self._progress(done / (len(candidates) + 1))
+            if self.fault:
+                break
+        self._try(self.witnesses.situation, self._nearby(self.witnesses.situation, each))
+
+    def _extremes(self, situation: Situation) -> np.ndarray:
+        directions = self._random.normal(size=(EXTREMES // 2, self.form.outcomes.size))
+        return np.array([situation.respond(each) for each in (*directions, *-directions)])
+
+    def _lotteries(self, situation: Situation, count: int) -> Iterator[np.ndarray]:
+        """Pure outcomes are not enough: a response can be right at all of them."""
+        extremes = self._extremes(situation)
+        yield from (extremes.mean(axis=0), *extremes)
+        for number in range(count):
+            if number % EXTREMES == 0:
+                extremes = self._extremes(situation)
+            some = extremes[self._random.integers(EXTREMES, size=2 + number % 7)]
+            yield self._random.dirichlet(np.ones(len(some))) @ some
+
+    def _nearby(self, situation: Situation, count: int) -> Iterator[np.ndarray]:
+        extremes = self._extremes(situation)
+        for number in range(count):
+            psi = self.witnesses.outcome
+            yield psi + self._random.random() ** 3 * (extremes[number % EXTREMES] - psi)
+
+    def _try(self, situation: Situation, lotteries: Iterator[np.ndarray]) -> None:
+        form, responder, witnesses = self.form, self._responder, self.witnesses
+        responder.begin(situation.context, situation.columns)
+        for psi in lotteries:
+            if witnesses.value == form.magnitude:
+                return
+            try:
+                phi = responder.answer(psi)
+            except FunctionError as error:
+                # A point that cannot be played counts as the largest loss that there is.
+                witnesses.keep(situation, psi, Forced(form.magnitude, np.zeros(0)))
+                self.fault = str(error).replace("\n", " ")
+                return
+            losses = situation.cells @ (phi[form.cell_action] * psi[form.cell_outcome])
+            worst = float(losses.max(initial=situation.floor))
+            blamed = np.eye(1, len(losses), int(losses.argmax()))[0] if len(losses) else losses
+            if witnesses.keep(situation, psi, Forced(worst, blamed)) and worst > self.precision:
+                self.fault = f"the response gave {responder.shown()}"
