@@ -25,6 +25,7 @@ CPU_SECONDS_A_CASE = 30
 TOKEN = re.compile(r'\d+\.\d+|\w+|"[^"\n]*"|[<>=!]=|\.\.|\s+|.')
 NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "9", "1e-200", "1e200", "inf", "(0 / 0)", "true"]
 FUNCTIONS = ["abs", "sqrt", "exp", "log", "floor", "norm", "present", "mean", "month", "sum", "min"]
+RESPONSES = ["mean(y)", "mean(y == 1)", "argmax(mean(z[j]) for j in 1..3)", "1", "q"]
 OPERATORS = ["+", "-", "*", "*", "/", "%", "^", "<", "<=", "==", "!=", "and", "or"]
 SETS = ["1..3", "{}", "3..1", "{0, 1}", '{"u", "v"}', "bool", "grid(0, 1, 2)", "G", "{-1, 2}"]
 MOVES = [*SETS[:1], *SETS[3:7], "[0, 1]", "[-1, 1]", "[1, 1]", "[0, 1e200]", "[-2, 3]"]
@@ -58,7 +59,9 @@ def expression(rng: random.Random, names: list[str], depth: int) -> str:
         lambda: f"bucket({part()}, {rng.choice(NUMBERS)})",
         lambda: f"table[{part()}]",
         lambda: f"({part()} in {rng.choice(SETS)})",
-        lambda: f"{rng.choice(['sum', 'max', 'norm'])}({part()} for i in {rng.choice(SETS)})",
+        lambda: (
+            f"{rng.choice(['sum', 'max', 'norm', 'argmin'])}({part()} for i in {rng.choice(SETS)})"
+        ),
     ]
     return rng.choice(shapes)()
 
@@ -89,6 +92,10 @@ def generated(rng: random.Random) -> str:
         maybe(f"estimate s = {estimated} given G, {expression(rng, names[:5], 1)}\nemit guess = s"),
         maybe(f"{rng.choice(['prefer', 'emit e =', 'track m:'])} {expression(rng, names, 2)}"),
     ]
+    if rng.random() < 0.3:
+        first, second = (expression(rng, RESPONSES, rng.randint(0, 1)) for _ in range(2))
+        start = maybe(" start " + expression(rng, names[:5], 1), 0.5)
+        lines += [f"respond b[j in 1..2] = {first}", f"respond a = {second}{start}"]
     return PREAMBLE + "\n".join(lines)
 
 

@@ -190,6 +190,19 @@ def prediction_sets(random: Generator) -> Columns:
     return {"region": regions(random), **indexed("p", labels, chances), "y": labels[drawn]}
 
 
+def class_calibration(random: Generator) -> Columns:
+    """The model is too sure of itself."""
+    table = prediction_sets(random)
+    sharp = np.column_stack([table.pop(f"p_{label}") for label in ("cat", "dog", "fox")]) ** 2
+    return table | indexed("s", ("cat", "dog", "fox"), sharp / sharp.sum(axis=1, keepdims=True))
+
+
+def decision_maker(random: Generator) -> Columns:
+    """The weather turns from dry to wet."""
+    wetness = 2 * np.arange(ROWS) / ROWS + random.random(ROWS)
+    return {"weather": np.array(["dry", "mild", "wet"])[wetness.astype(int)]}
+
+
 SAMPLES: dict[str, Callable[[Generator], Columns]] = {
     "external_regret": external_regret,
     "internal_regret": internal_regret,
@@ -215,6 +228,10 @@ SAMPLES: dict[str, Callable[[Generator], Columns]] = {
     "adaptive_intervals": adaptive_intervals,
     "combination": combination,
     "prediction_sets": prediction_sets,
+    "class_calibration": class_calibration,
+    "decision_maker": decision_maker,
+    "omniprediction": two_models,
+    "smooth_calibration": calibration,
 }
 
 

@@ -15,16 +15,21 @@ FIRST_EXAMPLE = "doctor_visits"
 @click.argument("template", required=False)
 def command(template: str | None) -> None:
     """List the templates, or write one into this folder with its sample data."""
-    templates = {path.stem: path for path in sorted(shipped("examples").glob("*.omm"))}
+    paths = (path for path in shipped("examples").iterdir() if path.suffix in (".omm", ".py"))
+    templates = {path.stem: path for path in sorted(paths) if not path.stem.startswith("make_")}
     if template is None:
         _list(templates)
         return
-    name = template.removesuffix(".omm")
+    name = template.removesuffix(".omm").removesuffix(".py")
     if name not in templates:
         near = nearest(name, templates)
         fix = f"Did you mean '{near}'?" if near else "`omm new` lists them."
         raise OmmError(f"There is no template '{template}'. {fix}")
     spec, data = templates[name], templates[name].with_suffix(".csv")
+    if spec.suffix == ".py":
+        _copy_here(spec)
+        click.echo(f"Wrote {spec.name}. Next:\n\n  python {spec.name}")
+        return
     _copy_here(spec, data)
     click.echo(f"Wrote {spec.name} and {data.name}. Next:\n\n  omm run {spec.name} {data.name}")
 
@@ -32,7 +37,7 @@ def command(template: str | None) -> None:
 def _list(templates: dict[str, Path]) -> None:
     width = max(map(len, templates))
     for name, path in templates.items():
-        title = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        title = path.read_text("utf-8").partition("\n")[0].lstrip('#" ')
         click.echo(f"{name:{width}}  {title}")
     click.echo(f"\nWrite one into this folder, as in `omm new {FIRST_EXAMPLE}`.")
 

@@ -19,7 +19,7 @@ def declarations(program: tree.Program, role: str) -> list[tree.Declaration]:
 
 def blank_response(program: tree.Program, action: tree.Declaration) -> tree.Respond:
     """A response with the action's indices, and an oracle in the place of an expression."""
-    taken = {part.name for part in (*program.statements, *action.indices)}
+    taken = {s.name for s in program.statements} | {index.name for index in action.indices}
     named = (replace(i, name=i.name or unused_name("k", taken)) for i in all_indices(action))
     return tree.Respond(action.name, tuple(named), tree.Call("oracle", ()))
 

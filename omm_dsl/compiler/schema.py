@@ -167,7 +167,7 @@ class _Large:
 
     def read(self, row: Mapping[str, Any]) -> np.ndarray | None:
         """None if anything is out of the ordinary. Reading cell by cell then says what."""
-        cells = row.get(self._array.name)
+        cells: Any = row.get(self._array.name)
         is_plain = type(cells) is np.ndarray and cells.shape == self._array.shape
         with suppress(BadCell):
             if is_plain and self._columns.isdisjoint(row.keys()):

@@ -243,4 +243,4 @@ class Engine:
         found = self._found = search.solve(game, columns)
         self._scratch.verdict["is_exhausted"] = found.is_exhausted
         drawn = loop.draw_from(found.shares, self._seed, int(self.totals["issued"]) + 1)
-        return Answer(found.points[drawn], found.upper, -np.inf if found.is_met else found.upper)
+        return Answer(found.points[drawn], found.upper, found.lower)

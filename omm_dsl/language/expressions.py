@@ -306,8 +306,10 @@ def _from_numpy(value: Any) -> Any:
     """An operand that will not hand an operator back to NumPy."""
     if type(value).__module__ != "numpy" or value.ndim:
         return _as_array(value)
-    # A float32 means the decimal that it prints.
-    return Decimal(str(value[()])) if value.dtype.kind == "f" else plain_value(value[()])
+    if value.dtype.kind == "f":
+        # A float32 means the decimal that it prints.
+        return Decimal(str(value[()]))
+    return value.item() if value.dtype.kind in "iu" else plain_value(value[()])
 
 
 def _shared(axes: Sequence[Axis]) -> Axis:

@@ -18,7 +18,7 @@ def _function(name: str) -> Translation:
     return lambda f, *operands: f(name, *operands)
 
 
-_OPERATORS = {
+_OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,

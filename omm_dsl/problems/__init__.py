@@ -28,6 +28,7 @@ from omm_dsl.problems.classic import (
 from omm_dsl.problems.columns import Columns, Groups
 from omm_dsl.problems.estimated import (
     adaptive_intervals,
+    class_calibration,
     combination,
     prediction_sets,
     recalibration,
@@ -36,6 +37,7 @@ from omm_dsl.problems.estimated import (
 __all__ = [
     "assignment",
     "calibeating",
+    "class_calibration",
     "combination",
     "experts",
     "intervals",

@@ -116,15 +116,9 @@ def prediction_sets(
 
     `scores` maps each label to its column of probabilities. It writes `in_LABEL` for each.
     """
-    if not isinstance(scores, Mapping) or len(scores) < 2:
-        refuse(
-            "`scores` needs two labels or more", 'Map each to its column, as in {"cat": "p_cat"}.'
-        )
     m = Model()
     rate = _coverage(m, coverage)
-    labels = m.set("Labels", [as_text(label) for label in scores])
-    k, c = omm.index("k", labels), omm.index("c", m.set("Scores", list(scores.values())))
-    column = m.param("column", list(scores.values()), over=k)
+    labels, k, c, column = _declare_labels(m, scores)
     family = declare_groups(m, groups, by, max_groups, blanks=True)
     score = m.context("score", omm.interval(0, 1), over=c, column="{c}")
     inputs = [family, *declare_features(m, features)]
@@ -135,6 +129,60 @@ def prediction_sets(
     radius = _cover(m, surprise[label], rate, family, inputs, taken)
     m.emit("inside", surprise[k] <= radius, over=k, column="in_{k}")
     return m.build()
+
+
+def class_calibration(
+    outcome: str,
+    scores: Mapping[Any, str],
+    *,
+    groups: Groups = (),
+    by: Columns = (),
+    max_groups: int | None = None,
+    features: Columns = (),
+    output: str = "p",
+) -> Spec:
+    """Turn a model's probabilities for the label `outcome` into calibrated ones that sum to 1.
+
+    `scores` maps each label to its column of probabilities. In every group, each label's
+    probability is calibrated in ten buckets, and the Brier score is no worse than that of an online
+    logistic model of the scores, the groups and the `features`. It writes `p_LABEL` for each, never
+    exactly 0; `output` replaces the `p`.
+    """
+    m = Model()
+    labels, k, c, column = _declare_labels(m, scores)
+    family = declare_groups(m, groups, by, max_groups, blanks=True)
+    g, b = omm.index("g", family), omm.index("b", omm.integers(0, 9))
+    score = m.context("score", omm.interval(0, 1), over=c, column="{c}")
+    model = m.let("model", score[column[k]], over=k)
+    # The model at twice the temperature lets each label's estimate see the other labels' scores.
+    roots = m.let("roots", omm.max(omm.sum(omm.sqrt(model[k]), over=k), 1e-9))
+    softer = m.let("softer", omm.clip(omm.sqrt(model[k]) / roots, 0, 1), over=k)
+    inputs = [family, model[k], softer[k], *declare_features(m, features)]
+    p = m.action("p", omm.simplex(labels), column=output)
+    y = m.outcome("y", labels, column=outcome)
+    alone = m.estimate("alone", omm.mean(y == k), given=inputs, over=k)
+    chance = m.let("chance", omm.clip(alone[k] / omm.sum(alone), 0, 1), over=k)
+    # A response often holds zeros, which a log loss would punish without end.
+    mixed = m.let("mixed", lambda q: 0.9999 * q + 0.0001 / omm.sum(1, over=k))
+    m.respond(p, mixed(omm.mean(y == k)), over=k, start=mixed(chance[k]))
+    calibrated, in_bucket = omm.mean(y == k) == omm.mean(p[k]), omm.bucket(p[k], 10) == b
+    m.require("calibrated", calibrated, over=(g, k, b), when=in_bucket, within=0.005)
+    own, rival, theirs = (omm.sum((q[k] - (y == k)) ** 2, over=k) for q in (p, chance, model))
+    m.require("sharp", omm.mean(own) <= omm.mean(rival), over=g, within=0.0002)
+    m.track("brier", own, over=g)
+    m.track("model_brier", theirs)
+    return m.build()
+
+
+def _declare_labels(m: Model, scores: Mapping[Any, str]) -> tuple[Expression, ...]:
+    """The set of labels, an index over it, one over their columns, and each label's column."""
+    if not isinstance(scores, Mapping) or len(scores) < 2:
+        refuse(
+            "`scores` needs two labels or more", 'Map each to its column, as in {"cat": "p_cat"}.'
+        )
+    labels = m.set("Labels", [as_text(label) for label in scores])
+    k, c = omm.index("k", labels), omm.index("c", m.set("Scores", list(scores.values())))
+    return labels, k, c, m.param("column", list(scores.values()), over=k)
 
 
 def combination(

@@ -55,7 +55,8 @@ def locate(
     header, where = origin.header, origin.where(origin.header_line)
     check_distinct(origin)
     positions: dict[str, int | None] = {}
-    exact, folded, wanted = defaultdict(list), defaultdict(list), set(names)
+    exact, folded = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    wanted = set(names)
     for j, title in enumerate(header):
         # A header that the spec names exactly is not also a misspelling of another name.
         (exact[title] if title in wanted else folded[fold(title)]).append(j)

@@ -86,7 +86,8 @@ def test_the_worst_adversary_breaks_a_conflict():
 
 
 def test_a_search_that_runs_out_is_undecided_and_repeats():
-    text = CALIBRATION.replace("s * (y - p)", "mean(s * (y - p)) <= 0 within 0.05")
+    # No obvious response forecasts the outcome's complement.
+    text = CALIBRATION.replace("s * (y - p)", "mean(s * (1 - y - p)) <= 0 within 0.05")
     spec = omm.loads(text.replace("loss", "require"))
     assert spec.check(steps=1).verdict == "undecided"
     assert spec.check(steps=30) == spec.check(steps=30)

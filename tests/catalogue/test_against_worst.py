@@ -32,6 +32,10 @@ TRIALS = {
     "order_of_play": (1000, 0.02),
     "zero_sum": (3000, 0.1),
     "regression": (2000, 0.25),
+    "omniprediction": (2000, 0.03),
+    "smooth_calibration": (1000, 0.08),
+    "decision_maker": (1000, 0.08),
+    "class_calibration": (1000, 0.12),
 }
 # tests/estimates/test_problems.py tries these, against adversaries that fool the estimate too.
 ESTIMATED = {"recalibration", "adaptive_intervals", "combination", "prediction_sets"}
@@ -78,7 +82,11 @@ def test_the_learner_ends_under_the_limit(name, rule):
 @pytest.mark.parametrize("name", TRIALS)
 def test_a_player_that_never_learns_ends_over_it(name):
     rounds, limit = TRIALS[name]
-    result = load(name).simulate(rounds, "worst", backend=[NeverLearns(CENTRES.get(name))])
+    if "respond" in load(name).to_omm():
+        # A backend sees only the points that responses found. With equal weights none is needed.
+        result = load(name).simulate(rounds, "worst", rule=lambda totals, t: totals * 0)
+    else:
+        result = load(name).simulate(rounds, "worst", backend=[NeverLearns(CENTRES.get(name))])
 
     quantities = getattr(textbook, name)(result.transcript)
     assert min(quantities.values()) > limit, quantities

@@ -4,6 +4,7 @@ All are per round of the whole transcript, so that a rare group cannot make them
 """
 
 import numpy as np
+from scipy.optimize import linprog
 
 
 def columns(rows, name, labels):
@@ -186,3 +187,41 @@ def regression(rows):
     rivals = 0.8 * np.hstack([x, -x])
     assert np.linalg.norm(w, axis=1).max() <= 1 + 1e-9
     return {"regret": regret(brier((w * x).sum(axis=1), y), brier(rivals, y[:, None]))}
+
+
+def omniprediction(rows):
+    """Regret for one who acts when the forecast passes a threshold, at the worst threshold."""
+
+    def cost(forecast, c):
+        return np.where(forecast > c, c * (rows.y == 0), (1 - c) * (rows.y == 1))
+
+    gaps = [
+        (cost(rows.p, c) - cost(rows[model], c)).mean()
+        for c in np.arange(0.05, 1, 0.1)
+        for model in ("day_model", "night_model")
+    ]
+    return {"regret": max(gaps)}
+
+
+def smooth_calibration(rows):
+    """The largest correlation of the residual with a 1-Lipschitz function into [-1, 1]."""
+    totals = (rows.y - rows.p).groupby(rows.p).sum()
+    steps, gaps = np.diff(np.eye(len(totals)), axis=0), np.diff(totals.index)
+    found = linprog(-totals, np.r_[steps, -steps], np.r_[gaps, gaps], bounds=(-1, 1))
+    return {"smooth calibration error": -found.fun / len(rows)}
+
+
+def decision_maker(rows):
+    crops, kinds = ["millet", "wheat", "barley", "rice"], ["dry", "mild", "wet"]
+    pay = np.array([[0.9, 0.4, 0], [0.2, 1, 0.2], [0.5, 0.6, 0.5], [0, 0.3, 1]])
+    hoped = columns(rows, "p", kinds) @ pay.T
+    assert np.allclose(chosen(hoped, rows.planted, crops), hoped.max(axis=1))
+    costs = -pay.T[[kinds.index(kind) for kind in rows.weather]]
+    own = chosen(costs, rows.planted, crops)
+    return {"swap regret": sum(regret(own, costs, [rows.planted == crop]) for crop in crops)}
+
+
+def class_calibration(rows):
+    forecasts = {label: rows[f"p_{label}"] for label in ("cat", "dog", "fox")}
+    errors = [miscalibration((rows.y == k) - p, bucket(p, 10)) for k, p in forecasts.items()]
+    return {"classwise calibration error": max(errors)}

@@ -53,6 +53,7 @@ CASES = {
     "max": ("max(x, 3 * z)", 2.5),
     "norm": ("norm(v)", math.sqrt(17)),
     "bucket": ("bucket(z, 10)", 5),
+    "argmax": ("argmin(v)", 1),
     "snap": ("tenth + 0.2 == 0.3", 1),
     "lt": ("x < 3 * z", 0),
     "le": ("3 * z <= x", 1),
@@ -66,7 +67,8 @@ CASES = {
 
 def test_every_operator_has_a_case():
     # The checker takes `mean` out of every requirement, and only the engine makes a `position`.
-    assert CASES.keys() | {"mean", "position"} == nodes.OPERATORS.keys()
+    # `apply` cannot be written in text, and is tried in test_python_functions.py.
+    assert CASES.keys() | {"mean", "position", "apply"} == nodes.OPERATORS.keys()
 
 
 def operators(node):

@@ -128,7 +128,8 @@ def test_operators_build_what_the_parser_does():
 
 
 def test_every_function_of_the_language_has_a_helper():
-    for name in words.FUNCTIONS:
+    # These two stand for Python functions, and have tests of their own.
+    for name in set(words.FUNCTIONS) - {"apply", "oracle"}:
         counts = {"grid": 3, "logit_grid": 3, "smooth": 3, "clip": 3, "bucket": 2, "quantile": 2}
         count = counts.get(name, 1)
         assert name in omm.__all__

@@ -87,6 +87,7 @@ class Author(random.Random):
                 tree.Let(name, self.some(self.name, 0), (), value),
                 tree.Average(name, self.choice(["loss", "track"]), indices, first, value),
                 tree.Average(name, "require", indices, first, value, second),
+                tree.Respond(name, indices, value, first),
                 tree.Prefer("prefer", value),
                 tree.Emit(name, indices, value, column),
                 tree.Estimate(name, indices, value, self.some(self.expression, 0)),

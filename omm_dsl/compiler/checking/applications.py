@@ -74,8 +74,8 @@ class Applier:
         labels = (label(x.value, x.kind) for x in operands if x.constant)
         name = unused_name("_".join([opaque.name, *labels]), self._taken)
         self._taken.add(name)
-        ends = (Fraction(repr(end)) for end in (opaque.low, opaque.high))
-        variable = Variable(name, name, Reads.CONTEXT, Kind.NUMBER, *ends, span=span)
+        low, high = Fraction(repr(opaque.low)), Fraction(repr(opaque.high))
+        variable = Variable(name, name, Reads.CONTEXT, Kind.NUMBER, low, high, span=span)
         checked.variables.append(variable)
         # Without its function it is a column of the data, as a predicate's group is.
         if opaque.function:

@@ -61,7 +61,7 @@ def _forced_by_least_outcome(shape: Shape, scratch: Scratch) -> float:
     """A lower end of the value. If the losses compare outcomes, these are all equal there."""
     clear(scratch.slopes)
     respond(shape, scratch, np.True_)
-    _add_response(shape, scratch, np.int64(0))
+    _payoffs(shape, scratch, scratch.response, scratch.columns[0])
     least = np.inf
     for action in range(len(scratch.allowed)):
         if scratch.allowed[action]:

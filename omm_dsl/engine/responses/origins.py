@@ -60,7 +60,7 @@ def _summing_to_one(shares: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
 
 def _reading(form: Form, response: Node) -> tuple[int, float, float] | None:
     """The feature, offset and slope of a response that is `offset + slope * psi[feature]`."""
-    offset, slopes = 0.0, {}
+    offset, slopes = 0.0, dict[int, float]()
     for factor, term in nodes.summands(response):
         if term.constant and not isinstance(term.value, str):
             offset += float(factor * term.value)

@@ -37,11 +37,9 @@ class Found(NamedTuple):
     points: np.ndarray
     shares: np.ndarray
     upper: float
+    # Above 0 if the round is unmet, because a response failed or the steps were `exhausted`.
+    lower: float
     is_exhausted: bool
-
-    @property
-    def is_met(self) -> bool:
-        return self.upper <= TOLERANCE
 
 
 def game_of_points(form: Form, slots: int) -> Players:
@@ -83,11 +81,12 @@ class PointSearch:
         payoffs, answered = self._payoffs, self._answered
         payoffs[0] = slopes(game.cells, points[0])
         outcome = self._players.respond(payoffs[0], game.possible, game.context)
-        answer = Answer(np.ones(2), float(payoffs[0] @ outcome), -np.inf, outcome)
-        if answer.upper > TOLERANCE:
+        worst = float(payoffs[0] @ outcome)
+        answer = Answer(np.ones(2), worst, worst, outcome)
+        if _needs_more(answer):
             answered[0] = self._origins.of(points[0], game.possible, game.context)
         has_failed, faults = False, set[str]()
-        while answer.upper > TOLERANCE and not has_failed and (n := len(points)) < limits.POINTS:
+        while _needs_more(answer) and not has_failed and (n := len(points)) < limits.POINTS:
             _add_lottery(payoffs, answered, n, answer)
             points.append(responder.answer(answered[n]))
             payoffs[n] = slopes(game.cells, points[n])
@@ -97,8 +96,9 @@ class PointSearch:
         self.steps += len(points)
         (kept,) = answer.phi[1:].nonzero()
         shares = np.concatenate([[1.0], answer.phi[1 + kept]])
-        is_exhausted = answer.upper > TOLERANCE and not has_failed
-        return Found(np.array([points[k] for k in kept]), shares, answer.upper, is_exhausted)
+        lower = answer.upper if _needs_more(answer) else -np.inf
+        is_exhausted = _needs_more(answer) and not has_failed
+        return Found(np.array([points[k] for k in kept]), shares, answer.upper, lower, is_exhausted)
 
     def _solve_among(self, payoffs: np.ndarray, game: Game, faults: set[str]) -> Answer:
         players, chain = self._chain(len(payoffs))
@@ -115,6 +115,11 @@ class PointSearch:
         finally:
             faults.update(chain.passed_over)
             chain.passed_over = counted
+
+
+def _needs_more(answer: Answer) -> bool:
+    """If the points would do, and only a backend fell short, more of them are no help."""
+    return answer.upper > TOLERANCE and answer.lower > 0
 
 
 def _duel(players: Players, payoffs: np.ndarray, game: Game) -> Answer | None:
@@ -135,5 +140,5 @@ def _add_lottery(payoffs: np.ndarray, answered: np.ndarray, count: int, answer: 
     seldom needed. So go towards it from the lotteries that the strategy answers, and stop early.
     """
     assert answer.outcome is not None
-    level = answer.upper * min(FIRST_LEVEL + count / STEPS_TO_THE_BEST, 1.0)
+    level = answer.lower * min(FIRST_LEVEL + count / STEPS_TO_THE_BEST, 1.0)
     step_towards(payoffs[:count], answered[: count + 1], answer.phi, answer.outcome, level)
