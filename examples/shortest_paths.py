@@ -1,4 +1,4 @@
-"""Online shortest paths on a grid, through a Python oracle
+"""Online shortest paths, through a Python oracle
 
 No path is ever listed. The learner forecasts each edge's cost, and takes the shortest path under
 its forecasts. Those are unbiased overall, and on the rounds that use the edge. So the path taken

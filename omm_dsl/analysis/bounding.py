@@ -29,6 +29,8 @@ class Bounder:
         self._ranges, self._unknowns, self._expander = ranges, unknowns, Expander()
         self._fractions: dict[Node, Node] = {}
         self._work = 0
+        # The ends of the atoms that the facts of the case at hand confine.
+        self._confined: dict[int, tuple[float, float]] = {}
 
     def most(self, node: Node, gate: Node, facts: Sequence[Node], goal: float) -> float:
         """A bound that holds wherever `gate` does. It stops trying once it reaches `goal`."""
@@ -61,8 +63,13 @@ class Bounder:
     def _with_facts(self, node: Node, facts: list[Node], goal: float) -> float:
         """Add multiples of facts that cancel a term, for as long as that helps."""
         polynomial = self._expand(node)
+        self._confined = {}
+        if (bound := self._bound(polynomial, goal)) <= goal:
+            return bound
+        known = [self._expand(fact) for fact in facts]
+        for fact in known:
+            self._confine(fact)
         bound = self._bound(polynomial, goal)
-        known = [self._expand(fact) for fact in facts] if bound > goal else []
         for _ in range(MOST_FACTS):
             best = polynomial
             for trial in _with_one_more(polynomial, known):
@@ -74,6 +81,18 @@ class Bounder:
                 break
             polynomial = best
         return bound
+
+    def _confine(self, fact: Polynomial) -> None:
+        """A fact that is linear in one atom moves an end of that atom."""
+        moving = [monomial for monomial in fact if monomial]
+        if len(moving) == 1 and len(moving[0]) == 1:
+            slope, (low, high) = fact[moving[0]], self._ends(moving[0][0])
+            root = float(-fact.get((), 0) / slope)
+            ends = (max(low, root), high) if slope > 0 else (low, min(high, root))
+            self._confined[moving[0][0]] = ends if ends[0] <= ends[1] else (low, high)
+
+    def _ends(self, atom: int) -> tuple[float, float]:
+        return self._confined.get(atom) or self._ranges(self._expander.atoms[atom])
 
     def _expand(self, node: Node) -> Polynomial:
         """A `floor` is its argument less an unknown fraction."""
@@ -99,16 +118,23 @@ class Bounder:
         self._work += len(polynomial)
         atoms, most = self._expander.atoms, 0.0
         on_simplex: dict[tuple[str, int], list[float]] = defaultdict(list)
+        # A parabola that opens upwards is highest at an end.
+        bowls = {m[0] for m, c in polynomial.items() if len(m) == 2 and m[0] == m[1] and c > 0}
+        for z in bowls:
+            a, b = float(polynomial[z, z]), float(polynomial.get((z,), 0))
+            most += max(x * (a * x + b) for x in self._ends(z))
         for monomial, coefficient in polynomial.items():
+            if 0 < len(monomial) <= 2 and monomial[0] == monomial[-1] and monomial[0] in bowls:
+                continue
             alone = atoms[monomial[0]] if len(monomial) == 1 else nodes.ZERO
             if alone.op == "var" and alone.value.simplex:
                 on_simplex[alone.value.simplex, alone.value.simplex_size].append(float(coefficient))
                 continue
             powers = (
-                atoms[k] if n == 1 else make("pow", atoms[k], const(n))
+                self._ends(k) if n == 1 else self._ranges(make("pow", atoms[k], const(n)))
                 for k, n in Counter(monomial).items()
             )
-            most += reduce(times, map(self._ranges, powers), (float(coefficient),) * 2)[1]
+            most += reduce(times, powers, (float(coefficient),) * 2)[1]
         for (_, size), slopes in on_simplex.items():
             most += max(slopes + [0.0] * (len(slopes) < size))
         return float(most) if most == most else math.inf

@@ -6,6 +6,7 @@ One limit serves both sides: the learner must end under it, and a player that ne
 import numpy as np
 import pytest
 
+import omm_dsl as omm
 from tests.catalogue import textbook
 from tests.catalogue.entries import NAMES, load
 
@@ -84,7 +85,8 @@ def test_a_player_that_never_learns_ends_over_it(name):
     rounds, limit = TRIALS[name]
     if "respond" in load(name).to_omm():
         # A backend sees only the points that responses found. With equal weights none is needed.
-        result = load(name).simulate(rounds, "worst", rule=lambda totals, t: totals * 0)
+        spec = omm.loads(load(name).to_omm().replace("start mixed(chance", "start mixed(model"))
+        result = spec.simulate(rounds, "worst", rule=lambda totals, t: totals * 0)
     else:
         result = load(name).simulate(rounds, "worst", backend=[NeverLearns(CENTRES.get(name))])
 

@@ -42,9 +42,13 @@ def test_ranges_use_that_a_simplex_sums_to_one(loss, ends, by_hand):
     assert ends[0] - 1e-12 <= values.min() and values.max() <= ends[1] + 1e-12
 
 
-def test_regret_as_losses_plays_as_its_requirements_do():
-    head = "action a: 1..30\noutcome c[i in 1..30]: [0, 1]\n"
-    data = {"c": np.random.default_rng(0).random((200, 30))}
-    losses = omm.loads(head + "loss r[i in 1..30]: c[a] - c[i]").run(data)
-    required = omm.loads(head + "require r[i in 1..30]: mean(c[a]) <= mean(c[i])").run(data)
-    assert losses.actions.equals(required.actions) and losses.certificate.guaranteed
+def test_regret_as_losses_is_played_in_proportion_to_the_weights():
+    spec = omm.loads("""
+        action a: 1..30
+        outcome c[i in 1..30]: [0, 1]
+        loss r[i in 1..30]: c[a] - c[i]
+    """)
+    result = spec.run({"c": np.random.default_rng(0).random((200, 30))})
+    weights, strategy = result.learner.weights(), result.learner.strategy()
+    assert strategy == pytest.approx({i: weights[f"r[{i}]"] for i in range(1, 31)})
+    assert result.certificate.guaranteed and not result.certificate.passed_over

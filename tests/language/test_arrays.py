@@ -41,7 +41,7 @@ def test_a_tensor_plays_as_its_cells_do(n):
 def test_a_released_key_wins_and_a_wrong_array_is_named(n):
     learner, zeros = omm.loads(TENSOR, n=n).learner(), np.zeros((n, n, n))
     assert learner.act({"L": zeros, "L_1_1_1": 0.5}).context["L_1_1_1"] == 0.5
-    with pytest.raises(omm.DataError, match=r"'L' has the shape \(%d,\)" % n**3):
+    with pytest.raises(omm.DataError, match=rf"'L' has the shape \({n**3},\)"):
         learner.act({"L": zeros.ravel()})
     zeros[1, 0, 1] = 7
     with pytest.raises(omm.DataError, match="column 'L_2_1_2': 7 is outside"):

@@ -19,6 +19,10 @@ def cheapest(means, context):
     return int(np.argmin(means["cost"] + context["toll"]))
 
 
+def least_toll(context):
+    return context["toll"].argmin()
+
+
 def tilted():
     m = omm.Model()
     x, p, y = m.context("x", UNIT), m.action("p", omm.grid(0, 1, 10)), m.outcome("y", {0, 1})
@@ -31,7 +35,7 @@ def choosing(oracle=cheapest):
     k = omm.index("k", range(4))
     toll, a = m.context("toll", UNIT, over=k), m.action("a", range(4))
     cost = m.outcome("cost", UNIT, over=k)
-    m.respond(a, oracle, means={"cost": cost}, start=lambda context: context["toll"].argmin())
+    m.respond(a, oracle, means={"cost": cost}, start=least_toll)
     m.require("no_regret", omm.mean(cost[a] + toll[a]) <= omm.mean(cost[k] + toll[k]), over=k)
     return m.build()
 

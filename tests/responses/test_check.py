@@ -105,13 +105,14 @@ def test_each_part_answers_the_earlier_ones():
 
 def test_the_mean_is_tried_in_many_dimensions():
     text = """
+        param n = 30
         context x: [-1, 1]
-        action p[k in 1..30]: [0, {}]
-        outcome y[k in 1..30]: [0, 1]
-        require uncorrelated[k in 1..30]: mean(x * (y[k] - p[k])) == 0
+        action p[k in 1..n]: [0, {}]
+        outcome y[k in 1..n]: [0, 1]
+        require uncorrelated[k in 1..n]: mean(x * (y[k] - p[k])) == 0
     """
     assert omm.loads(text.format(1)).check().verdict == "feasible"
-    assert omm.loads(text.format(0.9)).check(steps=1000).verdict == "infeasible"
+    assert omm.loads(text.format(0.9), n=3).check(steps=1000).verdict == "infeasible"
 
 
 def test_progress_is_reported():

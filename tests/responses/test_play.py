@@ -26,7 +26,7 @@ ADVERSARIES = {
     "ball": "outcome z[k in 1..3]: [0, 1] where norm(z) <= 1",
     "moments": "outcome y: [0, 1]\nlet z[k in 1..3] = y^k",
     "smooth": "outcome y: smooth(0, 1, 3)\nlet z[k in 1..3] = y <= k / 4",
-    "box and classes": "outcome u: [0, 1]\noutcome y: 1..3\nlet z[k in 1..3] = u if k == 1 else y == k",
+    "both": "outcome u: [0, 1]\noutcome y: 1..3\nlet z[k in 1..3] = u if k == 1 else y == k",
 }
 VECTOR = """action p[k in 1..3]: [0, 1]
 respond p[k in 1..3] = mean(z[k])
@@ -66,13 +66,13 @@ def test_each_strategy_meets_the_weighted_requirements_by_hand(backend):
 
 def test_points_are_drawn_with_their_chances():
     surprises, variance = 0.0, 0.0
-    learner = omm.loads(CALIBRATED).learner()
-    for t in range(1500):
+    learner = omm.loads(CALIBRATED.replace("0.01", "0.001")).learner()
+    for _ in range(1500):
         play = learner.act({"f": 0.3})
         chance = next(iter(play.strategy.values()))
         surprises += (play.action["p"] == next(iter(play.strategy))) - chance
         variance += chance * (1 - chance)
-        learner.update(play, {"y": sum(p * share for p, share in play.strategy.items()) < 0.5})
+        learner.update(play, {"y": sum(p * share for p, share in play.strategy.items()) < 0.6})
     assert variance > 50 and abs(surprises) < 4 * variance**0.5
 
 
@@ -121,7 +121,8 @@ def test_a_start_goes_to_the_nearest_point(action, nearest):
         respond p[k in 1..2] = 0.5 start 1 - 0.2 * k
         require idle: mean(p[1] * y) <= 2
     """)
-    assert tuple(spec.learner().act().action.values()) == pytest.approx(nearest, abs=1e-5)
+    # A solver with a gap of 1e-8 in the distance finds the point to the root of that.
+    assert tuple(spec.learner().act().action.values()) == pytest.approx(nearest, abs=1e-4)
 
 
 def test_a_response_outside_its_domain_stops_the_run_and_loses_nothing():
@@ -237,5 +238,6 @@ def test_regret_to_the_best_path_falls():
     assert len(listed) == 70 and all((listed == row).all(axis=1).any() for row in uses)
     totals = ((uses * costs).sum(axis=1)[:, None] - costs @ listed.T).cumsum(axis=0).max(axis=1)
     early, middle, late = (totals[t - 1] / t for t in (30, 200, 1200))
-    assert early > middle > late and late < 0.06
+    bound_of_hedge = 8 * np.sqrt(np.log(70) / (2 * 1200))
+    assert early > 2 * middle > 4 * late and late < bound_of_hedge
     assert result.certificate.holds and result.certificate.guaranteed

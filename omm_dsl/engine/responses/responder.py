@@ -60,7 +60,10 @@ class _Part:
             answer = oracle.function(*arguments)
         except Exception as error:
             raise FunctionError(f"the response of '{name}' raised {error!r}.") from error
-        cells = flatten(answer, self.action.axes, f"the response of '{name}'")
+        try:
+            cells = flatten(answer, self.action.axes, f"the response of '{name}'")
+        except DataError as error:
+            raise IllegalResponse(str(error)) from None
         if self.action.variables[0].kind is Kind.TEXT:
             return [as_text(cell) for cell in cells]
         try:
