@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from omm_dsl.analysis.amf import Bracket
     from omm_dsl.analysis.check import Check, StatementSummary
     from omm_dsl.analysis.witnesses import Witness
+    from omm_dsl.api.comparison import Comparison, compare
     from omm_dsl.api.explanation import Explanation
     from omm_dsl.api.learner import Learner
     from omm_dsl.api.live import Play
@@ -31,16 +32,17 @@ if TYPE_CHECKING:
     from omm_dsl.api.result import Result
     from omm_dsl.api.spec import Spec, load, loads
     from omm_dsl.api.streams import Streams
+    from omm_dsl.api.trace import Trace
     from omm_dsl.language.functions import *  # noqa: F403
     from omm_dsl.online.certificate import Certificate
     from omm_dsl.online.findings import Entry, Track, Window
-    from omm_dsl.online.trace import Trace
 
 # The builder's functions are left out: `from omm_dsl import *` must not replace `sum` or `max`.
 __all__ = [
     "Bracket",
     "Certificate",
     "Check",
+    "Comparison",
     "DataError",
     "DataWarning",
     "Diagnostic",
@@ -62,6 +64,7 @@ __all__ = [
     "Track",
     "Window",
     "Witness",
+    "compare",
     "load",
     "loads",
 ]
@@ -69,6 +72,7 @@ _HOMES = {
     "Bracket": "analysis.amf",
     "Certificate": "online.certificate",
     "Check": "analysis.check",
+    "Comparison": "api.comparison",
     "Entry": "online.findings",
     "Explanation": "api.explanation",
     "Learner": "api.learner",
@@ -79,10 +83,11 @@ _HOMES = {
     "Spec": "api.spec",
     "StatementSummary": "analysis.check",
     "Streams": "api.streams",
-    "Trace": "online.trace",
+    "Trace": "api.trace",
     "Track": "online.findings",
     "Window": "online.findings",
     "Witness": "analysis.witnesses",
+    "compare": "api.comparison",
     "load": "api.spec",
     "loads": "api.spec",
 }

@@ -13,12 +13,20 @@ import numpy as np
 from omm_dsl.analysis.amf import DEFAULT_STEPS, Analysis, Bracket
 from omm_dsl.analysis.responses import ResponseAnalysis
 from omm_dsl.analysis.witnesses import Witness
-from omm_dsl.base.display import Displayed, counted, number, printable, table, title
+from omm_dsl.base.display import (
+    Displayed,
+    counted,
+    listed,
+    number,
+    outwards,
+    printable,
+    proved_ends,
+    table,
+    title,
+)
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules.rule import Rule
-
-SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -84,21 +92,25 @@ class Check(Displayed):
 
     def __str__(self) -> str:
         rows = [
-            (s.name, f"{s.coordinates:,}", f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack))
+            (s.name, f"{s.coordinates:,}", f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack, s.slack))
             for s in self.statements
         ]
         size = max(max(s.high, -s.low) for s in self.statements)
-        lines = [_WRONG_RESPONSE if self.response_fault else _HEADLINES[self.verdict], ""]
+        lines = [self.headline(), ""]
         lines += table(("statement", "coordinates", "range", "slack"), rows)
         lines += ["", f"AMF value (the adversary moves first): {_bracket(self.amf, size)}"]
         lines += [f"LMF value (the learner moves first):   {_bracket(self.lmf, size)}", ""]
-        paragraphs = [self.conflict() or self._guarantee()]
-        if self.within:
-            eased = ", ".join(
-                f"`within {value:.6g}` on '{name}'" for name, value in self.within.items()
-            )
-            paragraphs.append(f"They are proved feasible with {eased}.")
+        paragraphs = filter(None, [self.conflict() or self._guarantee(), self.remedy()])
         return "\n".join([*lines, *(textwrap.fill(printable(text), 96) for text in paragraphs)])
+
+    def headline(self) -> str:
+        """The verdict, as a sentence."""
+        return _WRONG_RESPONSE if self.response_fault else _HEADLINES[self.verdict]
+
+    def remedy(self) -> str | None:
+        """In words, the tolerances of `within`, if there are any."""
+        eased = [f"`within {value:.6g}` on '{name}'" for name, value in self.within.items()]
+        return f"They are proved feasible with {', '.join(eased)}." if eased else None
 
     def _guarantee(self) -> str:
         reference = "its tolerance" if self.verdict else "the AMF value"
@@ -118,9 +130,9 @@ class Check(Displayed):
             return None
         names = list(dict.fromkeys(f"'{member['name']}'" for member in witness.conflict))
         members = list(dict.fromkeys(title(m["name"], m["index"]) for m in witness.conflict))
-        where = f" and the context is {_listed(witness.context)}" if witness.context else ""
+        where = f" and the context is {_assigned(witness.context)}" if witness.context else ""
         outcome = (
-            f"the outcome averages {_listed(witness.outcome)}"
+            f"the outcome averages {_assigned(witness.outcome)}"
             if witness.outcome
             else "the round is played"
         )
@@ -130,7 +142,7 @@ class Check(Displayed):
         subject = f"{' and '.join(names)} cannot {'both' if len(names) == 2 else 'all'} be met"
         return (
             f"When {outcome}{where}, {subject if len(names) > 1 else names[0] + ' cannot be met'}: "
-            f"whatever is played, {'one of ' * (len(members) > 1)}{_some(members)} is off by at "
+            f"whatever is played, {'one of ' * (len(members) > 1)}{listed(members)} is off by at "
             f"least {witness.value:.4g} a round."
         )
 
@@ -144,28 +156,14 @@ _HEADLINES = {
 }
 
 
-def _outwards(value: float, decimals: int, direction: Callable[[float], int]) -> float:
-    """Rounded away from what is not proved, unless it is a round number up to float error."""
-    return round(direction(round(value * 10.0**decimals, 2)) / 10.0**decimals, decimals) + 0.0
-
-
 def _bracket(bracket: Bracket, size: float) -> str:
     decimals = 6 + max(0, -math.ceil(math.log10(size or 1)))
-    low, high = (
-        f"{_outwards(end, decimals, direction):.{decimals}f}"
-        for end, direction in ((bracket.lower, math.floor), (bracket.upper, math.ceil))
-    )
-    return low if low == high else f"between {low} and {high}"
+    ends = proved_ends(bracket.lower, bracket.upper, decimals)
+    return "between " * (len(ends) > 1) + " and ".join(ends)
 
 
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:SHOWN]) + (
-        f" and {len(items) - SHOWN} more" if len(items) > SHOWN else ""
-    )
-
-
-def _listed(values: dict[str, Any]) -> str:
-    return _some(
+def _assigned(values: dict[str, Any]) -> str:
+    return listed(
         [f"{k} = {v:.6g}" if isinstance(v, float) else f"{k} = {v}" for k, v in values.items()]
     )
 
@@ -187,7 +185,7 @@ def check(analysis: Analysis | ResponseAnalysis, rule: Rule, rounds: int) -> Che
     if verdict in ("infeasible", "undecided") and (ease := analysis.sufficient_easing()):
         for objective in form.checked.objectives:
             eased = float(max(row.tolerance for row in objective.rows)) + ease
-            within[objective.name] = _outwards(eased, 5 - math.floor(math.log10(eased)), math.ceil)
+            within[objective.name] = outwards(eased, 5 - math.floor(math.log10(eased)), math.ceil)
     return Check(
         form.layout.size,
         verdict,

@@ -1,108 +1,97 @@
-"""A game against the learner, in which whoever is at the terminal plays the adversary."""
+"""Games at the terminal, in which the user is the adversary or the learner."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 from omm_dsl.api.learner import Learner
+from omm_dsl.api.prompts import QUIT, Prompter
 from omm_dsl.api.spec import Spec
-from omm_dsl.base.display import counted, printable
-from omm_dsl.compiler.expressions.nodes import Variable
-from omm_dsl.errors import DataError
+from omm_dsl.base.display import counted, outwards, printable
+from omm_dsl.base.options import Options
+from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.online.certificate import Certificate
+from omm_dsl.online.certify import certify
+from omm_dsl.online.session import Session
 from omm_dsl.online.summary import entry_row
 from omm_dsl.present.explain.document import Tabular, block_text
 from omm_dsl.present.explain.moves import assignments, lottery
-from omm_dsl.tables.cells import decoder, show_value
-from omm_dsl.tables.columns import Column, Kind
+from omm_dsl.runs.sparring import Sparring, excess, par
 
-QUIT = "q"
-MOST_CHOICES, MOST_STANDING = 6, 3
-Accepted = TypeVar("Accepted")
-
-
-class TerminalGame:
-    """`ask` shows a prompt and returns the answer, or raises EOFError. `say` shows some lines."""
-
-    def __init__(
-        self, spec: Spec, learner: Learner, ask: Callable[[str], str], say: Callable[[str], None]
-    ) -> None:
-        self._learner, self._ask, self._say = learner, ask, say
-        self._form, self._schema = spec.compiled.form, spec.compiled.schema
-
-    def play(self, rounds: int | None) -> Certificate:
-        """Play so many rounds, or until the user quits. A round left half played does not count."""
-        certificate = self._learner.certificate()
-        with suppress(EOFError, KeyboardInterrupt):
-            self._say(f"You are the adversary: try to break a bound. Type {QUIT} to stop.")
-            while rounds is None or certificate.rounds < rounds:
-                certificate = self._round()
-                self._say(_standing(certificate))
-        return certificate
-
-    def _round(self) -> Certificate:
-        learner, draws = self._learner, self._form.actions.is_drawn
-        self._say(f"\nRound {learner.rounds + 1:,}")
-        play = self._row(self._schema.given, learner.act)
-        if draws:
-            self._say(block_text(lottery(self._form, play.strategy)))
-        else:
-            self._say(printable(f"The learner plays {assignments(play.action)}."))
-        if not self._schema.revealed and self._ask("Press Enter: ").strip().lower() == QUIT:
-            raise EOFError
-        self._row(self._schema.revealed, partial(learner.update, play))
-        if draws:
-            self._say(printable(f"The draw was {assignments(play.action)}."))
-        return learner.certificate()
-
-    def _row(
-        self, variables: Sequence[Variable], accept: Callable[[dict[str, str]], Accepted]
-    ) -> Accepted:
-        """Ask for values until they fit together, as a simplex's must."""
-        while True:
-            try:
-                return accept({v.column_name: self._value(v.column) for v in variables})
-            except DataError as error:
-                if not variables:
-                    raise
-                self._refuse(error)
-
-    def _value(self, column: Column) -> str:
-        while True:
-            answer = self._ask(printable(f"{column.name} ({_domain(column)}): ")).strip()
-            if answer.lower() == QUIT and answer not in (column.values or ()):
-                raise EOFError
-            try:
-                decoder(column)(answer)
-            except DataError as error:
-                self._refuse(error)
-            else:
-                return answer
-
-    def _refuse(self, error: DataError) -> None:
-        # The lines after the first say how to mend a file.
-        cause, _, _ = str(error).partition("\n")
-        self._say(f"  {printable(cause[0].upper() + cause[1:])} Try again.")
+MATCH_ROUNDS = 30
+# The goal is this share of what `worst` achieves, so it can be reached.
+SHARE_OF_PAR = 0.8
+MOST_WEIGHTS, MOST_STANDING = 4, 3
+EXCESS = "The excess is the sum of what each coordinate has lost beyond what the spec allows."
 
 
-def _domain(column: Column) -> str:
-    if column.kind is Kind.BOOL:
-        words = "yes or no"
-    elif column.values:
-        choices = [show_value(value, column.kind) for value in column.values]
-        if len(choices) > MOST_CHOICES:
-            choices[2:-1] = ["..."]
-        words = ", ".join(choices)
-    elif column.kind is Kind.DATE:
-        words = "a date, as in 2024-03-31"
-    elif column.high - column.low < float("inf"):
-        words = f"{column.low:g} to {column.high:g}"
+def play_adversary(spec: Spec, user: Prompter, rounds: int | None, **settings: Any) -> Certificate:
+    """Play so many rounds, or until the user quits. A round left half played does not count."""
+    session = Session(spec.compiled, Options.of(**settings))
+    learner, match = Learner(session), min(rounds or MATCH_ROUNDS, MATCH_ROUNDS)
+    certificate, is_won = learner.certificate(), False
+    with suppress(EOFError, KeyboardInterrupt):
+        goal = _two_digits(SHARE_OF_PAR * par(spec.compiled, session.options, match))
+        task = f"take the learner's excess to {goal:g}" if goal else "give the learner any excess"
+        user.say(f"You are the adversary: {task} within {counted(match, 'round')}.")
+        user.say(f"{EXCESS}\nType {QUIT} to stop.")
+        while rounds is None or learner.rounds < rounds:
+            _adversary_round(spec, learner, user)
+            certificate, score = learner.certificate(), excess(session)
+            user.say(f"{_standing(certificate)}\nThe excess is {score:.3g}.")
+            if not is_won and learner.rounds <= match and score >= goal and score > 1e-9:
+                is_won = True
+                user.say("You did it! Play on, and see whether its average can be kept up.")
+            elif not is_won and learner.rounds == match:
+                user.say("The time is up, and the learner has held you off.")
+    return certificate
+
+
+def _two_digits(value: float) -> float:
+    return outwards(value, 1 - math.floor(math.log10(value)), math.floor) if value > 1e-9 else 0.0
+
+
+def _adversary_round(spec: Spec, learner: Learner, user: Prompter) -> None:
+    form, schema = spec.compiled.form, spec.compiled.schema
+    user.say(f"\nRound {learner.rounds + 1:,}")
+    heaviest = sorted(learner.weights().items(), key=lambda pair: -pair[1])[:MOST_WEIGHTS]
+    play = user.row(schema.given, learner.act)
+    user.say(block_text(Tabular(("heaviest", "weight"), [(n, f"{w:.4f}") for n, w in heaviest])))
+    if form.actions.is_drawn:
+        user.say(block_text(lottery(form, play.strategy)))
     else:
-        words = column.kind.value
-    return f"{words}, or blank" if column.optional else words
+        user.say(printable(f"The learner plays {assignments(play.action)}."))
+    if not schema.revealed and user.ask("Press Enter: ").strip().lower() == QUIT:
+        raise EOFError
+    user.row(schema.revealed, partial(learner.update, play))
+    if form.actions.is_drawn:
+        user.say(printable(f"The draw was {assignments(play.action)}."))
+
+
+def play_learner(spec: Spec, user: Prompter, rounds: int | None, **settings: Any) -> Certificate:
+    """Let the user act for so many rounds, or for one match, and give the audit of her play."""
+    rounds, form = rounds or MATCH_ROUNDS, spec.compiled.form
+    sparring = Sparring(spec.compiled, Options.of(**settings), rounds)
+    with suppress(EOFError, KeyboardInterrupt):
+        user.say(f"You are the learner: keep your excess low for {counted(rounds, 'round')}.")
+        user.say(f"{EXCESS}\nThe adversary sees your move. Type {QUIT} to stop.")
+        for number in range(1, rounds + 1):
+            user.say(f"\nRound {number:,}")
+            if context := sparring.begin():
+                user.say(printable(f"The context is {assignments(context)}."))
+            if outcome := user.row(form.checked.declared(Reads.ACTION), sparring.answer):
+                user.say(printable(f"The outcome is {assignments(outcome)}."))
+            hers, its = excess(sparring.person), excess(sparring.learner)
+            user.say(f"Your excess is {hers:.3g}. The built-in learner's is {its:.3g}.")
+    if sparring.person.issued and form.actions.is_drawn:
+        user.say(
+            "\nYour adversary saw each move, and could answer it. The learner's saw only a lottery,"
+            "\nand no one outcome hurts every action in that. This is why the learner draws lots."
+        )
+    return certify(sparring.person)
 
 
 def _standing(certificate: Certificate) -> str:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from omm_dsl.api.learner import Learner
+from omm_dsl.api.trace import Trace
 from omm_dsl.base.display import Displayed
 from omm_dsl.base.options import PathLike
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.online.certificate import Certificate
 from omm_dsl.online.certify import certify
-from omm_dsl.online.moments import Moment
-from omm_dsl.online.trace import Trace
+from omm_dsl.online.history import History
 from omm_dsl.runs.running import Finished
 from omm_dsl.tables.output import frame_like
 
@@ -45,9 +45,9 @@ class Result(Displayed):
     _compiled: Compiled
     _actions: dict[str, np.ndarray] = field(default_factory=dict)
     _rows: dict[str, np.ndarray] = field(default_factory=dict)
-    _moments: list[Moment] = field(default_factory=list)
     _source: object = None
     trace: Trace | None = None
+    _history: History = History()
 
     @cached_property
     def actions(self) -> Any:
@@ -64,16 +64,20 @@ class Result(Displayed):
         return {**self.certificate.to_dict(), "seconds": self.seconds}
 
     def plot(self) -> dict[str, Figure]:
-        """The report's figures, by name."""
-        from omm_dsl.present.report.figures import figures
+        """The report's figures, and those of any trace, by name."""
+        from omm_dsl.present.report.figures import charts, figures
 
-        return figures(self._compiled, self.certificate, self._moments)
+        return figures(charts(self._compiled, self.certificate, self._history))
 
     def report(self, path: PathLike) -> None:
         """Write one self-contained HTML page to `path`."""
         from omm_dsl.present.report.page import write_report
 
-        write_report(path, self._compiled, self.certificate, self._moments)
+        write_report(path, self._compiled, self.certificate, self._history)
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        # Released pickles have only the moments of a history.
+        vars(self).update({"_history": History(moments=pickled.pop("_moments", []))} | pickled)
 
     def __str__(self) -> str:
         return str(self.certificate)
@@ -81,17 +85,17 @@ class Result(Displayed):
 
 def result_of(run: Finished, source: object = None) -> Result:
     """Wrap a finished run, and write its report if that was asked for."""
-    session = run.session
+    session, history = run.session, run.history
     result = Result(
-        certify(session),
+        certify(session, history.steps),
         session.seconds,
         Learner(session) if session.kind == Learner.kind else None,
         session.compiled,
         _actions=run.actions,
         _rows=run.rows,
-        _moments=run.moments,
+        _history=history,
         _source=source if run.actions else None,
-        trace=run.trace,
+        trace=Trace(**vars(history.trace)) if history.trace else None,
     )
     if session.options.report is not None:
         result.report(session.options.report)

@@ -107,6 +107,7 @@ class Spec:
         data: object = None,
         *,
         round: int | None = None,
+        adversary: str | Adversary | None = None,
         rounds: int | None = None,
         **options: Any,
     ) -> Explanation:
@@ -116,20 +117,26 @@ class Spec:
         ----------
         data, round
             Play the rows of this table up to this round, and show that one.
+        adversary
+            With a `round` and no `data`, the opponent in a simulation. The default is "worst".
         rounds
-            The guarantee is stated for so many: by default 10,000, or the rows of `data`.
+            The guarantee is stated for so many: by default 10,000, or the rows of `data`. For a
+            simulation it is the length, by default 2,000.
         """
         from omm_dsl.api.explanation import Explanation
-        from omm_dsl.present.explain.one_round import one_round
+        from omm_dsl.present.explain.one_round import round_of_simulation, round_of_table
         from omm_dsl.present.explain.overview import overview
 
-        if (data is None) != (round is None):
-            raise OmmError("`data` and `round` go together, as in `explain(rows, round=50)`.")
+        if data is not None and adversary is not None:
+            raise OmmError("Give `data` or an `adversary`, not both.")
+        if round is None and (data is not None or adversary is not None):
+            raise OmmError("Say which `round` to show, as in `explain(rows, round=50)`.")
         if round is not None:
-            chosen = Options.of(horizon=rounds, **options)
-            return Explanation(
-                one_round(self.compiled, data, chosen, whole_number("round", round, 1))
-            )
+            chosen, wanted = Options.of(horizon=rounds, **options), whole_number("round", round, 1)
+            if data is not None:
+                return Explanation(round_of_table(self.compiled, data, chosen, wanted))
+            opponent = adversary or "worst"
+            return Explanation(round_of_simulation(self.compiled, opponent, chosen, wanted))
         rounds = DEFAULT_ROUNDS if rounds is None else whole_number("rounds", rounds, 1)
         return Explanation(overview(self.compiled, Options.of(horizon=rounds, **options), rounds))
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from omm_dsl.base.atomic import atomic_write
+from omm_dsl.errors import OmmError
 from omm_dsl.language.files import read_spec
 from omm_dsl.language.formatter import format_text
 from omm_dsl.language.parser import parse_expression
@@ -46,3 +48,12 @@ def on_first_compile(notify: Callable[[], None]) -> None:
             pass
 
     event.register("numba:compile", Announcer())
+
+
+def serve_language() -> None:
+    """Speak the language server protocol on standard input and output."""
+    if find_spec("pygls") is None:
+        raise OmmError('The language server needs pygls.\nRun `pip install "omm-dsl[lsp]"`.')
+    from omm_dsl.editor.server import serve
+
+    serve()

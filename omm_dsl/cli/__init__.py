@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from omm_dsl.cli import audit, check, explain, fmt, new, play, predict, run, simulate
+from omm_dsl.cli import audit, check, explain, fmt, lsp, new, play, predict, run, simulate
 from omm_dsl.cli.terminal import CleanExit
 
 
@@ -18,5 +18,5 @@ def main() -> None:
     """
 
 
-for module in (new, run, predict, check, audit, simulate, explain, play, fmt):
+for module in (new, run, predict, check, audit, simulate, explain, play, fmt, lsp):
     main.add_command(module.command)

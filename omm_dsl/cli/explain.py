@@ -17,12 +17,22 @@ from omm_dsl.cli import options
     help="State the guarantee for so many.  [default: 10000]",
 )
 @click.option("--data", metavar="FILE", help="With --round: the rows to play.")
-@click.option("--round", type=click.IntRange(1), metavar="N", help="Show this round of --data.")
+@click.option(
+    "--round",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Show this round of --data, or of a simulation.",
+)
+@click.option(
+    "--adversary",
+    type=click.Choice(["worst", "random", "drift"]),
+    help="With --round: simulate against this one.  [default: worst]",
+)
 @options.learning
 @options.reading
 def command(*, spec_path: str, params: dict[str, str], latex: bool, **chosen: Any) -> None:
     """Show the game that a spec stands for, and how it is solved."""
-    if (chosen["data"] is None) != (chosen["round"] is None):
-        raise click.UsageError("--data and --round go together, as in --data rows.csv --round 50.")
+    if chosen["round"] is None and (chosen["data"] or chosen["adversary"]):
+        raise click.UsageError("Say which --round to show, as in --data rows.csv --round 50.")
     explanation = options.load_spec(spec_path, params).explain(**chosen)
     click.echo(explanation.to_latex() if latex else explanation)

@@ -15,18 +15,30 @@ from omm_dsl.cli import options, terminal
 @click.option(
     "--rounds", type=click.IntRange(1), metavar="T", help="Stop after so many.  [default: no limit]"
 )
+@click.option(
+    "--as",
+    "role",
+    type=click.Choice(["adversary", "learner"]),
+    default="adversary",
+    show_default=True,
+    help="Your side. As the learner you play 30 rounds, unless --rounds says otherwise.",
+)
 @options.learning
-def command(*, spec_path: str, params: dict[str, str], rounds: int | None, **settings: Any) -> None:
-    """Be the adversary, and try to break the guarantee."""
+def command(
+    *, spec_path: str, params: dict[str, str], rounds: int | None, role: str, **settings: Any
+) -> None:
+    """Play against the learner, or take its place."""
     if settings["rule"] == "fixed" and rounds is None:
         raise click.UsageError("--rule fixed needs --rounds.")
     spec = options.load_spec(spec_path, params)
 
-    from omm_dsl.api.game import TerminalGame
+    from omm_dsl.api.game import play_adversary, play_learner
+    from omm_dsl.api.prompts import Prompter
 
-    learner = spec.learner(horizon=rounds if settings["rule"] == "fixed" else None, **settings)
+    game = play_learner if role == "learner" else play_adversary
+    horizon = rounds if settings["rule"] == "fixed" else None
     _prepare_input()
-    certificate = TerminalGame(spec, learner, _ask, click.echo).play(rounds)
+    certificate = game(spec, Prompter(_ask, click.echo), rounds, horizon=horizon, **settings)
     click.echo(f"\n{certificate}")
     if not certificate.holds:
         sys.exit(terminal.BROKEN)

@@ -54,10 +54,7 @@ def compile_program(program: tree.Program) -> Compiled:
     try:
         form = lower(resolve_names(program), Ranges())
     except SpecError as error:
-        if not (cure := _cure(program)):
-            raise
-        first, *rest = error.diagnostics
-        raise SpecError.of([replace(first, fix=f"{first.fix}\n{cure}"), *rest]) from None
+        raise with_cure(error, program) from None
     return Compiled(program, form, Schema(form.checked, program.predicates))
 
 
@@ -69,6 +66,13 @@ def lower(checked: Checked, ranges: Ranges) -> Form:
         lowering.choose_outcome_features()
         lowering.judge_rows()
         return lowering.flatten()
+
+
+def with_cure(error: SpecError, program: tree.Program) -> SpecError:
+    if not (cure := _cure(program)):
+        return error
+    first, *rest = error.diagnostics
+    return SpecError.of([replace(first, fix=f"{first.fix}\n{cure}"), *rest])
 
 
 def _cure(program: tree.Program) -> str | None:

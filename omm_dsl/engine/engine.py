@@ -119,7 +119,7 @@ class Engine:
             solve=solver,
             prefer=preferrer,
         )
-        blocks, losses = packing.pack_blocks(form), packing.pack_losses(form)
+        blocks, losses = packing.pack_blocks(form.layout), packing.pack_losses(form)
         self._machine = Packed((blocks, losses, terms, self.state, game))
         self._rule, self._rounds = Packed(self.rule.compiled), Packed(rounds)
         self._advance = jit.specialised(

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
-from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.compiler.expressions.nodes import Reads, Variable
+from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.expressions.values import Known, Where
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.engine import Source
@@ -20,28 +18,9 @@ from omm_dsl.engine.inputs import Inputs, set_tests
 from omm_dsl.engine.kernel import packing, scoring
 from omm_dsl.engine.kernel.arrays import EVENT, INDEX, Rounds
 from omm_dsl.engine.moves import Lottery
+from omm_dsl.engine.off_grid import OffGrid, loose_actions
 from omm_dsl.engine.rules.anytime import Anytime
 from omm_dsl.errors import DataError
-from omm_dsl.tables.columns import Kind
-
-
-def loose_actions(form: Form) -> list[Variable]:
-    """The finite actions that the data may give off their grids."""
-    losses = [line.row.value for line in (*form.layout.lines, *form.track_layout.lines)]
-    picks = (part.args[0] for part in nodes.descend(*losses) if part.op == "pick")
-    # An action that picks an entry of a table has no values between its own.
-    picking = set(nodes.variables(*picks))
-    actions = form.checked.declared(Reads.ACTION)
-    return [v for v in actions if v.values and v.kind is Kind.NUMBER and v not in picking]
-
-
-def on_grid(loose: Sequence[Variable], values: Known) -> Known:
-    """The values, with each loose action at the nearest point of its grid."""
-    nearest = {}
-    for variable in loose:
-        grid = np.sort(variable.column.values or ())
-        nearest[variable] = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values[variable])]
-    return cast(Known, ChainMap(nearest, values))
 
 
 def audit_ranges(form: Form, level: float) -> np.ndarray:
@@ -64,19 +43,22 @@ class ScoredInputs(Inputs):
     def __init__(self, form: Form, level: float) -> None:
         super().__init__(form)
         lines, actions = form.layout.lines, form.actions
-        self.loose, self._least = loose_actions(form), level - audit_ranges(form, level)
+        self._least = level - audit_ranges(form, level)
+        grid = self._off_grid = OffGrid(loose_actions(form))
         self.input_rows, self.outcome_rows = self.first_column + len(lines), len(lines)
         self._legal = set_tests(
             actions.continuous, actions.simplices, form.checked.action_constraints
         )
-        self._is_legal = Evaluator(list(self._legal))
+        self._is_legal = Evaluator(list(map(grid.in_conditions, self._legal)))
         early = (
             [test for test in nodes.conjuncts(line.row.gate) if not test.touches(Reads.OUTCOME)]
             for line in lines
         )
-        self._can_pass = Evaluator([nodes.make("and", *tests) for tests in early])
-        self._gates = Evaluator([line.row.gate for line in lines])
-        self._amounts = Evaluator([line.row.value for line in lines])
+        self._can_pass = Evaluator(
+            [grid.in_conditions(nodes.make("and", *tests)) for tests in early]
+        )
+        self._gates = Evaluator([grid.in_conditions(line.row.gate) for line in lines])
+        self._amounts = Evaluator([grid.as_scored(line.row.value) for line in lines])
         self._signs = np.array([[line.sign] for line in lines], float)
         self._tolerances = np.array([[line.row.tolerance] for line in lines], float)
 
@@ -84,7 +66,7 @@ class ScoredInputs(Inputs):
         self, values: Known, rows: int, where: Where, out: np.ndarray | None = None
     ) -> np.ndarray:
         selectors = super().of_context(values, rows, where)[: self.first_column]
-        rounded = on_grid(self.loose, values)
+        rounded = self._off_grid.values(values)
         for row, test in np.argwhere(self._is_legal.matrix(rounded, rows).T == 0)[:1]:
             raise DataError(f"{where(row)}: the action {list(self._legal.values())[test]}")
         return np.concatenate([selectors, self._can_pass.matrix(rounded, rows)], out=out)
@@ -99,8 +81,9 @@ class ScoredInputs(Inputs):
         self, values: Known, rows: int, where: Where, computed: bool = False
     ) -> np.ndarray:
         super().of_outcome(values, rows, where, computed)
+        values = self._off_grid.values(values)
         losses = self._signs * self._amounts.matrix(values, rows) - self._tolerances
-        losses[~(self._gates.matrix(on_grid(self.loose, values), rows) > 0)] = np.nan
+        losses[~(self._gates.matrix(values, rows) > 0)] = np.nan
         is_wild = np.isinf(losses) | (
             losses < self._least[:, None] - 1e-6 * abs(self._least[:, None])
         )
@@ -120,7 +103,7 @@ class Scorer:
         self.state = packing.new_state(form)
         self.totals = self.state.totals[0]
         self.rule.start(self.state)
-        self._blocks, self._level = packing.pack_blocks(form), level
+        self._blocks, self._level = packing.pack_blocks(form.layout), level
         self._lines = np.zeros(len(form.layout.lines), INDEX)
 
     def run(self, rounds: Rounds, events: np.ndarray, source: Source) -> None:

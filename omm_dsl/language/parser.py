@@ -31,26 +31,34 @@ def parse(text: str, file: str = "<spec>", is_printed: bool = False) -> tree.Pro
     A spec that `is_printed` from a tree may be of any length, as its tables may have been.
     """
     if not is_printed:
-        _check_size(text, file)
+        check_size(text, file)
+    program, mistakes, _ = parse_leniently(text, file)
+    if mistakes:
+        raise SpecError.of(mistakes)
+    return program
+
+
+def parse_leniently(text: str, file: str) -> tuple[tree.Program, list[Diagnostic], set[str]]:
+    """The statements that are right, the mistakes, and the names that wrong ones would declare."""
     assembler = Assembler(file, scanner.source_lines(text))
     statements: list[tree.Statement] = []
     mistakes: list[Diagnostic] = []
+    lost: set[str] = set()
     for lexemes in scanner.statements(scanner.scan(text, file)):
         try:
             statements.append(assembler.assemble(_recognise(lexemes, "start")[0]))
         except SpecError as error:
             mistakes += error.diagnostics
+            lost |= {lexeme.text for lexeme in lexemes[1:2]}
         if len(mistakes) == MOST_ERRORS:
             mistakes.append(Diagnostic(f"Stopped after {MOST_ERRORS} errors."))
             break
-    if mistakes:
-        raise SpecError.of(mistakes)
-    return tree.Program(tuple(statements))
+    return tree.Program(tuple(statements)), mistakes, lost
 
 
 def parse_expression(text: str, file: str = "<option>") -> tree.Expr:
     """Read one expression, such as the value in `--set r=40`."""
-    _check_size(text, file)
+    check_size(text, file)
     lexemes = [lexeme for part in scanner.statements(scanner.scan(text, file)) for lexeme in part]
     lines = scanner.source_lines(text)
     if not lexemes:
@@ -70,7 +78,7 @@ def mark_keywords(statement: list[Lexeme]) -> list[Lexeme]:
     ]
 
 
-def _check_size(text: str, file: str) -> None:
+def check_size(text: str, file: str) -> None:
     if len(text) > limits.SPEC_CHARACTERS:
         raise SpecError(
             f"{file} is too long: the limit is {limits.SPEC_CHARACTERS:,} characters",

@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from omm_dsl.base.display import Displayed
-from omm_dsl.online.findings import Findings
+from omm_dsl.online.findings import Entry, Findings
 from omm_dsl.online.summary import summarise
 
 
@@ -43,16 +43,27 @@ class Certificate(Findings, Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON. A mean that is not finite is None."""
-        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "_results"}
+        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name[0] != "_"}
         for name in ("results", "tracks", "windows"):
             plain[name] = [_finite(asdict(row)) for row in getattr(self, name)]
         return plain
+
+    def to_frame(self) -> Any:
+        """The `results` as a pandas frame, by their titles, with a column for each field."""
+        import pandas as pd
+
+        names = [f.name for f in fields(Entry)]
+        rows = [[getattr(entry, name) for name in names] for entry in self.results]
+        titles = pd.Index([entry.title for entry in self.results], name="title")
+        numbers = ["left", "right", "difference_low", "difference_high", "bound", "used"]
+        return pd.DataFrame(rows, titles, names).astype(dict.fromkeys(numbers, float))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Certificate) and self.to_dict() == other.to_dict()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "results": self.results, "_results": None}
+        made = {"results": self.results, "story": self.story}
+        return {**vars(self), **made, "_results": None, "_story": None}
 
     def __str__(self) -> str:
         return summarise(self)

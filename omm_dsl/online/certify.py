@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from omm_dsl.base import limits
 from omm_dsl.base.display import counted
 from omm_dsl.online.certificate import Certificate
+from omm_dsl.online.entries import Entries
+from omm_dsl.online.idleness import idle_notes, poor_play_notes
 from omm_dsl.online.monitoring import Monitoring
 from omm_dsl.online.promises import Promises, worst_windows
 from omm_dsl.online.session import Session
+from omm_dsl.online.story import Teller
+from omm_dsl.online.timeline import Step
 
 
-def certify(session: Session) -> Certificate:
+def certify(session: Session, steps: Sequence[Step] = ()) -> Certificate:
+    """With the `steps` of a run's timeline, its summary also says when it did worst."""
     session.count_settled()
     rule, totals, groups = session.rule, session.totals, session.groups
     promises, windows = Promises(rule), worst_windows(rule, groups, session.first_round - 1)
     waiting, alarm = len(session.ledger.waiting()), int(totals["alarm"]) or None
+    entries = Entries(session, promises)
     certificate = partial(
         Certificate,
         rounds=int(totals["settled"]),
         delta=session.options.delta,
         holds=promises.holds and not alarm and all(window.holds for window in windows),
         tracks=session.tally.tracks(groups),
-        _results=partial(promises.entries, groups),
+        _results=entries,
+        _story=Teller(session, entries, steps),
         windows=windows,
         log_potential=rule.log_potential,
         waiting=waiting,
@@ -33,6 +41,7 @@ def certify(session: Session) -> Certificate:
         alarm=alarm,
     )
     last_notes = _waiting_notes(waiting, int(totals["lost"]), session.losses.ignored)
+    last_notes += poor_play_notes(session) + idle_notes(session)
     if isinstance(session, Monitoring):
         notes = _audit_remarks(session) + last_notes
         return certificate(rule="audit", backend="none", guaranteed=False, notes=notes)
@@ -79,7 +88,7 @@ def _broken_premises(session: Session) -> list[str]:
             f"In {counted(unverified, 'round')} no backend gave a strategy that was good enough, "
             "so the best of theirs was played."
         )
-    return notes + session.smoothness.broken_premises()
+    return notes + session.smoothness.broken_premises(session.groups)
 
 
 def _remarks(session: Session) -> list[str]:

@@ -15,6 +15,8 @@ from omm_dsl.online import schedule
 from omm_dsl.online.ledger import Columns, Id
 from omm_dsl.online.session import Session
 
+WORK_AT_ONCE = 2_000_000
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -93,6 +95,8 @@ class Feeder:
                 session.deriver.run(ledger.memos, events[:failed])
             ledger.size += done
             values |= session.enter_actions(slice(start, start + done))
+            if done and rows.keys is not None:
+                session.schedule.note_order(session.options.batch_column, rows.keys[:done])
             session.schedule.advance(batches[:done], rows.keys)
             if is_prompt:
                 ledger.skip_to_end()
@@ -173,7 +177,7 @@ class Feeder:
         session, ledger, done = self._session, self._ledger, 0
         for stop in stops:
             if stop > done:
-                session.engine.run(ledger.rounds, events[done:stop], source)
+                self._run(events[done:stop], source)
             steps, column = events[stop].tolist()
             done = stop + 1
             if steps != ISSUE or session.issued + 1 in session.audience.rounds:
@@ -181,8 +185,20 @@ class Feeder:
             else:
                 strategy = session.engine.strategy(ledger.rounds, steps, column, source)
                 ledger.strategies[column] = strategy
+            if session.timeline:
+                session.timeline.note(column)
         if done < len(events):
-            session.engine.run(ledger.rounds, events[done:], source)
+            self._run(events[done:], source)
+
+    def _run(self, events: np.ndarray, source: Source) -> None:
+        engine, timeline = self._session.engine, self._session.timeline
+        # Compiled code does not hear Ctrl-C, so it gets only so much work at a time.
+        most = max(WORK_AT_ONCE // self._session.work, 1)
+        for piece in timeline.pieces(events) if timeline else [events]:
+            for start in range(0, len(piece), most):
+                engine.run(self._ledger.rounds, piece[start : start + most], source)
+            if timeline:
+                timeline.note(piece.item(-1)[1])
 
     def _show(self, steps: int, column: int, source: Source) -> None:
         session, ledger = self._session, self._ledger

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +52,12 @@ class Entry(Track):
         The share of the bound's allowance that is spent. Above 1 the bound is broken.
     vacuous
         Whether no play could have broken it.
+    left, right
+        The means of a requirement's two sides, whose difference is `mean`. They are None for a
+        `loss`, and where an older state lacks them.
+    difference_low, difference_high
+        An interval for the expected difference, averaged over these rounds. It has the confidence
+        `1 - delta`, however the rounds depend on each other. It is None for a `loss`.
     """
 
     bound: float | None
@@ -58,6 +65,10 @@ class Entry(Track):
     relation: str
     used: float | None
     vacuous: bool
+    left: float | None = None
+    right: float | None = None
+    difference_low: float | None = None
+    difference_high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,67 @@ class Window:
         return title(self.name, self.index)
 
 
+@dataclass(frozen=True)
+class Standing:
+    """A statement in one group, with its other indices rolled up.
+
+    `pooled` has the averages over all its rounds, and `furthest` is its coordinate that missed most
+    clearly. An `==` over several coordinates has a `gap`: the average size of their differences.
+    `state` is "met", "missed", or "chance" for a miss that chance can explain.
+    """
+
+    group: str
+    pooled: Entry
+    furthest: Entry
+    gap: float | None
+    state: str
+    # For the sums over time: its coordinates, a row for each and a column for each side of an `==`.
+    coordinates: list[list[int]]
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Spell:
+    """Rounds in which a statement did clearly worse than it allows, with their dates if known."""
+
+    subject: str
+    first: int
+    last: int
+    dates: tuple[datetime, datetime] | None
+    difference: float
+    rounds: int
+    coordinates: list[int]
+    sign: int
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Recap:
+    """What happened to one statement. `standings` has any `overall` one first, then the worst."""
+
+    name: str
+    text: str
+    # The operands of a requirement, as written. A loss has none.
+    sides: list[str]
+    rolled_up: list[str]
+    standings: list[Standing]
+    has_overall: bool
+    # The right side, if it is one constant for all the coordinates.
+    level: float | None = None
+    spell: Spell | None = None
+    was_timed: bool = False
+    is_throughout: bool = False
+
+
+@dataclass(frozen=True)
+class Story:
+    """What a summary tells beyond the public fields. `diagnosis` is `check` on a conflict."""
+
+    statements: list[Recap] = field(default_factory=list)
+    premises: list[str] = field(default_factory=list)
+    diagnosis: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Findings:
     """The fields of a `Certificate`, which explains them."""
@@ -113,6 +185,12 @@ class Findings:
     ignored: int = 0
     first_round: int = 1
     alarm: int | None = None
+    _story: Callable[[], Story] = Story
+
+    @cached_property
+    def story(self) -> Story:
+        # A released pickle has none.
+        return vars(self).get("_story", Story)()
 
     @cached_property
     def results(self) -> list[Entry]:

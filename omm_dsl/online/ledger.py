@@ -32,6 +32,11 @@ def id_key(name: Id) -> str:
     return str(name).strip()
 
 
+def as_slice(columns: np.ndarray) -> Columns:
+    """Neighbouring columns as a slice, which reads them without a copy."""
+    return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
+
+
 class Variables:
     """Some variables' values, one round to a column: numbers in one table and text in another."""
 

@@ -15,10 +15,10 @@ from omm_dsl.compiler.expressions.values import Known, Where
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.engine.groups import Newcomers
-from omm_dsl.engine.scorer import ScoredInputs, Scorer, loose_actions, on_grid
+from omm_dsl.engine.off_grid import loose_actions, nearest_point
+from omm_dsl.engine.scorer import ScoredInputs, Scorer
 from omm_dsl.errors import DataError
 from omm_dsl.online.session import Session
-from omm_dsl.online.tally import Tally
 
 
 def audit_schema(compiled: Compiled, names: Mapping[str, str]) -> Schema:
@@ -56,7 +56,6 @@ class Monitoring(Session):
         self.loose = loose_actions(form)
         self.inputs = ScoredInputs(form, self.level)
         self.engine = Scorer(form, self.options, self.level)
-        self.tally = Tally(form.track_layout, self.loose)
 
     def enter_context(
         self, columns: int | slice, values: Known, where: Where, events: np.ndarray | None = None
@@ -67,6 +66,6 @@ class Monitoring(Session):
 
     def enter_actions(self, columns: int | slice) -> Known:
         actions = self.ledger.values(columns, self.ledger.actions)
-        rounded = on_grid(self.loose, actions)
-        self.rounded += int(np.any([rounded[v] != actions[v] for v in self.loose], axis=0).sum())
+        moved = [nearest_point(v, actions[v]) != actions[v] for v in self.loose]
+        self.rounded += int(np.any(moved, axis=0).sum())
         return {}

@@ -1,4 +1,4 @@
-"""Hold each coordinate's account against its bound, on arrays, and only then make entries."""
+"""Hold each coordinate's account against its bound, on arrays."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.rules.rule import Rule
-from omm_dsl.online.findings import Entry, Window
+from omm_dsl.online.findings import Window
 
 
 class Promises:
@@ -19,14 +19,14 @@ class Promises:
 
     def __init__(self, rule: Rule, only_worst: bool = False) -> None:
         accounts = rule.state.accounts
-        self._form = rule.form
+        self.form = rule.form
         self.coordinates = np.flatnonzero(accounts["rounds"])
         self.highest = float(accounts["total"][self.coordinates].max(initial=-np.inf))
         if only_worst:
             is_losing = (accounts["total"] > accounts["shifts"])[self.coordinates]
             self.coordinates = self.coordinates[is_losing | ~is_losing.any()]
-        self._lines = rule.lines[self.coordinates]
-        self._rounds = accounts["rounds"][self.coordinates]
+        self.lines = rule.lines[self.coordinates]
+        self.rounds = accounts["rounds"][self.coordinates]
         self.total = accounts["total"][self.coordinates]
         self.promise = rule.promise(self.coordinates)
 
@@ -34,51 +34,14 @@ class Promises:
     def used(self) -> np.ndarray:
         """The share of each slack that is spent. Without a bound, the average stands in."""
         if self.promise is None:
-            return self.total / self._rounds
+            return self.total / self.rounds
         # Sums of floats are not exact, and a bound can be tight: allow for their rounding.
-        rounding = 1e-9 * self._form.line_range[self._lines] * self._rounds
+        rounding = 1e-9 * self.form.line_range[self.lines] * self.rounds
         return (self.total - self.promise.base) / (self.promise.slack + rounding)
 
     @property
     def holds(self) -> bool | None:
         return None if self.promise is None else bool((self.used <= 1).all())
-
-    def entries(self, groups: SeenGroups) -> list[Entry]:
-        found, seen = [], set()
-        # Rounded, so that ties keep the spec's order on every processor.
-        for k in np.argsort(-self.used.round(9), kind="stable").tolist():
-            j = int(self.coordinates[k])
-            (objective, row, sign), index = self._form.layout.locate(j)
-            # The two sides of an `==` are neighbours, and the worse one speaks for both.
-            pair = j - (sign < 0) if row.relation == "==" else j
-            if pair in seen:
-                continue
-            seen.add(pair)
-            rounds, tolerance = float(self._rounds[k]), float(row.tolerance)
-            bound, holds, used, vacuous = None, None, None, False
-            if self.promise is not None:
-                limit = float(self.promise.base[k] + self.promise.slack[k]) / rounds
-                sides = self._lines[k] + np.array([0, sign if row.relation == "==" else 0])
-                bound = (-1 if row.relation == ">=" else 1) * (limit + tolerance)
-                used = float(self.used[k])
-                holds = used <= 1
-                vacuous = bool(limit >= self._form.line_high[sides].max())
-            mean = sign * (float(self.total[k]) / rounds + tolerance)
-            named = groups.named(index)
-            found.append(
-                Entry(
-                    objective.name,
-                    named,
-                    int(rounds),
-                    mean,
-                    bound,
-                    holds,
-                    row.relation,
-                    used,
-                    vacuous,
-                )
-            )
-        return found
 
 
 def worst_windows(rule: Rule, groups: SeenGroups, offset: int = 0) -> list[Window]:

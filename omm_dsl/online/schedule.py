@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +14,16 @@ from omm_dsl.base.options import Options
 from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, ISSUE, SETTLE
 
 NEVER = 2**60
+REMEMBERED_KEYS = 100_000
+
+
+def _is_before(key: str, other: str) -> bool:
+    """Only numbers and ISO dates have an order."""
+    readers: list[Callable[[str], Any]] = [float, datetime.fromisoformat]
+    for read in readers:
+        with suppress(ValueError, TypeError):
+            return bool(read(key) < read(other))
+    return False
 
 
 def events_of(steps: int | np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -25,6 +39,29 @@ class Schedule:
     batch: int = 0
     filled: int = 0
     key: str | None = None
+    # What the batch column first did out of order.
+    disorder: str | None = None
+
+    def __post_init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def remarks(self) -> list[str]:
+        advice = "Only neighbouring rows share a batch, so sort the rows by it."
+        return [f"{self.disorder} {advice}"] if self.disorder else []
+
+    def note_order(self, name: str | None, keys: np.ndarray) -> None:
+        """Look at the batch column of the next rounds."""
+        last = self.key
+        for key in keys[self.starts(keys)].tolist() if not self.disorder else ():
+            if key in self._seen:
+                self.disorder = f"The batch column '{name}' returns to {key} after {last}."
+            elif last is not None and _is_before(key, last):
+                self.disorder = f"The batch column '{name}' runs backwards, from {last} to {key}."
+            if self.disorder:
+                return
+            if len(self._seen) < REMEMBERED_KEYS:
+                self._seen.add(key)
+            last = key
 
     def batches(self, options: Options, starts: np.ndarray) -> np.ndarray:
         """The batch of each of the next rounds, and the earliest for the round after them.

@@ -9,6 +9,7 @@ import numpy as np
 
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.bulk import spread
+from omm_dsl.compiler.expressions.nodes import Variable
 from omm_dsl.compiler.expressions.values import Known, Where
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.deriver import Deriver
@@ -19,10 +20,16 @@ from omm_dsl.engine.kernel.arrays import ABANDON, ISSUE, LOOK, LOST, SETTLE
 from omm_dsl.engine.moves import Moves, Strategy
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.online.audience import Audience
-from omm_dsl.online.ledger import Columns, Id, Ledger, RecentLosses
+from omm_dsl.online.emits import EmitSample, InfiniteEmits
+from omm_dsl.online.ledger import Columns, Id, Ledger, RecentLosses, as_slice
 from omm_dsl.online.schedule import Schedule
+from omm_dsl.online.sides import Sides
 from omm_dsl.online.smoothness import Smoothness
-from omm_dsl.online.tally import Tally
+from omm_dsl.online.tally import Tally, track_summands
+from omm_dsl.online.timeline import Timeline
+
+# Settled rounds are counted in blocks, whose working arrays hold about this many numbers.
+NUMBERS_IN_A_BLOCK = 2_000_000
 
 
 class Issued(NamedTuple):
@@ -47,7 +54,15 @@ class Session:
         self.compiled, self.form, self.options = compiled, compiled.form, options
         self.form.checked.need_functions()
         self.deriver = Deriver(self.form.checked)
+        # The actions that may lie off their grids.
+        self.loose: list[Variable] = []
         self._assemble()
+        self.tally = Tally(track_summands(self.form.track_layout, tuple(self.loose)))
+        self.sides = Sides(self.form.layout, tuple(self.loose))
+        self.infinite_emits = InfiniteEmits(self.form)
+        # Only a run keeps these, for its summary and its report.
+        self.timeline: Timeline | None = None
+        self.emit_sample: EmitSample | None = None
         self.ledger = Ledger(self.inputs, self.deriver.rows)
         self.rule, self.totals = self.engine.rule, self.engine.totals
         self._issued = self.rule.state.totals["issued"]
@@ -58,6 +73,9 @@ class Session:
         self.identity = uuid.uuid4().hex
         self.first_round = 1
         self.tallied = 0
+        # About how many numbers a round can handle. A solver may go over its game many times.
+        game = len(self.form.cell_action) + self.form.actions.size + self.form.outcomes.pieces
+        self.work = len(self.rule.state.touched) + len(self.form.entry_cell) + 10 * game
         self.seconds = 0.0
         # Components of a saved state that only a run reads, and that must not be lost meanwhile.
         self.carried: dict[str, Saved] = {}
@@ -66,7 +84,6 @@ class Session:
         """Make the parts in which a monitor differs."""
         self.schema, self.inputs = self.compiled.schema, Inputs(self.form)
         self.engine = Engine(self.form, self.options)
-        self.tally = Tally(self.form.track_layout)
         self.engine.prepare(Ledger(self.inputs).rounds)
 
     @property
@@ -75,13 +92,27 @@ class Session:
 
     def count_settled(self) -> None:
         """Take newly settled rounds into the averages that do not steer."""
-        is_needed = self.tally.layout.size or len(self.smoothness.counts)
-        if is_needed and self.tallied < self.totals["outcomes"]:
+        is_needed = not (self.tally.is_idle and self.sides.is_idle) or len(self.smoothness.counts)
+        if (is_needed or self.form.checked.emits) and self.tallied < self.totals["outcomes"]:
             columns = self.ledger.settled_after(self.tallied)
-            self.tally.add(self.ledger.lazy_values(columns), len(columns))
-            own = columns[self.ledger.plays["is_carried"][columns] == 0]
-            self.smoothness.add(self.ledger.lazy_values(own))
+            step = max(NUMBERS_IN_A_BLOCK // (self.tally.width + self.sides.width), 16)
+            for start in range(0, len(columns), step):
+                self._count(columns[start : start + step])
         self.tallied = int(self.totals["outcomes"])
+
+    def _count(self, columns: np.ndarray) -> None:
+        ledger = self.ledger
+        self.tally.add(ledger.lazy_values(as_slice(columns)), len(columns))
+        if not len(own := columns[ledger.plays["is_carried"][columns] == 0]):
+            return
+        values = ledger.lazy_values(places := as_slice(own))
+        if not self.sides.is_idle:
+            selectors = ledger.rounds.inputs[: ledger.rounds.first_column, places]
+            self.sides.add(values, len(own), np.ascontiguousarray(selectors))
+        self.smoothness.add(values)
+        self.infinite_emits.add(values, len(own))
+        if self.emit_sample:
+            self.emit_sample.add(ledger, own)
 
     def reserve(self, count: int) -> int:
         """The first of `count` free columns of the ledger."""
@@ -156,6 +187,8 @@ class Session:
 
     def _close(self, column: int, steps: int) -> None:
         self.engine.step(self.ledger.rounds, steps, column, NO_SOURCE)
+        if self.timeline:
+            self.timeline.note(column)
         if self.audience.rounds and steps == SETTLE:
             self.audience.settled(self.ledger, column)
         self.release(column)

@@ -6,47 +6,82 @@ import math
 
 import numpy as np
 
+from omm_dsl.compiler.checking.checked import GroupLabel
+from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.engine.groups import SeenGroups
 
 BINS = 1024
+# A group's histogram is coarser, since there may be very many.
+BINS_FOR_EACH_PEAK, MOST_COUNTS = 16, 10_000_000
+LEVEL = 1e-4
 
 
 class Smoothness:
-    """A histogram of the smooth outcome. It is empty if the spec has none."""
+    """Histograms of the smooth outcome, if there is one: of all rounds, and within each group."""
 
     def __init__(self, form: Form) -> None:
-        self._outcome = form.outcomes.scalar if form.outcomes.is_smooth else None
-        self.counts = np.zeros(BINS if self._outcome else 0)
+        y = self._outcome = form.outcomes.scalar if form.outcomes.is_smooth else None
+        members = form.layout.members if y else []
+        self._members = sorted((m for m in members if not m.slot.constant), key=lambda m: m.labels)
+        self._slots = Evaluator([member.slot for member in self._members])
+        self._starts = np.cumsum([0, *(len(member.labels) for member in self._members)])
+        groups = int(self._starts[-1])
+        wanted = min(
+            BINS_FOR_EACH_PEAK * float(y.peak or 1) if y else 1, MOST_COUNTS / (groups + 1)
+        )
+        self.counts = np.zeros(BINS if y else 0)
+        self.by_group = np.zeros((groups, min(2 ** math.ceil(math.log2(wanted)), BINS)))
 
     def add(self, values: Known) -> None:
-        if y := self._outcome:
-            place = (values[y] - float(y.low)) / float(y.high - y.low) * BINS
-            self.counts += np.bincount(np.minimum(place, BINS - 1).astype(int), minlength=BINS)
+        if not (y := self._outcome):
+            return
+        place = (values[y] - float(y.low)) / float(y.high - y.low) * BINS
+        bins, width = np.minimum(place, BINS - 1).astype(int), self.by_group.shape[1]
+        self.counts += np.bincount(bins, minlength=BINS)
+        coarse = bins // (BINS // width)
+        for start, slot in zip(self._starts, self._slots(values), strict=False):
+            places = (start + np.maximum(slot, 0).astype(int)) * width + coarse
+            np.add.at(self.by_group.reshape(-1), places, (slot >= 0) * 1.0)
 
-    def broken_premises(self) -> list[str]:
-        y = self._outcome
-        if not (y and y.peak and (bins := crowded_interval(self.counts, float(y.peak)))):
+    def broken_premises(self, groups: SeenGroups) -> list[str]:
+        if not ((y := self._outcome) and y.peak):
             return []
-        low, high = (float(y.low + (y.high - y.low) * k / BINS) for k in bins)
-        share = self.counts[bins[0] : bins[1]].sum() / self.counts.sum()
-        return [
-            f"The data contradict `smooth`: {share:.1%} of '{y.name}' lies between {low:.4g} "
-            f"and {high:.4g}. Raise its peak, or add a little noise to break ties."
-        ]
+        for table in (self.counts[None], self.by_group):
+            if found := crowded_interval(table, float(y.peak)):
+                row, first, end = found
+                low, high = (y.low + (y.high - y.low) * k / table.shape[1] for k in (first, end))
+                where = (
+                    f"in the group '{self._name(row, groups)}', " if table is self.by_group else ""
+                )
+                return [
+                    f"The data contradict `smooth`: {where}"
+                    f"{table[row, first:end].sum() / table[row].sum():.1%} of '{y.name}' lies "
+                    f"between {float(low):.4g} and {float(high):.4g}. Raise its peak, or add a "
+                    "little noise to break ties."
+                ]
+        return []
+
+    def _name(self, row: int, groups: SeenGroups) -> str:
+        place = int(np.searchsorted(self._starts, row, "right")) - 1
+        return groups.label(GroupLabel(self._members[place], row - int(self._starts[place])))
 
 
-def crowded_interval(counts: np.ndarray, peak: float) -> tuple[int, int] | None:
-    """A run of equal bins that holds too many outcomes for `smooth`, at a level of 1 in 10,000."""
-    total, width = counts.sum(), 1
-    while total and (most := peak * width / len(counts)) < 1:
-        sums = counts.reshape(-1, width).sum(axis=1)
-        share = min(sums.max() / total, 1 - 1e-12)
-        if share > most:
-            surprise = share * math.log(share / most) + (1 - share) * math.log(
-                (1 - share) / (1 - most)
-            )
-            if total * surprise > math.log(2 * len(counts) * 1e4):
-                return int(sums.argmax()) * width, int(sums.argmax() + 1) * width
-        width *= 2
+def crowded_interval(table: np.ndarray, peak: float) -> tuple[int, int, int] | None:
+    """A histogram's row, and the ends of a run of its bins that is too full for `smooth`.
+
+    It is a Chernoff test on each dyadic run of each row, all together at the `LEVEL`.
+    """
+    rows = np.flatnonzero(table.any(axis=1))
+    sums, width = table[rows], 1
+    totals = sums.sum(axis=1)
+    while len(rows) and (most := peak * width / table.shape[1]) < 1:
+        share = np.maximum(np.minimum(sums.max(axis=1) / totals, 1 - 1e-12), most)
+        surprise = share * np.log(share / most) + (1 - share) * np.log((1 - share) / (1 - most))
+        k = int(np.argmax(totals * surprise))
+        if totals[k] * surprise[k] > math.log(2 * table.size / LEVEL):
+            first = int(sums[k].argmax()) * width
+            return int(rows[k]), first, first + width
+        sums, width = sums[:, ::2] + sums[:, 1::2], 2 * width
     return None

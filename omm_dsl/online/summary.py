@@ -1,92 +1,63 @@
-"""A certificate in words, on one screen."""
+"""A certificate in words, on one screen: what happened, and then what was promised."""
 
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable
 
-from omm_dsl.base.display import counted, number, printable, table
-from omm_dsl.online.findings import Entry, Findings
+from omm_dsl.base.display import clipped, figure, number, printable, table
+from omm_dsl.online import wording
+from omm_dsl.online.findings import Entry, Findings, Recap
 
-SHOWN = 6
+WIDTH = 100
+MOST_STATEMENTS, MOST_STANDINGS, MOST_TRACKS = 4, 3, 6
 STATES = {True: "ok", False: "BROKEN", None: ""}
-HEADINGS = {True: "nearest to their bounds", False: "furthest past their bounds", None: "largest"}
-
-
-def verdict(certificate: Findings) -> str:
-    results, rounds = certificate.results, counted(certificate.rounds, "round")
-    broken = sum(entry.holds is False for entry in results)
-    if not results:
-        return f"No coordinate has had a round yet ({rounds} settled)."
-    if certificate.holds is None:
-        return f"Averages over {rounds}, with no bounds."
-    if broken:
-        return f"{broken:,} of {counted(len(results), 'bound')} broken after {rounds}."
-    if certificate.alarm:
-        return f"The spec is broken: the alarm sounded within {rounds}."
-    if not certificate.holds:
-        return f"A bound was broken in a window of time, within {rounds}."
-    kept = "The bound holds" if len(results) == 1 else f"All {len(results):,} bounds hold"
-    return f"{kept} after {rounds}."
-
-
-def confidence(certificate: Findings) -> str:
-    return f"{100 * (1 - certificate.delta):.10g}%"
-
-
-def hypothesis(certificate: Findings) -> str:
-    """What an audit tests."""
-    return (
-        "Actions that meet each requirement in expectation in every round, given the outcomes "
-        f"known then and all that was played before, keep these bounds with probability "
-        f"{confidence(certificate)}."
-    )
-
-
-def promise(entry: Entry) -> str:
-    if entry.bound is None:
-        return "none"
-    return {"<=": "<= ", ">=": ">= ", "==": "± "}[entry.relation] + number(entry.bound)
 
 
 def entry_row(entry: Entry) -> tuple[str, ...]:
-    return entry.title, f"{entry.rounds:,}", number(entry.mean), promise(entry), STATES[entry.holds]
+    mean = number(entry.mean, wording.unit_of(entry))
+    return entry.title, f"{entry.rounds:,}", mean, wording.promise(entry), STATES[entry.holds]
 
 
 def summarise(certificate: Findings) -> str:
-    results = certificate.results
-    if certificate.rule == "audit":
-        basis = textwrap.fill(hypothesis(certificate), 96)
-    elif certificate.guaranteed:
-        basis = f"Guaranteed with probability {confidence(certificate)}"
-        basis += f" (rule {certificate.rule}, backend {certificate.backend})."
-    else:
-        basis = f"Nothing is guaranteed (rule {certificate.rule}, backend {certificate.backend})."
-    lines = [verdict(certificate), basis]
-    if results:
-        # A bound that says nothing is no news, however much of it is used.
-        news = sorted(results, key=lambda entry: entry.vacuous and bool(entry.holds))
-        rows = [entry_row(entry) for entry in news[:SHOWN]]
-        heading = HEADINGS[results[0].holds]
-        lines += ["", *table((heading, "rounds", "mean", "bound", ""), rows)]
-    if tracks := certificate.tracks:
-        rows_tracked = [(t.title, f"{t.rounds:,}", number(t.mean)) for t in tracks[:SHOWN]]
-        more = f" ({SHOWN} of {len(tracks):,})" if len(tracks) > SHOWN else ""
-        lines += ["", *table((f"tracked{more}", "rounds", "mean"), rows_tracked)]
-    notes = [*certificate.notes]
-    if certificate.alarm:
-        notes.append(
-            f"The outcome of round {certificate.alarm:,} sounded the alarm: the potential reached "
-            "its ceiling. No bound broke before that, over all time or in any window."
-        )
-    notes += [
-        f"{w.title} broke its bound over rounds {w.first:,} to {w.last:,}."
-        for w in certificate.windows
-        if not w.holds and results and results[0].holds
+    story, tracks = certificate.story, certificate.tracks
+    parts = [[wording.headline(certificate)], _paragraphs([" ".join(story.diagnosis)])]
+    shown = sorted(story.statements, key=_concern)[:MOST_STATEMENTS]
+    most = 2 * MOST_STANDINGS if len(shown) == 1 else MOST_STANDINGS
+    parts += [_statement(recap, most) for recap in story.statements if recap in shown]
+    if not shown and certificate.results:
+        rows = list(map(entry_row, certificate.results[:most]))
+        parts.append(table(("", "rounds", "mean", "bound", ""), rows))
+    if tracks:
+        tracked = [(t.title, f"{t.rounds:,}", figure(t.mean)) for t in tracks[:MOST_TRACKS]]
+        more = f" ({MOST_TRACKS} of {len(tracks):,})" if tracks[MOST_TRACKS:] else ""
+        parts.append(table((f"tracked{more}", "rounds", "mean"), tracked))
+    key = wording.key(certificate)
+    if len(shown) < len(story.statements):
+        key.append(f"The worst {len(shown)} of {len(story.statements):,} statements are shown.")
+    closing = [" ".join(key), " ".join(wording.guarantee(certificate))]
+    parts.append(_paragraphs([*closing, *wording.remarks(certificate)]))
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _concern(recap: Recap) -> tuple[bool, ...]:
+    """Statements with broken bounds sort first, and then those that were missed."""
+    states = {standing.state for standing in recap.standings}
+    is_broken = any(standing.pooled.holds is False for standing in recap.standings)
+    return not is_broken, "missed" not in states, "chance" not in states
+
+
+def _statement(recap: Recap, most: int) -> list[str]:
+    rows = [wording.cells(recap, standing) for standing in recap.standings[:most]]
+    others = len(recap.standings) - recap.has_overall
+    which = f"worst {most - recap.has_overall} of {others:,}" if recap.standings[most:] else ""
+    return [
+        *_paragraphs([clipped(recap.text, 2 * WIDTH - 20)], "", "    "),
+        *table([which, *wording.columns(recap)], rows),
+        *_paragraphs(wording.findings(recap), "  ", "  "),
     ]
-    if vacuous := sum(entry.vacuous for entry in results):
-        notes.append(
-            f"Too few rounds for the bound to say anything: {vacuous:,} of {len(results):,}."
-        )
-    if notes:
-        lines += ["", *(textwrap.fill(printable(note), 96) for note in notes)]
-    return "\n".join(lines)
+
+
+def _paragraphs(texts: Iterable[str], first: str = "", later: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(WIDTH, first, later, break_on_hyphens=False)
+    return [line for text in texts for line in wrapper.wrap(printable(text))]

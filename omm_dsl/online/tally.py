@@ -1,54 +1,71 @@
-"""The averages of `track` statements, taken straight from the expressions as written."""
+"""Averages that do not steer, taken straight from the expressions as written."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.compiler.expressions.nodes import Variable
+from omm_dsl.compiler.expressions.nodes import Node, Variable
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.engine.groups import SeenGroups
-from omm_dsl.engine.scorer import on_grid
+from omm_dsl.engine.kernel import packing
+from omm_dsl.engine.kernel.sums import SUM, SUMMAND, add_up
+from omm_dsl.engine.off_grid import OffGrid
 from omm_dsl.online.findings import Track
 
 
+class Summands:
+    """What to add up for a layout: `amounts` has an expression for some of its lines."""
+
+    def __init__(
+        self, layout: Layout, amounts: Mapping[int, Node], loose: tuple[Variable, ...]
+    ) -> None:
+        self.layout, self.blocks = layout, packing.pack_blocks(layout)
+        grid = self.off_grid = OffGrid(list(loose))
+        rows: dict[Node, int] = {}
+        found = []
+        for line, amount in sorted(amounts.items()):
+            pair = grid.in_conditions(layout.lines[line].row.gate), grid.as_scored(amount)
+            found.append((line, *(rows.setdefault(node, len(rows)) for node in pair)))
+        self.records = np.array(found, SUMMAND)
+        ends = [(f.first_line, f.first_line + f.lines) for f in layout.families]
+        self.spans = np.searchsorted(self.records["line"], np.reshape(ends, (-1, 2)))
+        self.table, self.selectors = Evaluator(list(rows)), Evaluator(list(layout.selectors))
+
+
+@lru_cache(maxsize=2)
+def track_summands(layout: Layout, loose: tuple[Variable, ...]) -> Summands:
+    return Summands(layout, {k: line.row.value for k, line in enumerate(layout.lines)}, loose)
+
+
 class Tally:
-    """For each coordinate of the tracks: its rounds, and the total of its values.
+    """A `SUM` for each coordinate of a layout."""
 
-    In an audit, conditions see the `loose` actions on their grids.
-    """
+    def __init__(self, summands: Summands) -> None:
+        self.layout, self._summands = summands.layout, summands
+        self.is_idle = not len(summands.records)
+        self.width = 1 + summands.table.width + len(summands.layout.selectors)
+        self.sums = np.zeros(0 if self.is_idle else self.layout.size, SUM)
 
-    def __init__(self, layout: Layout, loose: Sequence[Variable] = ()) -> None:
-        self.layout, self._loose = layout, loose
-        self.rounds, self.totals = np.zeros(layout.size), np.zeros(layout.size)
-        self._selectors = Evaluator(list(layout.selectors))
-        self._gates = Evaluator([line.row.gate for line in layout.lines])
-        self._values = Evaluator([line.row.value for line in layout.lines])
-
-    def add(self, values: Known, rows: int) -> None:
-        """Count some rounds. One in which an expression has no value is left out of it."""
-        if not self.layout.size:
+    def add(self, values: Known, rows: int, selectors: np.ndarray | None = None) -> None:
+        """Count some rounds. The layout's `selectors` may be known already."""
+        if self.is_idle:
             return
-        selectors = self._selectors.matrix(values, rows)
-        gates = self._gates.matrix(on_grid(self._loose, values), rows)
-        amounts = self._values.matrix(values, rows)
-        counted = (gates > 0) & ~np.isnan(amounts)
-        for family in self.layout.families:
-            first = self.layout.opened(family, selectors)
-            lines = slice(family.first_line, family.first_line + family.lines)
-            line, row = np.nonzero(counted[lines] & (first >= 0))
-            # Added one by one, so the result does not depend on how rounds are cut into chunks.
-            with np.errstate(all="ignore"):
-                np.add.at(self.rounds, first[row] + line, 1.0)
-                np.add.at(self.totals, first[row] + line, amounts[lines][line, row])
+        own = self._summands
+        if selectors is None:
+            selectors = own.selectors.matrix(values, rows)
+        table = own.table.matrix(own.off_grid.values(values), rows)
+        add_up(own.blocks, own.spans, own.records, selectors, table, self.sums)
 
     def tracks(self, groups: SeenGroups) -> list[Track]:
         found = []
-        for j in np.flatnonzero(self.rounds).tolist():
-            line, index = self.layout.locate(j)
-            mean = float(self.totals[j] / self.rounds[j])
-            found.append(Track(line.objective.name, groups.named(index), int(self.rounds[j]), mean))
+        for j in np.flatnonzero(self.sums["rounds"]).tolist():
+            (line, index), (rounds, total, _) = self.layout.locate(j), self.sums.item(j)
+            found.append(
+                Track(line.objective.name, groups.named(index), int(rounds), total / rounds)
+            )
         return found

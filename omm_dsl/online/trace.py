@@ -15,20 +15,8 @@ from omm_dsl.online.session import Session
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
-    """A run from the inside. Each frame is pandas', with a row for each round that was kept.
-
-    Attributes
-    ----------
-    weights
-        The weights with which the round was played, a column for each coordinate. They sum to 1.
-    totals
-        Each coordinate's summed loss, once the round's outcome was learnt.
-    bound
-        What the rule then promised of each total. It is NaN under a rule that has no bound.
-    value
-        A series: the value of the round's game, for open weights that sum to 1.
-    """
+class Frames:
+    """The fields of a `Trace`, which explains them."""
 
     weights: Any
     totals: Any
@@ -77,7 +65,7 @@ class Tracer:
         if promise := rule.promise(self._everyone):
             self._bound[row] = promise.base + promise.slack
 
-    def trace(self) -> Trace:
+    def trace(self) -> Frames:
         import pandas as pd
 
         rows = self._session.issued // self._step - self._first + 1
@@ -85,4 +73,4 @@ class Tracer:
         names = coordinate_names(self._session)
         tables = (self._weights, self._totals, self._bound)
         weights, totals, bound = (pd.DataFrame(t[:rows], rounds, names, copy=False) for t in tables)
-        return Trace(weights, totals, bound, pd.Series(self._values[:rows], rounds, name="value"))
+        return Frames(weights, totals, bound, pd.Series(self._values[:rows], rounds, name="value"))

@@ -17,6 +17,8 @@ from omm_dsl.online.session import Session
 
 # Small enough to decide only between outcomes that the game itself ranks alike.
 TIE_BREAK = 1e-5
+# How sharply `worst` favours the leading coordinates, over the root of the rounds that are left.
+SHARPNESS = 1.0
 DRIFT_PERIODS = 3
 
 
@@ -27,7 +29,7 @@ class Adversaries:
         self._form, self._space = session.form, session.form.outcomes
         self._outcomes = session.form.checked.declared(Reads.OUTCOME)
         self._phases = dict(zip(self._outcomes, random.random(len(self._outcomes)), strict=True))
-        links = session.form.links
+        links, self._psi = session.form.links, np.zeros(0)
         self._link_line = np.repeat(np.arange(links.shape[0]), np.diff(links.indptr))
         self.by_name: dict[str, Callable[[int, Record], Known]] = {
             "worst": self.worst,
@@ -40,8 +42,10 @@ class Adversaries:
         return conflict_weights(self._form)
 
     def worst(self, number: int, play: Record) -> Known:
-        """A best response to the strategy in the round's game, helping the leaders in a tie.
+        """A best response to the strategy in the round's game, unless that hurts no coordinate.
 
+        In a tie it raises a soft maximum of the totals, which hardens as the end nears. So it first
+        makes the learner pay for following the leader, and then lets one coordinate run away.
         The learner's weights forget a conflict that is not pressed. So where the requirements
         have one, it responds instead to the weights that prove it, which hurts in every round.
         """
@@ -50,6 +54,7 @@ class Adversaries:
             return self._respond(self._slopes(self._conflict, play), play)
         accounts = self._session.rule.state.accounts[play.coordinates]
         lead = (accounts["total"] - accounts["shifts"]) / form.magnitude
+        lead *= SHARPNESS / math.sqrt(max(self._rounds - number, 0) + 1)
         by_line = np.bincount(lines, np.exp(lead - lead.max(initial=-np.inf)), form.links.shape[0])
         leaders = self._slopes(by_line, play)
         leaders /= abs(leaders).max() or 1.0
@@ -57,7 +62,28 @@ class Adversaries:
         noise = self._random.normal(size=len(leaders))
         noise *= (leaders != 0) | (not self._space.is_smooth)
         slopes = self._players.slopes(play.game.cells, play.phi)
-        return self._respond(slopes + TIE_BREAK * (leaders + 0.01 * noise), play)
+        slopes = slopes + TIE_BREAK * (leaders + 0.01 * noise)
+        harm, values = self._harm(slopes, play), self._responded()
+        level = 0.0 if form.checked.has_requirements else play.unit * play.upper
+        if harm <= level + TIE_BREAK * form.magnitude and self._harm(-slopes, play) > max(
+            harm, level
+        ):
+            return self._responded()
+        return values
+
+    def extremes(self, play: Record, pairs: int) -> list[Known]:
+        """Outcomes at opposite extremes, along some random directions."""
+        directions = self._random.normal(size=(pairs, self._space.size))
+        return [self._respond(slopes, play) for slopes in (*directions, *-directions)]
+
+    def _harm(self, slopes: np.ndarray, play: Record) -> float:
+        """Respond to some slopes, and give the largest expected loss of an open coordinate."""
+        form = self._form
+        psi = self._psi = self._players.respond(slopes, play.game.possible, play.game.context)
+        cells = play.phi[form.cell_action] * psi[form.cell_outcome]
+        amounts = form.entry_weight * play.columns[form.entry_column] * cells[form.entry_cell]
+        by_line = form.links @ np.bincount(form.entry_part, amounts, form.links.shape[1])
+        return float(by_line[play.lines].max(initial=-np.inf))
 
     def _slopes(self, by_line: np.ndarray, play: Record) -> np.ndarray:
         """The strategy's loss as a function of the outcome, under some weights on the lines."""
@@ -82,8 +108,12 @@ class Adversaries:
         return self._at_quantiles(play, quantile)
 
     def _respond(self, slopes: np.ndarray, play: Record) -> Known:
-        players, space, random = self._players, self._space, self._random
-        psi = players.respond(slopes, play.game.possible, play.game.context)
+        self._psi = self._players.respond(slopes, play.game.possible, play.game.context)
+        return self._responded()
+
+    def _responded(self) -> Known:
+        """An outcome drawn from the last response."""
+        players, space, random, psi = self._players, self._space, self._random, self._psi
         values = {
             v: inexact(v.values[random.integers(len(v.values))]) for v in self._outcomes if v.values
         }

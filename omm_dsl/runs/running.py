@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from os import PathLike
+from pathlib import PurePath
 
 import numpy as np
 
@@ -16,13 +18,16 @@ from omm_dsl.compiler.expressions.values import joined
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.errors import SolverError, nearest
+from omm_dsl.online.emits import EmitSample
 from omm_dsl.online.feeder import Feeder
-from omm_dsl.online.moments import Moment, Sampler
+from omm_dsl.online.history import History
+from omm_dsl.online.moments import Sampler
 from omm_dsl.online.monitoring import audit_schema
 from omm_dsl.online.session import Session
 from omm_dsl.online.state.container import locked, write_state
 from omm_dsl.online.state.opening import contents
-from omm_dsl.online.trace import Trace, Tracer
+from omm_dsl.online.timeline import Timeline
+from omm_dsl.online.trace import Tracer
 from omm_dsl.runs import resuming
 from omm_dsl.runs.outputs import check_paths, outputs
 from omm_dsl.runs.table import Output, Table, chunk_rows
@@ -31,7 +36,7 @@ from omm_dsl.tables.reading import Chunk
 
 SECONDS_BETWEEN_SAVES = 30.0
 # A close look costs time in proportion to the coordinates, so large specs get one only if asked.
-MOST_COORDINATES_SAMPLED = 10_000
+MOST_COORDINATES_SAMPLED, MOST_COORDINATES_TIMED = 10_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,7 @@ class Finished:
 
     session: Session
     actions: dict[str, np.ndarray]
-    moments: list[Moment] = field(default_factory=list)
-    trace: Trace | None = None
+    history: History
     rows: dict[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -49,18 +53,39 @@ class Watching:
     """The watchers that a run's options ask for. `rounds` counts those to come."""
 
     def __init__(self, session: Session, rounds: Callable[[], int], last: int = 0) -> None:
-        options, self._session = session.options, session
+        options, size, self._session = session.options, session.form.layout.size, session
         self._sampler = self._tracer = None
-        if options.report or session.form.layout.size <= MOST_COORDINATES_SAMPLED:
+        if session.kind == "learner" and (options.report or size <= MOST_COORDINATES_SAMPLED):
             self._sampler = Sampler(session, last=last)
+        if options.report or size <= MOST_COORDINATES_TIMED:
+            session.timeline = Timeline(session.rule, session.ledger)
+        if (sample := EmitSample(session.form)).names:
+            session.emit_sample = sample
         if options.trace:
             self._tracer = Tracer(session, int(options.trace), rounds())
         session.audience.watchers = [each for each in (self._sampler, self._tracer) if each]
 
-    def finish(self) -> tuple[list[Moment], Trace | None]:
-        self._session.audience.leave()
-        moments = sorted(self._sampler.moments, key=lambda m: m.round) if self._sampler else []
-        return moments, self._tracer.trace() if self._tracer else None
+    def finish(self, origin: str) -> History:
+        session, timeline = self._session, self._session.timeline
+        session.audience.leave()
+        session.count_settled()
+        if timeline:
+            timeline.finish()
+        history = History(
+            origin,
+            sorted(self._sampler.moments, key=lambda m: m.round) if self._sampler else [],
+            timeline.steps if timeline else [],
+            session.emit_sample.spreads(session.groups) if session.emit_sample else [],
+            self._tracer.trace() if self._tracer else None,
+        )
+        session.timeline = session.emit_sample = None
+        return history
+
+
+def _named(source: object) -> str:
+    if not isinstance(source, str | PathLike):
+        return "a table in memory"
+    return "standard input" if source == "-" else PurePath(source).name
 
 
 def run(compiled: Compiled, source: object, options: Options) -> Finished:
@@ -74,7 +99,7 @@ def run(compiled: Compiled, source: object, options: Options) -> Finished:
         watching = Watching(session, lambda: table.measure(None)[0])
         with outputs(session.moves.names, source, options, kept) as output:
             _play(session, playing, table, output)
-    return Finished(session, joined(kept), *watching.finish())
+    return Finished(session, joined(kept), watching.finish(f"Run on {_named(source)}"))
 
 
 def audit(
@@ -89,8 +114,9 @@ def audit(
         if options.state is not None:
             stack.enter_context(locked(options.state))
         session, playing = resuming.start(compiled, table, options, actions)
+        watching = Watching(session, lambda: 0)
         _play(session, playing, table, lambda *_: None)
-    return Finished(session, {})
+    return Finished(session, {}, watching.finish(f"Audit of the actions in {_named(source)}"))
 
 
 def extend(session: Session, source: object, options: Options) -> None:

@@ -26,7 +26,7 @@ from omm_dsl.tables.columns import Kind
 from omm_dsl.tables.reading import read_table
 
 Adversary = Callable[[dict[str, Any], dict[Any, float]], Mapping[str, Any]]
-TRIES_FOR_A_CONTEXT = 200
+DEFAULT_ROUNDS, TRIES_FOR_A_CONTEXT = 2000, 200
 
 
 def simulate(
@@ -52,7 +52,8 @@ def simulate(
     actions = session.moves.columns(table, len(table[form.checked.round]))
     if options.out is not None:
         _write(rows or {"round": np.arange(1, rounds + 1)}, actions, options)
-    return Finished(session, actions, *watching.finish(), rows)
+    name = f"the adversary '{adversary}'" if isinstance(adversary, str) else "a Python function"
+    return Finished(session, actions, watching.finish(f"Simulated data, from {name}"), rows)
 
 
 def _write(rows: dict[str, np.ndarray], actions: dict[str, np.ndarray], options: Options) -> None:
@@ -75,7 +76,7 @@ def play(session: Session, rounds: int, adversary: str | Adversary) -> Iterator[
     outcomes, observed = (form.checked.declared(sort) for sort in (Reads.OUTCOME, Reads.OBSERVED))
     for number in range(1, rounds + 1):
         began, place = time.perf_counter(), f"round {number}"
-        issued = _issue(session, contexts, place, isinstance(adversary, str))
+        issued = issue_next(session, contexts, place, isinstance(adversary, str))
         if isinstance(adversary, str):
             assert issued.record is not None
             revealed = built_in[adversary](number, issued.record)
@@ -100,7 +101,9 @@ def play(session: Session, rounds: int, adversary: str | Adversary) -> Iterator[
         yield issued.values | session.ledger.values(issued.column, session.ledger.outcomes)
 
 
-def _issue(session: Session, contexts: Iterator[Known], place: str, wants_record: bool) -> Issued:
+def issue_next(
+    session: Session, contexts: Iterator[Known], place: str, wants_record: bool
+) -> Issued:
     """Play the next context that the spec accepts: one that leaves an action, for instance."""
     for _ in range(TRIES_FOR_A_CONTEXT - 1):
         try:

@@ -85,7 +85,7 @@ def test_a_player_that_never_learns_ends_over_it(name):
     rounds, limit = TRIALS[name]
     if "respond" in load(name).to_omm():
         # A backend sees only the points that responses found. With equal weights none is needed.
-        spec = omm.loads(load(name).to_omm().replace("start mixed(chance", "start mixed(model"))
+        spec = omm.loads(load(name).to_omm().replace("start mixed(chance[k])", "start 1 / 3"))
         result = spec.simulate(rounds, "worst", rule=lambda totals, t: totals * 0)
     else:
         result = load(name).simulate(rounds, "worst", backend=[NeverLearns(CENTRES.get(name))])

@@ -1,8 +1,14 @@
+import base64
+import io
 import json
 import os
+import re
 import shutil
 
 import pytest
+from pypdf import PdfReader
+
+import omm_dsl as omm
 
 webdriver = pytest.importorskip("selenium.webdriver")
 
@@ -104,4 +110,40 @@ def test_every_plot_loads_and_the_page_fits_a_phone(page):
     page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     assert width == 360
     loaded = page.execute_script("return [...document.images].map((i) => i.naturalWidth > 0)")
-    assert loaded == [True] * 7
+    assert loaded == [True] * 8
+
+
+def test_names_sort_as_numbers_do(page):
+    page.find_element(CSS, "#filter").send_keys("everyone")
+    page.find_element(CSS, "#certificate th button").click()
+    names = visible(page, "#certificate td:first-child")
+    values = [float(name.split()[-1].rstrip("]")) for name in names]
+    assert {0.25, 0.5} <= set(values) and values == sorted(values)
+
+
+def test_each_plot_says_its_result(page):
+    texts = page.execute_script("return [...document.images].map((image) => image.alt)")
+    assert all(re.search(r"\d\.\d{4}|stands out|spell", text) for text in texts)
+
+
+def test_on_paper_headings_repeat_titles_keep_their_plots_and_a_filter_is_declared(page, tmp_path):
+    spec = omm.loads(
+        "context x: real\naction p: {0, 1}\noutcome y: {0, 1}\n"
+        + "".join(f"require r{n}[k in 1..40]: mean(k * p) <= mean(k * y) + {n}\n" for n in range(9))
+    )
+    spec.simulate(20, report=tmp_path / "long.html")
+    own = page.current_window_handle
+    page.switch_to.new_window()
+    page.get((tmp_path / "long.html").as_uri())
+    page.find_element(CSS, "#filter").send_keys("1")
+    printed = PdfReader(io.BytesIO(base64.b64decode(page.print_page())))
+    page.close()
+    page.switch_to.window(own)
+    page.get_log("performance")
+    page.refresh()
+    sheets = [" ".join(sheet.extract_text().split()) for sheet in printed.pages]
+    with_rows = [text for text in sheets if re.search(r"r\d\[\d+\] 20 ", text)]
+    assert len(with_rows) > 1 and all("coordinate rounds mean" in text for text in with_rows)
+    assert sum("Filtered by “1”" in text for text in sheets) == 1
+    assert sum(text.count("Dashed line") for text in sheets) == 9
+    assert all(text.count("Dashed line") <= text.count("left − right") for text in sheets)

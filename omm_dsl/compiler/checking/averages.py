@@ -117,16 +117,17 @@ def _rows(
             {**index, "link": place + 1} if len(links) > 1 else index,
             condition,
             gate,
-            readable(difference),
+            readable(nodes.minus(left, right, statement.value.span)),
             relation,
             tolerance,
+            (left, right),
         )
-        for place, (relation, difference) in enumerate(links)
+        for place, (relation, left, right) in enumerate(links)
     ]
 
 
-def _links(resolver: Resolver, expr: tree.Expr, local: Locals) -> list[tuple[str, Node]]:
-    """Each relation of a requirement, with what one round adds to its `left - right`."""
+def _links(resolver: Resolver, expr: tree.Expr, local: Locals) -> list[tuple[str, Node, Node]]:
+    """Each relation of a requirement, with what one round adds to its left and right sides."""
     if not isinstance(expr, tree.Comparison):
         fix = "Write one, as in `mean(cost) <= 0.5`. For `and`, write two requirements."
         raise SpecError("a requirement needs `<=`, `>=` or `==`", expr.span, fix)
@@ -138,8 +139,7 @@ def _links(resolver: Resolver, expr: tree.Expr, local: Locals) -> list[tuple[str
     bare = [
         _without_means(side, operand) for side, operand in zip(sides, expr.operands, strict=True)
     ]
-    pairs = zip(expr.operators, bare, bare[1:], strict=False)
-    return [(symbol, nodes.minus(left, right, expr.span)) for symbol, left, right in pairs]
+    return list(zip(expr.operators, bare, bare[1:], strict=False))
 
 
 def _without_means(side: Node, written: tree.Expr) -> Node:

@@ -150,6 +150,7 @@ class Row:
 
     It stands for the coordinate `gate * (sign * value - tolerance)` for each of `signs`, open in
     the rounds where `condition` holds. `gate` is the part of `when` that the context leaves open.
+    A requirement's `value` is the difference of its two `sides`.
     """
 
     index: Mapping[str, Any]
@@ -158,6 +159,7 @@ class Row:
     value: Node
     relation: str = "<="
     tolerance: Fraction = Fraction(0)
+    sides: tuple[Node, ...] = ()
 
     @property
     def signs(self) -> tuple[int, ...]:

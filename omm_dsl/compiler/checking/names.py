@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from omm_dsl.compiler.checking import declarations
 from omm_dsl.compiler.checking.averages import resolve_average
 from omm_dsl.compiler.checking.checked import Array, Checked
@@ -30,9 +32,25 @@ MOST_MISTAKES = 10
 BEFORE_OUTCOME = Reads.CONTEXT | Reads.ACTION
 
 
+class Survey(NamedTuple):
+    """A program as far as it could be checked. `symbols` has the meanings of its values' names."""
+
+    checked: Checked
+    symbols: dict[str, Symbol]
+    mistakes: list[Diagnostic]
+
+
 def resolve_names(program: tree.Program) -> Checked:
+    checked, _, mistakes = survey(program)
+    if mistakes:
+        raise SpecError.of(mistakes)
+    return checked
+
+
+def survey(program: tree.Program, is_whole: bool = True) -> Survey:
+    """A program that is not whole may lack an action, or a requirement."""
     with budget.metered():
-        return _Checker(program).run()
+        return _Checker(program).run(is_whole)
 
 
 class _Checker:
@@ -45,7 +63,7 @@ class _Checker:
         self.inputs: set[str] = set()
         self.outputs: dict[str, bool] = {}
 
-    def run(self) -> Checked:
+    def run(self, is_whole: bool) -> Survey:
         for position, statement in enumerate(self.statements):
             self._namespace(statement).reserve(statement, position)
         mistakes: list[Diagnostic] = []
@@ -63,10 +81,8 @@ class _Checker:
                 spent = self.resolver.exhausted or isinstance(error, budget.TooMuchWork)
                 if spent or len(mistakes) >= MOST_MISTAKES:
                     break
-        mistakes = mistakes or self._whole_program()
-        if mistakes:
-            raise SpecError.of(mistakes)
-        return self.checked
+        mistakes = mistakes or (self._whole_program() if is_whole else [])
+        return Survey(self.checked, self.resolver.values.symbols, mistakes)
 
     def _namespace(self, statement: tree.Statement) -> Namespace:
         if isinstance(statement, tree.Let) and statement.parameters is not None:

@@ -12,6 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +92,19 @@ class Layout:
                 )
                 self.size += stride
             self.lines += lines
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """The groups that some index runs over."""
+        found = [member for family in self.families for member in family.members]
+        for line in self.lines:
+            found += (x.member for x in line.row.index.values() if isinstance(x, GroupLabel))
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def terms(self) -> np.ndarray:
+        """Each line's sign, and below it its tolerance."""
+        return np.array([(line.sign, line.row.tolerance) for line in self.lines], float).T
 
     def line_numbers(self) -> np.ndarray:
         """The line of every coordinate."""

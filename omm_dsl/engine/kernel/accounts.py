@@ -62,11 +62,14 @@ def list_open(state: State) -> np.int64:
 @hot
 def enter_losses(state: State, count: np.int64) -> None:
     """Add a round's losses, which are in `by_line`, to the accounts of those that it touched."""
+    counted = 0.0
     for k in range(count):
         touch = state.touched[k]
+        counted += state.counts[touch.line]
         account = state.accounts[touch.coordinate]
         account.rounds += state.counts[touch.line]
         account.total += state.by_line[touch.line]
+    state.totals[0].idle += counted == 0
 
 
 @hot

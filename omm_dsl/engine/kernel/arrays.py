@@ -31,11 +31,12 @@ ACCOUNT = record(
 # potential. The integers count rounds: see the glossary in docs/architecture.md.
 TOTALS = record(
     "potential peak log_scale staked slippage exposure",
-    "issued settled lost waiting outcomes unmet exhausted unverified unsure late alarm",
+    """issued settled lost waiting outcomes unmet exhausted unverified unsure late alarm
+    idle overruled""",
 )
 # One round's game: `upper` is the strategy's worst case, and no strategy beats `lower`.
 # A worst case of at most `enough` will do. A search for points may have run out of steps.
-VERDICT = record("upper lower enough scale open_weight exposure", "is_exhausted")
+VERDICT = record("upper lower enough scale open_weight exposure", "is_exhausted favourite")
 # One round, from its draw to its settlement. `share` is the open weight over the potential,
 # `stake` is the first of its stakes, and `order` its place among the settled rounds.
 # One that `is_carried` over from another spec is no part of the accounts.

@@ -113,6 +113,7 @@ def _weigh(
     needs_solver = True
     if terms.prefers:
         favourite = weigh_preference(losses, scratch, inputs[rounds.first_column :])
+        verdict.favourite = favourite
         verdict.enough = max(_room(terms, totals), 0.0)
         if terms.is_lottery and verdict.exposure <= verdict.enough:
             clear(scratch.strategy)
@@ -202,6 +203,12 @@ def _issue(losses: Losses, terms: Terms, totals: Any, scratch: Scratch, play: An
         value = verdict.lower / verdict.open_weight
         play.shift = min(max(value, terms.least_shift), terms.most_shift)
     if terms.prefers:
+        if terms.is_lottery and losses.draws:
+            liking = scratch.preference[1:]
+            totals.overruled += liking[play.drawn] > liking[verdict.favourite]
+        else:
+            # A point leaves its favourite only as far as safety demands.
+            totals.overruled += verdict.scale > 0 and verdict.upper > goal - tolerance
         is_certain = not terms.is_smooth and (not losses.draws or strategy[1 + play.drawn] == 1.0)
         play.exposure = max(verdict.upper, 0.0) if is_certain else verdict.exposure
         totals.unsure += totals.exposure + play.exposure > _room(terms, totals)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.compiler.lowering.form import Form, offsets
+from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.compiler.lowering.outcomes import OutcomeSpace
 from omm_dsl.engine.kernel import arrays
 from omm_dsl.engine.kernel.arrays import INDEX, VERDICT, Blocks, Losses, Scratch, Shape, State
@@ -120,8 +121,8 @@ def _passing(form: Form) -> list[list[int]]:
     return passing
 
 
-def pack_blocks(form: Form) -> Blocks:
-    families = form.layout.families
+def pack_blocks(layout: Layout) -> Blocks:
+    families = layout.families
     return Blocks(
         np.array([(f.first_coordinate, f.first_line, f.lines) for f in families], arrays.FAMILY),
         offsets(len(family.axes) for family in families).astype(INDEX),

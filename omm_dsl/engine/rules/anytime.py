@@ -65,6 +65,14 @@ class Anytime(Rule):
         self.totals.potential = self.totals.peak = 1.0
 
     @property
+    def ranges(self) -> np.ndarray:
+        return self._ranges
+
+    @property
+    def has_squares(self) -> bool:
+        return not self._restarted_after
+
+    @property
     def can_fuse(self) -> bool:
         return not (self.totals["waiting"] or self._pool["has_overlapped"])
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from omm_dsl.engine.kernel.betting import RATES
+from omm_dsl.engine.kernel.betting import PSI, RATES
 
 # The floors can add at most this much to a potential that starts at 1.
 RESERVE = 0.5
@@ -38,3 +39,12 @@ def largest_sum(price: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         total = terms.sum(axis=0)
         found = found - np.log(total) * total / (terms * rates).sum(axis=0)
     return found
+
+
+def largest_noise(squares: np.ndarray, ranges: np.ndarray, log_odds: Any) -> np.ndarray:
+    """How far a sum of terms within `ranges` can stray from the sum of their conditional means.
+
+    It holds on both sides and at all times, but for a chance of `exp(-log_odds)`.
+    """
+    price = log_odds + np.full(len(squares), math.log(2 * len(RATES)))
+    return ranges * largest_sum(price, np.outer(squares / ranges**2, PSI))

@@ -57,6 +57,10 @@ class Fixed(Rule):
         ones = np.ones(len(coordinates))
         return Promise(ones * self._batch["values"], ones * (self._slack + self.totals.slippage))
 
+    @property
+    def has_squares(self) -> bool:
+        return self._batch_size == 1
+
     def planned_slack(self, rounds: int) -> np.ndarray:
         return np.full(len(self.form.layout.lines), self._slack)
 

@@ -72,6 +72,16 @@ class Rule(ABC):
         """The bound on the sum in each one's worst window, if the rule has one."""
         return None
 
+    @property
+    def ranges(self) -> np.ndarray:
+        """`B` for each line."""
+        return self.form.line_range
+
+    @property
+    def has_squares(self) -> bool:
+        """Whether the accounts have the square of each round's loss, and not of a batch's."""
+        return True
+
     @abstractmethod
     def planned_slack(self, rounds: int) -> np.ndarray:
         """For each line, the most slack that so many rounds can need."""

@@ -75,6 +75,8 @@ def adopt(old: Session, compiled: Compiled) -> Session:
     }
     _, fresh = snapshot.capture(new)
     components["tracks"] = fresh["tracks"]
+    if not {s for s in compiled.program.statements if isinstance(s, tree.Emit)} <= set(unchanged):
+        components["emits"] = fresh["emits"]
     if _steering(old.compiled.program) != _steering(compiled.program):
         header |= {"first_round": old.issued + 1, "passed_over": {}}
         _start_again(components, fresh)
@@ -85,7 +87,8 @@ def adopt(old: Session, compiled: Compiled) -> Session:
 
 def _start_again(components: Components, fresh: Components) -> None:
     counts = {name: components["accounts"].fields[name] for name in ("issued", "outcomes", "lost")}
-    components |= {name: fresh[name] for name in ("coordinates", "accounts", "rule", "smoothness")}
+    for name in ("coordinates", "accounts", "rule", "sides", "smoothness"):
+        components[name] = fresh[name]
     components["accounts"].fields |= counts
     plays = components["plays"].arrays
     plays["is_carried"] = np.ones_like(plays["is_carried"])

@@ -55,12 +55,15 @@ def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]
     journal = header.get("journal", {})
     coordinates, tracks = _names(form.checked.objectives), _names(form.checked.tracks)
     tracks.by_coordinate = {"rounds": arrays["tracks"][0], "totals": arrays["tracks"][1]}
+    tracks.by_coordinate["undefined"] = np.zeros_like(arrays["tracks"][0])
     registries = [registry.name for registry in form.checked.registries]
     open_batch = int(totals["settled"] - totals["committed"]) + len(pending)
     components = {
         "coordinates": coordinates,
         "accounts": _accounts(header, arrays),
         "tracks": tracks,
+        "sides": Saved(),
+        "emits": Saved(),
         "smoothness": Saved(arrays={"counts": arrays["histogram"]}),
         "groups": Saved(dict(zip(registries, header["groups"], strict=True))),
         "estimates": Saved(),
@@ -132,6 +135,7 @@ def _accounts(header: Header, arrays: Arrays) -> Saved:
         # Nobody counted the sure rounds of `prefer`, so none is taken to be one.
         "unsure": header["issued"],
         **dict.fromkeys(["staked", "exposure", "lost", "exhausted", "unverified", "alarm"], 0),
+        **dict.fromkeys(["idle", "overruled"], 0),
     }
     accounts = {name: arrays["accounts"][name].copy() for name in (*KEPT, *RESTARTED)}
     return Saved(totals, accounts | {"weights": arrays["weights"].copy()})

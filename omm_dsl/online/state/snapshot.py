@@ -23,25 +23,30 @@ from omm_dsl.online.state.components import (
 from omm_dsl.online.state.container import Header
 from omm_dsl.online.state.estimates import capture_estimates, restore_estimates
 from omm_dsl.online.state.plays import capture_plays, restore_plays
+from omm_dsl.online.tally import Tally
 
 SAVED_OPTIONS = ("seed", "delta", "horizon", "batch_size", "delay", "expire")
 # The sums that can be negative. No other can.
 SIGNED = ("total", "shifts", "streak_sum", "log_scale", "staked")
+SUMS = {"rounds": "rounds", "totals": "total", "undefined": "undefined"}
 
 
 def capture(session: Session) -> tuple[Header, Components]:
     session.count_settled()
     state, tally, losses = session.rule.state, session.tally, session.losses
+    smoothness = session.smoothness
     accounts = {name: state.accounts[name] for name in ACCOUNT.names or ()}
     totals = {name: session.totals[name].item() for name in TOTALS.names or ()}
     tracks = name_coordinates(tally.layout)
-    tracks.by_coordinate = {"rounds": tally.rounds, "totals": tally.totals}
+    tracks.by_coordinate = _sums(tally)
     components = {
         "coordinates": name_coordinates(session.form.layout),
         "accounts": Saved(totals, accounts | {"weights": state.weights}),
         "rule": session.rule.capture(session.ledger.plays[session.ledger.waiting()]),
         "tracks": tracks,
-        "smoothness": Saved(arrays={"counts": session.smoothness.counts}),
+        "sides": Saved(by_coordinate={} if session.sides.is_idle else _sides(session)),
+        "emits": Saved(session.infinite_emits.counts),
+        "smoothness": Saved(arrays={"counts": smoothness.counts, "by_group": smoothness.by_group}),
         "groups": Saved({r.name: list(slots) for r, slots in session.groups.slots.items()}),
         "estimates": capture_estimates(session),
         "plays": capture_plays(session),
@@ -49,6 +54,14 @@ def capture(session: Session) -> tuple[Header, Components]:
         "schedule": Saved(asdict(session.schedule)),
     }
     return _header(session), components | session.carried
+
+
+def _sums(tally: Tally) -> dict[str, np.ndarray]:
+    return {name: tally.sums[field] for name, field in SUMS.items()}
+
+
+def _sides(session: Session) -> dict[str, np.ndarray]:
+    return _sums(session.sides) | {"is_left": session.sides.is_left[session.rule.lines]}
 
 
 def _header(session: Session) -> Header:
@@ -80,7 +93,18 @@ def restore(session: Session, header: Header, components: Components) -> None:
     restore_history(session, header, components)
     _restore_accounts(session, renumbered(components["accounts"], places))
     restore_tracks(session, components["tracks"])
-    fill(session.smoothness.counts, components["smoothness"].arrays["counts"], "histograms", 0)
+    _restore_sides(session, renumbered(components["sides"], places))
+    for name, histogram in components["smoothness"].arrays.items():
+        fill(
+            {"counts": session.smoothness.counts, "by_group": session.smoothness.by_group}[name],
+            histogram,
+            "histograms",
+            0,
+        )
+    for name, counts in components["emits"].fields.items():
+        if name in session.infinite_emits.counts:
+            infinite, rounds = (count(n, "emits") for n in counts)
+            session.infinite_emits.counts[name] = [min(infinite, rounds), rounds]
     session.groups.restore(components["groups"].fields, session.groups.slots)
     restore_estimates(session, components["estimates"])
     restore_plays(session, components["plays"], components["estimates"])
@@ -102,8 +126,9 @@ def restore_history(session: Session, header: Header, components: Components) ->
     session.first_round = count(header["first_round"], "first_round")
     saved = components["schedule"].fields
     key = None if saved["key"] is None else str(saved["key"])
+    disorder = saved.get("disorder") and str(saved["disorder"])
     session.schedule = Schedule(
-        count(saved["batch"], "batch"), count(saved["filled"], "filled"), key
+        count(saved["batch"], "batch"), count(saved["filled"], "filled"), key, disorder
     )
     saved, losses = components["losses"].fields, session.losses
     losses.ids = {count(number, "round"): name for number, name in saved["ids"]}
@@ -143,10 +168,21 @@ def _restore_accounts(session: Session, saved: Saved) -> None:
 
 def restore_tracks(session: Session, saved: Saved, only: Collection[str] | None = None) -> None:
     """With `only`, the other tracks stay empty."""
-    tally = session.tally
-    places = saved_places(tally.layout, saved, only)
-    kept = places >= 0
-    rounds = np.zeros(int(kept.sum()))
-    fill(rounds, saved.by_coordinate["rounds"][places[kept]], "tracks", 0)
+    places = saved_places(session.tally.layout, saved, only)
+    _restore_sums(session.tally, saved, places >= 0, places[places >= 0])
+
+
+def _restore_sides(session: Session, saved: Saved) -> None:
+    """Sums that a state lacks stay empty, and the certificate then gives no sides."""
+    if saved.by_coordinate and not session.sides.is_idle:
+        is_same = saved.by_coordinate["is_left"] == session.sides.is_left[session.rule.lines]
+        _restore_sums(session.sides, saved, is_same, is_same)
+
+
+def _restore_sums(tally: Tally, saved: Saved, kept: np.ndarray, places: np.ndarray) -> None:
+    sums = tally.sums[kept]
+    for name in ("rounds", "undefined"):
+        fill(sums[name], saved.by_coordinate[name][places], "tracks", 0)
     # A track is not bounded, so its total may be infinite, or NaN after both infinities.
-    tally.rounds[kept], tally.totals[kept] = rounds, saved.by_coordinate["totals"][places[kept]]
+    sums["total"] = saved.by_coordinate["totals"][places]
+    tally.sums[kept] = sums

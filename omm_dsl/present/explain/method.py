@@ -8,7 +8,7 @@ from functools import partial
 from omm_dsl.analysis.amf import Bracket
 from omm_dsl.analysis.check import Check
 from omm_dsl.base import limits
-from omm_dsl.base.display import counted, number
+from omm_dsl.base.display import counted, number, proved_ends
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.backends.chain import AUTOMATIC, BackendChain
@@ -123,8 +123,8 @@ def _kernel_method(players: Players) -> str:
 
 
 def between(bracket: Bracket) -> str:
-    low, high = number(bracket.lower), number(bracket.upper)
-    return low if low == high else f"between {low} and {high}"
+    ends = proved_ends(bracket.lower, bracket.upper)
+    return "between " * (len(ends) > 1) + " and ".join(ends)
 
 
 def guarantee(found: Check) -> Section:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.backends.protocol import Game
 from omm_dsl.engine.engine import Record
-from omm_dsl.errors import DataError
+from omm_dsl.errors import DataError, OmmError
 from omm_dsl.online.moments import Moment, Sampler
 from omm_dsl.online.session import Session
 from omm_dsl.present.explain import features
@@ -23,18 +25,37 @@ from omm_dsl.present.explain.document import Element, Inline, Paragraph, Section
 from omm_dsl.present.explain.method import MATRIX, between
 from omm_dsl.present.explain.moves import assignments, lottery, spelt
 from omm_dsl.runs.resuming import planned
+from omm_dsl.runs.simulation import DEFAULT_ROUNDS, Adversary, play
 from omm_dsl.runs.table import Table, chunk_rows
 from omm_dsl.runs.table_run import TableRun
 
 MOST_ACTIONS, MOST_CORNERS, MOST_CELLS = 25, 4, 10
 
 
-def one_round(compiled: Compiled, source: object, options: Options, wanted: int) -> list[Section]:
+def round_of_table(
+    compiled: Compiled, source: object, options: Options, wanted: int
+) -> list[Section]:
     table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
     session = Session(compiled, planned(options, lambda: table.measure(None)))
-    sampler = Sampler(session, [wanted])
-    session.audience.watchers = [sampler]
+    session.audience.watchers = [sampler := Sampler(session, [wanted])]
     _play_up_to(session, table, sampler, wanted)
+    return _sections(session, sampler, wanted)
+
+
+def round_of_simulation(
+    compiled: Compiled, adversary: str | Adversary, options: Options, wanted: int
+) -> list[Section]:
+    rounds = options.horizon or max(DEFAULT_ROUNDS, wanted)
+    if wanted > rounds:
+        raise OmmError(f"A simulation of {counted(rounds, 'round')} has no round {wanted:,}.")
+    session = Session(compiled, planned(options, lambda: (rounds, 1)))
+    session.audience.watchers = [sampler := Sampler(session, [wanted])]
+    deque(islice(play(session, rounds, adversary), wanted), maxlen=0)
+    return _sections(session, sampler, wanted)
+
+
+def _sections(session: Session, sampler: Sampler, wanted: int) -> list[Section]:
+    compiled = session.compiled
     (moment,), record = sampler.moments, sampler.records[wanted]
     return [
         _weights(compiled.form, record, moment),

@@ -14,8 +14,9 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
-from omm_dsl.base.display import printable
+from omm_dsl.base.display import clipped
 
 INK, MUTED = "#1c2733", "#5b6875"
 BLUE, BAND, FAINT, RED, AMBER = "#1f63ad", "#c3dbf3", "#edf0f3", "#c0302b", "#a86400"
@@ -24,28 +25,32 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 WIDTH, HEIGHT, COLUMNS = 3.9, 2.9, 3
 
 
-def clipped(text: str, width: int) -> str:
-    """Users' text on one line. Names tend to differ at their ends, so the middle goes."""
-    text, half = printable(text), width // 2
-    return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"
-
-
 @dataclass(frozen=True)
 class Panel:
+    """`result` says in words what it shows, for readers who cannot see it."""
+
     title: str
     draw: Callable[[Axes], None]
     height: float = HEIGHT
+    result: str = ""
+    width: float = WIDTH
 
     def onto(self, axes: Axes) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(MUTED)
         axes.tick_params(color=MUTED, labelcolor=INK, labelsize=9)
-        axes.set_title(clipped(self.title, 36), loc="left", fontsize=10.5, color=INK, **LITERAL)
+        axes.set_title(
+            clipped(self.title, int(10 * self.width)),
+            loc="left",
+            fontsize=10.5,
+            color=INK,
+            **LITERAL,
+        )
         self.draw(axes)
 
     def svg(self) -> str:
         """A `data:` address. The words stay text, so that the browser's fonts draw any script."""
-        figure, file = Figure((WIDTH, self.height), layout="constrained"), io.BytesIO()
+        figure, file = Figure((self.width, self.height), layout="constrained"), io.BytesIO()
         self.onto(figure.subplots())
         settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "omm"}
         with matplotlib.rc_context(settings), warnings.catch_warnings():
@@ -67,7 +72,10 @@ class Chart:
     def figure(self) -> NotebookFigure:
         rows = math.ceil(len(self.panels) / COLUMNS)
         columns = math.ceil(len(self.panels) / rows)
-        width, height = max(WIDTH * columns, 6.0), max(panel.height for panel in self.panels)
+        width, height = (
+            max(self.panels[0].width * columns, 6.0),
+            max(panel.height for panel in self.panels),
+        )
         figure = NotebookFigure((width, height * rows + 1.0), layout="constrained")
         for place, panel in enumerate(self.panels, 1):
             panel.onto(figure.add_subplot(rows, columns, place))
@@ -92,6 +100,25 @@ def png_address(figure: Figure) -> str:
 def label(axes: Axes, x: str, y: str) -> None:
     axes.set_xlabel(clipped(x, 40), fontsize=9.5, color=MUTED, **LITERAL)
     axes.set_ylabel(clipped(y, 32), fontsize=9.5, color=MUTED, **LITERAL)
+
+
+def legend_above(axes: Axes, columns: int = 3) -> None:
+    settings = {"handlelength": 1.4, "handletextpad": 0.4, "columnspacing": 0.9, "borderpad": 0}
+    legend = axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+        **settings,
+    )
+    for text in legend.get_texts():
+        text.set(**LITERAL)
+
+
+def rounds_axis(axes: Axes) -> None:
+    axes.locator_params(axis="x", nbins=5, integer=True)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
 
 
 def _png(figure: Figure) -> bytes:

@@ -9,10 +9,13 @@ from matplotlib.figure import Figure
 
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.online.certificate import Certificate
-from omm_dsl.online.moments import Moment
-from omm_dsl.present.report.chart import png_address
-from omm_dsl.present.report.history import history_charts, values_of
+from omm_dsl.online.history import History
+from omm_dsl.online.story import quick_check
+from omm_dsl.present.report.chart import Chart, png_address
+from omm_dsl.present.report.history import history_charts
+from omm_dsl.present.report.rolling import rolling_charts
 from omm_dsl.present.report.statements import statement_charts
+from omm_dsl.present.report.traces import trace_charts
 
 
 class Figures(dict[str, Figure]):
@@ -25,10 +28,20 @@ class Figures(dict[str, Figure]):
         )
 
 
-def figures(
-    compiled: Compiled, certificate: Certificate, moments: Sequence[Moment]
-) -> dict[str, Figure]:
-    """One figure under each statement's name, then those over time."""
-    charts = statement_charts(compiled.program, certificate)
-    charts += history_charts(moments, values_of(compiled.form)) if moments else []
-    return Figures({chart.name: chart.figure() for chart in charts})
+def figures(some: Sequence[Chart]) -> dict[str, Figure]:
+    return Figures({chart.name: chart.figure() for chart in some})
+
+
+def charts(compiled: Compiled, certificate: Certificate, history: History) -> list[Chart]:
+    """One under each statement's name, then those over time."""
+    found = statement_charts(compiled.program, certificate)
+    found += rolling_charts(
+        certificate.story.statements, history.steps, certificate.first_round - 1
+    )
+    return found + learner_charts(compiled, history)
+
+
+def learner_charts(compiled: Compiled, history: History) -> list[Chart]:
+    has_values = history.moments and not compiled.form.checked.has_requirements
+    found = history_charts(history.moments, quick_check(compiled.form) if has_values else None)
+    return found + (trace_charts(history.trace) if history.trace else [])

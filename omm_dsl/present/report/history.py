@@ -4,37 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter
 
-from omm_dsl.analysis.amf import Analysis, Bracket
-from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.analysis.check import Check
+from omm_dsl.base.display import figure, proved_ends
 from omm_dsl.online.moments import Moment
-from omm_dsl.present.report.chart import AMBER, BAND, BLUE, FAINT, MUTED, RED, Chart, Panel, label
-
-# Both ends of a bracket are proved after any number of steps, and a report should not keep
-# its reader waiting for the last digits.
-SEARCH_STEPS = 20_000
-
-
-@dataclass(frozen=True)
-class Values:
-    amf: Bracket
-    lmf: Bracket
-
-
-def values_of(form: Form) -> Values | None:
-    """The values that a `loss` spec's averages are held against."""
-    if form.checked.has_requirements:
-        return None
-    analysis = Analysis(form, {}, SEARCH_STEPS)
-    return Values(analysis.amf, analysis.lmf)
+from omm_dsl.present.report.chart import (
+    AMBER,
+    BAND,
+    BLUE,
+    FAINT,
+    MUTED,
+    RED,
+    Chart,
+    Panel,
+    label,
+    legend_above,
+    rounds_axis,
+)
 
 
-def history_charts(moments: Sequence[Moment], values: Values | None) -> list[Chart]:
-    """Their names hold spaces, which no statement's name can."""
+def history_charts(moments: Sequence[Moment], values: Check | None) -> list[Chart]:
+    """Their names hold spaces, which no statement's name can. Only losses have `values`."""
     if not moments:
         return []
     charts = [_averages(moments, values)] if values else []
@@ -46,7 +39,7 @@ def history_charts(moments: Sequence[Moment], values: Values | None) -> list[Cha
     return charts
 
 
-def _averages(moments: Sequence[Moment], values: Values) -> Chart:
+def _averages(moments: Sequence[Moment], values: Check) -> Chart:
     def draw(axes: Axes) -> None:
         axes.axhspan(values.amf.upper, max(values.lmf.lower, values.amf.upper), color=FAINT)
         for name, bracket, colour in (("LMF", values.lmf, AMBER), ("AMF", values.amf, MUTED)):
@@ -60,7 +53,10 @@ def _averages(moments: Sequence[Moment], values: Values) -> Chart:
         "In a single round the learner, who moves first, can be held to the LMF value. "
         "Over many rounds the largest average comes down to the AMF value, or below it."
     )
-    return Chart("averages over time", "Between AMF and LMF", caption, [Panel("", draw)])
+    amf = " to ".join(proved_ends(values.amf.lower, values.amf.upper))
+    result = f"It ends at {figure(moments[-1].highest)}, where the AMF value is {amf}."
+    panel = Panel("", draw, result=result)
+    return Chart("averages over time", "Between AMF and LMF", caption, [panel])
 
 
 def _worst(moments: Sequence[Moment]) -> Chart:
@@ -77,7 +73,8 @@ def _worst(moments: Sequence[Moment]) -> Chart:
         _line(axes, moments, excesses, "worst coordinate")
         if broken := [(m.round, m.excess) for m in moments if m.excess > (m.bound or 0.0)]:
             axes.plot(*zip(*broken, strict=True), "X", color=RED, label="broken")
-        axes.set_ylim(bottom=floor)
+        # The first bounds are huge, and would flatten all that follows.
+        axes.set_ylim(floor, max(100 * unit, 1.5 * max(excesses)))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:g}"))
         _finish(axes, "average beyond tolerance")
 
@@ -85,7 +82,10 @@ def _worst(moments: Sequence[Moment]) -> Chart:
         "At each sampled round, the coordinate that is nearest to its bound, which may be another "
         "one each time. Its total and its bound are divided by all rounds so far."
     )
-    return Chart("worst over time", "The worst coordinate", caption, [Panel("", draw)])
+    last = moments[-1]
+    result = f"It ends at {figure(last.excess)}, against a bound of {figure(last.bound or 0)}."
+    panel = Panel("", draw, result=result)
+    return Chart("worst over time", "The worst coordinate", caption, [panel])
 
 
 def _potential(moments: Sequence[Moment]) -> Chart:
@@ -99,7 +99,9 @@ def _potential(moments: Sequence[Moment]) -> Chart:
 
     caption = "The potential grows when heavily weighted coordinates lose."
     caption += " While it stays under its ceiling, every bound holds." * bool(ceilings)
-    return Chart("potential over time", "The potential", caption, [Panel("", draw)])
+    result = f"Its logarithm ends at {figure(moments[-1].log_potential or 0)}"
+    result += f", against a ceiling of {figure(ceilings[-1])}." if ceilings else "."
+    return Chart("potential over time", "The potential", caption, [Panel("", draw, result=result)])
 
 
 def _line(axes: Axes, moments: Sequence[Moment], heights: list[float], name: str) -> None:
@@ -107,25 +109,6 @@ def _line(axes: Axes, moments: Sequence[Moment], heights: list[float], name: str
 
 
 def _finish(axes: Axes, measure: str) -> None:
-    axes.set_xscale("log")
-    first, last = axes.get_xlim()
-    if last < 30 * first:
-        # A short or resumed run may not span two powers of ten.
-        axes.set_xscale("linear")
-        axes.locator_params(axis="x", nbins=4, integer=True)
-    else:
-        axes.xaxis.set_major_locator(LogLocator(numticks=6))
-        axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
+    rounds_axis(axes)
     label(axes, "round", measure)
-    axes.legend(
-        loc="lower left",
-        bbox_to_anchor=(-0.1, 1),
-        ncols=3,
-        frameon=False,
-        fontsize=8,
-        handlelength=1.4,
-        handletextpad=0.4,
-        columnspacing=0.9,
-        borderpad=0,
-    )
+    legend_above(axes)

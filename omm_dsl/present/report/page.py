@@ -18,27 +18,29 @@ from pygments.formatters import HtmlFormatter
 
 from omm_dsl.analysis.amf import Bracket
 from omm_dsl.base.atomic import atomic_write
-from omm_dsl.base.display import counted, number
+from omm_dsl.base.display import clipped, counted, distinct, figure, natural, number, proved_ends
 from omm_dsl.base.options import PathLike
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.errors import DataError
 from omm_dsl.language.highlight import OmmLexer
+from omm_dsl.online import wording
 from omm_dsl.online.certificate import Certificate
-from omm_dsl.online.moments import Moment
-from omm_dsl.online.summary import confidence, hypothesis, promise, verdict
-from omm_dsl.present.report.chart import clipped
-from omm_dsl.present.report.history import history_charts, values_of
+from omm_dsl.online.history import History
+from omm_dsl.online.story import quick_check
+from omm_dsl.present.report.figures import learner_charts
+from omm_dsl.present.report.rolling import rolling_charts
 from omm_dsl.present.report.statements import statement_charts, status
 
 # With the limits on panels and points, these keep the page under 3 MB.
 MOST = {"results": 1000, "tracks": 200, "windows": 50, "values": 10, "spec": 12_000}
+MOST |= {"statements": 18, "standings": 3}
 
 
 def write_report(
-    path: PathLike, compiled: Compiled, certificate: Certificate, moments: Sequence[Moment]
+    path: PathLike, compiled: Compiled, certificate: Certificate, history: History
 ) -> None:
-    page = render(compiled, certificate, moments).encode(errors="replace")
+    page = render(compiled, certificate, history).encode(errors="replace")
     try:
         with atomic_write(path) as file:
             file.write(page)
@@ -48,21 +50,23 @@ def write_report(
         raise DataError(f"{path}: the report was not written ({error.strerror}).") from None
 
 
-def render(compiled: Compiled, certificate: Certificate, moments: Sequence[Moment]) -> str:
-    form, script, values = compiled.form, _asset("page.js"), values_of(compiled.form)
+def render(compiled: Compiled, certificate: Certificate, history: History) -> str:
+    form, script, recaps = compiled.form, _asset("page.js"), certificate.story.statements
     file = PurePath(compiled.file or "")
     template = _environment().from_string(_asset("page.html"))
     return template.render(
         name=file.name if file.suffix == ".omm" else "",
         certificate=certificate,
-        verdict=verdict(certificate),
-        confidence=confidence(certificate),
-        hypothesis=hypothesis(certificate),
+        origin=history.origin,
+        words=wording,
+        recaps=recaps,
         form=form,
-        values=values,
+        check=quick_check(form),
+        rolling=rolling_charts(recaps, history.steps, certificate.first_round - 1),
         statements=statement_charts(compiled.program, certificate),
-        history=history_charts(moments, values),
-        moments=moments,
+        spreads=sorted(history.spreads, key=lambda s: natural(s.name)),
+        history=learner_charts(compiled, history),
+        moments=history.moments,
         actions=", ".join(variable.column_name for variable in form.checked.declared(Reads.ACTION)),
         spec=Markup(
             highlight(compiled.text[: MOST["spec"]], OmmLexer(), HtmlFormatter(nowrap=True))
@@ -87,9 +91,12 @@ def _environment() -> Environment:
         bracket=_bracket,
         clipped=clipped,
         counted=counted,
+        figure=figure,
+        named=_named,
         number=number,
+        own=lambda value, entry: "" if value is None else number(value, wording.unit_of(entry)),
+        signs=lambda text: text.replace("<=", "≤").replace(">=", "≥"),
         percent=lambda share: "< 0.01%" if 0 < share < 1e-4 else f"{share:.2%}",
-        promise=lambda entry: promise(entry).replace("<=", "≤").replace(">=", "≥"),
         shown=lambda value: clipped(_shown(value), 48),
         status=status,
         whole="{:,}".format,
@@ -98,7 +105,14 @@ def _environment() -> Environment:
 
 
 def _bracket(bracket: Bracket) -> str:
-    return " to ".join(dict.fromkeys(map(number, (bracket.lower, bracket.upper))))
+    return " to ".join(proved_ends(bracket.lower, bracket.upper))
+
+
+def _named(rows: Sequence[Any], field: str = "title") -> list[tuple[Any, str, int]]:
+    """Each row with a name that fits and is no other's, and that name's place when sorted."""
+    names = [getattr(row, field) for row in rows]
+    places = {name: k for k, name in enumerate(sorted(set(names), key=natural))}
+    return list(zip(rows, distinct(names, 80), map(places.__getitem__, names), strict=True))
 
 
 def _shown(value: Any) -> str:

@@ -25,8 +25,11 @@ class Scale:
         return float(index[self.index]) if self.index else self.level
 
 
-def scale_of(statement: tree.Average, program: tree.Program, on_grid: bool) -> Scale:
-    """`on_grid` says that `when p == v` means just that, which in an audit it need not."""
+def scale_of(statement: tree.Average, level: float | None, on_grid: bool) -> Scale:
+    """`level` is the right side if that is constant.
+
+    `on_grid` says that `when p == v` means just that, which in an audit it need not.
+    """
     if not isinstance(statement.value, tree.Comparison) or statement.keyword != "require":
         return Scale(f"mean({show(statement.value)})")
     if len(statement.value.operands) > 2:
@@ -35,7 +38,7 @@ def scale_of(statement: tree.Average, program: tree.Program, on_grid: bool) -> S
     indices = [tree.Name(index.name) for index in statement.indices]
     if isinstance(right, tree.Name) and right in indices:
         return Scale(show(left), index=right.name)
-    if (level := _constant(right, program)) is not None:
+    if level is not None:
         return Scale(show(left), level)
     if isinstance(right, tree.Call) and right.name == "mean":
         for index in indices:
@@ -45,13 +48,6 @@ def scale_of(statement: tree.Average, program: tree.Program, on_grid: bool) -> S
     written = f"{show(left)} − {show(right)}"
     fits = len(written) <= 32 and not isinstance(right, tree.Chain)
     return Scale(written if fits else "left − right")
-
-
-def _constant(expr: tree.Expr, program: tree.Program) -> float | None:
-    if isinstance(expr, tree.Name):
-        params = {s.name: s.value for s in program.statements if isinstance(s, tree.Param)}
-        expr = params.get(expr.name, expr)
-    return float(expr.value) if isinstance(expr, tree.Number) else None
 
 
 def _equates(when: tree.Expr | None, one: tree.Expr, other: tree.Expr) -> bool:

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
+from omm_dsl.base.display import distinct, figure, natural
 from omm_dsl.language import tree
 from omm_dsl.language.printer import show, show_statement
 from omm_dsl.online.certificate import Certificate
@@ -27,7 +28,6 @@ from omm_dsl.present.report.chart import (
     RED,
     Chart,
     Panel,
-    clipped,
     label,
 )
 from omm_dsl.present.report.scales import Scale, scale_of
@@ -83,8 +83,10 @@ def statement_charts(program: tree.Program, certificate: Certificate) -> list[Ch
         if math.isfinite(row.mean):
             rows[row.name].append(row)
     shown = list(rows)[:MOST_STATEMENTS]
+    levels = {recap.name: recap.level for recap in certificate.story.statements}
+    on_grid = certificate.rule != "audit"
     charts = [
-        _chart(s, rows[s.name], scale_of(s, program, certificate.rule != "audit"), len(shown))
+        _chart(s, rows[s.name], scale_of(s, levels.get(s.name), on_grid), len(shown))
         for s in program.statements
         if isinstance(s, tree.Average) and s.name in shown
     ]
@@ -105,8 +107,13 @@ def _chart(statement: tree.Average, rows: list[Track], scale: Scale, sharers: in
         for value in row.index.values():
             rounds[value] += row.rounds
 
-    def rank(value: Any) -> tuple[float, str]:
-        return (value if _is_number(value) else -rounds[value], str(value))
+    named = sorted(count for value, count in rounds.items() if not _is_number(value))
+    runner_up = 1.5 * named[-2] if named[1:] else 0
+
+    def rank(value: Any) -> tuple[float, list[Any]]:
+        """Numbers in order. Of names, one that has the most rounds by itself comes first."""
+        is_whole = rounds[value] > runner_up
+        return (value if _is_number(value) else -is_whole, natural(str(value)))
 
     most_panels = min(PANELS_FOR_ONE, MOST_PANELS // sharers)
     keys = sorted(list(panels)[:most_panels], key=lambda key: [rank(v) for _, v in key])
@@ -123,11 +130,12 @@ def _chart(statement: tree.Average, rows: list[Track], scale: Scale, sharers: in
         statement.keyword == "require",
     )
     height = 1.1 + 0.22 * max(map(len, points.values()))
+    titles = distinct([_title(key) for key in points], 36)
     drawn = [
-        Panel(_title(key), partial(frame.over_numbers, some))
+        Panel(title, partial(frame.over_numbers, some), result=frame.result(some))
         if is_numeric
-        else Panel(_title(key), partial(frame.over_names, some), height)
-        for key, some in points.items()
+        else Panel(title, partial(frame.over_names, some), height, frame.result(some))
+        for title, some in zip(titles, points.values(), strict=True)
     ]
     statuses = {point.status for point in plotted}
     caption = [words for name, words in KEY.items() if name in statuses]
@@ -193,6 +201,13 @@ class _Frame:
     limits: tuple[float, float]
     has_target: bool
 
+    def result(self, points: list[Point]) -> str:
+        """`points` are worst first."""
+        worst, broken = points[0], sum(point.status == "broken" for point in points)
+        words = f"At {_text(worst.place)}, {self.scale.label} is {figure(worst.value)}"
+        words += f" against {figure(worst.target)}." if self.has_target else "."
+        return words + f" Broken bounds: {broken} of {len(points)}." * (worst.status != "tracked")
+
     def over_numbers(self, points: list[Point], axes: Axes) -> None:
         first, last = self.places[0], self.places[-1]
         step = float(np.diff(self.places).min()) if last > first else 1.0
@@ -214,7 +229,7 @@ class _Frame:
         self._draw(axes, points, range(len(points)), 0.4, upright=False)
         if self.has_target and not self.scale.index:
             axes.axvline(self.scale.level, linestyle="--", color=MUTED, linewidth=0.9)
-        names = [clipped(_text(point.place), 22) for point in points]
+        names = distinct([_text(point.place) for point in points], 24)
         axes.set_yticks(range(len(points)), names, **LITERAL)
         axes.tick_params(axis="y", length=0)
         if points[0].status == "tracked":

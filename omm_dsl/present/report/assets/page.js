@@ -19,8 +19,12 @@ function applyFilter() {
     row.hidden = !words.every((word) => text.includes(word));
   }
   const [shown, all] = [rows.filter((row) => !row.hidden).length, rows.length];
-  document.getElementById("count").value =
-    `${shown.toLocaleString("en")} of ${all.toLocaleString("en")} rows`;
+  const count = `${shown.toLocaleString("en")} of ${all.toLocaleString("en")} rows`;
+  document.getElementById("count").value = count;
+  // On paper the box is gone, and the table must not pass for the whole.
+  const notice = document.getElementById("filtered");
+  notice.textContent = `Filtered by “${filter.value}”: ${count}.`;
+  notice.hidden = shown === all;
 }
 filter.addEventListener("input", applyFilter);
 applyFilter();
@@ -32,7 +36,7 @@ function compare(a, b) {
     : collator.compare(a.textContent, b.textContent);
 }
 
-for (const head of document.querySelectorAll("th")) {
+for (const head of document.querySelectorAll("th:has(button)")) {
   head.addEventListener("click", () => {
     const body = head.closest("table").tBodies[0];
     const [column, sign] = [head.cellIndex, head.ariaSort === "ascending" ? -1 : 1];

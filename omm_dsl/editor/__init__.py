@@ -1,0 +1,1 @@
+"""A spec as an editor sees it, and the language server."""

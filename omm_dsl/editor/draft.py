@@ -1,0 +1,154 @@
+"""What can be said of a spec that is still being typed. Nothing here searches or solves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from omm_dsl.base.display import counted, listed
+from omm_dsl.compiler.checking.checked import FiniteSet, GroupSet, Objective, label
+from omm_dsl.compiler.checking.names import survey
+from omm_dsl.compiler.checking.scope import Indexed
+from omm_dsl.compiler.expressions.nodes import Node
+from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.compiler.lowering.layout import Layout
+from omm_dsl.compiler.passes import lower, with_cure
+from omm_dsl.compiler.suspicion import find_warnings
+from omm_dsl.errors import Diagnostic, SpecError
+from omm_dsl.language import scanner, tree, words
+from omm_dsl.language.parser import check_size, parse_leniently
+from omm_dsl.language.printer import show, show_statement
+from omm_dsl.language.walk import walk
+from omm_dsl.tables.columns import Kind
+
+FILE = "<spec>"
+
+
+class Draft:
+    def __init__(self, text: str) -> None:
+        self.warnings: list[Diagnostic] = []
+        self._form: Form | None = None
+        try:
+            check_size(text, FILE)
+            self._program, self.errors, lost = parse_leniently(text, FILE)
+        except SpecError as error:
+            self._program, self.errors, lost, text = tree.Program(()), error.diagnostics, set(), ""
+        self._lexemes = scanner.scan(text, FILE)
+        sound, is_whole = _without(self._program, lost), not self.errors
+        self._checked, self._symbols, mistakes = survey(sound, is_whole)
+        self.errors += mistakes
+        if mistakes or (not is_whole and survey(sound).mistakes):
+            return
+        try:
+            self._form = lower(self._checked, Ranges())
+            # With a statement missing, what it used would seem to be unused.
+            self.warnings = find_warnings(sound, self._form) if is_whole else []
+        except SpecError as error:
+            self.errors += with_cure(error, sound).diagnostics
+
+    def hover(self, line: int, column: int) -> str | None:
+        """Markdown about the name at a place. Lines and columns count from 1."""
+        lexemes = self._lexemes[line - 1] if line <= len(self._lexemes) else []
+        names = (x for x in lexemes if x.kind is scanner.LexemeKind.NAME)
+        name = next((x.text for x in names if x.span.column <= column <= x.span.end), None)
+        if index := self._indices(line).get(name or ""):
+            return _block(f"{name} in {show(index.over)}") + "An index."
+        statements = (s for s in self._program.statements if getattr(s, "name", None) == name)
+        # A response has the name of its action, and a statement may have that of a variable.
+        own = sorted(statements, key=lambda s: not (isinstance(s, tree.Average) and _at(s) == line))
+        return _block(show_statement(own[0])) + self._facts(own[0]) if name and own else None
+
+    def completions(self, line: int, column: int) -> dict[str, str]:
+        """The words that may stand at a place, each with its kind."""
+        lexemes = self._lexemes[line - 1] if line <= len(self._lexemes) else []
+        before = [x for x in lexemes if x.span.column < column]
+        if before and before[-1].kind in (scanner.LexemeKind.COMMENT, scanner.LexemeKind.STRAY):
+            return {}
+        if column == 1 or (
+            len(before) == 1 and before[0].span.column == 1 and before[0].span.end >= column
+        ):
+            return dict.fromkeys(words.STATEMENTS, "keyword")
+        found = dict.fromkeys([*words.CLAUSES, *words.RESERVED, *words.TYPES], "keyword")
+        found |= dict.fromkeys(words.FUNCTIONS, "function")
+        declared = (tree.Param, tree.Set, tree.Declaration, tree.Groups, tree.Let, tree.Estimate)
+        names = [
+            s.name for s in self._program.statements if isinstance(s, declared) and _at(s) <= line
+        ]
+        # The statement at hand is seldom whole, so its indices are read from its words.
+        names += [x.text for x, y in zip(lexemes, lexemes[1:], strict=False) if y.text == "in"]
+        return found | dict.fromkeys(
+            filter(words.is_name, ["t", *names, *self._indices(line)]), "variable"
+        )
+
+    def _indices(self, line: int) -> dict[str, tree.Index]:
+        begun = [s for s in self._program.statements if _at(s) <= line]
+        parts = list(walk(begun[-1])) if begun else []
+        is_inside = any(part.span and part.span.line >= line for part in parts)
+        return {x.name: x for x in parts if isinstance(x, tree.Index) and is_inside}
+
+    def _facts(self, statement: tree.Statement) -> str:
+        if isinstance(statement, tree.Average):
+            objectives = (*self._checked.objectives, *self._checked.tracks)
+            return " ".join(self._of_average(o) for o in objectives if o.name == statement.name)
+        symbol = self._symbols.get(getattr(statement, "name", ""))
+        match symbol and symbol.meaning:
+            case FiniteSet(positions, kind):
+                members = _code(label(value, kind) for value in positions)
+                return f"{counted(len(positions), 'member')}: {members}."
+            case GroupSet() as groups:
+                return f"{counted(len(groups.labels), 'group')}: {_code(groups.labels)}."
+            case Indexed(entries):
+                return f"{counted(len(entries), 'value')}. {_range(list(entries.values()))}"
+            case Node() as node:
+                values = node.value.values if node.op == "var" else None
+                size = f"{counted(len(values), 'possible value')}. " if values else ""
+                return size + _range([node])
+        return ""
+
+    def _of_average(self, objective: Objective) -> str:
+        try:
+            size = f"{counted(Layout([objective]).size, 'coordinate')}."
+        except SpecError:
+            return ""
+        lines = self._form.layout.lines if self._form else []
+        own = [k for k, line in enumerate(lines) if line.objective is objective]
+        if not (self._form and own):
+            return f"{size} {_range([row.value for row in objective.rows])}"
+        low, high = self._form.line_low[own].min(), self._form.line_high[own].max()
+        return f"{size} Range: [{low:.6g}, {high:.6g}]."
+
+
+def _at(statement: tree.Statement) -> int:
+    return statement.span.line if statement.span else 0
+
+
+def _without(program: tree.Program, lost: set[str]) -> tree.Program:
+    """Leave out what reads a lost name, whose only fault may be that."""
+    kept, lost = [], set(lost)
+    for statement in program.statements:
+        read = (
+            x
+            for x in walk(statement)
+            if isinstance(x, tree.Name | tree.Subscript | tree.Call | tree.Respond)
+        )
+        if any(x.name in lost for x in read):
+            lost.add(getattr(statement, "name", ""))
+        else:
+            kept.append(statement)
+    return tree.Program(tuple(kept))
+
+
+def _range(some: list[Node]) -> str:
+    if not some or any(node.kind in (Kind.TEXT, Kind.DATE) for node in some):
+        return ""
+    lows, highs = zip(*map(Ranges(), some), strict=True)
+    return f"Range: [{min(lows):.6g}, {max(highs):.6g}]."
+
+
+def _block(text: str) -> str:
+    """Indented code, which no user's text can break out of."""
+    return "".join(f"    {line[:200]}\n" for line in text.splitlines()[:8]) + "\n"
+
+
+def _code(names: Iterable[str]) -> str:
+    return listed([f"`{name.replace('`', '')}`" for name in names])

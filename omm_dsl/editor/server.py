@@ -1,0 +1,91 @@
+"""The language server: it carries a `Draft`'s findings over the protocol."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from importlib.metadata import version
+from typing import Any
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.workspace import TextDocument
+
+from omm_dsl.editor.draft import FILE, Draft
+from omm_dsl.errors import Diagnostic, SpecError
+from omm_dsl.language.formatter import format_text
+
+server = LanguageServer("omm", version("omm-dsl"))
+draft_of = lru_cache(maxsize=8)(Draft)
+
+
+def serve() -> None:
+    # The grammar is built now, so that the first keystroke does not wait for it.
+    Draft("param warm = 1")
+    server.start_io()
+
+
+def _document(params: Any) -> TextDocument:
+    return server.workspace.get_text_document(params.text_document.uri)
+
+
+def _place(document: TextDocument, position: types.Position) -> tuple[int, int]:
+    """Editors count from 0, and mostly in UTF-16 units."""
+    own = document.position_codec.position_from_client_units(document.lines, position)
+    if position.line >= len(document.lines):
+        return position.line + 1, 1
+    return own.line + 1, own.character + 1
+
+
+def _diagnostic(
+    document: TextDocument, found: Diagnostic, severity: types.DiagnosticSeverity
+) -> types.Diagnostic:
+    line, ends = 0, [0, 0]
+    if span := found.span:
+        units = document.position_codec.client_num_units
+        line, ends = span.line - 1, [units(span.text[: k - 1]) for k in (span.column, span.end)]
+    where = types.Range(*(types.Position(line, end) for end in ends))
+    return types.Diagnostic(where, f"{found.cause}\n{found.fix}".strip(), severity, source="omm")
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_OPEN)
+@server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
+def diagnose(params: Any) -> None:
+    document, severity = _document(params), types.DiagnosticSeverity
+    draft = draft_of(document.source)
+    found = [_diagnostic(document, each, severity.Error) for each in draft.errors]
+    found += [_diagnostic(document, each, severity.Warning) for each in draft.warnings]
+    server.text_document_publish_diagnostics(
+        types.PublishDiagnosticsParams(document.uri, found, document.version)
+    )
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
+def forget(params: types.DidCloseTextDocumentParams) -> None:
+    uri = params.text_document.uri
+    server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+
+
+@server.feature(types.TEXT_DOCUMENT_HOVER)
+def hover(params: types.HoverParams) -> types.Hover | None:
+    document = _document(params)
+    text = draft_of(document.source).hover(*_place(document, params.position))
+    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text)) if text else None
+
+
+@server.feature(types.TEXT_DOCUMENT_COMPLETION)
+def complete(params: types.CompletionParams) -> list[types.CompletionItem]:
+    document = _document(params)
+    found = draft_of(document.source).completions(*_place(document, params.position))
+    kinds = types.CompletionItemKind
+    return [types.CompletionItem(word, kind=kinds[kind.title()]) for word, kind in found.items()]
+
+
+@server.feature(types.TEXT_DOCUMENT_FORMATTING)
+def reformat(params: types.DocumentFormattingParams) -> list[types.TextEdit]:
+    document = _document(params)
+    try:
+        text = format_text(document.source, FILE)
+    except SpecError:
+        return []
+    whole = types.Range(types.Position(0, 0), types.Position(len(document.lines), 0))
+    return [] if text == document.source else [types.TextEdit(whole, text)]

@@ -1,0 +1,48 @@
+"""The loop that adds up averages which do not steer."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from omm_dsl.engine.kernel.arrays import Blocks, record
+from omm_dsl.engine.kernel.jit import entry
+
+# One coordinate: the rounds in which its expression had a value, their total, and the others.
+SUM = record("rounds total undefined")
+# A line to add up, with the rows of the table that hold its gate and its amount.
+SUMMAND = record(integers="line gate amount")
+
+
+@entry
+def add_up(
+    blocks: Blocks,
+    spans: np.ndarray,
+    summands: np.ndarray,
+    selectors: np.ndarray,
+    table: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add some rounds, one to a column. `spans` has each family's first summand and its end.
+
+    Each sum takes its rounds in order, so it does not depend on how they are cut into chunks.
+    """
+    for number in range(len(blocks.families)):
+        family, own = blocks.families[number], summands[spans[number, 0] : spans[number, 1]]
+        for column in range(table.shape[1] if len(own) else 0):
+            first, is_open = family.coordinate - family.line, True
+            for k in range(blocks.axis_start[number], blocks.axis_start[number + 1]):
+                slot = int(selectors[blocks.axes[k].selector, column])
+                first += slot * np.int64(blocks.axes[k].stride)
+                is_open &= slot >= 0
+            if not is_open:
+                continue
+            for summand in own:
+                if table[summand.gate, column] > 0:
+                    amount, found = table[summand.amount, column], sums[first + summand.line]
+                    if math.isnan(amount):
+                        found.undefined += 1
+                    else:
+                        found.rounds += 1
+                        found.total += amount

@@ -1,0 +1,66 @@
+"""In an audit an action may lie off its grid. Conditions see the nearest point, and sums do not."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
+from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.tables.columns import Kind
+
+# A condition that reads one of these, such as `y <= q`, measures and does not choose rounds.
+MEASURED = Reads.CONTINUOUS_OUTCOME | Reads.OBSERVED
+
+
+def loose_actions(form: Form) -> list[Variable]:
+    """The finite actions that the data may give off their grids."""
+    losses = [line.row.value for line in (*form.layout.lines, *form.track_layout.lines)]
+    picks = (part.args[0] for part in nodes.descend(*losses) if part.op == "pick")
+    # An action that picks an entry of a table has no values between its own.
+    picking = set(nodes.variables(*picks))
+    actions = form.checked.declared(Reads.ACTION)
+    return [v for v in actions if v.values and v.kind is Kind.NUMBER and v not in picking]
+
+
+class OffGrid:
+    """Gives each `loose` action two stand-ins: one as it was given, and one on its grid."""
+
+    def __init__(self, loose: list[Variable]) -> None:
+        self.loose = loose
+        self._rounded = {v: replace(v) for v in loose}
+        self._given = {v: replace(v, values=None) for v in loose}
+
+    def in_conditions(self, node: Node) -> Node:
+        """A whole `when` or `where`, on the grid."""
+        return self._with(node, self._rounded)
+
+    def as_scored(self, node: Node) -> Node:
+        """An amount, in which only the conditions are on the grid."""
+        if not self.loose:
+            return node
+        tests = (part for part in nodes.descend(node) if part.op in nodes.CONDITIONS)
+        stand_ins = {t: self.in_conditions(t) for t in tests if not t.touches(MEASURED)}
+        return self._with(nodes.replaced(node, stand_ins), self._given)
+
+    def _with(self, node: Node, twins: dict[Variable, Variable]) -> Node:
+        stand_ins = {nodes.var(v): nodes.var(twin) for v, twin in twins.items()}
+        return nodes.replaced(node, stand_ins) if stand_ins else node
+
+    def values(self, values: Known) -> Known:
+        """The values, with those of the stand-ins."""
+        if not self.loose:
+            return values
+        more = {self._given[v]: values[v] for v in self.loose}
+        more |= {self._rounded[v]: nearest_point(v, values[v]) for v in self.loose}
+        return cast(Known, ChainMap(more, values))
+
+
+def nearest_point(variable: Variable, x: np.ndarray) -> np.ndarray:
+    grid = np.sort(variable.column.values or ())
+    return grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, x)]

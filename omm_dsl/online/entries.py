@@ -1,0 +1,87 @@
+"""A certificate's entries, from the accounts as they stood when it was drawn up."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omm_dsl.compiler.checking.checked import Row
+from omm_dsl.engine.rules.betting_bounds import largest_noise
+from omm_dsl.online.findings import Entry
+from omm_dsl.online.promises import Promises
+from omm_dsl.online.session import Session
+
+
+class Cell(NamedTuple):
+    """An entry, with what rolling it up needs. `index` has groups as labels and not as names."""
+
+    entry: Entry
+    row: Row
+    index: dict[str, Any]
+    coordinates: list[int]
+    squares: float
+    range: float
+
+
+class Entries:
+    """Copies what it needs at once, and makes the `cells` when they are first asked for."""
+
+    def __init__(self, session: Session, promises: Promises) -> None:
+        rule, own = session.rule, promises.coordinates
+        self._promises, self._groups = promises, session.groups
+        self.log_odds = -math.log(session.options.delta)
+        self._ranges = rule.ranges[promises.lines]
+        self._squares = rule.state.accounts["squares"][own]
+        if not rule.has_squares:
+            self._squares = promises.rounds * self._ranges**2
+        signs, tolerances = session.form.layout.terms[:, promises.lines]
+        self._means = signs * (promises.total / promises.rounds + tolerances)
+        self._sides = session.sides.means(own, promises.lines, promises.rounds, self._means)
+
+    def __call__(self) -> list[Entry]:
+        return [cell.entry for cell in self.cells]
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """Worst first."""
+        promises, found, seen = self._promises, [], set()
+        noise = largest_noise(self._squares, self._ranges, self.log_odds) / promises.rounds
+        # Rounded, so that ties keep the spec's order on every processor.
+        for k in np.argsort(-promises.used.round(9), kind="stable").tolist():
+            j = promises.coordinates.item(k)
+            (objective, row, sign), index = promises.form.layout.locate(j)
+            # The two sides of an `==` are neighbours, and the worse one speaks for both.
+            first = j - (sign != row.signs[0])
+            if first in seen:
+                continue
+            seen.add(first)
+            mean, named = self._means.item(k), self._groups.named(index)
+            fields = self._promised(k, row, sign)
+            if row.sides:
+                left, right = (side.item(k) for side in self._sides)
+                if not math.isnan(left):
+                    fields |= {"left": left, "right": right}
+                fields["difference_low"] = mean - noise.item(k)
+                fields["difference_high"] = mean + noise.item(k)
+            entry = Entry(objective.name, named, int(promises.rounds[k]), mean, **fields)
+            own = list(range(first, first + len(row.signs)))
+            found.append(Cell(entry, row, index, own, self._squares.item(k), self._ranges.item(k)))
+        return found
+
+    def _promised(self, k: int, row: Row, sign: int) -> dict[str, Any]:
+        promises, promise = self._promises, self._promises.promise
+        fields: dict[str, Any] = {"relation": row.relation}
+        if promise is None:
+            return fields | {"bound": None, "holds": None, "used": None, "vacuous": False}
+        limit = (promise.base.item(k) + promise.slack.item(k)) / promises.rounds.item(k)
+        line, highs = promises.lines.item(k), promises.form.line_high
+        highest = max(highs.item(line), highs.item(line + sign * (row.relation == "==")))
+        return fields | {
+            "bound": (-1 if row.relation == ">=" else 1) * (limit + float(row.tolerance)),
+            "holds": promises.used.item(k) <= 1,
+            "used": promises.used.item(k),
+            "vacuous": limit >= highest,
+        }

@@ -1,0 +1,74 @@
+"""A run over time, in bounded memory: the accounts at even steps."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from omm_dsl.compiler.expressions.nodes import Reads
+from omm_dsl.compiler.expressions.values import present
+from omm_dsl.engine.rules.rule import Rule
+from omm_dsl.online.ledger import Ledger
+from omm_dsl.tables.columns import Kind
+
+MOST_STEPS, MOST_NUMBERS = 200, 3_000_000
+
+
+class Step(NamedTuple):
+    """The accounts after some `settled` rounds, and the date of the last, if the spec has dates."""
+
+    settled: int
+    date: datetime | None
+    totals: np.ndarray
+    rounds: np.ndarray
+    squares: np.ndarray
+
+
+class Timeline:
+    """When the `steps` grow too many, every other one goes and the `spacing` doubles."""
+
+    def __init__(self, rule: Rule, ledger: Ledger) -> None:
+        self._rule, self._ledger = rule, ledger
+        contexts = rule.form.checked.declared(Reads.CONTEXT)
+        self._date = next((v for v in contexts if v.kind is Kind.DATE), None)
+        self._most = int(np.clip(MOST_NUMBERS // (3 * rule.form.layout.size), 4, MOST_STEPS))
+        self._settled = rule.state.totals["settled"]
+        self.spacing, self.steps, self._last_date = 1, list[Step](), float("nan")
+        self._take()
+
+    def pieces(self, events: np.ndarray) -> list[np.ndarray]:
+        """Some events, cut up so that a step can be taken after each piece."""
+        while (self._settled.item() - self.steps[0].settled + len(events) // 2) > (
+            self._most * self.spacing
+        ):
+            self._thin()
+        first = min(max(self._due() - self._settled.item(), 1), self.spacing)
+        cuts = [0, *range(first, len(events), self.spacing), len(events)]
+        return [events[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+
+    def note(self, column: int) -> None:
+        """Take a step, if one is due after an event on this column of the ledger."""
+        if self._date:
+            self._last_date = self._ledger.contexts.get(column, self._date)
+        if self._settled.item() >= self._due():
+            self._take()
+            if len(self.steps) > self._most + 1:
+                self._thin()
+
+    def finish(self) -> None:
+        if self._settled.item() > self.steps[-1].settled:
+            self._take()
+
+    def _due(self) -> int:
+        return self.steps[-1].settled + self.spacing
+
+    def _thin(self) -> None:
+        self.steps, self.spacing = self.steps[::2], 2 * self.spacing
+
+    def _take(self) -> None:
+        accounts, date = self._rule.state.accounts, present(self._last_date, Kind.DATE)
+        totals, rounds = accounts["total"] - accounts["shifts"], accounts["rounds"].copy()
+        step = Step(self._settled.item(), date, totals, rounds, accounts["squares"].copy())
+        self.steps.append(step)
