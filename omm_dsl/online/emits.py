@@ -90,7 +90,7 @@ class EmitSample:
     def spreads(self, groups: SeenGroups) -> list[Spread]:
         table, found = self.table(), []
         emits, slots = table[: len(self.names)], table[len(self.names) :]
-        masks = {}
+        masks: dict[str, np.ndarray] = {}
         for member, own in zip(self.members, slots, strict=True):
             for slot in np.unique(own[own >= 0])[: max(MOST_MEMBERS - len(masks), 0)].tolist():
                 masks[groups.label(GroupLabel(member, int(slot)))] = own == slot

@@ -16,11 +16,11 @@ from omm_dsl.online.session import Session
 
 
 class Cell(NamedTuple):
-    """An entry, with what rolling it up needs. `index` has groups as labels and not as names."""
+    """An entry, with what rolling it up needs. `labels` is its index before groups are named."""
 
     entry: Entry
     row: Row
-    index: dict[str, Any]
+    labels: dict[str, Any]
     coordinates: list[int]
     squares: float
     range: float

@@ -52,11 +52,11 @@ def _by(key: Callable[[Cell], Key], cells: Iterable[Cell]) -> dict[Key, list[Cel
 
 
 def _labels(cell: Cell) -> tuple[GroupLabel, ...]:
-    return tuple(value for value in cell.index.values() if isinstance(value, GroupLabel))
+    return tuple(value for value in cell.labels.values() if isinstance(value, GroupLabel))
 
 
 def _group_name(cell: Cell) -> str:
-    own = (k for k, value in cell.index.items() if isinstance(value, GroupLabel))
+    own = (k for k, value in cell.labels.items() if isinstance(value, GroupLabel))
     return " & ".join(cell.entry.index[k] for k in own)
 
 

@@ -51,7 +51,7 @@ class Teller:
 
     def _recap(self, statement: tree.Average, cells: list[Cell]) -> Recap:
         name, text = statement.name, " ".join(show_statement(statement).split())
-        others = [k for k, value in cells[0].index.items() if not isinstance(value, GroupLabel)]
+        others = [k for k, value in cells[0].labels.items() if not isinstance(value, GroupLabel)]
         if cells[0].row.sides:
             assert isinstance(statement.value, tree.Comparison)
             sides = list(map(show, statement.value.operands))
@@ -86,8 +86,8 @@ class Teller:
         if not self._is_unmet:
             return []
         found = quick_check(self._form)
-        sentences = (found.headline(), found.conflict(), found.remedy())
-        return list(filter(None, sentences)) if found.conflict() else []
+        paragraphs = (f"{found.headline()} {found.conflict()}", found.remedy())
+        return list(filter(None, paragraphs)) if found.conflict() else []
 
 
 def _subjects(standings: list[Standing], cells: list[Cell]) -> Iterator[Subject]:

@@ -21,10 +21,11 @@ def entry_row(entry: Entry) -> tuple[str, ...]:
 
 def summarise(certificate: Findings) -> str:
     story, tracks = certificate.story, certificate.tracks
-    parts = [[wording.headline(certificate)], _paragraphs([" ".join(story.diagnosis)])]
+    gist = "" if story.diagnosis else wording.gist(certificate)
+    parts = [[wording.headline(certificate), *_paragraphs([gist])], _paragraphs(story.diagnosis)]
     shown = sorted(story.statements, key=_concern)[:MOST_STATEMENTS]
     most = 2 * MOST_STANDINGS if len(shown) == 1 else MOST_STANDINGS
-    parts += [_statement(recap, most) for recap in story.statements if recap in shown]
+    parts += [_statement(recap, most, gist) for recap in story.statements if recap in shown]
     if not shown and certificate.results:
         rows = list(map(entry_row, certificate.results[:most]))
         parts.append(table(("", "rounds", "mean", "bound", ""), rows))
@@ -35,7 +36,7 @@ def summarise(certificate: Findings) -> str:
     key = wording.key(certificate)
     if len(shown) < len(story.statements):
         key.append(f"The worst {len(shown)} of {len(story.statements):,} statements are shown.")
-    closing = [" ".join(key), " ".join(wording.guarantee(certificate))]
+    closing = map(" ".join, (key, wording.timing(certificate), wording.guarantee(certificate)))
     parts.append(_paragraphs([*closing, *wording.remarks(certificate)]))
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -47,14 +48,12 @@ def _concern(recap: Recap) -> tuple[bool, ...]:
     return not is_broken, "missed" not in states, "chance" not in states
 
 
-def _statement(recap: Recap, most: int) -> list[str]:
+def _statement(recap: Recap, most: int, gist: str) -> list[str]:
     rows = [wording.cells(recap, standing) for standing in recap.standings[:most]]
-    others = len(recap.standings) - recap.has_overall
-    which = f"worst {most - recap.has_overall} of {others:,}" if recap.standings[most:] else ""
     return [
         *_paragraphs([clipped(recap.text, 2 * WIDTH - 20)], "", "    "),
-        *table([which, *wording.columns(recap)], rows),
-        *_paragraphs(wording.findings(recap), "  ", "  "),
+        *table(wording.columns(recap, most), rows),
+        *_paragraphs(wording.findings(recap, gist), "  ", "  "),
     ]
 
 

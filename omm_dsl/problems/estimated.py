@@ -96,10 +96,16 @@ def adaptive_intervals(
     actual = m.observe("actual", domain, column=outcome)
     taken = [outcome, forecast, *names_of(by), *names_of(features)]
     radius = _cover(m, m.let("error", abs(actual - centre)), rate, family, inputs, taken)
-    for name, end in (("lower", centre - radius), ("upper", centre + radius)):
-        end = end if least is None else omm.max(end, least)
-        m.emit(name, end if most is None else omm.min(end, most))
+    lower, upper = (_within(end, least, most) for end in (centre - radius, centre + radius))
+    m.track("width", 2 * radius if least is None and most is None else upper - lower)
+    m.emit("lower", lower)
+    m.emit("upper", upper)
     return m.build()
+
+
+def _within(end: Expression, least: float | None, most: float | None) -> Expression:
+    end = end if least is None else omm.max(end, least)
+    return end if most is None else omm.min(end, most)
 
 
 def prediction_sets(

@@ -48,7 +48,9 @@ def test_an_entry_runs_on_its_sample_without_a_remark(name):
     certificate = spec.run(EXAMPLES / f"{name}.csv").certificate
     assert spec.warnings == []
     assert certificate.holds and certificate.guaranteed
-    assert certificate.notes == []
+    # No forecaster of that sample says every level.
+    wanted = ["No round counted for the groups"] * (name == "multicalibeating")
+    assert [note.partition(" '")[0] for note in certificate.notes] == wanted
 
 
 def test_the_specs_are_formatted(omm_cli):

@@ -168,9 +168,14 @@ def test_a_round_out_of_range(explain, number, message):
     )
 
 
-def test_data_and_round_go_together(explain):
-    assert "go together" in explain(DOORS, "--round", 1, status=2)
-    assert "go together" in explain(DOORS, rows="y_1,y_2\n0,1\n", status=2)
+def test_data_needs_a_round(explain):
+    assert "which --round" in explain(DOORS, rows="y_1,y_2\n0,1\n", status=2)
+
+
+def test_a_round_of_a_simulation_is_that_of_simulate(explain):
+    row = omm.loads(DOORS).simulate(7).transcript.iloc[-1]
+    text = " ".join(explain(DOORS, "--round", 7).split())
+    assert f"The outcome is y_1 = {row.y_1:g}, y_2 = {row.y_2:g}." in text
 
 
 def test_latex_formulas(explain):

@@ -44,7 +44,7 @@ def test_in_a_terminal(tmp_path, key):
         assert re.search(r"(?s)The draw was p = .*after 1 round.*fair\[damp", terminal.before)
         terminal.send(key)
         terminal.expect(pexpect.EOF)
-        assert "All 2 bounds hold after 1 round." in terminal.before
+        assert "No bound says anything after 1 round" in terminal.before
     assert terminal.exitstatus == 0
 
 
@@ -54,35 +54,56 @@ def test_the_game_is_the_one_that_run_plays(play):
     expected = omm.loads(FORECAST).run({"wet": wet, "y": y}, seed=3)
     draws = re.findall(r"The draw was p = (\S+)\.", result.stdout)
     assert list(map(float, draws)) == expected.actions["p"].tolist()
-    assert result.stdout.endswith(f"\n{expected}\n")
+    assert result.stdout.endswith(f"\n{expected.learner.certificate()}\n")
 
 
 def test_mistakes_and_a_half_played_round_leave_no_mark(play):
     clean = play(FORECAST, [1, 0, 0, 1]).stdout
     clumsy = play(FORECAST, ["", 1, 2, "nan", 0, 0, "\x1b[2J", 1, 1, "q"]).stdout
     assert clumsy.count("Try again.") == 4 and "\x1b" not in clumsy
-    assert clumsy.partition("bounds hold")[2] == clean.partition("bounds hold")[2] != ""
+    assert clumsy.partition("No bound says")[2] == clean.partition("No bound says")[2] != ""
 
 
 def test_values_that_do_not_fit_together_are_asked_for_again(play):
     text = play(DOORS, [0.5, 0.9, 0.5, 0.5]).stdout
     assert "does not sum to 1. Try again." in text
     assert text.index("The learner plays x_1 = ") < text.index("y_1 (0 to 1): ")
-    assert "All 2 bounds hold after 1 round." in text
+    assert "anything after 1 round:" in text
 
 
 def test_q_is_an_answer_where_the_set_holds_it(play):
     spec = 'action a: {"p", "q"}\noutcome y: {"p", "q"}\nloss wrong: a != y\n'
-    assert "after 2 rounds." in play(spec, ["q", "q"]).stdout
+    assert "anything after 2 rounds:" in play(spec, ["q", "q"]).stdout
 
 
 def test_the_fixed_rule_stops_at_its_horizon(play):
     assert play(DOORS, [], "--rule", "fixed").exit_code == 2
     text = play(DOORS, [1, 0] * 5, "--rule", "fixed", "--rounds", 3).stdout
-    assert "hold after 3 rounds." in text and "Round 4" not in text
+    assert "anything after 3 rounds:" in text and "Round 4" not in text
 
 
 def test_breaking_a_bound_sets_the_exit_status(play):
     spec = "action a: {0, 1}\noutcome y: {0, 1}\nrequire impossible: mean(a + y) <= 0\n"
     result = play(spec, [1] * 200)
     assert result.exit_code == 1 and "BROKEN" in result.stdout
+
+
+def test_the_goal_can_be_reached_by_answering_the_weights(play):
+    learner, answers = omm.loads(DOORS).learner(), []
+    for _ in range(30):
+        move = learner.act()
+        door = int(move.action["x_1"] < 0.5)
+        learner.update(move, {"y_1": door, "y_2": 1 - door})
+        answers += [door, 1 - door]
+    text = play(DOORS, answers).stdout
+    assert "You did it!" in text and re.search(r"heaviest +weight\n +gap\[1\] +0.5000", text)
+
+
+def test_a_forecaster_who_is_seen_loses_to_one_who_draws_lots(play):
+    spec = FORECAST.replace("context wet: bool", "let wet = t > 0")
+    text = play(spec, [0, 0.5, 1] * 10, "--as", "learner").stdout
+    outcomes = re.findall(r"The outcome is y = (\d)", text)
+    assert outcomes[::3] == ["1"] * 10 and outcomes[2::3] == ["0"] * 10
+    hers, its = re.findall(r"Your excess is (\S+)\. The built-in learner's is (\S+)\.", text)[-1]
+    assert float(hers) == 2 * (20 * 0.75 + 10 * 0.25) > 4 * float(its)
+    assert "why the learner draws lots" in text

@@ -1,3 +1,4 @@
+import html
 import re
 
 import numpy as np
@@ -44,10 +45,15 @@ def test_a_huge_spec_is_cut_to_fit_and_the_page_says_so(tmp_path):
 @pytest.mark.parametrize(
     ("command", "status", "words", "has_slider"),
     [
-        (["run", "coin.omm", "coin.csv"], 0, "The learner promised", True),
-        (["run", "coin.omm", "coin.csv", "--rule", "fixed"], 0, "The learner promised", True),
-        (["simulate", "coin.omm", "--rounds", 1], 0, "after 1 round.", True),
-        (["audit", "coin.omm", "coin.csv"], 1, "Furthest past its bound", False),
+        (["run", "coin.omm", "coin.csv"], 0, "Guaranteed with probability 95%", True),
+        (
+            ["run", "coin.omm", "coin.csv", "--rule", "fixed"],
+            0,
+            "Guaranteed with probability 95%",
+            True,
+        ),
+        (["simulate", "coin.omm", "--rounds", 1], 0, "after 1 round:", True),
+        (["audit", "coin.omm", "coin.csv"], 1, "Nothing is promised", False),
         (["run", "coin.omm", "waiting.csv"], 0, "No coordinate has had a round", False),
     ],
 )
@@ -58,7 +64,7 @@ def test_each_command_writes_its_verdict(omm_cli, tmp_path, command, status, wor
     done = omm_cli(*command, "--report", "coin.html")
     page = (tmp_path / "coin.html").read_text("utf-8")
     assert done.exit_code == status
-    assert re.search("<h1>(.*)</h1>", page)[1] in done.stdout
+    assert html.unescape(re.search("<h1>(.*)</h1>", page)[1]) in done.stdout
     assert words in page
     assert ('id="slider"' in page) == has_slider
 

@@ -9,7 +9,7 @@ import pytest
 
 import omm_dsl as omm
 from omm_dsl.base.display import distinct, figure, natural, number, proved_ends
-from tests.catalogue.entries import load
+from tests.catalogue.entries import EXAMPLES, load
 
 COVERAGE = """
     param level = 0.9
@@ -109,6 +109,22 @@ def test_a_miss_is_told_in_the_specs_own_words():
     assert "lasted throughout" in text
 
 
+def test_the_lead_says_who_is_ahead_and_the_promise_is_in_the_specs_units():
+    result = load("doctor_visits").run(EXAMPLES / "doctor_visits.csv")
+    ours, theirs = (track.mean for track in result.certificate.tracks)
+    assert str(result).splitlines()[1].startswith("Ahead overall in 'no_worse'")
+    assert f"{theirs - ours:.4f} below mean((model - y)^2), {ours:.4f} against" in flat(result)
+    result = omm.loads(COVERAGE).run({name: days()[name] for name in ("day", "wet", "score")})
+    bound = result.certificate.to_frame().bound["covers[always]"]
+    assert f"mean(score <= q) is at least {0.9 + bound:.4f}." in flat(result)
+
+
+def test_a_verdict_that_its_row_does_not_show_names_the_part():
+    p = np.array([0.2, 0.8] * 3000 + [0.5] * 150)
+    rare = {"p": p, "y": (np.random.default_rng(0).random(len(p)) < p) | (p == 0.5)}
+    assert "BROKEN at v=0.5" in flat(load("calibration").audit(rare))
+
+
 def test_a_bad_spell_is_found_dated_and_marked(tmp_path):
     spec = omm.loads(COVERAGE)
     assert "No stretch of time stands out" in flat(spec.audit(days()))
@@ -160,13 +176,13 @@ def test_poor_play_is_pointed_out():
 
 
 def test_numbers_keep_their_digits_and_names_stay_apart():
-    assert [figure(x) for x in (1.234e-7, 1234567.8, 0.25)] == ["1.23e-07", "1,234,568", "0.2500"]
+    assert [figure(x) for x in (1.234e-7, 1234567.8, 0.25)] == ["1.234e-07", "1,234,568", "0.2500"]
     assert number(1e6 + 0.002, 0.001) == "1,000,000.0020"
     assert proved_ends(0.12346, 0.12354) == ["0.1234", "0.1236"]
     names = [f"{'a' * 60}{middle}{'z' * 60}" for middle in ("north", "south", "south!")]
     assert len(set(distinct(names, 30))) == 3 and "north" in distinct(names, 30)[0]
     ordered = ["x[-2]", "x[-0.5]", "x[0.15]", "x[0.5]", "x[2]", "x[10]"]
-    assert sorted(ordered[::-1], key=natural) == ordered
+    assert sorted(sorted(ordered), key=natural) == ordered
 
 
 def test_a_trace_and_a_comparison_are_plotted():
