@@ -2,14 +2,13 @@
 
 import re
 import shutil
-from pathlib import Path
 
-import nbclient
 import nbformat
 import pytest
 
 from omm_dsl.cli import main
-from tools.pages import FENCE, PAGES, ROOT, Reader, beside_examples, blocks
+from tools import notebook
+from tools.pages import FENCE, PAGES, ROOT, Reader, beside_examples
 from tools.reference import reference
 
 
@@ -70,20 +69,19 @@ def test_a_false_block_fails(block):
         Reader("false.md").follow(f"```{block}```\n")
 
 
-def test_notebook(empty_folder):
-    notebook = nbformat.read(ROOT / "examples" / "lesson.ipynb", as_version=4)
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not any(cell.outputs or cell.execution_count for cell in cells)
-    shutil.rmtree("examples")
-    nbclient.NotebookClient(notebook, timeout=600, kernel_name="python3").execute()
+def test_the_notebook_is_the_lesson_with_its_outputs(empty_folder):
+    def shown(book):
+        return [(cell.source, "".join(map(text, cell.get("outputs", ())))) for cell in book.cells]
 
-    lesson = (ROOT / "docs" / "lesson.md").read_text("utf-8")
-    for _, language, body in blocks(lesson):
-        if language == "omm":
-            name, _, spec = body.removeprefix("# ").partition("\n")
-            assert Path(name).read_text("utf-8") == spec
-    outputs = [output for cell in cells for output in cell.outputs]
-    assert any("The surrogate game" in output.get("text", "") for output in outputs)
+    def text(output):
+        # Whether the kernel has been compiled yet differs from one machine to the next.
+        words = output.get("text") or output.data["text/plain"]
+        return re.sub(r"(?m)^Compiling the kernel.*\n", "", words)
+
+    shutil.rmtree("examples")
+    saved = nbformat.read(notebook.PATH, as_version=4)
+    assert shown(saved) == shown(notebook.executed())
+    outputs = [output for cell in saved.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 

@@ -1,4 +1,4 @@
-"""Regenerate the outputs in the docs, the README's picture and the reference.
+"""Regenerate the outputs in the docs, the README's picture, the notebook and the reference.
 
 python -m tools.docs [PAGE ...]
 """
@@ -8,6 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import nbformat
+
+from tools import notebook
 from tools.pages import PAGES, ROOT, Reader, beside_examples
 from tools.reference import reference
 
@@ -20,6 +23,8 @@ def main() -> None:
             page.write_text(fresh, "utf-8")
             if page.name == "README.md":
                 shutil.copy("report.png", ROOT / "docs")
+            if page.name == "lesson.md":
+                nbformat.write(notebook.executed(), notebook.PATH)
 
 
 if __name__ == "__main__":

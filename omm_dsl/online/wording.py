@@ -51,7 +51,7 @@ def headline(certificate: Findings) -> str:
 def gist(certificate: Findings) -> str:
     """The clearest miss, or else the clearest gain. Nothing, if noise explains them all."""
     recaps = [recap for recap in certificate.story.statements if recap.sides]
-    misses = [(r, s.furthest) for r in recaps for s in r.standings if s.state == "missed"]
+    misses = [(r, _clearest(s)) for r in recaps for s in r.standings if s.state == "missed"]
     gains = [(r, r.standings[0].pooled) for r in recaps if _is_clear_gain(r)]
     if not (found := misses or gains):
         return ""
@@ -64,6 +64,12 @@ def gist(certificate: Findings) -> str:
 
 def _clearness(entry: Entry) -> float:
     return abs(entry.mean) / (noise(entry) or 1)
+
+
+def _clearest(standing: Standing) -> Entry:
+    """A group as a whole, if it missed more clearly than any part of it."""
+    is_miss = excess(standing.pooled, standing.tolerance) > 0 and bool(standing.pooled.index)
+    return max([standing.furthest, *[standing.pooled] * is_miss], key=_clearness)
 
 
 def _is_clear_gain(recap: Recap) -> bool:
@@ -249,7 +255,7 @@ def findings(recap: Recap, said: str) -> list[str]:
     told, first = {}, recap.standings[0]
     if recap.has_overall and first.gap is None and _clearness(first.pooled) > 1:
         told[_in_words(recap, first.pooled)] = "Overall,"
-    if misses := [s.furthest for s in recap.standings if s.state in ("missed", "chance")]:
+    if misses := [_clearest(s) for s in recap.standings if s.state in ("missed", "chance")]:
         worst = max(misses, key=_clearness)
         kind = "miss" if any(s.state == "missed" for s in recap.standings) else "near miss"
         opening = f"The clearest {kind} is {worst.title}:" if worst.index else "Here"

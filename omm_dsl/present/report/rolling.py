@@ -50,6 +50,8 @@ def _draw(recap: Recap, steps: Sequence[Step], width: int, offset: int, axes: Ax
         sign = -1 if first.pooled.relation == ">=" else 1
     totals, rounds, _ = (x[width:] - x[:-width] for x in sums(steps, coordinates))
     differences = sign * (totals / np.where(rounds > 0, rounds, np.nan) + tolerance)
+    # Sides that are equal would otherwise plot their rounding errors.
+    differences[abs(differences) < 1e-9 * abs(first.pooled.left or tolerance)] = 0.0
     times = _times(steps, offset)
     # Each average stands at the middle of its window.
     middles = times[:-width] + (times[width:] - times[:-width]) / 2
