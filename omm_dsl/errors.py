@@ -86,6 +86,10 @@ class StateError(OmmError):
     """Saved state that is damaged, in use, or belongs to another spec."""
 
 
+class CacheWarning(UserWarning):
+    """The compiled kernel cannot be kept on disk."""
+
+
 class DataWarning(UserWarning):
     """Data that can be played, but are probably not what was meant."""
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from omm_dsl.api.spec import Spec
 from omm_dsl.base.display import Displayed
 from omm_dsl.base.options import READING, TABLE, WAITING, Options, takes
-from omm_dsl.compiler.passes import compile_program, with_params
+from omm_dsl.compiler.params import with_params
+from omm_dsl.compiler.passes import compile_program
 from omm_dsl.errors import OmmError
 from omm_dsl.runs.running import MOST_COORDINATES_TIMED, run
 from omm_dsl.runs.simulation import DEFAULT_ROUNDS, Adversary, simulate

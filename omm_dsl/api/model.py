@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from omm_dsl.api.spec import Spec
+from omm_dsl.compiler.params import with_params
 from omm_dsl.language.builder import Builder
+from omm_dsl.language.decimals import find_decimals, with_decimals
 
 
 class Model(Builder):
@@ -47,4 +49,5 @@ class Model(Builder):
 
     def build(self) -> Spec:
         """Check the statements so far and compile them. A mistake points at its Python line."""
-        return Spec(self.program())
+        program = with_params(self.program(), self._labelled)
+        return Spec(with_decimals(program, find_decimals(*program.statements)))

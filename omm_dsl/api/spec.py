@@ -21,7 +21,8 @@ from omm_dsl.base.options import (
     takes,
     whole_number,
 )
-from omm_dsl.compiler.passes import compile_program, with_params
+from omm_dsl.compiler.params import with_params
+from omm_dsl.compiler.passes import compile_program
 from omm_dsl.errors import Diagnostic, OmmError
 from omm_dsl.language import tree
 from omm_dsl.language.files import read_spec

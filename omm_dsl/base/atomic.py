@@ -38,16 +38,18 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     prefix = f".{target.name[:40]}."
     _discard_orphans(target.parent, prefix)
-    draft = target.with_name(f"{prefix}{secrets.token_hex(6)}.tmp")
+    draft, file = _new_draft(target, prefix)
     try:
-        with open(draft, "xb") as file:
-            _claim(file)
+        with file:
             if mode is not None:
                 draft.chmod(stat.S_IMODE(mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+            # Windows cannot rename an open file. Elsewhere the lock must outlast the draft's name.
+            if sys.platform == "win32":
+                file.close()
+            draft.replace(target)
     except BaseException:
         with suppress(OSError):
             draft.unlink()
@@ -55,14 +57,25 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     _sync_folder(target.parent)
 
 
-def _claim(draft: BinaryIO) -> bool:
+def _new_draft(target: Path, prefix: str) -> tuple[Path, BinaryIO]:
+    """An open, locked file. Another writer may take it for an orphan just before it is locked."""
+    while True:
+        draft = target.with_name(f"{prefix}{secrets.token_hex(6)}.tmp")
+        file = open(draft, "xb")  # noqa: SIM115
+        _claim(file, waits=True)
+        if draft.exists():
+            return draft, file
+        file.close()
+
+
+def _claim(draft: BinaryIO, waits: bool = False) -> bool:
     """Lock a draft until it is closed or its process dies. False if another process has it."""
     # Windows needs no lock, because it does not let an open file be deleted.
     if sys.platform != "win32":
         import fcntl
 
         try:
-            fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(draft, fcntl.LOCK_EX if waits else fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             return False
     return True
@@ -72,10 +85,12 @@ def _discard_orphans(folder: Path, prefix: str) -> None:
     """Remove the drafts that killed writers left behind."""
     for draft in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 12}.tmp"):
         with suppress(OSError):
-            with open(draft, "rb") as file:
-                is_orphan = _claim(file)
-            if is_orphan:
+            if sys.platform == "win32":
                 draft.unlink()
+                continue
+            with open(draft, "rb") as file:
+                if _claim(file):
+                    draft.unlink()
 
 
 def _sync_folder(folder: Path) -> None:

@@ -7,7 +7,7 @@ import math
 import os
 import secrets
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, fields, replace
 from functools import wraps
 from numbers import Integral, Real
@@ -23,7 +23,7 @@ BUILT_IN_RULES = ("anytime", "fixed")
 LEARNING = ("seed", "rule", "backend", "horizon", "delta")
 WAITING = ("batch", "expire")
 TABLE = ("batch_size", "delay")
-READING = ("encoding", "date_format")
+READING = ("encoding", "date_format", "na")
 RESUMING = ("state", "new_rows", "id", "adopt")
 WRITING = ("out", "escape", "keep", "progress")
 WATCHING = ("report", "trace")
@@ -37,6 +37,13 @@ def whole_number(name: str, value: object, least: int, most: float = 2**53) -> i
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < most:
         raise OmmError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def _words(name: str, value: object) -> tuple[str, ...]:
+    words = value if isinstance(value, list | tuple | Set) else [value]
+    if not all(isinstance(word, str | Real) for word in words):
+        raise OmmError(f"`{name}` takes a word or a list of words, not {value!r}.")
+    return tuple(map(str, words))
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,7 @@ class Options:
     expire: int | None = _option(None, "Abandon a play that still waits after so many more rounds.")
     encoding: str = _option("utf-8", "How a text file is encoded.")
     date_format: str | None = _option(None, "How the data write dates, as `strptime` has it.")
+    na: Any = _option((), "A word that means a blank, in text too, or several.")
     state: PathLike | None = _option(None, "A file to resume from if it exists, and to save to.")
     new_rows: bool = _option(False, "With `state`: the data hold only rows not yet played.")
     id: str | None = _option(
@@ -106,12 +114,16 @@ class Options:
             raise OmmError(f"There is no rule {self.rule!r}. Use 'anytime', 'fixed' or a function.")
         if not isinstance(self.delta, Real) or not 1e-100 <= self.delta < 1:
             raise OmmError(f"`delta` is a probability between 0 and 1, not {self.delta!r}.")
-        checked = {"delta": float(self.delta), "seed": whole_number("seed", self.seed, 0, math.inf)}
+        checked: dict[str, Any] = {
+            "delta": float(self.delta),
+            "seed": whole_number("seed", self.seed, 0, math.inf),
+        }
         for name, least in (("horizon", 1), ("batch_size", 1), ("delay", 0), ("expire", 1)):
             if getattr(self, name) is not None:
                 checked[name] = whole_number(name, getattr(self, name), least)
         if not isinstance(self.trace, bool):
             checked["trace"] = whole_number("trace", self.trace, 1)
+        checked["na"] = _words("na", self.na)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         for name in ("batch", "id"):

@@ -71,6 +71,9 @@ reading = together(
         "--encoding", default="utf-8", show_default=True, help="How DATA's text is encoded."
     ),
     click.option("--date-format", metavar="FORMAT", help="How DATA writes dates, as in %d/%m/%Y."),
+    click.option(
+        "--na", multiple=True, metavar="WORD", help="A word that means a blank, in text too."
+    ),
 )
 state = together(
     click.option(

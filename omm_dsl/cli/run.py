@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ import click
 
 from omm_dsl.cli import options, terminal
 from omm_dsl.errors import OmmError
+
+MOST_JOBS = 1024
 
 
 @click.command("run")
@@ -53,6 +56,8 @@ def command(
         raise click.UsageError("--state, --id and --report are for one learner, so not with --by.")
     if jobs > 1 and by is None:
         raise click.UsageError("--jobs needs --by.")
+    if jobs > MOST_JOBS:
+        raise click.UsageError(f"--jobs is at most {MOST_JOBS}; more than the cores gain nothing.")
     spec = options.load_spec(spec_path, params)
     with ExitStack() as stack:
         chosen |= {"keep": False, "progress": stack.enter_context(terminal.progress_bar("Playing"))}
@@ -74,6 +79,7 @@ def _workers(jobs: int) -> Iterator[Executor]:
 
     # Workers leave Ctrl-C to this process, which stops them and does the talking.
     deaf, others = (signal.SIGINT, signal.SIG_IGN), set(active_children())
+    jobs = min(jobs, os.cpu_count() or 1)
     with ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, deaf) as pool:
         try:
             yield pool

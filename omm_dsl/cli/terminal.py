@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import click
 
-from omm_dsl.errors import DataWarning, OmmError, SolverError
+from omm_dsl.errors import CacheWarning, DataWarning, OmmError, SolverError
 
 BROKEN, MISTAKE, NO_SOLVER = 1, 2, 3
 
@@ -34,7 +34,7 @@ def _plain_warnings() -> Iterator[None]:
         usual = warnings.showwarning
 
         def show(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
-            if issubclass(category, DataWarning):
+            if issubclass(category, DataWarning | CacheWarning):
                 warn(message)
             else:
                 usual(message, category, *place, **more)
@@ -61,6 +61,9 @@ class CleanExit(click.Group):
                 return super().invoke(ctx)
         except OmmError as error:
             _stop(f"error: {error}", NO_SOLVER if isinstance(error, SolverError) else MISTAKE)
+        except MemoryError:
+            advice = "Use smaller sets or fewer groups, or let fewer plays wait."
+            _stop(f"error: out of memory. No file was left half written.\n{advice}", MISTAKE)
         except KeyboardInterrupt:
             _stop("\nInterrupted. No file was left half written.", 128 + signal.SIGINT)
         except OSError as error:
@@ -82,7 +85,7 @@ def announce_compiling() -> None:
     from omm_dsl.api.tools import on_first_compile
 
     on_first_compile(
-        lambda: say("Compiling the kernel. It takes some seconds, and is then cached.")
+        lambda: say("Compiling the kernel. It takes some seconds, and is cached if it can be.")
     )
 
 

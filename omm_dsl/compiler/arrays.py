@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.base.labels import is_positional, plain_text
 from omm_dsl.compiler.checking.checked import Array, plain
 from omm_dsl.errors import DataError
+from omm_dsl.tables.blocks import objects
 from omm_dsl.tables.cells import as_text
+from omm_dsl.tables.frames import aligned
 
 # The values of an index, or None for the rows of a table.
 Axis = Sequence[Any] | None
@@ -26,7 +29,7 @@ def flatten(value: object, axes: Sequence[Axis], subject: str) -> np.ndarray:
     ordered = _in_order(value, axes, subject)
     cells = ordered if isinstance(ordered, np.ndarray) else np.array(ordered, object)
     if isinstance(cells, np.ma.MaskedArray):
-        cells = np.array(cells.tolist(), object)
+        cells = objects(list(cells.flat)).reshape(cells.shape)
     has_rows = bool(axes) and axes[0] is None
     wanted = tuple(len(axis) for axis in axes if axis is not None)
     if cells.shape[has_rows:] != wanted:
@@ -44,9 +47,7 @@ def labelled(value: Any) -> Any:
         return value
     is_frame = isinstance(value, pandas.DataFrame)
     items = [row for _, row in value.iterrows()] if is_frame else list(value.to_numpy())
-    if isinstance(value.index, pandas.RangeIndex) and value.index.equals(
-        pandas.RangeIndex(len(items))
-    ):
+    if is_positional(value.index):
         return items
     if not value.index.is_unique:
         raise DataError("a label is there twice.\nGive each label one value.")
@@ -80,12 +81,18 @@ def by_labels(value: Mapping[Any, Any], axis: Sequence[Any], subject: str) -> li
 def _spelt(key: Any) -> str:
     if isinstance(key, tuple):
         return ", ".join(map(_spelt, key))
-    return str(int(key)) if isinstance(key, bool | np.bool_) else as_text(plain(key)).strip()
+    return (
+        str(int(key))
+        if isinstance(key, bool | np.bool_)
+        else plain_text(as_text(plain(key)).strip())
+    )
 
 
 def spread_columns(source: Any, arrays: Sequence[Array], column_of: Mapping[Any, Any]) -> Any:
     """A table in memory, with a column for each cell of the arrays that it holds whole."""
     is_rows = isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source)
+    if arrays and isinstance(source, Mapping):
+        source = aligned(source)
     for array in arrays:
         name, columns = array.name, [column_of[variable].name for variable in array.variables]
         if isinstance(source, Mapping) and _holds_arrays(source.get(name)):

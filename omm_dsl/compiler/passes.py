@@ -15,9 +15,8 @@ from omm_dsl.compiler.lowering.lower import Lowering
 from omm_dsl.compiler.obvious import blank_response, declarations, obvious_responses, with_responses
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.compiler.suspicion import find_warnings
-from omm_dsl.errors import Diagnostic, SpecError, nearest
+from omm_dsl.errors import Diagnostic, SpecError
 from omm_dsl.language import tree
-from omm_dsl.language.literals import literal
 from omm_dsl.language.printer import show_statement, to_text
 
 
@@ -96,27 +95,3 @@ def _with(program: tree.Program, responses: tuple[tree.Respond, ...]) -> Form | 
         return lower(resolve_names(with_responses(program, responses)), Ranges())
     except SpecError:
         return None
-
-
-def with_params(program: tree.Program, values: dict[str, Any]) -> tree.Program:
-    """The program with other values, given in Python or as trees, for some of its params."""
-    params = [s.name for s in program.statements if isinstance(s, tree.Param)]
-    for name in values:
-        if name not in params:
-            near = nearest(name, params)
-            listed = f"Its params are: {', '.join(params)}." if params else "It declares none."
-            raise SpecError(
-                f"the spec has no param '{name}'", fix=f"Did you mean '{near}'?" if near else listed
-            )
-    statements = (
-        replace(
-            s,
-            value=value
-            if isinstance(value := values[s.name], tree.Expr)
-            else literal(value, s.span),
-        )
-        if isinstance(s, tree.Param) and s.name in values
-        else s
-        for s in program.statements
-    )
-    return replace(program, statements=tuple(statements))

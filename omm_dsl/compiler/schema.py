@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.base.labels import plain_text
 from omm_dsl.compiler.arrays import spread_columns, spread_row
 from omm_dsl.compiler.checking.checked import Array, Checked
 from omm_dsl.compiler.expressions.bulk import Block, Bulk
@@ -64,6 +65,11 @@ class Schema:
         return spread_columns(source, self._arrays, self.column_of)
 
     @property
+    def has_predicates(self) -> bool:
+        """Whether Python code looks at whole rows."""
+        return bool(self._predicates)
+
+    @property
     def columns(self) -> list[Column]:
         """What to read from a table. Outcomes may be blank there."""
         unknown = (replace(variable.column, optional=True) for variable in self.revealed)
@@ -116,6 +122,9 @@ class Schema:
             if type(value) in PLAIN_TYPES and (found := member(value)) is not None:
                 values[variable] = found
                 continue
+            if name not in row and " " in name:
+                row = {plain_text(str(key)): row[key] for key in row.keys()}  # noqa: SIM118
+                value = row.get(name)
             if name not in row and not variable.optional:
                 near = nearest(name, map(str, row.keys()))
                 fix = f"Did you mean to rename '{near}'?" if near else "Add it."

@@ -20,6 +20,7 @@ from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import Joint, excess, is_on_reals
 from omm_dsl.errors import DataError
+from omm_dsl.tables.arrays import snapped
 from omm_dsl.tables.cells import show_value
 
 ROUNDING = 1e-6
@@ -140,6 +141,9 @@ class Inputs:
         if self.form.checked.computed and not computed:
             values.update(zip(self.form.checked.computed, self._computed(values), strict=True))
         table = self._outcome.matrix(values, rows)
+        if self.form.checked.computed and not table[self._features :].all():
+            values.update({v: snapped(values[v], v.column) for v in self.form.checked.computed})
+            table = self._outcome.matrix(values, rows)
         if self._tests and not table[self._features :].all():
             row, test = np.argwhere(table[self._features :].T == 0)[0]
             node, problem = list(self._tests.items())[test]

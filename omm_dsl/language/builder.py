@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import Any, Literal, overload
@@ -33,6 +34,7 @@ from omm_dsl.language.expressions import (
     whole_call,
 )
 from omm_dsl.language.hoisting import Hoister
+from omm_dsl.language.literals import may_have_labels
 from omm_dsl.language.walk import children, names_in, walk
 from omm_dsl.language.words import too_deep, unused_name
 
@@ -48,13 +50,20 @@ class Builder:
         self._statements: list[tree.Statement] = []
         self._predicates: dict[str, tree.Predicate] = {}
         self._functions: dict[str, Callable[..., Any]] = {}
+        # The values of params that are matched by label, once their sets are known.
+        self._labelled: dict[str, object] = {}
 
     def program(self) -> tree.Program:
         """The statements so far."""
         return tree.Program(tuple(self._statements), dict(self._predicates), dict(self._functions))
 
     def param(self, name: str, value: object, *, over: Over = ()) -> Expression:
-        """A constant, or with `over` a table given as nested lists or an array."""
+        """A constant, or with `over` a table given as nested lists or an array.
+
+        A dict, a Series or a frame is matched with the members of the sets by its labels.
+        """
+        if may_have_labels(value):
+            self._labelled[as_name(name)], value = copy(value), 0
         return self._add(tree.Param(as_name(name), as_indices(over), as_tree(value), span=caller()))
 
     def set(self, name: str, members: object) -> Expression:

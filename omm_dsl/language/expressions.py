@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn, TypeGuard
 
+from omm_dsl.base.labels import is_positional
 from omm_dsl.errors import SpecError
 from omm_dsl.language import tree
 from omm_dsl.language.callsite import caller
@@ -273,6 +274,11 @@ def constants(values: Any) -> Expression:
     """An array of plain values. Each index goes by its place in its set, and an int from 0."""
     import numpy as np
 
+    if hasattr(values, "iloc") and not all(map(is_positional, values.axes)):
+        refuse(
+            "a table goes by position, and this one has labels",
+            "Declare it with `param`, which matches labels, or pass its `.to_numpy()`.",
+        )
     whole = np.asarray(values)
 
     def entry(*keys: Any) -> Expression:

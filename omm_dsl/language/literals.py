@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import numbers
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -59,11 +59,24 @@ def _literal(value: Any, span: Span | None, depth: int) -> tree.Expr:
 def plain_value(value: Any) -> Any:
     """Unwrap arrays and their scalars, without importing numpy."""
     if getattr(value, "ndim", 0) and hasattr(value, "__array__"):
-        return list(value)
+        return list(
+            value.to_numpy() if hasattr(value, "to_numpy") and _is_float32(value) else value
+        )
     # A float32 knows its own shortest decimal, which `item` would lose.
     if hasattr(value, "item") and hasattr(value, "dtype") and not isinstance(value, numbers.Real):
         return value.astype("M8[us]").item() if value.dtype == "M8[ns]" else value.item()
     return value
+
+
+def _is_float32(series: Any) -> bool:
+    return str(getattr(series, "dtype", "")).lower() == "float32"
+
+
+def may_have_labels(value: object) -> bool:
+    """Whether it is a dict or a pandas object, or a list that holds one."""
+    if isinstance(value, list | tuple):
+        return any(isinstance(item, Mapping) or hasattr(item, "iloc") for item in value)
+    return isinstance(value, Mapping) or hasattr(value, "iloc")
 
 
 def _ordered(members: Any, span: Span | None) -> list[Any]:

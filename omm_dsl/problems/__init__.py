@@ -10,6 +10,9 @@ by
     Names of columns that make one group for each of their values.
 max_groups
     The most values of each `by` column, by default 100.
+blanks
+    Whether a `by` column may be blank, which puts the row in none of its groups. The problems
+    that use an estimate always allow that.
 features
     Names of numeric columns for the estimate to learn from. They may be blank.
 """
@@ -55,6 +58,7 @@ def intervals(
     groups: Groups = (),
     by: Columns = (),
     max_groups: int | None = None,
+    blanks: bool = False,
     features: Columns | None = None,
     least: float | None = None,
     most: float | None = None,
@@ -100,6 +104,7 @@ def intervals(
         groups=groups,
         by=by,
         max_groups=max_groups,
+        blanks=blanks,
         steps=1000 if steps is None else steps,
         buckets=20 if buckets is None else buckets,
         peak=10 if peak is None else peak,

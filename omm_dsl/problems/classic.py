@@ -8,6 +8,7 @@ from omm_dsl.api.model import Model
 from omm_dsl.api.spec import Spec
 from omm_dsl.language import functions as omm
 from omm_dsl.language.expressions import Expression, refuse
+from omm_dsl.problems.arguments import declare_count, declare_coverage, declare_size
 from omm_dsl.problems.columns import (
     Columns,
     Groups,
@@ -24,6 +25,8 @@ def multicalibration(
     *,
     groups: Groups = (),
     by: Columns = (),
+    max_groups: int | None = None,
+    blanks: bool = False,
     steps: int = 20,
     output: str = "p",
 ) -> Spec:
@@ -33,7 +36,7 @@ def multicalibration(
     `output` names the column that it is written to. `recalibration` is more accurate.
     """
     m = Model()
-    g = omm.index("g", declare_groups(m, groups, by))
+    g = omm.index("g", declare_groups(m, groups, by, max_groups, blanks))
     rivals = names_of(forecasters)
     _calibrate(m, outcome, output, steps, (g,), declare_forecasts(m, rivals) if rivals else None)
     return m.build()
@@ -45,6 +48,8 @@ def calibeating(
     *,
     groups: Groups = (),
     by: Columns = (),
+    max_groups: int | None = None,
+    blanks: bool = False,
     steps: int = 20,
     levels: int = 5,
     output: str = "p",
@@ -55,9 +60,9 @@ def calibeating(
     `recalibration` is more accurate.
     """
     m = Model()
-    g = omm.index("g", declare_groups(m, groups, by))
+    g = omm.index("g", declare_groups(m, groups, by, max_groups, blanks))
     k, forecast = rivals = declare_forecasts(m, forecasters)
-    count = m.param("levels", levels)
+    count = declare_count(m, "levels", levels)
     b = omm.index("b", omm.integers(0, count - 1))
     says = omm.group("says", omm.bucket(forecast[k], count) == b, over=(k, b))
     level = omm.index("level", m.groups("Levels", {"any_level": True}, says))
@@ -74,18 +79,19 @@ def scaled_intervals(
     groups: Groups,
     by: Columns,
     max_groups: int | None,
+    blanks: bool,
     steps: int,
     buckets: int,
     peak: float,
 ) -> Spec:
     m = Model()
-    rate, unit = m.param("coverage", coverage), m.param("scale", scale)
+    rate, unit = declare_coverage(m, coverage), declare_size(m, "scale", scale)
     n, classes, density = (
-        m.param("steps", steps),
-        m.param("buckets", buckets),
-        m.param("peak", peak),
+        declare_count(m, "steps", steps),
+        declare_count(m, "buckets", buckets),
+        declare_size(m, "peak", peak),
     )
-    g = omm.index("g", declare_groups(m, groups, by, max_groups))
+    g = omm.index("g", declare_groups(m, groups, by, max_groups, blanks))
     centre = m.context("centre", omm.real, column=forecast)
     q = m.action("q", omm.grid(0, 1, n))
     error = abs(m.observe("actual", omm.real, column=outcome) - centre)
@@ -98,13 +104,21 @@ def scaled_intervals(
     return m.build()
 
 
-def assignment(outcome: str, verdicts: Columns, *, groups: Groups = (), by: Columns = ()) -> Spec:
+def assignment(
+    outcome: str,
+    verdicts: Columns,
+    *,
+    groups: Groups = (),
+    by: Columns = (),
+    max_groups: int | None = None,
+    blanks: bool = False,
+) -> Spec:
     """Give each case to a `judge`, one of the columns of yes-or-no `verdicts` on the outcome.
 
     In every group, the chosen judges are wrong no more often than the group's best judge.
     """
     m = Model()
-    g = omm.index("g", declare_groups(m, groups, by))
+    g = omm.index("g", declare_groups(m, groups, by, max_groups, blanks))
     judges = m.set("Judges", some(verdicts, "verdicts"))
     j, judge = omm.index("j", judges), m.action("judge", judges)
     verdict = m.observe("verdict", omm.boolean, over=j, column="{j}")
@@ -120,6 +134,8 @@ def experts(
     awake: Mapping[str, str] | None = None,
     groups: Groups = (),
     by: Columns = (),
+    max_groups: int | None = None,
+    blanks: bool = False,
 ) -> Spec:
     """Follow an `expert`, one of the columns of `costs` in [0, 1], with no regret in any group.
 
@@ -127,7 +143,7 @@ def experts(
     expert is followed, and is compared with, only in the rounds where that column is true.
     """
     m = Model()
-    g = omm.index("g", declare_groups(m, groups, by))
+    g = omm.index("g", declare_groups(m, groups, by, max_groups, blanks))
     names = some(costs, "costs")
     everyone = m.set("Experts", names)
     k = omm.index("k", everyone)
@@ -151,7 +167,7 @@ def _calibrate(
 
     Both tolerances are what rounding the true mean to the grid can cost.
     """
-    n = m.param("steps", steps)
+    n = declare_count(m, "steps", steps)
     points = m.set("Points", omm.grid(0, 1, n))
     p = m.action("p", points, column=None if output == "p" else output)
     v = omm.index("v", points)

@@ -16,6 +16,8 @@ Groups = Columns | Mapping[str, str | Predicate]
 
 
 def names_of(columns: Columns) -> list[str]:
+    if not isinstance(columns, Iterable):
+        refuse(f"{columns!r} does not name columns", "Give a column's name, or a list of names.")
     return [columns] if isinstance(columns, str) else list(columns)
 
 

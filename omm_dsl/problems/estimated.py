@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 from omm_dsl.api.model import Model
@@ -12,6 +10,7 @@ from omm_dsl.api.spec import Spec
 from omm_dsl.language import functions as omm
 from omm_dsl.language.expressions import Expression, refuse
 from omm_dsl.language.words import unused_name
+from omm_dsl.problems.arguments import declare_coverage, is_finite
 from omm_dsl.problems.columns import (
     Columns,
     Groups,
@@ -88,7 +87,7 @@ def adaptive_intervals(
     if ends[0] >= ends[1]:
         refuse(f"`least` is {least} and `most` is {most}", "Give a `least` below `most`.")
     m = Model()
-    rate = _coverage(m, coverage)
+    rate = declare_coverage(m, coverage)
     family = declare_groups(m, groups, by, max_groups, blanks=True)
     centre = m.context("centre", omm.real, column=forecast)
     inputs = [family, centre, *declare_features(m, features)]
@@ -123,7 +122,7 @@ def prediction_sets(
     `scores` maps each label to its column of probabilities. It writes `in_LABEL` for each.
     """
     m = Model()
-    rate = _coverage(m, coverage)
+    rate = declare_coverage(m, coverage)
     labels, k, c, column = _declare_labels(m, scores)
     family = declare_groups(m, groups, by, max_groups, blanks=True)
     score = m.context("score", omm.interval(0, 1), over=c, column="{c}")
@@ -255,13 +254,7 @@ def _spare_column(name: str, taken: list[str]) -> str | None:
     return unused_name(name, taken) if name in taken else None
 
 
-def _coverage(m: Model, coverage: float) -> Expression:
-    if not (isinstance(coverage, Real) and 0 < coverage < 1):
-        refuse(f"`coverage` is {coverage!r}", "Give a share between 0 and 1, such as 0.9.")
-    return m.param("coverage", coverage)
-
-
 def _number(name: str, value: float | None, otherwise: float) -> float:
-    if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
+    if value is not None and not is_finite(value):
         refuse(f"`{name}` is {value!r}", "Give a finite number, or leave it out.")
     return otherwise if value is None else value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from omm_dsl.online.feeder import Rows
 from omm_dsl.online.session import Session
 from omm_dsl.online.state.components import count
 from omm_dsl.online.state.plays import check_values, save_values, saved_values
+from omm_dsl.runs.other_columns import OtherColumns
 from omm_dsl.tables.columns import Kind
 from omm_dsl.tables.reading import Chunk
 
@@ -42,6 +43,13 @@ class Fingerprint:
         return hashlib.sha256(b"".join(d.digest() for d in self._digests.values())).hexdigest()
 
 
+class Likeness(NamedTuple):
+    """Whether rows are alike in all that the spec reads, and another column where they are not."""
+
+    is_alike: bool
+    differing: str | None = None
+
+
 class PlayedRows:
     """The first `rows` of a file were played from round `first`. Some were `unanswered` then.
 
@@ -53,6 +61,8 @@ class PlayedRows:
         self._kept = session.moves.decided
         self._digests = Fingerprint(), Fingerprint()
         self._seen, self._blank, self._new = 0, list[np.ndarray](), list[Known]()
+        self._others = OtherColumns(len(self._schema.columns))
+        self._chunk: Chunk | None = None
         self._saved = saved
         self.first, self.rows = session.issued + 1, 0
         self._unanswered = np.zeros(0, np.int64)
@@ -67,6 +77,10 @@ class PlayedRows:
         is_inside = (self._unanswered >= 0) & (self._unanswered < self.rows)
         if self.first + self.rows != session.issued + 1 or not is_inside.all():
             raise ValueError("its record of the rows disagrees with its rounds")
+        for other in saved.fields.get("others", {}).values():
+            last_gap = max((count(row, "gaps") for row in other["gaps"]), default=-1)
+            if not isinstance(other["digest"], str) or last_gap >= self.rows:
+                raise ValueError("its record of the columns disagrees with its rows")
         own = slice(max(session.first_round - self.first, 0), None)
         for variable in session.form.checked.declared(Reads.ACTION):
             column = session.schema.column_of.get(variable, variable.column)
@@ -77,21 +91,29 @@ class PlayedRows:
         """How many of the old rows are yet to be recalled."""
         return max(self.rows - self._seen, 0)
 
-    def begin(self, chunks: Iterable[Chunk], schema: Schema) -> bool:
-        """Whether a table starts with the old rows. `schema` is the one that read them then."""
+    def compare(self, chunks: Iterable[Chunk], schema: Schema) -> Likeness:
+        """How a table's first rows agree with the old ones, which `schema` read then."""
         assert self._saved is not None
-        given, revealed, seen = Fingerprint(), Fingerprint(), 0
+        given, revealed, seen, then = Fingerprint(), Fingerprint(), 0, self._saved
         split, end = len(schema.given), len(schema.given) + len(schema.revealed)
+        others = OtherColumns(end) if "others" in then.fields else None
         for chunk in chunks:
-            places = np.arange(seen, min(seen + len(chunk), self.rows))
-            answered = np.flatnonzero(~np.isin(places, self._unanswered))
-            given.add([column[: len(places)] for column in chunk.values[:split]])
-            revealed.add([column[answered] for column in chunk.values[split:end]])
+            old = chunk.head(self.rows - seen)
+            is_known = ~np.isin(seen + np.arange(len(old)), self._unanswered)
+            given.add(old.values[:split])
+            revealed.add([column[is_known] for column in old.values[split:end]])
+            if others:
+                others.add(old, is_known, then)
             seen += len(chunk)
             if seen >= self.rows:
-                then = self._saved.fields
-                return (str(given), str(revealed)) == (then["contexts"], then["outcomes"])
-        return False
+                digests = then.fields["contexts"], then.fields["outcomes"]
+                is_alike = (str(given), str(revealed)) == digests
+                return Likeness(is_alike, others.differing(then) if others else None)
+        return Likeness(False)
+
+    def open(self, chunk: Chunk) -> None:
+        """The next rows to be recalled or added are those of this chunk."""
+        self._chunk = chunk
 
     def recall(self, rows: Rows) -> tuple[Known, np.ndarray]:
         """The values of the next old rows, and which of them have only now got their outcomes."""
@@ -111,6 +133,9 @@ class PlayedRows:
         revealed.add([values[variable][is_known] for variable in self._schema.revealed])
         self._blank.append(self._seen + np.flatnonzero(~is_known))
         self._seen += len(is_known)
+        assert self._chunk is not None
+        self._others.add(self._chunk.head(len(is_known)), is_known)
+        self._chunk = self._chunk.tail_from(len(is_known))
 
     def capture(self) -> Saved:
         contexts, outcomes = map(str, self._digests)
@@ -119,6 +144,7 @@ class PlayedRows:
             "rows": self.rows,
             "contexts": contexts,
             "outcomes": outcomes,
+            "others": self._others.capture(),
         }
         blank = np.concatenate([np.zeros(0, np.int64), *self._blank])
         saved = Saved(fields, arrays={"unanswered": blank})

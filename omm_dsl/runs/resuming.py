@@ -17,10 +17,11 @@ from omm_dsl.online.state.container import intact, read_state
 from omm_dsl.online.state.opening import Opened, open_session
 from omm_dsl.runs.id_run import IdRun
 from omm_dsl.runs.played_rows import PlayedRows
-from omm_dsl.runs.table import Table
+from omm_dsl.runs.table import Table, warn
 from omm_dsl.runs.table_run import TableRun
 
 Run = TableRun | IdRun
+TOO_MANY_FOR_CHANCE = 50
 
 
 def planned(options: Options, measure: Callable[[], tuple[int, int]]) -> Options:
@@ -85,10 +86,24 @@ def _resume(opened: Opened, table: Table) -> Run:
 
 
 def _continues(played: PlayedRows, opened: Opened, table: Table) -> bool:
-    if opened.schema is opened.session.schema:
-        return played.begin(table.preview(), opened.schema)
-    # The spec has just changed, and the old rows were read by the one before.
-    return played.begin(table.preview_of(opened.schema.columns), opened.schema)
+    schema, options = opened.schema, opened.session.options
+    # If the spec has just changed, the old rows were read by the one before.
+    is_current = schema is opened.session.schema
+    chunks = table.preview() if is_current else table.preview_of(schema.columns)
+    is_alike, column = played.compare(chunks, schema)
+    if is_alike and column is not None:
+        rows = f"the {counted(played.rows, 'row')} that this state has played"
+        if not options.new_rows:
+            raise StateError(
+                f"{options.state}: the data differ in column {column!r} from {rows}.\nRestore or "
+                "remove that column, or pass --new-rows if the file holds only later rows."
+            )
+        if played.rows >= TOO_MANY_FOR_CHANCE:
+            warn(
+                f"the data start with {rows}, except in column {column!r}. They are played again "
+                "as new rows, as --new-rows says."
+            )
+    return is_alike and column is None
 
 
 def _check_nothing_is_stranded(session: Session, is_reachable: bool) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -86,12 +86,7 @@ def run_by(
     check_paths(compiled, source, options)
     table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
     table.labels = [*table.labels, by]
-    chunks = list(table)
-    columns = joined({v.name: x for v, x in compiled.schema.of_chunk(c).items()} for c in chunks)
-    labels = joined(
-        dict(zip(table.labels, c.values[len(table.columns) :], strict=True)) for c in chunks
-    )
-    places = np.array([chunk.where(k) for chunk in chunks for k in range(len(chunk))], object)
+    columns, labels, places = _gather(compiled, table, options.out is not None)
     members: dict[str, list[int]] = {}
     for row, name in enumerate(labels[by].tolist()):
         members.setdefault(name, []).append(row)
@@ -106,12 +101,29 @@ def run_by(
         )
         for own in members.values()
     )
-    kept: list[Mapping[str, np.ndarray]] = []
-    with outputs(Moves(compiled.form).names, source, options, kept) as output:
+    with outputs(Moves(compiled.form).names, source, replace(options, keep=False), []) as output:
         certificates, seconds, parts = zip(*spread(executor, _play, tasks), strict=True)
         order = np.argsort(np.concatenate(list(members.values())))
         actions, start = {name: column[order] for name, column in joined(parts).items()}, 0
-        for chunk in chunks:
+        for chunk in table.preview() if options.out is not None else ():
             output(chunk, {name: x[start : start + len(chunk)] for name, x in actions.items()})
             start += len(chunk)
-    return dict(zip(members, certificates, strict=True)), sum(seconds), joined(kept)
+    return (
+        dict(zip(members, certificates, strict=True)),
+        sum(seconds),
+        actions if options.keep else {},
+    )
+
+
+def _gather(
+    compiled: Compiled, table: Table, is_read_again: bool
+) -> tuple[Columns, Columns, np.ndarray]:
+    """The variables, the labels and the place of every row. The other columns are not kept."""
+    if is_read_again:
+        table.keep_standard_input()
+    columns, labels, places = [], [], list[str]()
+    for chunk in table:
+        columns.append({v.name: x for v, x in compiled.schema.of_chunk(chunk).items()})
+        labels.append(dict(zip(table.labels, chunk.values[len(table.columns) :], strict=True)))
+        places += map(chunk.where, range(len(chunk)))
+    return joined(columns), joined(labels), np.array(places, object)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +41,10 @@ def warn(message: str) -> None:
 
 @dataclass
 class Table:
-    """`labels` are more columns to read as text, after those of the spec."""
+    """`labels` are more columns to read as text, after those of the spec.
+
+    It `is_whole` if anything looks at the columns beyond those.
+    """
 
     source: object
     columns: Sequence[Column]
@@ -49,13 +53,16 @@ class Table:
     reading: ReadOptions
     may_lack: Sequence[str] = ()
     explain_missing: ExplainMissing | None = None
+    is_whole: bool = True
     _kept: list[Chunk] | None = None
 
     @classmethod
     def of(cls, source: object, schema: Schema, rows_at_once: int, options: Options) -> Table:
         labels = [name for name in (options.batch_column, options.id) if name]
-        reading = ReadOptions(options.encoding, options.date_format)
+        reading = ReadOptions(options.encoding, options.date_format, options.na)
         table = cls(schema.spread(source), schema.columns, labels, rows_at_once, reading)
+        is_written = options.out is not None or options.state is not None
+        table.is_whole = is_written or schema.has_predicates
         if options.id:
             # A row may bring just the outcome of an old play, or just the context of a new one.
             table.columns = [replace(column, optional=True) for column in table.columns]
@@ -73,6 +80,7 @@ class Table:
             explain_missing=self.explain_missing,
             options=self.reading,
             chunk_rows=self.rows_at_once,
+            is_whole=self.is_whole,
             warn=warn,
         )
 
@@ -85,15 +93,23 @@ class Table:
             assert chunk is not None
             yield chunk, following is None
 
-    def preview(self) -> Iterator[Chunk]:
-        """A pass before the run. Standard input has to be kept for the next."""
-        if isinstance(self.source, str) and self.source == "-" and not self._kept:
+    def keep_standard_input(self) -> None:
+        """It can be read only once, and so can a pipe."""
+        source = self.source
+        if not isinstance(source, str | os.PathLike) or self._kept:
+            return
+        if source == "-" or not os.path.isfile(source):
             self._kept = list(self)
+
+    def preview(self) -> Iterator[Chunk]:
+        """One more pass, without the warnings."""
+        self.keep_standard_input()
         return iter(self._kept or self._read(lambda _: None))
 
     def preview_of(self, columns: Sequence[Column]) -> Iterator[Chunk]:
         """A pass before the run that reads other columns."""
-        if not (isinstance(self.source, str) and self.source == "-"):
+        self.keep_standard_input()
+        if not self._kept:
             return replace(self, columns=columns, labels=()).preview()
         cells = joined(dict(zip(c.header, c.cells(), strict=True)) for c in self.preview())
         return replace(self, source=cells, columns=columns, labels=(), _kept=None).preview()

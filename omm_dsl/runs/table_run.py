@@ -31,6 +31,8 @@ class TableRun:
     def play(self, table: Table, output: Output) -> None:
         session = self._session
         for chunk, is_last in table.with_ends():
+            if self._played:
+                self._played.open(chunk)
             values = session.schema.of_chunk(chunk)
             keys = table.label(chunk, session.options.batch_column)
             output(chunk, self.play_rows(values, len(chunk), chunk.where, keys, is_last))

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.errors import DataError
-from omm_dsl.tables.cells import PLAIN_NUMBERS, SNAP, CellDecoder, is_blank
-from omm_dsl.tables.columns import Kind
+from omm_dsl.tables.cells import MARKERS, PLAIN_NUMBERS, SNAP, CellDecoder, is_blank
+from omm_dsl.tables.columns import Column, Kind
 
 
 class BadCell(Exception):
@@ -25,14 +25,13 @@ class BadCell(Exception):
 
 def decode_array(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray:
     """The decoded value of each cell, or BadCell."""
-    numbers = _as_numbers(decoder, cells)
+    numbers = None if decoder.na_numbers else _as_numbers(decoder, cells)
     if numbers is None:
         return _decode_distinct(decoder, cells)
     if cells.dtype == bool and decoder.column.kind is Kind.BOOL and decoder.members == [0.0, 1.0]:
         return numbers
     if decoder.members:
-        members = np.array(decoder.members, dtype=float)
-        closest = members[np.searchsorted((members[:-1] + members[1:]) / 2, numbers)]
+        closest = _closest(np.array(decoder.members, dtype=float), numbers)
         settled = np.abs(numbers - closest) <= SNAP
         numbers = np.where(settled, closest, numbers)
     else:
@@ -44,6 +43,21 @@ def decode_array(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray:
     return numbers
 
 
+def snapped(numbers: Any, column: Column) -> Any:
+    """The numbers, with those that only rounding keeps out of a column's domain moved into it."""
+    if column.kind is Kind.TEXT:
+        return numbers
+    if column.values:
+        closest = _closest(np.sort(column.values), numbers)
+    else:
+        closest = np.clip(numbers, column.low, column.high)
+    return np.where(np.abs(numbers - closest) <= SNAP, closest, numbers)[()]
+
+
+def _closest(members: np.ndarray, numbers: Any) -> Any:
+    return members[np.searchsorted((members[:-1] + members[1:]) / 2, numbers)]
+
+
 def _as_numbers(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray | None:
     """The cells as new floats, with NaN for blanks alone, if that takes no judgement."""
     kind = decoder.column.kind
@@ -52,7 +66,9 @@ def _as_numbers(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray | None:
         return np.where(np.isnat(cells), np.nan, seconds + micros / 1e6)
     if kind in (Kind.DATE, Kind.TEXT):
         return None
-    if cells.dtype.kind in "biuf":
+    if cells.dtype.kind == "f":
+        return widened(cells)
+    if cells.dtype.kind in "biu":
         return cells.astype(float)
     if cells.dtype == object:
         values = cells.tolist()
@@ -64,8 +80,19 @@ def _as_numbers(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray | None:
     return None
 
 
+def widened(floats: np.ndarray) -> np.ndarray:
+    """New 64-bit floats. A narrower one means the decimal that it prints."""
+    if floats.itemsize >= 8:
+        return floats.astype(float)
+    distinct, codes = np.unique(floats, return_inverse=True)
+    return distinct.astype(str).astype(float)[codes]
+
+
 def _parse_plain(texts: list[str], decimal: str) -> np.ndarray | None:
     count, joined = len(texts), "\0".join(texts)
+    if "n" in joined or "N" in joined:
+        texts = ["" if text.upper() in MARKERS else text for text in texts]
+        joined = "\0".join(texts)
     # float() would also take 1_000, nan and inf.
     if any(letter in joined for letter in "_nN") or (decimal != "." and "." in joined):
         return None

@@ -11,29 +11,51 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
+from omm_dsl.base.labels import plain_text
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.tables.columns import Column, Kind
-from omm_dsl.tables.dates import is_day_first, parse_date, show_date, to_seconds
-from omm_dsl.tables.numerals import decimal_mark, grouping_mark, parse_number
+from omm_dsl.tables.dates import date_order, parse_date, show_date, to_seconds
+from omm_dsl.tables.numerals import (
+    decimal_mark,
+    grouping_mark,
+    is_plain_number,
+    parse_number,
+    parse_percentage,
+)
 
 SNAP = 1e-9
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "1": 1.0, "0": 0.0}
+# How programs write a missing value. In text, these may be values: NA is Namibia.
+MARKERS = {"NA", "N/A", "#N/A", "NAN", "NULL"}
 PLAIN_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a file cannot say about itself. `date_format` is in the notation of `strptime`."""
+    """What a file cannot say about itself.
+
+    `date_format` is in the notation of `strptime`, and `na` has more words for a blank.
+    """
 
     encoding: str = "utf-8"
     date_format: str | None = None
+    na: tuple[str, ...] = ()
 
 
 DEFAULT_OPTIONS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A cell of a workbook that was saved before its value had been worked out."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def decoder(
@@ -53,8 +75,12 @@ class CellDecoder:
         self.date_format = options.date_format
         self.decimal = decimal_mark(sample, decimal) if column.kind is Kind.NUMBER else decimal
         self.grouping = grouping_mark(sample) if column.kind is Kind.NUMBER else ""
-        self.day_first = is_day_first(sample) if column.kind is Kind.DATE else None
+        self.order = date_order(sample if column.kind is Kind.DATE else ())
         self.offsets: set[timedelta | None] = set()
+        self.zones: set[str | None] = set()
+        self.has_percentages = False
+        self.na = {word.strip() for word in options.na}
+        self.na_numbers = {float(word) for word in self.na if is_plain_number(word)}
 
         values = (0.0, 1.0) if column.kind is Kind.BOOL and not column.values else column.values
         self.members: list[Any] | None = None if values is None else sorted(values)
@@ -70,6 +96,8 @@ class CellDecoder:
 
     def decode(self, value: Any) -> float | str | None:
         """The decoded value, or a DataError that names the column and the value."""
+        if self.na and self._is_named_blank(value):
+            return self._blank(value)
         if type(value) in PLAIN_NUMBERS:
             if self._is_numeric:
                 try:
@@ -81,7 +109,7 @@ class CellDecoder:
                 if self.members is None and self.low <= number <= self.high:
                     return number
         elif isinstance(value, str) and self._is_text:
-            text = normalize("NFC", value.strip())
+            text = plain_text(value.strip())
             if text and (self.members is None or text in self.exact):
                 return text
         elif (
@@ -91,16 +119,34 @@ class CellDecoder:
             return truth
         return self._decode_with_care(value)
 
+    def _is_named_blank(self, value: Any) -> bool:
+        text = "" if is_blank(value) else as_text(value).strip()
+        if text in self.na or not (self._is_numeric and self.na_numbers):
+            return text in self.na
+        return is_plain_number(text := text.replace(",", ".")) and float(text) in self.na_numbers
+
+    def _blank(self, value: Any) -> float | None:
+        if self.column.optional:
+            return None if self._is_text else math.nan
+        shown = f" ({text})" if (text := str(value).strip()) else ""
+        raise DataError(
+            f"column {self.column.name!r} is blank{shown}.\n"
+            "Fill it in or drop the row; only what the spec declares `optional` may be blank"
+            + (", or a ready-made problem's `by` with `blanks=True`." if self._is_text else ".")
+        )
+
     def _decode_with_care(self, value: Any) -> float | str | None:
         name = self.column.name
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
         if isinstance(value, str):
-            value = value.strip()
-        if is_blank(value):
-            if self.column.optional:
-                return None if self._is_text else math.nan
+            value = plain_text(value.strip())
+        if is_blank(value) or (not self._is_text and is_marker(value)):
+            return self._blank(value)
+        if isinstance(value, Formula):
             raise DataError(
-                f"column {name!r} is blank{'' if isinstance(value, str) else f' ({value})'}.\n"
-                "Fill it in or drop the row; only what the spec declares `optional` may be blank."
+                f"column {name!r}: the formula {_quote(value.text)} has no stored value.\n"
+                "Open the workbook in a spreadsheet program and save it, which works it out."
             )
         try:
             if self._is_text:
@@ -112,20 +158,22 @@ class CellDecoder:
     def _text(self, value: Any) -> str:
         # The categories of `pandas.cut` are intervals, which print as such.
         is_plain = isinstance(value, str | Real | Decimal | date | np.bool_ | np.datetime64)
-        if not (is_plain or type(value).__name__ == "Interval"):
+        if not (is_plain or type(value).__name__ in ("Interval", "Period")):
             raise ValueError(f"is of type {type(value).__name__}, not text.\nGive one string.")
-        # An accent is the same letter whether it was saved as one character or as two.
-        text = normalize("NFC", as_text(value))
+        text = plain_text(as_text(value))
         if self.members is not None and text not in self.exact:
             guess = nearest(text, self.members)
             raise self._not_a_member(f"Did you mean {guess!r}?" if guess else "")
         return text
 
     def _number(self, value: Any) -> float:
-        if isinstance(value, np.ndarray) and value.ndim == 0:
-            value = value.item()
+        if isinstance(value, np.float32 | np.float16):
+            return float(str(value))
         if isinstance(value, str):
             try:
+                if value.endswith("%") and self.column.kind is Kind.NUMBER:
+                    self.has_percentages = True
+                    return parse_percentage(value, self.decimal, self.grouping)
                 return parse_number(value, self.decimal, self.grouping)
             except ValueError:
                 if self.column.kind is Kind.BOOL:
@@ -138,13 +186,21 @@ class CellDecoder:
         except OverflowError:
             return math.inf
 
-    def _date(self, value: Any) -> float:
+    def moment(self, value: Any) -> date:
+        """The date or time in a cell that is not blank, with its zone if it has one."""
         if isinstance(value, np.datetime64):
             value = value.astype("datetime64[us]").item()
-        if not isinstance(value, date):
-            value = parse_date(as_text(value), self.date_format, self.day_first)
+        if type(value).__name__ == "Period":
+            value = value.start_time
+        if isinstance(value, date):
+            return value
+        return parse_date(plain_text(as_text(value).strip()), self.date_format, self.order)
+
+    def _date(self, value: Any) -> float:
+        value = self.moment(value)
         if isinstance(value, datetime):
             self.offsets.add(value.utcoffset())
+            self.zones.add(str(value.tzinfo) if value.tzinfo else None)
         return to_seconds(value)
 
     def _in_domain(self, number: float) -> float:
@@ -157,12 +213,12 @@ class CellDecoder:
             if abs(member - number) > SNAP:
                 raise self._not_a_member()
             return float(member)
-        if not self.low <= number <= self.high:
+        if max(self.low - number, number - self.high) > SNAP:
             low, high = (show_value(x, Kind.NUMBER) for x in (self.column.low, self.column.high))
             raise ValueError(
                 f"is outside [{low}, {high}].\nCorrect the value, or widen the domain in the spec."
             )
-        return number
+        return min(max(number, self.low), self.high)
 
     def _not_a_member(self, fix: str = "") -> ValueError:
         if self.column.kind is Kind.BOOL:
@@ -175,12 +231,23 @@ class CellDecoder:
 
 
 def is_blank(value: Any) -> bool:
-    """Whether `value` is empty text or some library's missing value: None, NaN, NaT or NA."""
+    """Whether `value` is empty text or some library's missing value, such as None, NaN or NaT."""
     if isinstance(value, str):
         return not value.strip()
-    if isinstance(value, float | np.generic | date | Decimal):
+    if isinstance(value, float | np.generic | date):
         return bool(value != value)
-    return value is None or type(value).__name__ == "NAType"
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    if value is None or value is np.ma.masked or type(value).__name__ == "NAType":
+        return True
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0 and is_blank(value[()])
+    is_arrow_scalar = hasattr(value, "as_py")
+    return is_arrow_scalar and is_blank(value.as_py())
+
+
+def is_marker(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().upper() in MARKERS
 
 
 def as_text(value: Any) -> str:
@@ -188,7 +255,9 @@ def as_text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return str(value + 0).removesuffix(".0")  # Adding 0 drops the sign of -0.0.
     if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]").item()
+        if value != (coarse := value.astype("datetime64[us]")):
+            return str(value)
+        value = coarse.item()
     if isinstance(value, date):
         return value.isoformat().removesuffix("T00:00:00")
     return str(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.tables.arrays import widened
 from omm_dsl.tables.blocks import Block, Origin
 from omm_dsl.tables.cells import is_blank
 from omm_dsl.tables.columns import Column, Kind
@@ -60,18 +62,28 @@ class Chunk:
 
     def cells(self) -> list[np.ndarray]:
         """Every column of the input, in the order of `header`, as it was read."""
-        rows = slice(self._rows.start, self._rows.stop)
-        return [self._block.column(j)[rows] for j in range(len(self.header))]
+        return [self.column(j) for j in range(len(self.header))]
+
+    def column(self, j: int) -> np.ndarray:
+        return self._block.column(j)[self._rows.start : self._rows.stop]
+
+    def arrow(self, j: int) -> Any:
+        """A column as an Arrow array of the input's own type, or None if it has no type."""
+        array = self._block.arrow(j)
+        return None if array is None else array[self._rows.start : self._rows.stop]
 
     def records(self) -> list[dict[str, Any]]:
         """The rows, keyed by header and by the spec's spelling of it. A blank is None.
 
         Numbers, conditions and text that the spec declares are decoded. Other cells are as
-        read, except that in a text file those that are plainly numbers become numbers.
+        read, except that in a text file those that are plainly numbers become numbers. Columns
+        that share a name are left out, so that none is taken for another.
         """
         placement = self.placement
-        table = {}
+        table, times = {}, Counter(self.header)
         for title, cells in zip(self.header, self.cells(), strict=True):
+            if times[title] > 1:
+                continue
             table[title] = plain_values(cells)
             if placement.origin.delimiter:
                 table[title] = [_guess(cell, placement.decimal) for cell in table[title]]
@@ -97,6 +109,8 @@ def plain_values(cells: np.ndarray) -> list[Any]:
     """The cells as Python's own values, with None for each blank."""
     if cells.dtype.kind == "M":
         cells = cells.astype("datetime64[us]")
+    elif cells.dtype.kind == "f":
+        cells = widened(cells)
     return [None if is_blank(cell) else cell for cell in cells.tolist()]
 
 

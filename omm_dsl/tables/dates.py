@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
+from typing import NamedTuple
+
+from omm_dsl.base.labels import plain_text
 
 EPOCH = datetime(1970, 1, 1)
 _EPOCH_DAY = EPOCH.toordinal()
@@ -27,13 +30,14 @@ _CLOCK = (
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?"
 )
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
 _YEAR_FIRST, _DAY_NAME, _NAME_DAY, _YEAR_LAST = (
     re.compile(_WEEKDAY + pattern + _CLOCK, re.IGNORECASE)
     for pattern in (
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]+)[-/.](?P<day>\d\d?)",
-        _DAY + r"[-/. ]*(?P<month>[a-z]+)[-/., ]*(?P<year>\d{4})",
-        r"(?P<month>[a-z]+)[-/. ]+" + _DAY + r"[-/, ]+(?P<year>\d{4})",
-        r"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?(?P<year>\d{4})",
+        _DAY + r"[-/. ]*(?P<month>[a-z]+)[-/., ]*" + _YEAR,
+        r"(?P<month>[a-z]+)[-/. ]+" + _DAY + r"[-/, ]+" + _YEAR,
+        r"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?" + _YEAR,
     )
 )
 
@@ -52,19 +56,44 @@ def show_date(seconds: float) -> str:
     return (EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
 
 
-def is_day_first(cells: Iterable[object]) -> bool | None:
-    """Whether the day comes first in dates like 03/04/2020, if one of `cells` proves it."""
-    for cell in cells:
-        if isinstance(cell, str) and (match := _YEAR_LAST.fullmatch(cell.strip())):
-            first, second = int(match["day"]), int(match["month"])
-            if (first > 12) != (second > 12):
-                return first > 12
-    return None
+class Order(NamedTuple):
+    """What a column shows of dates like 03/04/20. `day_first` is None if it shows nothing."""
+
+    day_first: bool | None = None
+    may_be_year_first: bool = False
 
 
-def parse_date(
-    text: str, date_format: str | None = None, day_first: bool | None = None
-) -> datetime:
+UNKNOWN_ORDER = Order()
+
+
+def date_order(cells: Iterable[object]) -> Order:
+    texts = dict.fromkeys(plain_text(cell.strip()) for cell in cells if isinstance(cell, str))
+    matches = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
+    pairs = ((int(match["day"]), int(match["month"])) for match in matches)
+    day_first = next((first > 12 for first, second in pairs if (first > 12) != (second > 12)), None)
+    short = [match for match in matches if len(match["year"]) == 2]
+    return Order(day_first, bool(day_first and short) and _is_closer_year_first(short))
+
+
+def _is_closer_year_first(matches: list[re.Match[str]]) -> bool:
+    """Whether the likes of 24/01/05 and 24/01/06 lie closer together if the year comes first."""
+    spans = []
+    for year, day in (("day", "year"), ("year", "day")):
+        try:
+            days = [date(_year(m[year]), int(m["month"]), int(m[day])) for m in matches]
+        except ValueError:
+            return False
+        spans.append(max(days) - min(days))
+    return spans[0] < spans[1]
+
+
+def _year(digits: str) -> int:
+    """As `strptime` has it, 68 is 2068 and 69 is 1969."""
+    year = int(digits)
+    return year if len(digits) > 2 else year + (2000 if year < 69 else 1900)
+
+
+def parse_date(text: str, date_format: str | None = None, order: Order = UNKNOWN_ORDER) -> datetime:
     """The moment that `text` spells, or a ValueError that says what is wrong with it."""
     if date_format:
         with suppress(ValueError, re.error):
@@ -86,10 +115,16 @@ def parse_date(
             number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
             return _assemble(match, number, int(match["day"]))
     if match := _YEAR_LAST.fullmatch(text):
-        return _assemble(match, *_month_and_day(int(match["day"]), int(match["month"]), day_first))
+        if order.may_be_year_first and len(match["year"]) == 2:
+            raise ValueError(
+                "could have the day or the year first.\n"
+                "Say which with --date-format, such as %d/%m/%y or %y/%m/%d."
+            )
+        first, second = int(match["day"]), int(match["month"])
+        return _assemble(match, *_month_and_day(first, second, order.day_first))
     raise ValueError(
         "is not a date in a spelling that has only one reading.\n"
-        "Write it like 2020-12-31, or give its placement with --date-format, such as %d/%m/%y."
+        "Write it like 2020-12-31, or give its layout with --date-format, such as %d/%m/%y."
     )
 
 
@@ -117,9 +152,9 @@ def _assemble(match: re.Match[str], month: int, day: int) -> datetime:
     zone = match["zone"] or ""
     clock = f"{hour:02}{match['rest'] or ''}{'Z' if zone.isalpha() else zone}"
     try:
-        return datetime.combine(date(int(match["year"]), month, day), time.fromisoformat(clock))
+        return datetime.combine(date(_year(match["year"]), month, day), time.fromisoformat(clock))
     except ValueError:
         raise ValueError(
             "is not a day and time that exists.\n"
-            "Correct the cell, or give its placement with --date-format."
+            "Correct the cell, or give its layout with --date-format."
         ) from None

@@ -14,7 +14,7 @@ from itertools import chain, islice, tee
 from typing import Any, BinaryIO
 
 from omm_dsl.errors import DataError
-from omm_dsl.tables.blocks import Block, Origin, grid_block
+from omm_dsl.tables.blocks import Block, Origin, grid_block, rows_at_once
 from omm_dsl.tables.headers import HEADER_SEARCH_ROWS, find_header, usual_width
 
 DELIMITERS = ",;\t|"
@@ -26,12 +26,13 @@ LONGEST_CELL = 1 << 24
 def read_delimited(
     file: BinaryIO, name: str, wanted: Collection[str], encoding: str, size: int
 ) -> Iterator[Block]:
-    """Blocks of `size` rows, the last of them shorter and perhaps empty."""
+    """Blocks of at most `size` rows, the last of them perhaps empty."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     text = _open_text(file, name, encoding)
     scanner = _Scanner(name)
     try:
         origin = scanner.start(text, wanted)
+        size = rows_at_once(origin, size)
         while True:
             lines, cells = scanner.read(size)
             yield grid_block(origin, lines, cells, _progress(file))

@@ -2,65 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from omm_dsl.base.labels import is_positional
 from omm_dsl.errors import DataError
-from omm_dsl.tables.blocks import Block, Origin, import_extra, objects
-from omm_dsl.tables.headers import check_distinct
+from omm_dsl.tables.blocks import Block, Origin, import_extra, objects, rows_at_once
+from omm_dsl.tables.headers import fold
 
 _ACCEPTED = "Give a path, a pandas or polars frame, a dict of arrays or a list of dicts."
 
 
-def read_memory(source: Any, size: int) -> Iterator[Block]:
-    """Blocks of `size` rows; one empty block if there are none."""
+class _Table(NamedTuple):
+    """`cells` and `arrow` take some rows and the position of a column."""
+
+    names: list[Any]
+    rows: int
+    cells: Callable[[slice, int], np.ndarray]
+    arrow: Callable[[slice, int], Any] = lambda rows, j: None
+
+
+def read_memory(source: Any, wanted: Collection[str], size: int) -> Iterator[Block]:
+    """Blocks of at most `size` rows; one empty block if there are none."""
     if isinstance(source, Mapping):
-        names, count, cut = _from_columns(source)
+        table = _from_columns(aligned(source))
     elif isinstance(source, list | tuple):
-        names, count, cut = _from_rows(source)
+        table = _from_rows(source)
     else:
-        names, count, cut = _from_frame(source)
-    origin = _origin(names)
-    for start in range(0, max(count, 1), size):
-        stop = min(start + size, count)
-        lines = np.arange(start, stop) + 1
-        yield Block(origin, lines, partial(cut, slice(start, stop)), stop / max(count, 1))
+        table = _from_frame(source, wanted)
+    origin = Origin([str(name).strip() for name in table.names], is_typed=True)
+    for start in range(0, max(table.rows, 1), size):
+        stop = min(start + size, table.rows)
+        rows, lines = slice(start, stop), np.arange(start, stop) + 1
+        done = stop / max(table.rows, 1)
+        yield Block(origin, lines, partial(table.cells, rows), done, partial(table.arrow, rows))
 
 
-def read_parquet(file: BinaryIO, name: str, size: int) -> Iterator[Block]:
-    """Blocks of `size` rows, after an empty one that carries the header."""
+def read_parquet(
+    file: BinaryIO, name: str, only: Collection[str] | None, size: int
+) -> Iterator[Block]:
+    """Blocks of rows, after an empty one with the header. `only` names the columns to read."""
     parquet = import_extra("pyarrow.parquet", "parquet", name)
     import narwhals as nw
     import pyarrow as pa
 
-    def cut(batch: Any, j: int) -> np.ndarray:
-        return _series_cells(nw.from_native(pa.chunked_array([batch[j]]), series_only=True))
+    def cells(arrow: Callable[[int], Any], j: int) -> np.ndarray:
+        return _series_cells(nw.from_native(pa.chunked_array([arrow(j)]), series_only=True))
+
+    def column(batch: Any, j: int) -> Any:
+        return batch[titles[j] if read else j]
 
     try:
-        table = parquet.ParquetFile(file)
-        schema, done = table.schema_arrow, 0
-        origin = Origin([title.strip() for title in schema.names], name, arrow_schema=schema)
+        table = parquet.ParquetFile(file, buffer_size=1 << 14, pre_buffer=False)
+        titles, done = table.schema_arrow.names, 0
+        origin = Origin([title.strip() for title in titles], name, is_typed=True)
         yield Block(origin, np.arange(0), lambda j: objects(()))
-        for batch in table.iter_batches(size):
-            lines = np.arange(len(batch)) + done + 1
+        wanted = set(map(fold, only or ()))
+        read = [title for title in titles if fold(title) in wanted]
+        size = size if read else rows_at_once(origin, size)
+        for batch in table.iter_batches(size, columns=read or None):
+            lines, arrow = np.arange(len(batch)) + done + 1, partial(column, batch)
             done += len(batch)
-            yield Block(origin, lines, partial(cut, batch), done / table.metadata.num_rows)
+            yield Block(origin, lines, partial(cells, arrow), done / table.metadata.num_rows, arrow)
     except (pa.ArrowException, OSError) as error:
         raise DataError(
             f"{name}: this is not a readable Parquet file ({error}).\nCopy or export it again."
         ) from None
 
 
-# The names, the number of rows, and a function from some rows and a position to their cells.
-_Table = tuple[list[Any], int, Callable[[slice, int], np.ndarray]]
-
-
-def _origin(names: Any) -> Origin:
-    return Origin([str(name).strip() for name in names])
+def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """The columns, with those that have labels in the order of the first of them."""
+    indexes = {name: x.index for name, x in columns.items() if hasattr(x, "iloc")}
+    labelled = {name: index for name, index in indexes.items() if not is_positional(index)}
+    if not labelled:
+        return columns
+    (first, order), moved = next(iter(labelled.items())), {}
+    for name, index in indexes.items():
+        is_same_set = len(index) == len(order) and index.isin(order).all()
+        if index.equals(order) or not (name in labelled or is_same_set):
+            continue
+        # Beside a column that goes by position, it is not known whose order that one has.
+        is_clear = len(labelled) == len(columns) and index.is_unique and order.is_unique
+        if not (is_same_set and is_clear):
+            raise DataError(
+                f"columns {first!r} and {name!r} have different indexes, so their rows may not "
+                "belong together.\nJoin them in one frame, or pass `.to_numpy()` to go by position."
+            )
+        moved[name] = columns[name].reindex(order)
+    return {**columns, **moved}
 
 
 def _from_columns(source: Mapping[Any, Any]) -> _Table:
@@ -72,14 +105,14 @@ def _from_columns(source: Mapping[Any, Any]) -> _Table:
                 f"column {name!r} has {len(cells)} values and column {names[0]!r} has "
                 f"{len(columns[0])}.\nGive every column one value for each row."
             )
-    return names, len(columns[0]) if columns else 0, lambda rows, j: columns[j][rows]
+    return _Table(names, len(columns[0]) if columns else 0, lambda rows, j: columns[j][rows])
 
 
 def _column_cells(name: object, values: Any) -> np.ndarray:
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
         return objects(values)
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
-        return objects(values.tolist())
+        return objects(list(values))
     if not isinstance(values, np.ndarray):
         import narwhals as nw
 
@@ -99,23 +132,40 @@ def _from_rows(rows: Sequence[Any]) -> _Table:
         if not isinstance(row, dict | Mapping):
             raise DataError(f"row {number} is of type {type(row).__name__}.\n{_ACCEPTED}")
     names = list(dict.fromkeys(chain.from_iterable(rows)))
-    return names, len(rows), lambda part, j: objects([row.get(names[j]) for row in rows[part]])
+    return _Table(
+        names, len(rows), lambda part, j: objects([row.get(names[j]) for row in rows[part]])
+    )
 
 
-def _from_frame(source: Any) -> _Table:
+def _from_frame(source: Any, wanted: Collection[str]) -> _Table:
     import narwhals as nw
 
     if nw.dependencies.is_pandas_dataframe(source):
-        check_distinct(_origin(source.columns))
-        if not source.columns.is_unique:  # Unnamed columns, which narwhals would refuse.
-            source = source.loc[:, ~source.columns.duplicated()]
-    frame = nw.from_native(source, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
-    if not isinstance(frame, nw.DataFrame):
-        raise DataError(f"cannot read rows from a {type(source).__name__}.\n{_ACCEPTED}")
-    columns = list(frame.iter_columns())
-    return frame.columns, len(frame), lambda rows, j: _series_cells(columns[j][rows])
+        # One by one, since narwhals would refuse two columns of one name.
+        named = [*_wanted_levels(source, wanted), *source.items()]
+        names = [name for name, _ in named]
+        columns = [nw.from_native(series, series_only=True) for _, series in named]
+    else:
+        source = nw.from_native(source, pass_through=True)
+        source = source.collect() if isinstance(source, nw.LazyFrame) else source
+        if not isinstance(source, nw.DataFrame):
+            raise DataError(f"cannot read rows from a {type(source).__name__}.\n{_ACCEPTED}")
+        names, columns = source.columns, list(source.iter_columns())
+
+    def arrow(rows: slice, j: int) -> Any:
+        dtype = columns[j].dtype
+        is_typed = dtype.is_numeric() or dtype.is_temporal() or dtype == nw.Boolean
+        return columns[j][rows].to_arrow() if is_typed else None
+
+    return _Table(names, len(source), lambda rows, j: _series_cells(columns[j][rows]), arrow)
+
+
+def _wanted_levels(frame: Any, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """The named levels of a pandas index that stand for columns which the frame lacks."""
+    lacking = set(map(fold, wanted)) - {fold(str(name)) for name in frame.columns}
+    for level, name in enumerate(frame.index.names):
+        if name is not None and fold(str(name)) in lacking:
+            yield name, frame.index.get_level_values(level).to_series()
 
 
 def _series_cells(series: Any) -> np.ndarray:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
+from omm_dsl.base.labels import plain_text
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.tables.blocks import Origin
 
@@ -19,7 +19,7 @@ Score = tuple[int, bool, bool, int]
 
 def fold(name: str) -> str:
     """A name without what does not tell names apart: case, padding, how accents are stored."""
-    return unicodedata.normalize("NFC", name.strip()).casefold()
+    return plain_text(name.strip()).casefold()
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -53,7 +53,6 @@ def locate(
 ) -> list[int | None]:
     """The position in the header of each name; None for one that is absent and may be."""
     header, where = origin.header, origin.where(origin.header_line)
-    check_distinct(origin)
     positions: dict[str, int | None] = {}
     exact, folded = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
     wanted = set(names)
@@ -62,6 +61,11 @@ def locate(
         (exact[title] if title in wanted else folded[fold(title)]).append(j)
     for name in names:
         found = exact[name] or folded[fold(name)]
+        if len(found) > 1 and header[found[0]] == header[found[1]]:
+            raise DataError(
+                f"{where}: duplicate header: columns {found[0] + 1} and {found[1] + 1} are both "
+                f"called {header[found[0]]!r}.\nRename or remove one of them."
+            )
         if len(found) > 1:
             rivals = " or ".join(repr(header[j]) for j in found)
             raise DataError(
@@ -73,17 +77,6 @@ def locate(
         special = explain(missing[0], header) if explain else None
         raise DataError(f"{where}: {special or _describe_missing(missing, header, spare)}")
     return [positions[name] for name in names]
-
-
-def check_distinct(origin: Origin) -> None:
-    """Refuse a header that has one name twice. Unnamed columns may be many."""
-    seen: dict[str, int] = {}
-    for number, title in enumerate(origin.header, 1):
-        if title and seen.setdefault(title, number) != number:
-            raise DataError(
-                f"{origin.where(origin.header_line)}: duplicate header: columns {seen[title]} and "
-                f"{number} are both called {title!r}.\nRename or remove one of them."
-            )
 
 
 def _describe_missing(missing: list[str], header: list[str], spare: list[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 # One mark before exactly three digits is a fraction in one country and thousands in the next.
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
@@ -32,11 +33,24 @@ def parse_number(text: str, decimal: str = ".", grouping: str = "") -> float:
         return float(text.replace(",", "."))
     if match := _GROUPED.fullmatch(text):
         return float(text.replace(match[1], "").replace(",", "."))
-    if text.endswith("%"):
-        raise ValueError("is a percentage.\nWrite a plain number, such as 0.4 for 40%.")
     raise ValueError(
-        "is not a number.\nWrite a plain number such as 0.25; a missing value is an empty cell."
+        "is not a number.\nWrite a plain number such as 0.25; a missing value is an empty cell, "
+        "NA, or a word that --na names."
     )
+
+
+def parse_percentage(text: str, decimal: str, grouping: str) -> float:
+    """The decimal meant: 0.7 / 100 in floats is not 0.007."""
+    return float(Decimal(repr(parse_number(_bare(text), decimal, grouping))) / 100)
+
+
+def _bare(text: str) -> str:
+    return text.strip().removesuffix("%").rstrip()
+
+
+def is_plain_number(text: str) -> bool:
+    """Whether `float` reads it as a finite number in digits."""
+    return "," not in text and bool(_PLAIN.fullmatch(text))
 
 
 def is_number(text: str) -> bool:
@@ -46,15 +60,22 @@ def is_number(text: str) -> bool:
 
 def decimal_mark(cells: Iterable[object], default: str) -> str:
     """The decimal mark that `cells` prove: `default` if they prove none, "" if both."""
+    return one_mark(proved_marks(cells), default)
+
+
+def proved_marks(cells: Iterable[object]) -> set[str]:
     marks = set()
-    for text in {cell.strip() for cell in cells if isinstance(cell, str)}:
+    for text in {_bare(cell) for cell in cells if isinstance(cell, str)}:
         if _AMBIGUOUS.fullmatch(text):
             continue
         if match := _PLAIN.fullmatch(text):
             marks.add(match[1] or match[2])
         elif match := _GROUPED.fullmatch(text):
             marks.add(match[2] or {".": ",", ",": "."}.get(match[1], ""))
-    marks &= {".", ","}
+    return marks & {".", ","}
+
+
+def one_mark(marks: set[str], default: str) -> str:
     if not marks:
         return default
     return marks.pop() if len(marks) == 1 else ""
@@ -63,7 +84,7 @@ def decimal_mark(cells: Iterable[object], default: str) -> str:
 def grouping_mark(cells: Iterable[object]) -> str:
     """The point or comma that one of `cells` proves to group thousands, as 1,234.5 does; or ""."""
     for cell in cells:
-        match = _GROUPED.fullmatch(cell.strip()) if isinstance(cell, str) else None
+        match = _GROUPED.fullmatch(_bare(cell)) if isinstance(cell, str) else None
         if match and match[1] in ".," and not _AMBIGUOUS.fullmatch(match[0]):
             return match[1]
     return ""

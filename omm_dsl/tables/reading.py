@@ -7,20 +7,24 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.tables.arrays import BadCell, decode_array
-from omm_dsl.tables.blocks import Block
-from omm_dsl.tables.cells import DEFAULT_OPTIONS, CellDecoder, ReadOptions, show_value
+from omm_dsl.tables.blocks import Block, Origin, rows_at_once, shelved
+from omm_dsl.tables.cells import DEFAULT_OPTIONS, CellDecoder, ReadOptions
 from omm_dsl.tables.chunks import Chunk, Placement
 from omm_dsl.tables.columns import Column, Kind
 from omm_dsl.tables.delimited import read_delimited
 from omm_dsl.tables.frames import read_memory, read_parquet
 from omm_dsl.tables.headers import ExplainMissing, locate
-from omm_dsl.tables.numerals import decimal_mark
+from omm_dsl.tables.numerals import one_mark, proved_marks
+from omm_dsl.tables.watches import WATCHES
 from omm_dsl.tables.workbooks import read_workbook
 
 __all__ = ["Chunk", "ReadOptions", "read_table"]
@@ -39,39 +43,42 @@ def read_table(
     explain_missing: ExplainMissing | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
     chunk_rows: int = 65536,
+    is_whole: bool = True,
     warn: Callable[[str], None] = warnings.warn,
 ) -> Iterator[Chunk]:
     """The rows of `source` in order, in chunks of 1 to `chunk_rows` rows.
 
     `source` is a path, "-" for standard input, a pandas or polars frame, a dict of columns or
     a list of rows. Columns named in `may_lack` are all blank if the table does not have them.
+    Unless it `is_whole`, a chunk may lack the cells of the columns that were not asked for.
     """
     names = [column.name for column in columns]
     size = max(chunk_rows, SAMPLE_ROWS)
-    with closing(_blocks(source, names, options.encoding, size)) as blocks:
+    with closing(_blocks(source, names, options.encoding, size, is_whole)) as blocks:
         first = next(blocks)
         origin = first.origin
         positions = locate(origin, names, may_lack, explain_missing) if origin.header else []
-        table = None
-        for block in chain([first], blocks):
-            if not len(block.lines):
-                continue
-            if table is None:
-                placement = Placement(origin, columns, positions, _decimal_mark(block))
-                table = _TableDecoder(placement, block, options, warn)
+        filled = (block for block in chain([first], blocks) if len(block.lines))
+        sample = _Sample(filled, origin, positions)
+        if not sample.rows:
+            cause = "there is a header but no rows" if origin.header else "there are no rows"
+            place = origin.where(origin.header_line)
+            raise DataError(f"{place}: {cause}.\nAdd a row for each round.")
+        table = _TableDecoder(
+            Placement(origin, columns, positions, sample.decimal), sample, options, warn
+        )
+        step = rows_at_once(origin, chunk_rows) if is_whole else chunk_rows
+        for block in chain(sample.blocks(), filled):
             chunk = table.decode(block)
-            for start in range(0, len(chunk), chunk_rows):
-                yield chunk.tail_from(start).head(chunk_rows)
-    if table is None:
-        cause = "there is a header but no rows" if origin.header else "there are no rows"
-        raise DataError(f"{origin.where(origin.header_line)}: {cause}.\nAdd a row for each round.")
+            for start in range(0, len(chunk), step):
+                yield chunk.tail_from(start).head(step)
 
 
 def _blocks(
-    source: object, wanted: Collection[str], encoding: str, size: int
+    source: object, wanted: Collection[str], encoding: str, size: int, is_whole: bool
 ) -> Generator[Block, None, None]:
     if not isinstance(source, str | os.PathLike):
-        yield from read_memory(source, size)
+        yield from read_memory(source, wanted, size)
         return
     name = os.fsdecode(source)
     suffix = os.path.splitext(name)[1].lower()
@@ -84,7 +91,7 @@ def _blocks(
             return
         with open(name, "rb") as file:
             if suffix in (".parquet", ".pq"):
-                yield from read_parquet(file, name, size)
+                yield from read_parquet(file, name, None if is_whole else wanted, size)
             elif suffix in (".xlsx", ".xlsm"):
                 yield from read_workbook(file, name, wanted, size)
             else:
@@ -107,31 +114,58 @@ def _describe_unreadable(name: str, error: OSError) -> str:
     return f"there is no such file.\n{fix}"
 
 
-def _decimal_mark(block: Block) -> str:
-    """The table's decimal mark, for the columns whose own cells do not prove one."""
-    origin = block.origin
-    if origin.delimiter in (None, ",") or len(origin.header) == 1:
-        return "."
-    sample = chain.from_iterable(block.column(j)[:SAMPLE_ROWS] for j in range(len(origin.header)))
-    return decimal_mark(sample, "," if origin.delimiter == ";" else ".")
+class _Sample:
+    """A table's first rows: the text in some of their columns, and their decimal mark."""
+
+    def __init__(
+        self, blocks: Iterator[Block], origin: Origin, positions: Sequence[int | None]
+    ) -> None:
+        self.rows = 0
+        self.texts: dict[int | None, list[Any]] = {j: [] for j in positions}
+        self._kept: list[Callable[[], Block]] = []
+        may_vary = origin.delimiter not in (None, ",") and len(origin.header) > 1
+        marks: set[str] = set()
+        for block in blocks:
+            room, self.rows = SAMPLE_ROWS - self.rows, self.rows + len(block.lines)
+            for j, texts in self.texts.items():
+                if j is not None and (cells := block.column(j)).dtype.kind in "OUT":
+                    texts += cells[:room].tolist()
+            for j in range(len(origin.header) * may_vary):
+                marks |= proved_marks(block.column(j)[:room])
+            is_bulky = len(self._kept) > 0 and not origin.is_typed
+            self._kept.append(shelved(block) if is_bulky else partial(replace, block))
+            if self.rows >= SAMPLE_ROWS:
+                break
+        # For the columns whose own cells do not prove one.
+        self.decimal = one_mark(marks, "," if may_vary and origin.delimiter == ";" else ".")
+
+    def blocks(self) -> Iterator[Block]:
+        while self._kept:
+            yield self._kept.pop(0)()
 
 
 class _TableDecoder:
-    """Decodes a table's blocks in turn, and watches its dates from one to the next."""
+    """Decodes a table's blocks in turn."""
 
     def __init__(
-        self, placement: Placement, first: Block, options: ReadOptions, warn: Callable[[str], None]
+        self,
+        placement: Placement,
+        sample: _Sample,
+        options: ReadOptions,
+        warn: Callable[[str], None],
     ) -> None:
         self._placement = placement
-        self._warn = warn
-        self._warned: set[tuple[str, str]] = set()
-        self._last_dates: dict[str, float] = {}
-        self._decoders = []
-        for column, j in zip(placement.columns, placement.positions, strict=True):
-            cells = None if j is None or column.kind is Kind.TEXT else first.column(j)
-            may_be_text = cells is not None and cells.dtype.kind in "OUT"
-            sample = cells[:SAMPLE_ROWS].tolist() if cells is not None and may_be_text else []
-            self._decoders.append(CellDecoder(column, options, sample, placement.decimal))
+        self._decoders = [
+            CellDecoder(column, options, sample.texts[j], placement.decimal)
+            for column, j in zip(placement.columns, placement.positions, strict=True)
+        ]
+        self._watches = [
+            (place, watch(decoder, j, warn))
+            for place, (decoder, j) in enumerate(
+                zip(self._decoders, placement.positions, strict=True)
+            )
+            if j is not None and (watch := WATCHES.get(decoder.column.kind))
+        ]
 
     def decode(self, block: Block) -> Chunk:
         count = len(block.lines)
@@ -149,31 +183,6 @@ class _TableDecoder:
         if faults:
             earliest = min(faults, key=lambda fault: fault.row)
             raise DataError(f"{chunk.where(earliest.row)}: {earliest.error}")
-        for decoder, array in zip(self._decoders, values, strict=True):
-            if decoder.column.kind is Kind.DATE:
-                self._watch_zones(decoder)
-                self._watch_order(decoder.column.name, array, chunk)
+        for place, watch in self._watches:
+            watch.see(chunk, values[place])
         return chunk
-
-    def _watch_zones(self, decoder: CellDecoder) -> None:
-        name = decoder.column.name
-        if len(decoder.offsets) > 1 and (name, "zones") not in self._warned:
-            self._warned.add((name, "zones"))
-            self._warn(
-                f"{self._placement.origin.where(None)}: column {name!r} mixes time zones. Each "
-                "time counts as the clock shows it; convert them to one zone if that is not meant."
-            )
-
-    def _watch_order(self, name: str, seconds: np.ndarray, chunk: Chunk) -> None:
-        if (name, "order") in self._warned:
-            return
-        rows = np.flatnonzero(~np.isnan(seconds))
-        dates = np.concatenate([[self._last_dates.get(name, -np.inf)], seconds[rows]])
-        self._last_dates[name] = dates[-1]
-        if len(falls := np.flatnonzero(dates[1:] < dates[:-1])):
-            self._warned.add((name, "order"))
-            before, after = (show_value(x, Kind.DATE) for x in dates[falls[0] : falls[0] + 2])
-            self._warn(
-                f"{chunk.where(rows[falls[0]])}: column {name!r} runs backwards, from {before} to "
-                f"{after}. Rows are played in the order given; sort them if that is not meant."
-            )

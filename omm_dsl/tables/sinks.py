@@ -26,6 +26,7 @@ SHEET_CELL_LENGTH = 32_767
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _FORMULA_IN_JOINED = re.compile(r"\0(?:[\t\r]|\s*[=+\-@])")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _HARMLESS = {"-", "+", "-inf", "+inf", "-infinity", "+infinity"}
 
 
@@ -115,16 +116,13 @@ def _typed_cells(chunk: Chunk) -> list[np.ndarray]:
     """The input's columns, with numbers for the text that the spec has read as numbers."""
     cells, placement = chunk.cells(), chunk.placement
     for column, j, values in zip(placement.columns, placement.positions, chunk.values, strict=True):
-        is_untyped = (
-            j is not None and cells[j].dtype == object and not placement.origin.arrow_schema
-        )
-        if j is not None and is_untyped and column.kind is Kind.NUMBER:
+        if j is not None and cells[j].dtype == object and column.kind is Kind.NUMBER:
             cells[j] = values
     return cells
 
 
 class ParquetSink:
-    """Parquet, which no program runs, so nothing is escaped. A Parquet input keeps its types."""
+    """Parquet, which no program runs, so nothing is escaped. A typed column stays as it is."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._parquet = import_extra("pyarrow.parquet", "parquet", name)
@@ -135,11 +133,11 @@ class ParquetSink:
         import pyarrow as pa
 
         columns = [*(_typed_cells(chunk) if chunk is not None else ()), *added]
+        for j in range(len(columns) - len(added)):
+            if chunk is not None and (own := chunk.arrow(j)) is not None:
+                columns[j] = own
         if self._writer is None:
-            kept = chunk.placement.origin.arrow_schema if chunk is not None else None
-            types = list(kept.types) if kept else []
-            types += [self._type_for(cells) for cells in columns[len(types) :]]
-            schema = pa.schema(zip(header, types, strict=True))
+            schema = pa.schema(zip(header, map(self._type_for, columns), strict=True))
             self._writer = self._parquet.ParquetWriter(self._file, schema)
         schema = self._writer.schema
         arrays = [self._array(cells, field) for cells, field in zip(columns, schema, strict=True)]
@@ -150,25 +148,43 @@ class ParquetSink:
             self._writer.close()
 
     @staticmethod
-    def _type_for(cells: np.ndarray) -> Any:
+    def _type_for(cells: Any) -> Any:
         import pyarrow as pa
 
+        if not isinstance(cells, np.ndarray):
+            return cells.type
         # Later rows of an array of objects may be of any type, and only text holds them all.
         return pa.from_numpy_dtype(cells.dtype) if cells.dtype.kind in "biufM" else pa.string()
 
-    def _array(self, cells: np.ndarray, field: Any) -> Any:
+    def _array(self, cells: Any, field: Any) -> Any:
         import pyarrow as pa
 
+        if not isinstance(cells, np.ndarray):
+            return cells
         values: Any = cells
         if field.type == pa.string():
             values = [x if isinstance(x, str) else _spell(x, ".") or None for x in cells]
         try:
             return pa.array(values, field.type, from_pandas=True)
-        except pa.ArrowException as error:
+        except (pa.ArrowException, UnicodeError) as error:
             raise DataError(
                 f"{self._name}: column {field.name!r} does not keep to one type ({error}).\n"
                 "Write a .csv instead."
             ) from None
+
+
+def _sheet_values(cells: np.ndarray) -> list[Any]:
+    values = plain_values(cells)
+    if cells.dtype.kind == "M":
+        for row in np.flatnonzero((cells != cells.astype("M8[us]")) & ~np.isnat(cells)):
+            values[row] = as_text(cells[row])
+    return values
+
+
+def _fits_a_sheet(moment: date | time) -> bool:
+    """A sheet counts milliseconds from 1900, and has no zones."""
+    is_finer = getattr(moment, "microsecond", 0) % 1000 or getattr(moment, "nanosecond", 0)
+    return not (is_finer or getattr(moment, "tzinfo", None) or getattr(moment, "year", 1900) < 1900)
 
 
 class WorkbookSink:
@@ -187,7 +203,7 @@ class WorkbookSink:
         if chunk:
             if self._rows + len(chunk) > SHEET_ROWS:
                 raise self._refusal(f"more than {SHEET_ROWS:,} rows")
-            for row in zip(*map(plain_values, (*_typed_cells(chunk), *added)), strict=True):
+            for row in zip(*map(_sheet_values, (*_typed_cells(chunk), *added)), strict=True):
                 self._append(row)
 
     def close(self, complete: bool) -> None:
@@ -204,11 +220,11 @@ class WorkbookSink:
     def _cell(self, value: Any) -> Any:
         if value is None or isinstance(value, bool):
             return value
-        if isinstance(value, date | time) and not getattr(value, "tzinfo", None):
+        if isinstance(value, date | time) and _fits_a_sheet(value):
             return value
         text = value.isoformat() if isinstance(value, datetime) else as_text(value)
         cells = self._openpyxl.cell.cell
-        if len(text) > SHEET_CELL_LENGTH or cells.ILLEGAL_CHARACTERS_RE.search(text):
+        if len(text) > SHEET_CELL_LENGTH or _NOT_XML.search(text):
             raise self._refusal(f"the text {text[:40]!r} in row {self._rows}")
         cell = cells.WriteOnlyCell(self._sheet, text)
         # Numbers go in as their own spelling, because openpyxl would round them to 16 digits.

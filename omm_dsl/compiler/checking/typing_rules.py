@@ -9,6 +9,7 @@ from typing import Any
 from omm_dsl.base import limits
 from omm_dsl.compiler.checking.checked import FiniteSet, label
 from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions.exact import exactness
 from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Variable, const, make
 from omm_dsl.compiler.expressions.ranges import CALENDAR, may_be_blank
 from omm_dsl.errors import Span, SpecError, nearest
@@ -87,9 +88,9 @@ def possible_values(node: Node) -> FiniteSet | None:
 
 
 def exactly(node: Node, target: Node) -> Node:
-    """`node`, freed of rounding near `target` if it is arithmetic on finite sets' members."""
+    """`node`, freed of rounding near `target` if it takes roots or logarithms of exact values."""
     computed = node.op in ("add", "mul", "pow", "inverse", "mod", "abs", "min", "max", "sqrt")
-    if computed and all(variable.values for variable in nodes.variables(node)):
+    if computed and not exactness(node) and all(v.values for v in nodes.variables(node)):
         return make("snap", node, target, span=node.span)
     return node
 

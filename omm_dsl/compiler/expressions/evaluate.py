@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.compiler.expressions import exact
 from omm_dsl.compiler.expressions.nodes import (
     CALENDAR_FIELDS,
     Node,
@@ -26,6 +27,8 @@ from omm_dsl.compiler.expressions.nodes import (
 from omm_dsl.tables.columns import Kind
 
 Values = Mapping[Variable, Any]
+# A node, with the operation and the operands that compute it.
+Step = tuple[Node, Callable[..., Any], Sequence[Node]]
 SECONDS_PER_DAY = 86_400
 LONGEST_WRITTEN_OUT = 20_000
 
@@ -52,7 +55,7 @@ def _argmax(*options: Any) -> Any:
 
 
 def _snap(x: Any, target: Any) -> Any:
-    """Undo the rounding of arithmetic on grid points, where `x` is meant to equal `target`."""
+    """Undo the rounding of roots and logarithms, where `x` is meant to equal `target`."""
     return _choose(np.abs(x - target) <= 1e-12 * (1 + np.abs(target)), target, x)
 
 
@@ -140,6 +143,7 @@ _WRITTEN_OUT: dict[Callable[..., Any], str] = {
     _square: "{0} * {0}",
     _choose: "{1} if {0} else {2}",
     abs: "abs({})",
+    exact.to_lattice: f"({{0}} * {{1}} + {exact.ROUNDER} - {exact.ROUNDER}) / {{1}}",
     _OPERATIONS["not"]: "1.0 - {}",
     _OPERATIONS["lt"]: "({} < {}) * 1.0",
     _OPERATIONS["le"]: "({} <= {}) * 1.0",
@@ -175,6 +179,11 @@ def _quotient(above: int, *operands: Any) -> Any:
 
 def _step(node: Node) -> tuple[Callable[..., Any], Sequence[Node]]:
     """An operation and its operands. A quotient divides, since `49 * (1 / 49)` falls short of 1."""
+    if (found := exact.exactness(node)) and not found.in_floats:
+        fractions = exact.InFractions(node)
+        return fractions, fractions.operands
+    if node.op == "mod" and (denominator := exact.rounds_to(node)):
+        return partial(exact.remainder, float(denominator)), node.args
     above, below = [], []
     for arg in node.args if node.op == "mul" else ():
         if arg.op == "inverse":
@@ -189,18 +198,31 @@ def _step(node: Node) -> tuple[Callable[..., Any], Sequence[Node]]:
     return _operation(node), node.args
 
 
+def _steps(roots: Sequence[Node]) -> list[Step]:
+    backwards: list[Step] = []
+    needed = set(roots)
+    for node in reversed([*descend(*roots)]):
+        if node.args and node in needed:
+            if denominator := exact.rounds_to(node):
+                backwards.append((node, exact.to_lattice, (node, const(denominator))))
+            operation, operands = _step(node)
+            backwards.append((node, operation, operands))
+            needed.update(operands)
+    return backwards[::-1]
+
+
 class Evaluator:
     """Several expressions as one straight-line program that computes shared parts once."""
 
     def __init__(self, roots: Sequence[Node]) -> None:
-        steps = {node: _step(node) for node in descend(*roots) if node.args}
-        operands = (operand for _, args in steps.values() for operand in args)
-        register = {node: k for k, node in enumerate(dict.fromkeys([*roots, *steps, *operands]))}
+        steps = _steps(roots)
+        used = (part for node, _, args in steps for part in (node, *args))
+        register = {node: k for k, node in enumerate(dict.fromkeys([*roots, *used]))}
         self._start = [inexact(node.value) if node.constant else None for node in register]
         self._inputs = [(at, node.value) for node, at in register.items() if node.op == "var"]
         self._steps = [
             (register[node], operation, [register[arg] for arg in args])
-            for node, (operation, args) in steps.items()
+            for node, operation, args in steps
         ]
         self._outputs = [register[root] for root in roots]
         self.width = len(register)

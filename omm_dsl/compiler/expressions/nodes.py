@@ -11,9 +11,9 @@ from enum import IntFlag
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
-from unicodedata import normalize
 
 from omm_dsl.base import limits
+from omm_dsl.base.labels import plain_text
 from omm_dsl.compiler.expressions import budget
 from omm_dsl.errors import Span, SpecError
 from omm_dsl.tables.columns import Column, Kind
@@ -74,7 +74,18 @@ def inexact(value: Value) -> Any:
 class Node:
     """An immutable expression, equal to another of the same structure wherever it was written."""
 
-    __slots__ = ("args", "depth", "hash", "kind", "op", "reads", "size", "span", "value")
+    __slots__ = (
+        "args",
+        "depth",
+        "exactness",
+        "hash",
+        "kind",
+        "op",
+        "reads",
+        "size",
+        "span",
+        "value",
+    )
 
     def __init__(
         self, op: str, args: tuple[Node, ...], kind: Kind, value: Any, span: Span | None
@@ -87,6 +98,8 @@ class Node:
         self.reads: int = reads
         self.size: int = size
         self.depth: int = depth + 1
+        # False until `exact.exactness` has worked it out.
+        self.exactness: Any = False
         # Hashing a fraction itself takes a modular inverse.
         self.hash = hash(value.as_integer_ratio() if type(value) is Fraction else (op, args, value))
         budget.spend(1 + len(args) // 4, span)
@@ -150,8 +163,8 @@ def bits(number: Fraction) -> int:
 
 def const(value: Any, kind: Kind | None = None, span: Span | None = None) -> Node:
     if isinstance(value, str):
-        # Text in data is composed in the same way, so that accents compare equal.
-        return Node("const", (), Kind.TEXT, normalize("NFC", value), span)
+        # Text in data is made plain in the same way, so that the two compare equal.
+        return Node("const", (), Kind.TEXT, plain_text(value), span)
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         value = Fraction(value)
     if isinstance(value, Fraction) and bits(value) > _MOST_BITS:
@@ -191,7 +204,7 @@ def _root(x: Any) -> Any:
     return guess if guess * guess == x else math.sqrt(x)
 
 
-_EXACT: dict[str, Callable[..., Any]] = {
+EXACT: dict[str, Callable[..., Any]] = {
     "add": lambda *xs: sum(xs[1:], xs[0]),
     "mul": lambda *xs: math.prod(xs[1:], start=xs[0]),
     "inverse": lambda x: 1 / x if x else math.inf,
@@ -222,7 +235,7 @@ def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
     # An infinity keeps the place where it arose, for the message about it.
     span = next((arg.span for arg in args if type(arg.value) is float and arg.span), span)
     try:
-        return const(_EXACT[op](*(arg.value for arg in args)), kind, span)
+        return const(EXACT[op](*(arg.value for arg in args)), kind, span)
     except OverflowError:
         raise too_many_digits(span) from None
     except (ValueError, ZeroDivisionError):
@@ -263,7 +276,7 @@ def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> N
         return TRUE if args[0].value in value else FALSE
     elif op == "apply" and all(arg.constant for arg in args):
         return const(value.exactly(*(arg.value for arg in args)), span=span)
-    elif op in _EXACT and all(arg.constant for arg in args):
+    elif op in EXACT and all(arg.constant for arg in args):
         return _fold(op, args, kind, span)
     return Node(op, args, kind, value, span)
 

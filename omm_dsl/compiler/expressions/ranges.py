@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.compiler.expressions import exact
 from omm_dsl.compiler.expressions.curvature import Curvature, curvature
 from omm_dsl.compiler.expressions.nodes import (
     CONDITIONS,
@@ -159,7 +160,10 @@ class Ranges:
             return self._box.get(node.value) or (float(node.value.low), float(node.value.high))
         if node.op == "apply":
             return node.value.low, node.value.high
-        low, high = _enclose(node, [self(arg) for arg in node.args])
+        enclose = self._widened if node.op in exact.JUMPS else self
+        low, high = _enclose(node, [enclose(arg) for arg in node.args])
+        if denominator := exact.rounds_to(node):
+            low, high = (exact.to_lattice(end, denominator) for end in (low, high))
         if node.op in ("add", "norm") and self._uses_simplices and node.touches(Reads.CONTINUOUS):
             least, most = self._on_simplex(node)
             low, high = np.maximum(low, least)[()], np.minimum(high, most)[()]
@@ -169,6 +173,15 @@ class Ranges:
         if isinstance(low, float) and low <= high:
             return float(low), float(high)
         return _provided(low <= high, (low, high))
+
+    def _widened(self, node: Node) -> Interval:
+        """An enclosure of what fractions compute, which these floats may miss by their error."""
+        (low, high), found = self(node), exact.exactness(node)
+        if not found or found.denominator or not exact.is_computed(node):
+            return low, high
+        ends = (end for part in descend(node) for end in self(part))
+        largest = reduce(np.maximum, (np.where(np.isfinite(end), abs(end), 0.0) for end in ends))
+        return low - 1e-12 * largest, high + 1e-12 * largest
 
     def _on_simplex(self, node: Node) -> Interval:
         """A sum of terms that each read one member of a simplex, by the simplex's corners.

@@ -21,6 +21,7 @@ Polynomial = dict[Monomial, Fraction]
 UNIT: Polynomial = {(): Fraction(1)}
 PLAYERS = (Reads.CONTINUOUS_ACTION, Reads.CONTINUOUS_OUTCOME)
 LONGEST_EXPANDED_FORM = 12
+FAR = 100
 
 
 def total(polynomials: Iterable[Polynomial]) -> Polynomial:
@@ -72,6 +73,8 @@ class Expander:
                 raise NotFinite(node)
             return {(): node.value} if node.value else {}
         if not node.args:
+            if origin := _origin(node.value):
+                return self._atom(nodes.minus(node, const(origin), node.span)) | {(): origin}
             return self._atom(node)
         if node not in self._known:
             self._known[node] = self._by_operation(node)
@@ -216,6 +219,14 @@ class Expander:
             (atom,) = self._atom(self._node_of(root, self.atoms[pivot]))
             squares.append({atom + atom: weight})
         return total([form, *squares])
+
+
+def _origin(variable: nodes.Variable) -> Fraction | None:
+    """Where to measure a finite set from, if it lies so far from 0 that its powers would cancel."""
+    if not variable.values or variable.kind is not Kind.NUMBER:
+        return None
+    is_far = abs(variable.low) > FAR * max(variable.high - variable.low, 1)
+    return Fraction(variable.low) if is_far and not variable.sort & Reads.ACTION else None
 
 
 def _inseparable(node: Node) -> SpecError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,8 @@ import numba
 import numpy as np
 from numba.core import types
 from numba.extending import overload_method
+
+from omm_dsl.errors import CacheWarning
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,6 +51,16 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(sources).hexdigest()[:12]
 
 
+@cache
+def _warn_of_no_cache() -> None:
+    warnings.warn(
+        "there is no folder where the kernel can be cached, so every process compiles it anew. "
+        "Set NUMBA_CACHE_DIR to a folder that can be written.",
+        CacheWarning,
+        stacklevel=1,
+    )
+
+
 def entry(function: Function) -> Function:
     """Compile a function on its first call from Python, and keep it on disk where possible."""
     if numba.config.DISABLE_JIT:
@@ -57,6 +70,7 @@ def entry(function: Function) -> Function:
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
+        _warn_of_no_cache()
         return numba.njit(**_OPTIONS)(function)
 
 

@@ -17,6 +17,7 @@ from omm_dsl.online.state import format1, snapshot
 from omm_dsl.online.state.adoption import adopt
 from omm_dsl.online.state.components import Components, flatten, unflatten
 from omm_dsl.online.state.container import FORMAT, Arrays, Header, intact
+from omm_dsl.online.state.respelling import respelt, rounding_between
 
 # For each earlier format, the step to the next.
 MIGRATIONS: dict[int, Callable[[Header, Arrays, Form], tuple[Header, Arrays]]] = {
@@ -53,7 +54,8 @@ def open_session(
             raise StateError(f"{path}: this is not the state of a {kind}.\nUse another state file.")
         program = parse(header["spec"], str(path), is_printed=True)
         is_same = compiled is not None and compiled.program == program
-        if compiled and not (is_same or options.adopt):
+        decimals = rounding_between(program, compiled.program) if compiled and not is_same else {}
+        if compiled and not (is_same or decimals or options.adopt):
             way_out = "pass --adopt (in Python, `adopt`) to carry it over, " * (kind == "learner")
             raise StateError(
                 f"{path}: this state belongs to another spec, or other params.\n"
@@ -63,6 +65,9 @@ def open_session(
         own = compiled if compiled and is_same else compile_program(program)
         while header["format"] != FORMAT:
             header, arrays = MIGRATIONS[header["format"]](header, arrays, own.form)
+        schema = own.schema
+        if compiled and decimals:
+            own, (header, arrays) = compiled, respelt(header, arrays, decimals)
         components, merged = unflatten(header, arrays), _merge(path, header, options)
         names = dict(header.get("actions", {}))
     session = Monitoring(own, merged, names) if kind == "monitor" else Session(own, merged)
@@ -70,8 +75,8 @@ def open_session(
         if kind == "learner" and session.rule.name != header["rule"]:
             raise _differs(path, "rule", header["rule"], session.rule.name)
         snapshot.restore(session, header, components)
-    adopted = adopt(session, compiled) if compiled and not is_same else session
-    return Opened(adopted, components, session.schema)
+    adopted = adopt(session, compiled) if compiled and own is not compiled else session
+    return Opened(adopted, components, schema if decimals and kind == "learner" else session.schema)
 
 
 def _merge(path: PathLike, header: Header, options: Options) -> Options:

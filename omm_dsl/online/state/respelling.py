@@ -1,0 +1,57 @@
+"""A state whose spec holds 0.30000000000000004 where the same call now gives 0.3."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+
+import numpy as np
+
+from omm_dsl.compiler.checking.checked import label
+from omm_dsl.language import tree
+from omm_dsl.language.decimals import Decimals, find_decimals, with_decimals
+from omm_dsl.language.walk import walk
+from omm_dsl.online.state.container import Arrays, Header
+
+_LONG_NUMBER = re.compile(r"-?\d+\.\d{10,}(?:e[+-]\d+)?")
+
+
+def rounding_between(saved: tree.Program, today: tree.Program) -> Decimals:
+    """The numbers in which two programs differ, if that is all. Otherwise none."""
+    pairs = zip(_numbers(saved), _numbers(today), strict=False)
+    spoilt, spaced = (
+        {then: now for then, now in pairs if then != now},
+        find_decimals(*saved.statements),
+    )
+    for then, now in spoilt.items():
+        if spaced.get(then) != now and not _is_float32_of(then, now):
+            return {}
+    return spoilt if with_decimals(saved, spoilt) == today else {}
+
+
+def _numbers(program: tree.Program) -> list[Fraction]:
+    nodes = (node for statement in program.statements for node in walk(statement))
+    return [node.value for node in nodes if isinstance(node, tree.Number)]
+
+
+def _is_float32_of(then: Fraction, now: Fraction) -> bool:
+    with np.errstate(over="ignore"):
+        narrow = np.float32(float(now))
+    return float(narrow) == float(then) and Fraction(str(narrow)) == now
+
+
+def respelt(header: Header, arrays: Arrays, decimals: Decimals) -> tuple[Header, Arrays]:
+    """The state with those numbers mended in its names and in its variables' values."""
+    signed = {sign * x: sign * meant for x, meant in decimals.items() for sign in (1, -1)}
+    labels = {label(x): label(meant) for x, meant in signed.items()}
+    text = json.dumps(header["components"])
+    text = _LONG_NUMBER.sub(lambda number: labels.get(number[0], number[0]), text)
+    floats = {float(x): float(meant) for x, meant in signed.items()}
+    mended = {k: _mended(x, floats) for k, x in arrays.items() if k.endswith("/arrays/numbers")}
+    return header | {"components": json.loads(text)}, arrays | mended
+
+
+def _mended(numbers: np.ndarray, floats: Mapping[float, float]) -> np.ndarray:
+    return np.reshape([floats.get(x, x) for x in numbers.ravel().tolist()], numbers.shape)

@@ -1,0 +1,34 @@
+"""The numbers that ready-made problems take, checked and declared as params."""
+
+from __future__ import annotations
+
+import math
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from omm_dsl.api.model import Model
+from omm_dsl.language.expressions import Expression, refuse
+from omm_dsl.language.literals import plain_value
+
+
+def is_finite(value: Any) -> bool:
+    return isinstance(plain_value(value), Real | Decimal) and math.isfinite(value)
+
+
+def declare_coverage(m: Model, coverage: float) -> Expression:
+    if not (is_finite(coverage) and 0 < coverage < 1):
+        refuse(f"`coverage` is {coverage!r}", "Give a share between 0 and 1, such as 0.9.")
+    return m.param("coverage", coverage)
+
+
+def declare_size(m: Model, name: str, size: float) -> Expression:
+    if not (is_finite(size) and size > 0):
+        refuse(f"`{name}` is {size!r}", "Give a finite number above 0.")
+    return m.param(name, size)
+
+
+def declare_count(m: Model, name: str, count: int) -> Expression:
+    if not (is_finite(count) and count >= 1 and count == int(count)):
+        refuse(f"`{name}` is {count!r}", "Give a whole number of at least 1.")
+    return m.param(name, count)
