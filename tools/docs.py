@@ -3,6 +3,7 @@
 python -m tools.docs [PAGE ...]
 """
 
+import contextlib
 import shutil
 import sys
 import tempfile
@@ -24,7 +25,9 @@ def main() -> None:
             if page.name == "README.md":
                 shutil.copy("report.png", ROOT / "docs")
             if page.name == "lesson.md":
-                nbformat.write(notebook.executed(), notebook.PATH)
+                Path("notebook").mkdir()
+                with contextlib.chdir("notebook"):
+                    nbformat.write(notebook.executed(), notebook.PATH)
 
 
 if __name__ == "__main__":

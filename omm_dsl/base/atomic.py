@@ -23,16 +23,16 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """
     if descriptor := DESCRIPTORS.get(os.fspath(path)):
         # These may lead to a file that the shell holds open, which must not be swapped away.
-        with open(descriptor, "wb", closefd=False) as file:
-            yield file
+        with open(descriptor, "wb", closefd=False) as device:
+            yield device
         return
 
     mode = None
     with suppress(FileNotFoundError):
         mode = os.stat(path).st_mode
     if mode is not None and not stat.S_ISREG(mode):
-        with open(path, "wb") as file:
-            yield file
+        with open(path, "wb") as device:
+            yield device
         return
 
     target = Path(os.path.realpath(path))

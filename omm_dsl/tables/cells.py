@@ -260,6 +260,10 @@ def as_text(value: Any) -> str:
         value = coarse.item()
     if isinstance(value, date):
         return value.isoformat().removesuffix("T00:00:00")
+    if type(value).__name__ == "Interval":
+        # pandas turns the ends into floats whenever a blank is near.
+        brackets = str(value)
+        return f"{brackets[0]}{as_text(value.left)}, {as_text(value.right)}{brackets[-1]}"
     return str(value)
 
 

@@ -36,7 +36,7 @@ class Percentages(Watch):
     def see(self, chunk: Chunk, values: np.ndarray) -> None:
         if not self._bare and len(large := np.flatnonzero(np.abs(values) > 1)):
             cells = chunk.column(self._j)
-            row = next((k for k in large if "%" not in str(cells[k])), None)
+            row = next((k for k in large.tolist() if "%" not in str(cells[k])), None)
             if row is not None:
                 self._bare = f"{chunk.where(row)}: column {self._name!r} has {as_text(cells[row])}"
         if self._bare and self._decoder.has_percentages:

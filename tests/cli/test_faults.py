@@ -196,3 +196,22 @@ def test_a_killed_run_loses_nothing_and_learns_nothing_twice(mode):
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert ended.stdout.startswith("4 kills")
+
+
+def test_running_out_of_memory_is_a_message(omm_cli, monkeypatch):
+    monkeypatch.setattr(omm.Spec, "run", lambda *_, **__: bytearray(2**60))
+    found = omm_cli(*RUN)
+    assert found.exit_code == 2 and "out of memory" in found.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--by", ""], "name of a column"),
+        (["--batch", " "], "name of a column"),
+        (["--by", "shop", "--jobs", 10**30], "--jobs is at most"),
+    ],
+)
+def test_an_empty_column_and_too_many_jobs_are_refused(omm_cli, options, message):
+    found = omm_cli(*RUN, *options)
+    assert found.exit_code == 2 and message in found.stderr

@@ -1,5 +1,6 @@
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -60,3 +61,19 @@ def test_redirected_standard_output_is_not_replaced(capfd):
     with atomic_write("/dev/stdout") as file:
         file.write(b"rows")
     assert capfd.readouterr().out == "rows"
+
+
+def test_a_draft_stays_locked_until_it_has_its_name(tmp_path, monkeypatch):
+    first, second = (tmp_path / f"{'long' * 10}.{suffix}" for suffix in ("csv", "state"))
+    replace = Path.replace
+
+    def let_another_writer_in(draft, target):
+        if target == first:
+            with atomic_write(second) as other:
+                other.write(b"second")
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", let_another_writer_in)
+    with atomic_write(first) as file:
+        file.write(b"first")
+    assert (first.read_bytes(), second.read_bytes()) == (b"first", b"second")

@@ -181,7 +181,7 @@ def test_other_cells_settle_a_doubtful_mark(save, text, expected):
         ("xx,z\n1,1\n", r"line 1: missing columns 'x' \(did you mean 'xx'\?\), 'y'"),
         ("x,y\n1,1\n\n2\n", "line 4: the row has 1 cell .* ends before column 'y'"),
         ("x,y\n1,1\n1,5,1\n", "line 3: the row has 3 cells .* past column 'y'"),
-        ("x,y\n1,1\nNaN,1\n", "line 3: column 'x': 'NaN' is not a number"),
+        ("x,y\n1,1\nNaN,1\n", "line 3: column 'x' is blank"),
         ("x,y\n1,1\n-inf,1\n", "line 3: column 'x': '-inf' is not a number"),
         ("x,y\n1,1\n,1\n2,1\n", "line 3: column 'x' is blank"),
         ("x,y\n1,2\nbad,1\n", "line 2: column 'y'"),

@@ -254,9 +254,9 @@ class Evaluator:
         names: dict[str, Any] = {f"r{at}": x for at, x in enumerate(self._start) if x is not None}
         names |= {f"v{at}": variable for at, variable in self._inputs}
         lines = [f"r{at} = values[v{at}]" for at, _ in self._inputs]
-        for at, operation, args in self._steps:
-            names[f"f{at}"] = operation
-            template = _WRITTEN_OUT.get(operation) or f"f{at}({', '.join(['{}'] * len(args))})"
+        for k, (at, operation, args) in enumerate(self._steps):
+            names[f"f{k}"] = operation
+            template = _WRITTEN_OUT.get(operation) or f"f{k}({', '.join(['{}'] * len(args))})"
             lines.append(f"r{at} = {template.format(*(f'r{arg}' for arg in args))}")
         lines.append(f"return [{', '.join(f'r{at}' for at in self._outputs)}]")
         exec("def row(values):\n    " + "\n    ".join(lines), names)

@@ -232,8 +232,9 @@ def _operate(op: str, values: list[Any]) -> Any:
     try:
         result = nodes.EXACT[op](*values)
     except OverflowError:
+        first, last = _as_float(values[0]), _as_float(values[-1])
         with np.errstate(all="ignore"):
-            return float(np.power(*map(_as_float, values))) if op == "pow" else math.inf
+            return float(np.power(first, last)) if op == "pow" else math.inf
     except (ValueError, ZeroDivisionError):
         return math.inf if op == "pow" else math.nan
     if isinstance(result, float):

@@ -1,0 +1,125 @@
+"""Values from Python mean what their user meant: labels are matched, and decimals are kept."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import omm_dsl as omm
+
+SETS = 'set K = {"a", "b"}\nset N = 1..2\n'
+ONE = SETS + "param c[k in K] = 0\naction x: K\nloss l: c[x]"
+TWO = SETS + "param c[k in K, n in N] = 0\naction x: K\nloss l[n in N]: c[x, n]"
+FRAME = pd.DataFrame({2: [4, 2], 1: [3, 1]}, index=["b", "a"])
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "meant"),
+    [
+        (ONE, pd.Series({"b": 0.1, "a": 0.9}), [0.9, 0.1]),
+        (ONE, {"b": 0.1, "a": 0.9}, [0.9, 0.1]),
+        (ONE, pd.Series([0.1, 0.9], dtype="float32"), [0.1, 0.9]),
+        (TWO, FRAME, [[1, 2], [3, 4]]),
+        (TWO, FRAME.stack(), [[1, 2], [3, 4]]),
+        (TWO, [FRAME.loc["a"], FRAME.loc["b"]], [[1, 2], [3, 4]]),
+        (TWO, pd.DataFrame([[1, 2], [3, 4]]), [[1, 2], [3, 4]]),
+    ],
+)
+def test_a_param_is_matched_by_label(text, value, meant):
+    assert omm.loads(text, c=value).to_omm() == omm.loads(text, c=meant).to_omm()
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (pd.Series({"b": 1, "z": 2}), "no label 'a'"),
+        (pd.Series({"b": 1, "a": 2, "z": 3}), "an extra label 'z'"),
+        (pd.Series([1, 2], index=[1, 0]), "no label 'a'"),
+        (pd.Series([1, 2], index=["a", "a"]), "twice"),
+        (FRAME, "more levels"),
+    ],
+)
+def test_other_labels_are_refused(value, message):
+    with pytest.raises(omm.SpecError, match=message):
+        omm.loads(ONE, c=value)
+
+
+def test_the_builder_matches_labels_too():
+    m = omm.Model()
+    names = m.set("K", ["a", "b"])
+    cost = m.param("c", pd.Series({"b": 0.1, "a": 0.9}), over=omm.index("k", names))
+    m.loss("l", cost[m.action("x", names)])
+    assert m.build().learner().act({}).action == {"x": "b"}
+    with pytest.raises(omm.SpecError, match="has labels"):
+        omm.table(FRAME)
+
+
+def on_points(points):
+    m = omm.Model()
+    p, y = m.action("p", points), m.outcome("y", points)
+    v = omm.index("v", points)
+    m.require("fair", omm.mean(p) == omm.mean(y), over=v, when=p == v, within=0.1)
+    m.track("fourth", p == points[3])
+    return m.build()
+
+
+@pytest.mark.parametrize(
+    ("points", "first", "step"),
+    [
+        (np.linspace(0, 1, 11), "0", "0.1"),
+        (np.linspace(-0.3, 0.7, 11), "-0.3", "0.1"),
+        (np.linspace(1, 0, 21).tolist(), "1", "-0.05"),
+        (np.arange(100, 100.2, 0.01), "100", "0.01"),
+    ],
+)
+def test_even_floats_are_their_decimals_wherever_they_are_used(points, first, step):
+    meant = [Decimal(first) + k * Decimal(step) for k in range(len(points))]
+    assert on_points(points).to_omm() == on_points(meant).to_omm()
+
+
+@pytest.mark.parametrize("points", [np.linspace(1e-15, 1 - 1e-15, 5), np.linspace(0, 1, 4)])
+def test_floats_that_stand_for_no_decimal_are_kept(points):
+    assert all(
+        f"{x!r}".removesuffix(".0") in on_points(points).to_omm() for x in points.tolist()[1:]
+    )
+
+
+def test_a_state_with_the_spoilt_decimals_goes_on(tmp_path):
+    points = np.linspace(0, 1, 11)
+    today, state = on_points(points), tmp_path / "state"
+    # Text is read as it is written, so this is the spec that the same call once gave.
+    text = today.to_omm()
+    for k in (3, 6, 7):
+        text = text.replace(f"0.{k}", repr(points.tolist()[k]))
+    ys = np.random.default_rng(0).choice(points[[3, 6, 7]], 200).tolist()
+    omm.loads(text).run({"y": [*ys[:98], None, None]}, state=state)
+    assert omm.Learner.load(state, today).certificate().rounds == 98
+    certificate = today.run({"y": ys}, state=state).certificate
+    assert (certificate.rounds, certificate.holds) == (200, True)
+    assert {entry.index["v"] for entry in certificate.results} <= {k / 10 for k in range(11)}
+    with pytest.raises(omm.StateError, match="another spec"):
+        omm.Learner.load(state, omm.loads(today.to_omm().replace("0.3", "0.30001")))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"coverage": 90}, {"coverage": "0.9"}, {"scale": 0}, {"scale": np.nan}, {"steps": 2.5}],
+)
+def test_impossible_arguments_are_refused_by_name(arguments):
+    with pytest.raises(omm.SpecError, match=f"`{next(iter(arguments))}` is"):
+        omm.problems.intervals("y", "f", **{"scale": 1} | arguments)
+
+
+def test_a_released_problem_names_the_arguments_that_it_needs():
+    ages = pd.cut([5, 15, 25, 99], [0, 10, 20, 30])
+    frame = pd.DataFrame({"age": ages, "y": [0, 1, 1, 0]})
+    with pytest.raises(omm.DataError, match="blanks=True"):
+        omm.problems.multicalibration("y", by="age").run(frame)
+    with pytest.raises(omm.DataError, match="max_groups="):
+        omm.problems.multicalibration("y", by="age", blanks=True, max_groups=2).run(frame)
+    tracks = omm.problems.multicalibration("y", by="age", blanks=True).run(frame).certificate.tracks
+    assert [(track.index["g"], track.rounds) for track in tracks][:2] == [
+        ("everyone", 4),
+        ("by_age=(0, 10]", 1),
+    ]
