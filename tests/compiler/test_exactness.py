@@ -86,7 +86,7 @@ def test_every_value_is_the_float_nearest_to_the_fraction(seed):
         assert [row[name] for row in live] == expected, text
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 56, 129, 155])
 def test_a_range_holds_every_value(seed):
     formulas = Formulas(seed)
     made = [formulas.make(1 + k % 3) for k in range(24)]
@@ -95,8 +95,9 @@ def test_a_range_holds_every_value(seed):
     for node, (text, exact) in zip(form.checked.emits.values(), made, strict=True):
         low, high = form.ranges(node)
         values = [exact(row) for row in formulas.rows]
-        assert low - 1e-9 * (1 + abs(low)) <= min(values), text
-        assert max(values) <= high + 1e-9 * (1 + abs(high)), text
+        # Ends are floats, so they are as fine as the range is large.
+        error = 1e-11 * max(abs(low), abs(high))
+        assert low - error <= min(values) and max(values) <= high + error, text
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -81,6 +81,16 @@ def _hull(parts: list[Interval]) -> Interval:
     return reduce(np.minimum, lows), reduce(np.maximum, highs)
 
 
+def _past_cancellation(total: Interval, terms: list[Interval]) -> Interval:
+    """The ends of a sum, moved out by its rounding error wherever that is not negligible."""
+    ends, width = [], total[1] - total[0]
+    for side, outwards in enumerate((-1, 1)):
+        error = 2.0**-48 * sum(abs(term[side]) for term in terms)
+        matters = error > 1e-12 * (abs(total[side]) + width)
+        ends.append(total[side] + outwards * np.where(matters, error, 0.0)[()])
+    return ends[0], ends[1]
+
+
 def _enclose(node: Node, args: list[Interval]) -> Interval:
     op, x = node.op, args[0]
     lows, highs = zip(*args, strict=True)
@@ -164,6 +174,8 @@ class Ranges:
         low, high = _enclose(node, [enclose(arg) for arg in node.args])
         if denominator := exact.rounds_to(node):
             low, high = (exact.to_lattice(end, denominator) for end in (low, high))
+        elif node.op == "add" and (found := exact.exactness(node)) and not found.in_floats:
+            low, high = _past_cancellation((low, high), [self(arg) for arg in node.args])
         if node.op in ("add", "norm") and self._uses_simplices and node.touches(Reads.CONTINUOUS):
             least, most = self._on_simplex(node)
             low, high = np.maximum(low, least)[()], np.minimum(high, most)[()]
