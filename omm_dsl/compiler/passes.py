@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -51,10 +54,23 @@ class Compiled:
 def compile_program(program: tree.Program) -> Compiled:
     """Every pass, in order. Text and the builder have both become a `program` by now."""
     try:
-        form = lower(resolve_names(program), Ranges())
+        with _without_collection():
+            form = lower(resolve_names(program), Ranges())
     except SpecError as error:
         raise with_cure(error, program) from None
     return Compiled(program, form, Schema(form.checked, program.predicates))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The passes keep what they build, so the garbage collector would scan it again for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def lower(checked: Checked, ranges: Ranges) -> Form:

@@ -23,6 +23,7 @@ from omm_dsl.errors import SpecError
 from omm_dsl.language import tree
 
 IN_PLAY = Reads.CONTEXT | Reads.ACTION | Reads.OUTCOME
+ANYTHING = IN_PLAY | Reads.OBSERVED
 IN_A_GATE = Reads.CONTEXT | Reads.FINITE_ACTION | Reads.FINITE_OUTCOME
 
 
@@ -57,11 +58,29 @@ def resolve_average(resolver: Resolver, statement: tree.Average) -> Objective:
             return [const(name) for name in labelled[index.name]]
         return resolver.members(index, local)
 
+    # Rows share what they say, unless it reads an index.
+    read = [i.name for i in unrolled if mentions(i.name, statement.value, statement.within)]
+    claims: dict[tuple[Node, ...], list[Row]] = {}
+
     def rows(local: Locals) -> list[Row]:
         index: dict[str, Any] = {name: plain(n.value, n.kind) for name, n in local.items()}
         index |= {name: groups[index[name]] for name, groups in labelled.items()}
         tests = [make("eq", index[name].member.slot, const(index[name].slot)) for name in labelled]
-        return _rows(resolver, statement, local, index, tests)
+        condition, gate = _when(resolver, statement, local, tests)
+        if (key := tuple(local[name] for name in read)) not in claims:
+            claims[key] = _claims(resolver, statement, local)
+        return [
+            Row(
+                index | row.index,
+                condition,
+                gate,
+                row.value,
+                row.relation,
+                row.tolerance,
+                row.sides,
+            )
+            for row in claims[key]
+        ]
 
     tuples = resolver.bindings(unrolled, {}, options)
     count_coordinates(0, len(tuples), axes.values(), statement.span)
@@ -80,31 +99,34 @@ def _groups_of(resolver: Resolver, index: tree.Index) -> GroupSet | None:
     return symbol.meaning if symbol and isinstance(symbol.meaning, GroupSet) else None
 
 
-def _rows(
-    resolver: Resolver,
-    statement: tree.Average,
-    local: Locals,
-    index: dict[str, Any],
-    tests: list[Node],
-) -> list[Row]:
+def _when(
+    resolver: Resolver, statement: tree.Average, local: Locals, tests: list[Node]
+) -> tuple[Node, Node]:
+    """The row's condition on the context, and its gate on the rest."""
     steers = statement.keyword != "track"
     if statement.when:
         when = resolver.condition(statement.when, local)
         fix = "Make it finite, for instance a `grid`, or move the condition into the expression."
-        allowed = IN_A_GATE if steers else IN_PLAY | Reads.OBSERVED
+        allowed = IN_A_GATE if steers else ANYTHING
         if resolver.has_responses:
             allowed |= Reads.ACTION
         tests += nodes.conjuncts(limit_reads(when, allowed, "`when`", fix, statement.when.span))
-    condition = make("and", *(test for test in tests if test.only(Reads.CONTEXT)))
-    gate = make("and", *(test for test in tests if not test.only(Reads.CONTEXT)))
+    known = [test for test in tests if test.only(Reads.CONTEXT)]
+    condition = make("and", *known) if known else nodes.TRUE
+    return condition, make("and", *[test for test in tests if not test.only(Reads.CONTEXT)])
+
+
+def _claims(resolver: Resolver, statement: tree.Average, local: Locals) -> list[Row]:
+    """The rows of one index tuple, as if they counted in every round."""
+    steers, condition, gate = statement.keyword != "track", nodes.TRUE, nodes.TRUE
 
     def readable(value: Node) -> Node:
         fix = "Declare it as an `outcome` with a bounded domain, or compute one from it."
-        allowed = IN_PLAY if steers else IN_PLAY | Reads.OBSERVED
+        allowed = IN_PLAY if steers else ANYTHING
         return limit_reads(value, allowed, f"a `{statement.keyword}`", fix, statement.span)
 
     if statement.keyword != "require":
-        return [Row(index, condition, gate, readable(resolver.number(statement.value, local)))]
+        return [Row({}, condition, gate, readable(resolver.number(statement.value, local)))]
     tolerance = Fraction(0)
     if statement.within:
         tolerance = resolver.constant(statement.within, local)
@@ -114,7 +136,7 @@ def _rows(
     links = _links(resolver, statement.value, local)
     return [
         Row(
-            {**index, "link": place + 1} if len(links) > 1 else index,
+            {"link": place + 1} if len(links) > 1 else {},
             condition,
             gate,
             readable(nodes.minus(left, right, statement.value.span)),

@@ -41,6 +41,9 @@ class Reads(IntFlag):
     CONTINUOUS = CONTINUOUS_ACTION | CONTINUOUS_OUTCOME
 
 
+_MEAN = int(Reads.MEAN)
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """One scalar: a declaration, or one element of an indexed declaration."""
@@ -64,6 +67,12 @@ class Variable:
         values = self.values and tuple(map(inexact, self.values))
         low, high = float(self.low), float(self.high)
         return Column(self.column_name, self.kind, low, high, values, self.optional)
+
+
+def as_float(number: Fraction) -> float:
+    """As `float` does, in a third of its time."""
+    above, below = number.as_integer_ratio()
+    return above / below
 
 
 def inexact(value: Value) -> Any:
@@ -91,10 +100,13 @@ class Node:
         self, op: str, args: tuple[Node, ...], kind: Kind, value: Any, span: Span | None
     ) -> None:
         self.op, self.args, self.kind, self.value, self.span = op, args, kind, value, span
-        reads = int(value.sort) if op == "var" else int(Reads.MEAN) if op == "mean" else 0
+        reads = int(value.sort) if op == "var" else _MEAN if op == "mean" else 0
         size, depth = 1, 0
         for arg in args:
-            reads, size, depth = reads | arg.reads, size + arg.size, max(depth, arg.depth)
+            reads |= arg.reads
+            size += arg.size
+            if arg.depth > depth:
+                depth = arg.depth
         self.reads: int = reads
         self.size: int = size
         self.depth: int = depth + 1
@@ -114,8 +126,8 @@ class Node:
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, Node)
-            and (self.hash, self.op, self.value) == (other.hash, other.op, other.value)
-            and self.args == other.args
+            and self.hash == other.hash
+            and (self.op, self.value, self.args) == (other.op, other.value, other.args)
         )
 
     def only(self, sorts: int) -> bool:
@@ -162,6 +174,8 @@ def bits(number: Fraction) -> int:
 
 
 def const(value: Any, kind: Kind | None = None, span: Span | None = None) -> Node:
+    if type(value) is Fraction and bits(value) <= _MOST_BITS:
+        return Node("const", (), kind or Kind.NUMBER, value, span)
     if isinstance(value, str):
         # Text in data is made plain in the same way, so that the two compare equal.
         return Node("const", (), Kind.TEXT, plain_text(value), span)
@@ -251,7 +265,8 @@ def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> N
         unit = ZERO if op == "add" else ONE
         known = [arg for arg in args if arg.constant]
         args = tuple(arg for arg in args if not arg.constant)
-        folded = _fold(op, known, kind, span) if known else unit
+        is_folded = args and len(known) == 1 and known[0].kind is kind
+        folded = known[0] if is_folded else _fold(op, known, kind, span) if known else unit
         if not args or (op == "mul" and folded == ZERO):
             return folded
         if folded != unit:
@@ -259,6 +274,8 @@ def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> N
         elif len(args) == 1:
             return args[0]
     elif op in ("and", "or"):
+        if len(args) == 1 and not args[0].constant:
+            return args[0]
         unit, decisive = (TRUE, FALSE) if op == "and" else (FALSE, TRUE)
         args = tuple(dict.fromkeys(arg for arg in args if arg != unit))
         if decisive in args:
@@ -319,7 +336,7 @@ def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node
     first = substitute(node.args[0], values, sorts)
     if node.op in ("if", "pick") and first.constant:
         return substitute(node.args[_branch(node.op, first, node.value, node.span)], values, sorts)
-    rest = (substitute(arg, values, sorts) for arg in node.args[1:])
+    rest = [substitute(arg, values, sorts) for arg in node.args[1:]]
     return make(node.op, first, *rest, value=node.value, span=node.span)
 
 
@@ -336,18 +353,17 @@ def replaced(node: Node, stand_ins: Mapping[Node, Node]) -> Node:
 
 def descend(*roots: Node) -> Iterator[Node]:
     """Each distinct subexpression once, after its arguments."""
-    seen: set[Node] = set()
+    seen: dict[Node, None] = {}
+    _visit(roots, seen)
+    return iter(seen)
 
-    def visit(node: Node) -> Iterator[Node]:
-        seen.add(node)
-        for arg in node.args:
-            if arg not in seen:
-                yield from visit(arg)
-        yield node
 
-    for root in roots:
-        if root not in seen:
-            yield from visit(root)
+def _visit(some: Iterable[Node], seen: dict[Node, None]) -> None:
+    for node in some:
+        if node not in seen:
+            if node.args:
+                _visit(node.args, seen)
+            seen[node] = None
 
 
 def variables(*roots: Node) -> list[Variable]:

@@ -35,8 +35,9 @@ CALENDAR = {"year": (1, 9999), "month": (1, 12), "day": (1, 31), "weekday": (0, 
 
 
 def times(a: Interval, b: Interval) -> Interval:
-    corners = [x * y for x in a for y in b]
-    if all(isinstance(corner, float) and corner == corner for corner in corners):
+    corners = [a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]]
+    total = corners[0] + corners[1] + corners[2] + corners[3]
+    if isinstance(total, float) and total == total:
         return min(corners), max(corners)
     corners = [np.where(np.isnan(corner), 0.0, corner)[()] for corner in corners]
     return reduce(np.minimum, corners), reduce(np.maximum, corners)
@@ -156,10 +157,10 @@ class Ranges:
         self._known: dict[Node, Interval] = {}
 
     def __call__(self, node: Node) -> Interval:
-        if node not in self._known:
+        if (found := self._known.get(node)) is None:
             with np.errstate(all="ignore"):
-                self._known[node] = self._compute(node)
-        return self._known[node]
+                found = self._known[node] = self._compute(node)
+        return found
 
     def _compute(self, node: Node) -> Interval:
         if node.kind is Kind.TEXT:

@@ -7,21 +7,23 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from functools import cache
 
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.curvature import Curvature
-from omm_dsl.compiler.expressions.nodes import Node, Reads, const, make
+from omm_dsl.compiler.expressions.nodes import Node, Reads, as_float, const, make
 from omm_dsl.compiler.expressions.ranges import Interval, Ranges, times
 from omm_dsl.compiler.lowering.actions import ActionSpace
 from omm_dsl.compiler.lowering.joint import curved_part, shape_in
 from omm_dsl.compiler.lowering.outcomes import OutcomeSpace, not_concave
 from omm_dsl.compiler.lowering.parts import Part, not_convex
+from omm_dsl.compiler.lowering.polynomial import times_fraction
 from omm_dsl.errors import SpecError
 
 # A part's coefficients, by action feature, outcome feature and context column.
-Entries = dict[tuple[int, int, Node], Fraction]
+Entries = dict[tuple[int, int, Node], float]
 # A coefficient times a context column times a function of the other player's move.
-Factors = tuple[Fraction, Node, Node]
+Factors = tuple[Fraction | float, Node, Node]
 ROUNDING = 1e-12
 MOST_CORNERS_OVER = 6
 
@@ -35,6 +37,7 @@ class Judge:
         # A lottery over points is linear in any function of them.
         self._convex = self._curved({} if actions.by_points else self._phi, Reads.CONTINUOUS_ACTION)
         self._concave = self._curved(self._psi, Reads.CONTINUOUS_OUTCOME)
+        self._outcome_range = cache(self._range_of_feature)
         first = 1 + actions.draws
         self._action_groups = [
             range(1, first),
@@ -52,13 +55,14 @@ class Judge:
         return {place for place, shape in shapes.items() if shape is not Curvature.AFFINE}
 
     def entries(self, part: Part) -> Entries:
-        found: Entries = defaultdict(Fraction)
-        combinations = self.outcomes.combinations
-        budget.spend(3 * sum(len(combinations[term.outcome]) for term in part.terms), part.span)
-        for term in part.terms:
-            for feature, weight in combinations[term.outcome].items():
-                found[term.action, feature, term.column] += term.coefficient * weight
-        entries = {key: value for key, value in found.items() if value}
+        found: dict[tuple[int, int, Node], Fraction] = {}
+        for action, column, outcome, coefficient in part.terms:
+            combination = self.outcomes.combinations[outcome]
+            budget.spend(3 * len(combination), part.span)
+            for feature, weight in combination.items():
+                key, product = (action, feature, column), times_fraction(coefficient, weight)
+                found[key] = found[key] + product if key in found else product
+        entries = {key: as_float(value) for key, value in found.items() if value}
         if self.outcomes.cuts and not self.outcomes.is_smooth:
             self._check_continuous(entries, part)
         return entries
@@ -69,7 +73,7 @@ class Judge:
             first, last, power = self._runs.get(feature, (0, len(self.outcomes.cuts), 0))
             if last - first < len(self.outcomes.cuts):
                 at = self.outcomes.cuts[last - first].at - self.outcomes.origin
-                jumps[action, column, last, at].append(float(coefficient * at**power))
+                jumps[action, column, last, at].append(coefficient * float(at**power))
         # An irrational breakpoint is rounded, which leaves a trace of a jump.
         has_jump = any(abs(sum(terms)) > 1e-9 * sum(map(abs, terms)) for terms in jumps.values())
         if has_jump and (y := self.outcomes.scalar):
@@ -137,28 +141,29 @@ class Judge:
         )
         return max((size for size in sizes if size < math.inf), default=0.0)
 
-    def enclose(self, entries: Entries) -> Interval:
-        """The range of a part."""
-        cells: dict[int, dict[int, Interval]] = defaultdict(dict)
+    def enclose(self, entries: Entries) -> tuple[Interval, float]:
+        """The range of a part, and the size of its largest term, which scales its rounding."""
+        cells: dict[int, dict[int, tuple[Interval, Interval]]] = {}
+        bulk = 0.0
         for (action, feature, column), coefficient in entries.items():
-            low, high = times((float(coefficient),) * 2, self.ranges(column))
-            before = cells[action].get(feature, (0.0, 0.0))
-            cells[action][feature] = (before[0] + low, before[1] + high)
-        by_action = {}
-        for action, row in cells.items():
-            terms = {b: (c, self._outcome_range(b)) for b, c in row.items()}
-            amount = _combine(terms, self._outcome_group_of)
-            by_action[action] = (amount, self.ranges(self._phi.get(action, nodes.ONE)))
-        return _combine(by_action, self._action_group_of)
+            context, outcome = self.ranges(column), self._outcome_range(feature)
+            size = abs(coefficient * _size(outcome)) * _size(context)
+            if bulk < (size := size * _size(self._action_range(action))) < math.inf:
+                bulk = size
+            low, high = times((coefficient, coefficient), context)
+            if feature in (row := cells.setdefault(action, {})):
+                low, high = row[feature][0][0] + low, row[feature][0][1] + high
+            row[feature] = (low, high), outcome
+        by_action = {
+            action: (_combine(row, self._outcome_group_of), self._action_range(action))
+            for action, row in cells.items()
+        }
+        return _combine(by_action, self._action_group_of), bulk
 
-    def bulk(self, entries: Entries) -> float:
-        """The size of a part's largest term, to which its rounding errors are proportional."""
-        return self._largest(
-            (weight * _size(self._outcome_range(feature)), column, self._phi.get(action, nodes.ONE))
-            for (action, feature, column), weight in entries.items()
-        )
+    def _action_range(self, feature: int) -> Interval:
+        return self.ranges(self._phi[feature]) if feature in self._phi else (1.0, 1.0)
 
-    def _outcome_range(self, feature: int) -> Interval:
+    def _range_of_feature(self, feature: int) -> Interval:
         if feature not in self._runs:
             return self.ranges(self._psi.get(feature, nodes.ONE))
         first, last, power = self._runs[feature]
@@ -170,7 +175,7 @@ class Judge:
 
 
 def _size(ends: Interval) -> float:
-    return float(max(-ends[0], ends[1]))
+    return float(ends[1] if ends[1] > -ends[0] else -ends[0])
 
 
 def _membership(groups: Iterable[Iterable[int]]) -> dict[int, tuple[int, int]]:
@@ -183,14 +188,15 @@ def _combine(
     terms: Mapping[int, tuple[Interval, Interval]], group_of: Mapping[int, tuple[int, int]]
 ) -> Interval:
     """The range of a sum of coefficients times features, where a group is a convex combination."""
-    grouped: dict[tuple[int, int], list[Interval]] = defaultdict(list)
-    found = []
+    grouped: dict[tuple[int, int], list[Interval]] = {}
+    low = high = 0.0
     for feature, (coefficient, values) in terms.items():
-        if feature in group_of:
-            grouped[group_of[feature]].append(coefficient)
+        if group := group_of.get(feature):
+            grouped.setdefault(group, []).append(coefficient)
         else:
-            found.append(times(coefficient, values))
+            ends = times(coefficient, values)
+            low, high = low + ends[0], high + ends[1]
     for (_, size), members in grouped.items():
-        options = members if len(members) == size else [*members, (0.0, 0.0)]
-        found.append((min(low for low, _ in options), max(high for _, high in options)))
-    return sum((low for low, _ in found), 0.0), sum((high for _, high in found), 0.0)
+        lows, highs = zip(*members, *[(0.0, 0.0)] * (len(members) < size), strict=True)
+        low, high = low + min(lows), high + max(highs)
+    return low, high

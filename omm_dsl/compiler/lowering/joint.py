@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from operator import getitem
 from typing import Any
 
@@ -19,6 +20,8 @@ from omm_dsl.compiler.expressions.nodes import Node, Reads, Value, Variable
 from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.errors import SpecError
 from omm_dsl.tables.columns import Kind
+
+FINITE = int(Reads.FINITE_ACTION | Reads.FINITE_OUTCOME)
 
 
 class Joint:
@@ -44,6 +47,7 @@ class Joint:
 
     def _set(self, tuples: list[tuple[Value, ...]]) -> None:
         self.tuples = tuples
+        self._numbers: dict[Variable, dict[Any, list[int]]] = {}
         self.grid: dict[Variable, Any] = {
             variable: _grid(variable, [t[k] for t in tuples])
             for k, variable in enumerate(self.variables)
@@ -54,14 +58,31 @@ class Joint:
 
     def where(self, test: Node) -> list[int]:
         """The numbers of the tuples for which a condition on these variables holds."""
+        if test.op == "eq":
+            for named, value in (test.args, test.args[::-1]):
+                if named.op == "var" and value.constant:
+                    return self._by_value(named.value).get(_key(value.value), [])
         passing = np.flatnonzero(np.broadcast_to(evaluate(test, self.grid), len(self)))
         budget.spend(test.size * len(self) // 5000 + len(passing) // 10, test.span)
         return passing.tolist()
 
+    def _by_value(self, variable: Variable) -> dict[Any, list[int]]:
+        if variable not in self._numbers:
+            found = self._numbers[variable] = {}
+            place = self.variables.index(variable)
+            for number, values in enumerate(self.tuples):
+                found.setdefault(_key(values[place]), []).append(number)
+        return self._numbers[variable]
+
     def fix(self, node: Node, number: int) -> Node:
         """`node` at one tuple."""
         values = dict(zip(self.variables, self.tuples[number], strict=True))
-        return nodes.substitute(node, values, Reads.FINITE_ACTION | Reads.FINITE_OUTCOME)
+        return nodes.substitute(node, values, FINITE)
+
+
+def _key(value: Value) -> Any:
+    """A fraction's own hash is slow."""
+    return value.as_integer_ratio() if type(value) is Fraction else value
 
 
 def _too_many(last: Variable) -> SpecError:

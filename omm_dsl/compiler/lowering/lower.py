@@ -11,7 +11,7 @@ from scipy import sparse
 
 from omm_dsl.compiler.checking.checked import Checked, Objective, Row
 from omm_dsl.compiler.expressions import budget, nodes
-from omm_dsl.compiler.expressions.nodes import Node, Reads
+from omm_dsl.compiler.expressions.nodes import Node, Reads, as_float
 from omm_dsl.compiler.expressions.ranges import Interval, Ranges, times
 from omm_dsl.compiler.lowering.acceptance import Entries, Judge
 from omm_dsl.compiler.lowering.actions import ActionSpace
@@ -73,9 +73,9 @@ class Lowering:
 
     def _opener(self, row: Row) -> int:
         """The feature of a point that says whether the row's gate can let it through."""
-        tests = [test for test in nodes.conjuncts(row.gate) if not test.touches(Reads.OUTCOME)]
-        is_gated = tests and self._actions.by_points
-        return self._actions.feature(nodes.make("and", *tests)) if is_gated else 0
+        gates = nodes.conjuncts(row.gate) if self._actions.by_points else []
+        tests = [test for test in gates if not test.touches(Reads.OUTCOME)]
+        return self._actions.feature(nodes.make("and", *tests)) if tests else 0
 
     def choose_outcome_features(self) -> None:
         """A response may read only what the losses read: the game's dual fixes nothing else."""
@@ -104,8 +104,7 @@ class Lowering:
         """Refuse what is not convex, concave or bounded, and find each row's range."""
         self._judge = judge = Judge(self._actions, self._outcomes, self._ranges)
         self._entries = [judge.entries(part) for part in self._parts]
-        self._enclosures = [judge.enclose(entries) for entries in self._entries]
-        self._bulks = np.array([judge.bulk(entries) for entries in self._entries])
+        self._enclosures, self._bulks = zip(*map(judge.enclose, self._entries), strict=True)
         self._row_ranges = self._for_each_row(self._accept)
         if self._mistakes:
             raise SpecError.of(self._found())
@@ -122,7 +121,7 @@ class Lowering:
             outcomes=self._outcomes,
             preference=self._preference.number if self._preference else -1,
             supports={row.gate: self._splitter.support(row.gate) for row in self._rows},
-            part_bulk=self._bulks,
+            part_bulk=np.array(self._bulks),
             means={mean: part.number for mean, part in self._means.items()},
             line_opener=np.array([self._openers[line.row] for line in self._layout.lines]),
             **_flat_entries(self._entries),
@@ -153,16 +152,16 @@ class Lowering:
         links, _ = self._rows[row]
         _, rest = links[-1]
         self._judge.check_curvature(rest, self._entries[rest.number], row.signs)
-        terms = [times((float(c),) * 2, self._enclosures[part.number]) for c, part in links]
+        weighted = [(as_float(c), part.number) for c, part in links]
+        terms = [times((c, c), self._enclosures[number]) for c, number in weighted]
         support = self._splitter.support(row.gate)
-        written = self._actions.joint.fix(row.value, support[0]) if len(support) == 1 else row.value
-        low, high = self._ranges(written)
+        low, high = self._splitter.enclose(row.value, row.gate)
         low, high = max(low, sum(t[0] for t in terms)), min(high, sum(t[1] for t in terms))
-        if not max(-low, high, row.tolerance) < WIDEST_RANGE:
+        size = max(-low, high, as_float(row.tolerance))
+        if not size < WIDEST_RANGE:
             cause = f"the range of '{objective.name}' is wider than {WIDEST_RANGE:g}, the limit"
             raise SpecError(cause, objective.span, "Narrow the domains.")
-        size = max(-low, high, float(row.tolerance))
-        bulk = max(abs(float(c)) * self._bulks[part.number] for c, part in links)
+        bulk = max(abs(c) * self._bulks[number] for c, number in weighted)
         if support and low < high and bulk > MOST_CANCELLATION * size:
             raise SpecError(
                 f"'{objective.name}' is a small difference of terms as large as {bulk:.2g}, "
@@ -174,21 +173,25 @@ class Lowering:
         return (min(low, high), max(low, high)) if support else (0.0, 0.0)
 
     def _flat_lines(self) -> dict[str, Any]:
-        links: list[list[tuple[Any, Part]]] = []
-        ends, gates = [], []
+        weights: list[float] = []
+        parts: list[int] = []
+        starts, ends, gates = [0], [], []
         for _, row, sign in self._layout.lines:
-            value, gate = self._rows[row]
-            signed = [(sign * c, part) for c, part in value] + [(-row.tolerance, gate)]
-            links.append([(c, part) for c, part in signed if c and part.terms])
-            low, high = sorted(sign * end - float(row.tolerance) for end in self._row_ranges[row])
+            (links, gate), tolerance = self._rows[row], as_float(row.tolerance)
+            for c, part in (*[(sign * as_float(c), part) for c, part in links], (-tolerance, gate)):
+                if c and part.terms:
+                    weights.append(c)
+                    parts.append(part.number)
+            starts.append(len(parts))
+            low, high = self._row_ranges[row]
+            low, high = (low, high) if sign > 0 else (-high, -low)
+            low, high = low - tolerance, high - tolerance
             ends.append((low, high) if row.gate == nodes.TRUE else (min(low, 0), max(high, 0)))
             gates.append(gate.number)
-        weights = np.array([float(c) for line in links for c, _ in line])
-        parts = np.array([part.number for line in links for _, part in line], np.int64)
-        shape = (len(links), len(self._parts))
+        arrays = np.array(weights, float), np.array(parts, np.int64), np.array(starts, np.int64)
         lows, highs = np.array(ends, float).T.copy()
         return {
-            "links": sparse.csr_array((weights, parts, offsets(map(len, links))), shape=shape),
+            "links": sparse.csr_array(arrays, shape=(len(gates), len(self._parts))),
             "line_gate": np.array(gates, np.int64),
             "line_low": lows,
             "line_high": highs,
@@ -213,5 +216,5 @@ def _flat_entries(parts: Sequence[Entries]) -> dict[str, Any]:
         "part_start": offsets(map(len, parts)),
         "entry_cell": np.array([cell_of[a, b] for (a, b, _), _ in flat], np.int64),
         "entry_column": np.array(numbers, np.int64),
-        "entry_weight": np.array([float(weight) for _, weight in flat]),
+        "entry_weight": np.array([weight for _, weight in flat]),
     }

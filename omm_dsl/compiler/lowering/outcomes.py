@@ -28,6 +28,7 @@ from omm_dsl.compiler.lowering.joint import (
     simplices,
 )
 from omm_dsl.compiler.lowering.piecewise import Cut, NotPiecewise, cut_powers, origin
+from omm_dsl.compiler.lowering.polynomial import times_fraction
 from omm_dsl.errors import Span, SpecError
 from omm_dsl.tables.columns import Kind
 
@@ -166,12 +167,11 @@ class OutcomeSpace:
         if self.scalar and (len(cuts) + 1) * len(self.joint) > limits.JOINT_VALUES:
             cause = f"the outcomes have more than {limits.JOINT_VALUES:,} cases, which is the limit"
             raise SpecError(cause, self.scalar.span, "Use coarser sets.")
-        return sorted(cuts)
+        return sorted(cuts, key=lambda cut: (nodes.as_float(cut.at), cut))
 
     def _is_mixed(self, product: Product) -> bool:
         finite, rest = product
-        listed = any(variable in self.joint.grid for variable in nodes.variables(finite))
-        return listed or rest in self._powers
+        return rest in self._powers or any(v in self.joint.grid for v in nodes.variables(finite))
 
     def _in_convex_set(self, product: Product) -> Combination:
         finite, rest = product
@@ -200,16 +200,21 @@ class OutcomeSpace:
                 "Declare the product as a computed outcome of its own.",
             )
         powers = self._powers.get(rest, {(None, 0): Fraction(1)})
-        found: Combination = defaultdict(Fraction)
-        budget.spend(len(self.joint) * (1 + len(powers)), self._span)
-        for number, values in enumerate(budget.paced(self.joint.tuples, self._span)):
-            weight = _value(finite, dict(zip(self.joint.variables, values, strict=True)))
+        found: Combination = {}
+        is_test = finite.kind is Kind.BOOL
+        cases = self.joint.where(finite) if is_test else range(len(self.joint))
+        budget.spend(len(cases) * (1 + len(powers)), self._span)
+        for number in budget.paced(cases, self._span):
+            values = zip(self.joint.variables, self.joint.tuples[number], strict=True)
+            weight = (
+                nodes.ONE.value if is_test or finite == nodes.ONE else _value(finite, dict(values))
+            )
             first = number * self.pieces
             for (cut, power), coefficient in powers.items() if weight else ():
                 run = (first, first + self._piece_of[cut], power)
                 certain = run == (0, len(self.joint) * self.pieces - 1, 0)
                 feature = 0 if certain else self.runs.setdefault(run, self.size)
-                found[feature] += weight * coefficient
+                found[feature] = times_fraction(weight, coefficient)
         return found
 
 
@@ -225,7 +230,7 @@ def _must_be_listed(products: Collection[Product], tests: list[Node]) -> set[Var
     """The finite outcomes in which some loss is not affine. The rest never need enumerating."""
     listed = {v for v in nodes.variables(*tests) if v.sort is Reads.FINITE_OUTCOME}
     for finite, rest in products:
-        read = nodes.variables(finite)
+        read = nodes.variables(finite) if finite.reads else []
         alone = len(read) == 1 and rest.constant and read[0].kind is not Kind.TEXT
         if not (alone and (finite.op == "var" or len(read[0].values or ()) <= 2)):
             listed.update(read)
@@ -244,6 +249,8 @@ def not_concave(factor: Node, span: Span | None) -> SpecError:
 
 def product_of(factors: list[Node]) -> Node:
     """The product of atoms, with repeats written as powers so that their curvature shows."""
+    if len(factors) < 2:
+        return factors[0] if factors else nodes.ONE
     span = next((factor.span for factor in factors if factor.span), None)
     counts = {factor: factors.count(factor) for factor in factors}
     powers = (f if n == 1 else make("pow", f, nodes.const(n), span=span) for f, n in counts.items())

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -12,16 +11,20 @@ from omm_dsl.compiler.checking.checked import Objective, label
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.curvature import Curvature
 from omm_dsl.compiler.expressions.nodes import Node, Reads, make
-from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.compiler.expressions.ranges import Interval, Ranges
 from omm_dsl.compiler.lowering.actions import ActionSpace
 from omm_dsl.compiler.lowering.joint import as_a_grid, curved_part, shape_in
 from omm_dsl.compiler.lowering.outcomes import Product, product_of
-from omm_dsl.compiler.lowering.polynomial import Expander, Monomial, NotFinite
+from omm_dsl.compiler.lowering.polynomial import Expander, Monomial, NotFinite, Polynomial
+from omm_dsl.compiler.lowering.templates import NoTemplate, Template
 from omm_dsl.errors import Span, SpecError
 from omm_dsl.tables.columns import Kind
 
 STEPS_PER_ACTION = 2
 LONG_SUM = 50
+MOVES = (Reads.CONTINUOUS_ACTION, Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME)
+# From so many joint actions on, it pays to share a match among rows, and to make a template.
+ACTIONS_FOR_A_MATCH, ACTIONS_FOR_A_TEMPLATE = 64, 500
 
 
 class Term(NamedTuple):
@@ -41,32 +44,45 @@ class Part:
     span: Span | None
 
 
+Pieces = list[tuple[Fraction, Node]]
+
+
 class Splitter:
     def __init__(self, actions: ActionSpace, ranges: Ranges) -> None:
         self.actions, self.ranges = actions, ranges
         self.parts: dict[tuple[Node, Node], Part] = {}
         self._expand = Expander()
-        self._factors: dict[Monomial, tuple[int, Fraction, Node, Product]] = {}
+        self._factors: dict[Monomial, tuple[int, int, Node, Product]] = {}
         self._supports: dict[Node, list[int]] = {}
         self._shareable: dict[Node, bool] = {}
+        self._known_pieces: dict[Node, Pieces] = {}
+        self._uses = Counter[Node]()
+        self._templates: dict[Node, Template | None] = {}
 
     def links(self, value: Node, gate: Node, span: Span | None) -> list[tuple[Fraction, Part]]:
         """`gate * value` as a weighted sum of parts.
 
         A choice among outcomes, such as `cost[a]`, is a part of its own that every row shares, and
-        so is a long inner product. All else stays together, so that it can cancel.
+        so are a long inner product and a match such as `a == y`. All else stays together, so that
+        it can cancel.
         """
-        return [(Fraction(c), self.part(term, gate, span)) for c, term in self._pieces(value)]
+        return [(c, self.part(term, gate, span)) for c, term in self._pieces(value)]
 
-    def _pieces(self, value: Node) -> list[tuple[Fraction | int, Node]]:
-        shared: list[tuple[Fraction | int, Node]] = []
-        rest: list[tuple[Fraction | int, Node]] = []
-        for c, term in nodes.summands(value, whole=self._is_shared):
-            is_shared = self._is_shared(term) and isinstance(c, int | Fraction)
+    def _pieces(self, value: Node) -> Pieces:
+        if value not in self._known_pieces:
+            is_large = len(self.actions.joint) >= ACTIONS_FOR_A_MATCH
+            self._known_pieces[value] = (is_large and _around_a_match(value)) or self._cut(value)
+        return self._known_pieces[value]
+
+    def _cut(self, value: Node) -> Pieces:
+        shared: Pieces = []
+        rest: Pieces = []
+        for c, term in nodes.summands(value, Fraction(1), self._is_shared):
+            is_shared = self._is_shared(term) and isinstance(c, Fraction)
             (shared if is_shared else rest).append((c, term))
         if shared:
             value = make("add", *(nodes.scaled(*term) for term in rest), span=value.span)
-        return [*shared, (1, value)]
+        return [*shared, (Fraction(1), value)]
 
     def _is_shared(self, node: Node) -> bool:
         if node not in self._shareable:
@@ -79,37 +95,58 @@ class Splitter:
         for row in budget.paced(objective.rows, objective.span):
             for _, piece in self._pieces(row.value):
                 if piece.touches(Reads.FINITE_ACTION):
-                    steps[piece, row.gate] = STEPS_PER_ACTION * len(self.support(row.gate))
+                    steps[piece, row.gate] = STEPS_PER_ACTION * len(self._reach(piece, row.gate))
         budget.foresee(sum(steps.values()), objective.span)
 
     def support(self, gate: Node) -> list[int]:
         """The joint actions that the gate's tests on actions alone let through."""
-        if gate not in self._supports:
+        if (found := self._supports.get(gate)) is None:
             tests = [test for test in nodes.conjuncts(gate) if test.only(Reads.FINITE_ACTION)]
-            self._supports[gate] = self.actions.joint.where(make("and", *tests))
-        return self._supports[gate]
+            found = self._supports[gate] = self.actions.joint.where(make("and", *tests))
+        return found
+
+    def _reach(self, value: Node, gate: Node) -> list[int]:
+        """The joint actions at which `gate * value` may be other than 0."""
+        is_test = value.op == "eq" and value.only(Reads.FINITE_ACTION)
+        return self.support(make("and", gate, value) if is_test else gate)
+
+    def enclose(self, value: Node, gate: Node) -> Interval:
+        """The range of a row as it is written, at its action if the gate lets just one through."""
+        support = self.support(gate)
+        if len(support) != 1:
+            return self.ranges(value)
+        if template := self._templates.get(value):
+            return template.enclose(support[0])
+        return self.ranges(self.actions.joint.fix(value, support[0]))
 
     def part(self, value: Node, gate: Node, span: Span | None) -> Part:
-        if (value, gate) not in self.parts:
+        if not (part := self.parts.get((value, gate))):
             terms = self._terms(value, gate, span)
-            self.parts[value, gate] = Part(len(self.parts), terms, value, span)
-        return self.parts[value, gate]
+            part = self.parts[value, gate] = Part(len(self.parts), terms, value, span)
+        return part
 
     def _terms(self, value: Node, gate: Node, span: Span | None) -> list[Term]:
         tests = [test for test in nodes.conjuncts(gate) if not test.only(Reads.FINITE_ACTION)]
-        gated = make("if", make("and", *tests), value, nodes.ZERO, span=value.span)
-        support, joint = self.support(gate), self.actions.joint
+        gated = (
+            make("if", make("and", *tests), value, nodes.ZERO, span=value.span) if tests else value
+        )
+        support, joint = self._reach(value, gate), self.actions.joint
         if len(support) == len(joint) and not gated.touches(Reads.FINITE_ACTION):
-            return list(self._split(gated, 0, span))
+            return self._split(self._expanded(gated, 0, span), gated, 0, span)
         terms: list[Term] = []
-        continuous: dict[Term, int] = defaultdict(int)
-        for number in budget.paced(support, span):
-            for term in self._split(joint.fix(gated, number), 1 + number, span):
+        continuous: dict[Term, int] = {}
+        template = self._template(gated, len(support))
+        for number in budget.paced(support, span) if len(support) > 1 else support:
+            fixed = gated if template else joint.fix(gated, number)
+            polynomial = (
+                template.at(number) if template else self._expanded(fixed, 1 + number, span)
+            )
+            for term in self._split(polynomial, fixed, 1 + number, span):
                 if term.action == 1 + number:
                     terms.append(term)
                 else:
-                    continuous[term] += 1
-        if any(count < len(joint) for count in continuous.values()):
+                    continuous[term] = continuous.get(term, 0) + 1
+        if continuous and min(continuous.values()) < len(joint):
             raise SpecError(
                 "here a finite action changes what a continuous action does, which is not convex",
                 value.span or span,
@@ -117,18 +154,39 @@ class Splitter:
             )
         return [*terms, *continuous]
 
-    def _split(self, node: Node, drawn: int, span: Span | None) -> Iterator[Term]:
+    def _template(self, node: Node, actions: int) -> Template | None:
+        """One is made once an expression has been wanted for a fair share of many actions."""
+        if node not in self._templates:
+            self._uses[node] += actions
+            size = len(self.actions.joint)
+            if size < ACTIONS_FOR_A_TEMPLATE or self._uses[node] < size // 50:
+                return None
+            try:
+                self._templates[node] = Template(node, self.actions.joint, self._expand)
+            except (NoTemplate, SpecError):
+                self._templates[node] = None
+        return self._templates[node]
+
+    def _expanded(self, node: Node, drawn: int, span: Span | None) -> Polynomial:
         self._expand.begin()
         try:
-            polynomial = self._expand(node)
+            return self._expand(node)
         except NotFinite as failure:
             raise self._infinite(failure.node.span or span, drawn) from None
+
+    def _split(
+        self, polynomial: Polynomial, source: Node, drawn: int, span: Span | None
+    ) -> list[Term]:
         budget.spend(STEPS_PER_ACTION + 3 * len(polynomial), span)
+        terms = []
         for monomial, coefficient in polynomial.items():
             if monomial not in self._factors:
-                self._factors[monomial] = self._factorise(monomial, node, span)
+                self._factors[monomial] = self._factorise(monomial, source, span)
             action, sign, column, outcome = self._factors[monomial]
-            yield Term(action or drawn, column, outcome, sign * coefficient)
+            terms.append(
+                Term(action or drawn, column, outcome, coefficient if sign > 0 else -coefficient)
+            )
+        return terms
 
     def _infinite(self, span: Span | None, drawn: int) -> SpecError:
         if not drawn:
@@ -143,32 +201,31 @@ class Splitter:
 
     def _factorise(
         self, monomial: Monomial, source: Node, span: Span | None
-    ) -> tuple[int, Fraction, Node, Product]:
+    ) -> tuple[int, int, Node, Product]:
         atoms = [self._expand.atoms[number] for number in monomial]
         for atom in atoms:
             if not atom.only(Reads.FINITE_OUTCOME):
                 self._check_bounded(atom, span)
         action, finite, rest = (
-            product_of([atom for atom in atoms if atom.touches(sort)])
-            for sort in (Reads.CONTINUOUS_ACTION, Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME)
+            product_of([atom for atom in atoms if atom.touches(sort)]) for sort in MOVES
         )
         context = [atom for atom in atoms if atom.only(Reads.CONTEXT)]
         guards = [atom for atom in context if atom.kind is Kind.BOOL and atom.args]
         amount = product_of([atom for atom in context if atom not in guards])
-        column = make("if", make("and", *guards), amount, nodes.ZERO)
+        column = make("if", make("and", *guards), amount, nodes.ZERO) if guards else amount
         self._check_bounded(column, span)
         if action.constant:
-            return 0, Fraction(1), column, (finite, rest)
+            return 0, 1, column, (finite, rest)
         if self.actions.by_points:
-            return self.actions.feature(action), Fraction(1), column, (finite, rest)
+            return self.actions.feature(action), 1, column, (finite, rest)
         shape = shape_in(action, Reads.CONTINUOUS_ACTION, self.ranges)
         if not shape:
             raise not_convex(action, source, self.ranges)
-        sign = Fraction(1 if Curvature.CONVEX in shape else -1)
+        sign = 1 if Curvature.CONVEX in shape else -1
         return self.actions.feature(nodes.scaled(sign, action)), sign, column, (finite, rest)
 
     def _check_bounded(self, atom: Node, span: Span | None) -> None:
-        if self.ranges.bounded(atom):
+        if atom.kind is Kind.BOOL or self.ranges.bounded(atom):
             return
         culprit = atom
         while inner := [a for a in culprit.args if not self.ranges.bounded(a) and not a.constant]:
@@ -184,6 +241,22 @@ class Splitter:
             cause = "this is not bounded over the declared domains"
             fix = "Keep its argument away from the bad values with `clip`, or narrow the domain."
         raise SpecError(cause, culprit.span or span, fix)
+
+
+def _around_a_match(value: Node) -> Pieces:
+    """The pieces of a sum that reads the action only in one match, such as `a == y`; else none."""
+    terms = list(nodes.summands(value, Fraction(1)))
+    moving = [(c, term) for c, term in terms if term.touches(Reads.FINITE_ACTION)]
+    if len(moving) != 1 or not value.only(Reads.FINITE_ACTION | Reads.FINITE_OUTCOME):
+        return []
+    c, match = moving[0]
+    if match.op not in ("eq", "ne") or match.depth > 2 or not isinstance(c, Fraction):
+        return []
+    rest = [nodes.scaled(factor, term) for factor, term in terms if term is not match]
+    # Two values differ far more often than they match.
+    if match.op == "ne":
+        rest, c, match = [*rest, nodes.const(c)], -c, make("eq", *match.args, span=match.span)
+    return [(c, match), (Fraction(1), make("add", *rest, span=value.span))]
 
 
 def _is_choice(node: Node) -> bool:

@@ -27,6 +27,10 @@ class Cut(NamedTuple):
     at: Fraction
     closed: bool
 
+    def __hash__(self) -> int:
+        # A fraction's own hash takes a modular inverse.
+        return hash((self.at.as_integer_ratio(), self.closed))
+
 
 class NotPiecewise(Exception):
     """The function is not a piecewise polynomial with fixed breakpoints."""
@@ -45,6 +49,8 @@ def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction
 
     No cut means everywhere.
     """
+    if threshold := _as_threshold(node, y):
+        return threshold
     if not node.only(Reads.CONTINUOUS_OUTCOME) or nodes.variables(node) != [y]:
         raise NotPiecewise(node)
     points = _breakpoints(node, y)
@@ -62,6 +68,19 @@ def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction
     steps = [(series.polysub(p, q), cut) for (p, cut), (q, _) in itertools.pairwise(pieces)]
     found = [*steps, (pieces[-1][0], None)]
     return {(cut, power): c for p, cut in found for power, c in enumerate(p) if c}
+
+
+def _as_threshold(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction] | None:
+    """The answer for `y <= c` and its like. A grid of thresholds asks for thousands of them."""
+    if node.op not in ("lt", "le"):
+        return None
+    left, right = (arg.value for arg in node.args)
+    at = right if left is y else left if right is y else None
+    if not (type(at) is Fraction and y.low < at < y.high):
+        return None
+    if left is y:
+        return {(Cut(at, node.op == "le"), 0): nodes.ONE.value}
+    return {(Cut(at, node.op == "lt"), 0): nodes.MINUS_ONE.value, (None, 0): nodes.ONE.value}
 
 
 def _constant(value: Any) -> Any:

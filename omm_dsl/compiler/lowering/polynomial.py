@@ -36,6 +36,11 @@ def scale(polynomial: Polynomial, factor: Fraction | int) -> Polynomial:
     return {monomial: coefficient * factor for monomial, coefficient in polynomial.items()}
 
 
+def times_fraction(a: Fraction, b: Fraction) -> Fraction:
+    """Most factors are 1, and looking is ten times as fast as multiplying."""
+    return b if a.as_integer_ratio() == (1, 1) else a if b.as_integer_ratio() == (1, 1) else a * b
+
+
 class NotFinite(Exception):
     """A constant such as `log(0)` turned up."""
 
@@ -55,7 +60,7 @@ class Expander:
     def __call__(self, node: Node) -> Polynomial:
         polynomial = self._expand(node)
         for player in PLAYERS:
-            if node.touches(player):
+            if node.touches(player) and max(map(len, polynomial), default=0) > 1:
                 polynomial = self._complete_squares(polynomial, player)
         return polynomial
 
@@ -65,7 +70,7 @@ class Expander:
             self.atoms.append(node)
         # The latest spelling is in the statement that a message would be about.
         self.atoms[number] = node
-        return {(number,): Fraction(1)}
+        return {(number,): nodes.ONE.value}
 
     def _expand(self, node: Node) -> Polynomial:
         if node.constant:
