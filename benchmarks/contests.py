@@ -20,7 +20,6 @@ class Contest:
     actions: Callable
     quality: Callable
     rival: str
-    target: float
     baseline: Callable | None = None
     baseline_rounds: int = 20_000
 
@@ -61,7 +60,7 @@ def multicalibration(random, with_regret):
 
     if with_regret:
         name, spec = "The same with Brier regret to 3 forecasters", omm.loads(CALIBRATION + BRIER)
-        return Contest(name, spec, data, lambda a: a.p, quality, "`ecos`", 500, None, 1500)
+        return Contest(name, spec, data, lambda a: a.p, quality, "`ecos`", None, 1500)
     return Contest(
         "Multicalibration, 20 groups, r = 20",
         omm.loads(CALIBRATION),
@@ -69,7 +68,6 @@ def multicalibration(random, with_regret):
         lambda a: a.p,
         quality,
         "NumPy closed form",
-        10,
         lambda n: baselines.multicalibration(members[:n], y[:n], 20),
     )
 
@@ -89,7 +87,6 @@ def interval_contest(spec, data, members, scores):
         lambda a: a.q,
         quality,
         "NumPy sign change",
-        3,
         lambda n: baselines.thresholds(members[:n], scores[:n], 0.9, 20, 1000),
         min(20_000, len(scores)),
     )
@@ -133,7 +130,6 @@ def regret(random, internal):
         lambda a: np.eye(10)[a.a - 1],
         quality,
         "NumPy stationary distribution" if internal else "pyblackwell's Hedge",
-        3 if internal else 10,
         lambda n: play(costs[:n]),
     )
 
@@ -163,7 +159,6 @@ def approachability(random):
         lambda a: a,
         quality,
         "pyblackwell",
-        300,
         lambda n: baselines.approachability(payoffs, normals, offsets, moves[:n]),
         600,
     )
@@ -191,7 +186,7 @@ def moments(random):
         return f"bias {np.mean(seen - m):.3f}, in variance {np.mean((seen - m) ** 2 - v):.3f}"
 
     data = {"age": age, "y": y}
-    return Contest("Mean and variance", spec, data, lambda a: a, quality, "`ecos`", 20, None, 600)
+    return Contest("Mean and variance", spec, data, lambda a: a, quality, "`ecos`", None, 600)
 
 
 def regression(random):
@@ -218,7 +213,6 @@ def regression(random):
         lambda a: a.guess,
         lambda guesses: f"squared error {np.mean((guesses - y[: len(guesses)]) ** 2):.4f}",
         "cvxpy rebuilt each round",
-        4,
         lambda n: baselines.regression(z[:n], rivals[:n], members[:n], y[:n], 2),
         300,
     )

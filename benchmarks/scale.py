@@ -58,21 +58,35 @@ def round_cost(spec, groups, rows=1_000_000, **options):
     return 1e6 * timed(lambda: spec.run(data, **options))[0] / rows
 
 
-def two_costs(work, first, second, target):
-    return work, f"{first:.2f} µs, {second:.2f} µs: {second / first:.1f} times", target
+def two_costs(work, first, second):
+    return work, f"{first:.2f} µs, {second:.2f} µs: {second / first:.1f} times"
+
+
+def wide_and_many(folder, spec):
+    data, run = folder / "rows.csv", ("-m", "omm_dsl", "run", spec)
+    pd.DataFrame(stream(100, 100_000)).assign(shop=np.arange(100_000) % 5000).to_csv(data)
+    seconds, _ = process(*run, data, "--by", "shop", "--set", "r=10")
+    yield "`omm run --by` on 5,000 streams of 20 rows", f"{seconds:.1f} s"
+
+    unused = ",".join(f"{x:.6f}" for x in np.random.default_rng(0).random(1998))
+    with data.open("w") as file:
+        print("x,y", *(f"c{k}" for k in range(1998)), sep=",", file=file)
+        file.writelines(f"{1 + k % 100},{k % 2},{unused}\n" for k in range(20_000))
+    peaks = [process(*run, data, *more)[1] for more in ((), ("--out", folder / "out.csv"))]
+    yield "20,000 rows of 2,000 columns, then with `--out`", "{:.0f} MB, {:.0f} MB".format(*peaks)
 
 
 def measurements(folder):
     costs = [round_cost(omm.loads(GROUPED, n=n), n) for n in (100, 10_000)]
-    yield two_costs("A round with 100, then 10,000 groups", *costs, "3 times")
+    yield two_costs("A round with 100, then 10,000 groups", *costs)
     specs = {n: omm.problems.recalibration("y", by="x", max_groups=n) for n in (100, 10_000)}
     costs = [round_cost(spec, n, 500_000) for n, spec in specs.items()]
-    yield two_costs("The same for `recalibration`", *costs, "3 times")
+    yield two_costs("The same for `recalibration`", *costs)
     for name, spec in (("100 groups", omm.loads(GROUPED)), ("`recalibration`", specs[100])):
         costs = [round_cost(spec, 100, 200_000, delay=delay) for delay in (None, 100)]
-        yield two_costs(f"A round of {name} with no delay, then one of 100", *costs, "2 times")
+        yield two_costs(f"A round of {name} with no delay, then one of 100", *costs)
     _, peak = process("-c", WAITING, EXAMPLES / "doctor_visits.omm")
-    yield "A process with 100,000 waiting plays of the README's spec", f"{peak:.0f} MB", "1,000 MB"
+    yield "A process with 100,000 waiting plays of the README's spec", f"{peak:.0f} MB"
 
     (spec := folder / "grouped.omm").write_text(GROUPED)
     program = f"import omm_dsl; omm_dsl.load({str(spec)!r}, n=10_000, r=50).learner()"
@@ -80,7 +94,6 @@ def measurements(folder):
     yield (
         "1,020,102 coordinates: a process that compiles them and makes a learner",
         f"{seconds:.1f} s, {peak:.0f} MB",
-        "5 s, 500 MB",
     )
 
     runs = []
@@ -91,11 +104,12 @@ def measurements(folder):
     yield (
         "`omm run --out` on 1, then 10 million rows",
         f"{short:.1f} s, {long:.1f} s: {long / short:.1f} times",
-        "11 times",
     )
-    yield "Its peak memory", f"{low:.0f} MB, {high:.0f} MB", "flat, 500 MB"
+    yield "Its peak memory", f"{low:.0f} MB, {high:.0f} MB"
 
-    yield "`omm --help`", f"{process('-m', 'omm_dsl', '--help', repeats=5)[0]:.2f} s", "0.3 s"
+    yield from wide_and_many(folder, spec)
+
+    yield "`omm --help`", f"{process('-m', 'omm_dsl', '--help', repeats=5)[0]:.2f} s"
     example = (
         "-m",
         "omm_dsl",
@@ -103,11 +117,11 @@ def measurements(folder):
         EXAMPLES / "doctor_visits.omm",
         EXAMPLES / "doctor_visits.csv",
     )
-    yield "The README's example", f"{process(*example, repeats=3)[0]:.1f} s", "3 s"
+    yield "The README's example", f"{process(*example, repeats=3)[0]:.1f} s"
     first, _ = process(*example, NUMBA_CACHE_DIR=str(folder / "cache"))
-    yield "The same when the kernel must be compiled", f"{first:.0f} s", "30 s"
+    yield "The same when the kernel must be compiled", f"{first:.0f} s"
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        print_table(("Work", "Measured", "Target, at most"), measurements(Path(folder)))
+        print_table(("Work", "Measured"), measurements(Path(folder)))

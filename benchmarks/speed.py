@@ -6,7 +6,7 @@ import numpy as np
 from contests import CONTESTS
 from measuring import print_table, timed
 
-HEADER = ("Work", "Ours, µs", "Baseline", "µs", "Ratio", "Target", "Our quality", "Its quality")
+HEADER = ("Work", "Ours, µs", "Baseline", "µs", "Ratio", "Our quality", "Its quality")
 
 
 def compare(contest):
@@ -23,7 +23,7 @@ def compare(contest):
     theirs, played = timed(lambda: baseline(few), repeats=2)
     ours, theirs = 1e6 * ours / result.certificate.rounds, 1e6 * theirs / few
     figures = (f"{ours:,.1f}", contest.rival, f"{theirs:,.0f}", f"{theirs / ours:,.1f}")
-    return (contest.name, *figures, f"{contest.target}", our_quality, contest.quality(played))
+    return (contest.name, *figures, our_quality, contest.quality(played))
 
 
 def live_round(spec, data, rounds=5000):

@@ -76,12 +76,15 @@ class Resolver:
     def _resolve(self, expr: tree.Expr, local: Locals) -> Node:
         span = expr.span
         match expr:
-            case tree.Number(value) | tree.Text(value):
-                return const(value, span=span)
-            case tree.Boolean(truth):
-                return const(truth, Kind.BOOL, span)
             case tree.Name(name):
                 return self._scalar(name, span, local)
+            case tree.Number(value) | tree.Text(value):
+                return const(value, span=span)
+            case tree.Comparison(operands, symbols):
+                links = zip(operands, symbols, operands[1:], strict=False)
+                return make("and", *[self._link(*link, span, local) for link in links], span=span)
+            case tree.Boolean(truth):
+                return const(truth, Kind.BOOL, span)
             case tree.Subscript():
                 return self._subscript(expr, local)
             case tree.Call():
@@ -104,9 +107,6 @@ class Resolver:
                 return make(
                     "pow", self.number(base, local), self.number(exponent, local), span=span
                 )
-            case tree.Comparison(operands, symbols):
-                links = zip(operands, symbols, operands[1:], strict=False)
-                return make("and", *(self._link(*link, span, local) for link in links), span=span)
             case tree.Conditional(then, test, otherwise):
                 choice = self.condition(test, local)
                 if choice.constant:

@@ -37,7 +37,7 @@ class Judge:
         # A lottery over points is linear in any function of them.
         self._convex = self._curved({} if actions.by_points else self._phi, Reads.CONTINUOUS_ACTION)
         self._concave = self._curved(self._psi, Reads.CONTINUOUS_OUTCOME)
-        self._outcome_range = cache(self._range_of_feature)
+        self._outcome_range = cache(self._sized_range)
         first = 1 + actions.draws
         self._action_groups = [
             range(1, first),
@@ -146,11 +146,16 @@ class Judge:
         cells: dict[int, dict[int, tuple[Interval, Interval]]] = {}
         bulk = 0.0
         for (action, feature, column), coefficient in entries.items():
-            context, outcome = self.ranges(column), self._outcome_range(feature)
-            size = abs(coefficient * _size(outcome)) * _size(context)
-            if bulk < (size := size * _size(self._action_range(action))) < math.inf:
+            outcome, outcome_size = self._outcome_range(feature)
+            size = abs(coefficient * outcome_size)
+            low = high = coefficient
+            if column is not nodes.ONE:
+                context = self.ranges(column)
+                size, (low, high) = size * _size(context), times((low, high), context)
+            if action in self._phi:
+                size *= _size(self._action_range(action))
+            if bulk < size < math.inf:
                 bulk = size
-            low, high = times((coefficient, coefficient), context)
             if feature in (row := cells.setdefault(action, {})):
                 low, high = row[feature][0][0] + low, row[feature][0][1] + high
             row[feature] = (low, high), outcome
@@ -162,6 +167,10 @@ class Judge:
 
     def _action_range(self, feature: int) -> Interval:
         return self.ranges(self._phi[feature]) if feature in self._phi else (1.0, 1.0)
+
+    def _sized_range(self, feature: int) -> tuple[Interval, float]:
+        ends = self._range_of_feature(feature)
+        return ends, _size(ends)
 
     def _range_of_feature(self, feature: int) -> Interval:
         if feature not in self._runs:
@@ -188,15 +197,19 @@ def _combine(
     terms: Mapping[int, tuple[Interval, Interval]], group_of: Mapping[int, tuple[int, int]]
 ) -> Interval:
     """The range of a sum of coefficients times features, where a group is a convex combination."""
-    grouped: dict[tuple[int, int], list[Interval]] = {}
+    grouped: dict[tuple[int, int], tuple[float, float, int]] = {}
     low = high = 0.0
     for feature, (coefficient, values) in terms.items():
-        if group := group_of.get(feature):
-            grouped.setdefault(group, []).append(coefficient)
+        if not (group := group_of.get(feature)):
+            least, most = coefficient if values == (1.0, 1.0) else times(coefficient, values)
+            low, high = low + least, high + most
+        elif group in grouped:
+            least, most, count = grouped[group]
+            grouped[group] = min(least, coefficient[0]), max(most, coefficient[1]), count + 1
         else:
-            ends = times(coefficient, values)
-            low, high = low + ends[0], high + ends[1]
-    for (_, size), members in grouped.items():
-        lows, highs = zip(*members, *[(0.0, 0.0)] * (len(members) < size), strict=True)
-        low, high = low + min(lows), high + max(highs)
+            grouped[group] = *coefficient, 1
+    for (_, size), (least, most, count) in grouped.items():
+        # A member without a term counts as 0.
+        low += least if count == size or least < 0 else 0.0
+        high += most if count == size or most > 0 else 0.0
     return low, high

@@ -22,6 +22,7 @@ from omm_dsl.tables.columns import Kind
 
 STEPS_PER_ACTION = 2
 LONG_SUM = 50
+CERTAIN: Product = (nodes.ONE, nodes.ONE)
 MOVES = (Reads.CONTINUOUS_ACTION, Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME)
 # From so many joint actions on, it pays to share a match among rows, and to make a template.
 ACTIONS_FOR_A_MATCH, ACTIONS_FOR_A_TEMPLATE = 64, 500
@@ -55,7 +56,7 @@ class Splitter:
         self._factors: dict[Monomial, tuple[int, int, Node, Product]] = {}
         self._supports: dict[Node, list[int]] = {}
         self._shareable: dict[Node, bool] = {}
-        self._known_pieces: dict[Node, Pieces] = {}
+        self._known_pieces: dict[tuple[Node, bool], Pieces] = {}
         self._uses = Counter[Node]()
         self._templates: dict[Node, Template | None] = {}
 
@@ -66,13 +67,13 @@ class Splitter:
         so are a long inner product and a match such as `a == y`. All else stays together, so that
         it can cancel.
         """
-        return [(c, self.part(term, gate, span)) for c, term in self._pieces(value)]
+        return [(c, self.part(term, gate, span)) for c, term in self._pieces(value, gate)]
 
-    def _pieces(self, value: Node) -> Pieces:
-        if value not in self._known_pieces:
-            is_large = len(self.actions.joint) >= ACTIONS_FOR_A_MATCH
-            self._known_pieces[value] = (is_large and _around_a_match(value)) or self._cut(value)
-        return self._known_pieces[value]
+    def _pieces(self, value: Node, gate: Node) -> Pieces:
+        key = value, (is_large := len(self.support(gate)) >= ACTIONS_FOR_A_MATCH)
+        if key not in self._known_pieces:
+            self._known_pieces[key] = (is_large and _around_a_match(value)) or self._cut(value)
+        return self._known_pieces[key]
 
     def _cut(self, value: Node) -> Pieces:
         shared: Pieces = []
@@ -93,7 +94,7 @@ class Splitter:
         """Refuse at once a statement that has too much to expand for every joint action."""
         steps: dict[tuple[Node, Node], int] = {}
         for row in budget.paced(objective.rows, objective.span):
-            for _, piece in self._pieces(row.value):
+            for _, piece in self._pieces(row.value, row.gate):
                 if piece.touches(Reads.FINITE_ACTION):
                     steps[piece, row.gate] = STEPS_PER_ACTION * len(self._reach(piece, row.gate))
         budget.foresee(sum(steps.values()), objective.span)
@@ -131,6 +132,9 @@ class Splitter:
             make("if", make("and", *tests), value, nodes.ZERO, span=value.span) if tests else value
         )
         support, joint = self._reach(value, gate), self.actions.joint
+        if gated is nodes.ONE and len(support) < len(joint):
+            budget.spend(STEPS_PER_ACTION * len(support), span)
+            return [Term(1 + number, nodes.ONE, CERTAIN, nodes.ONE.value) for number in support]
         if len(support) == len(joint) and not gated.touches(Reads.FINITE_ACTION):
             return self._split(self._expanded(gated, 0, span), gated, 0, span)
         terms: list[Term] = []
