@@ -18,7 +18,16 @@ from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.backends.protocol import Game
 from omm_dsl.engine.inputs import empty_set
 from omm_dsl.engine.kernel import jit, loop, packing, solve
-from omm_dsl.engine.kernel.arrays import ABANDON, EVENT, LOOK, SETTLE, TOLERANCE, Rounds, Terms
+from omm_dsl.engine.kernel.arrays import (
+    ABANDON,
+    EVENT,
+    LOOK,
+    SETTLE,
+    TOLERANCE,
+    Blocks,
+    Rounds,
+    Terms,
+)
 from omm_dsl.engine.kernel.linking import UNLINKED, Packed, link
 from omm_dsl.engine.moves import Support, keep, support
 from omm_dsl.engine.responses.search import Found, PointSearch
@@ -72,6 +81,10 @@ class Record:
         return self.unit * (worst_case(self.game, self.phi) if is_rough else self.upper)
 
 
+def _blocks(form: Form) -> Blocks:
+    return packing.pack_blocks(form.layout)
+
+
 class Engine:
     """Owns the weights and accounts, the rule that moves them, and the backends.
 
@@ -119,7 +132,7 @@ class Engine:
             solve=solver,
             prefer=preferrer,
         )
-        blocks, losses = packing.pack_blocks(form.layout), packing.pack_losses(form)
+        blocks, losses = form.made_by(_blocks), form.made_by(packing.pack_losses)
         self._machine = Packed((blocks, losses, terms, self.state, game))
         self._rule, self._rounds = Packed(self.rule.compiled), Packed(rounds)
         self._advance = jit.specialised(

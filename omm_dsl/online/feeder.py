@@ -169,7 +169,8 @@ class Feeder:
         """The events of watched rounds, and those whose strategies must be kept while they wait."""
         ledger, columns = self._ledger, events["column"]
         is_blank = (events["steps"] == ISSUE) & (ledger.is_held[columns] == 0)
-        is_watched = np.isin(ledger.numbers[columns], list(self._session.audience.rounds))
+        watched = list(self._session.audience.rounds)
+        is_watched = np.isin(ledger.numbers[columns], watched) if watched else False
         return np.flatnonzero(is_blank | is_watched).tolist()
 
     def _take(self, events: np.ndarray, stops: list[int], source: Source) -> None:

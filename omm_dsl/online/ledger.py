@@ -141,10 +141,10 @@ class Ledger:
         room = (len(kept) * 3 // 2 + max(count, LEAST_ROOM)) | 9
 
         def moved(array: np.ndarray) -> np.ndarray:
-            target = np.empty((*array.shape[:-1], room), array.dtype)
-            if array.dtype.names:
-                target[:] = 0
-            target[..., : len(kept)] = array[..., kept]
+            make = np.zeros if array.dtype.names else np.empty
+            target = make((*array.shape[:-1], room), array.dtype)
+            if len(kept):
+                target[..., : len(kept)] = array[..., kept]
             return target
 
         inputs, outcomes, points, plays = self.rounds[:4]

@@ -82,7 +82,7 @@ class Session:
 
     def _assemble(self) -> None:
         """Make the parts in which a monitor differs."""
-        self.schema, self.inputs = self.compiled.schema, Inputs(self.form)
+        self.schema, self.inputs = self.compiled.schema, self.form.made_by(Inputs)
         self.engine = Engine(self.form, self.options)
         self.engine.prepare(Ledger(self.inputs).rounds)
 

@@ -58,7 +58,8 @@ def _play(stream: _Stream) -> tuple[Certificate, float, Columns]:
         parts.append(
             playing.play_rows(rows_of(values, part), len(places), places.__getitem__, marks, False)
         )
-    Feeder(session).reveal_held()
+    if len(session.ledger.waiting()):
+        Feeder(session).reveal_held()
     return certify(session), session.seconds, joined(parts)
 
 
@@ -90,11 +91,12 @@ def run_by(
     members: dict[str, list[int]] = {}
     for row, name in enumerate(labels[by].tolist()):
         members.setdefault(name, []).append(row)
+    quiet = replace(options, progress=None)
     tasks = (
         _Stream(
             compiled.text,
             tuple(compiled.program.functions.items()),
-            replace(options, progress=None),
+            quiet,
             {name: column[own] for name, column in columns.items()},
             places[own].tolist(),
             labels[options.batch_column][own] if options.batch_column else None,

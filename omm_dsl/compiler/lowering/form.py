@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,8 @@ from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.compiler.lowering.actions import ActionSpace
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.compiler.lowering.outcomes import OutcomeSpace
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,13 @@ class Form:
     # For each line: the feature that is 0 at the points that cannot touch it, or else the constant.
     line_opener: np.ndarray
     supports: dict[Node, list[int]]
+    _made: dict[object, Any] = field(default_factory=dict)
+
+    def made_by(self, make: Callable[[Form], Made]) -> Made:
+        """What `make` gives for this form, made once. Learners share it, so it must not change."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        return self._made[make]
 
     def support(self, row: Row) -> list[int]:
         """The joint actions for which a row can count."""

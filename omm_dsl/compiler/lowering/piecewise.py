@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from fractions import Fraction
 from functools import reduce
 from typing import Any, NamedTuple
@@ -32,6 +33,9 @@ class Cut(NamedTuple):
         return hash((self.at.as_integer_ratio(), self.closed))
 
 
+Powers = dict[tuple[Cut | None, int], Fraction]
+
+
 class NotPiecewise(Exception):
     """The function is not a piecewise polynomial with fixed breakpoints."""
 
@@ -44,7 +48,7 @@ def origin(y: Variable) -> Fraction:
     return Fraction(scales.origin((y.low, y.high)))
 
 
-def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction]:
+def cut_powers(node: Node, y: Variable) -> Powers:
     """Coefficients of `(y - origin(y))^power * 1[cut]` that sum to `node`.
 
     No cut means everywhere.
@@ -70,8 +74,11 @@ def cut_powers(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction
     return {(cut, power): c for p, cut in found for power, c in enumerate(p) if c}
 
 
-def _as_threshold(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fraction] | None:
+def _as_threshold(node: Node, y: Variable) -> Powers | None:
     """The answer for `y <= c` and its like. A grid of thresholds asks for thousands of them."""
+    if node.op == "mul" and len(node.args) == 2:
+        first, second = (_as_threshold(arg, y) for arg in node.args)
+        return _both(first, second) if first and second else None
     if node.op not in ("lt", "le"):
         return None
     left, right = (arg.value for arg in node.args)
@@ -81,6 +88,15 @@ def _as_threshold(node: Node, y: Variable) -> dict[tuple[Cut | None, int], Fract
     if left is y:
         return {(Cut(at, node.op == "le"), 0): nodes.ONE.value}
     return {(Cut(at, node.op == "lt"), 0): nodes.MINUS_ONE.value, (None, 0): nodes.ONE.value}
+
+
+def _both(first: Powers, second: Powers) -> Powers:
+    """The product of two step functions. Of two nested events, both happen if the smaller does."""
+    found: dict[Cut | None, Fraction] = defaultdict(Fraction)
+    for ((one, _), a), ((other, _), b) in itertools.product(first.items(), second.items()):
+        found[min(one, other) if one and other else one or other] += a * b
+    cuts = [*sorted(cut for cut in found if cut), None]
+    return {(cut, 0): found[cut] for cut in cuts if found[cut]}
 
 
 def _constant(value: Any) -> Any:

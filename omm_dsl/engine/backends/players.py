@@ -36,7 +36,7 @@ class Players:
 
     def __init__(self, form: Form, over_points: bool = False) -> None:
         self.form = form
-        self.shape = pack_shape(form)
+        self.shape = form.made_by(pack_shape)
         self.scratch = new_scratch(form)
         self.duel = Packed(new_duel(self.shape, self.scratch)) if over_points else None
         self._centre: np.ndarray | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +23,10 @@ _OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrap
 INNER_OPTIONS = {"no_cpython_wrapper": True, **_OPTIONS}
 _ANY_ORDER = {"reassoc", "nsz"}
 _HOT = {"forceinline": True, "fastmath": _ANY_ORDER, **INNER_OPTIONS}
+# C-contiguous, F-contiguous, aligned and writeable.
+_TYPED_FLAGS = 0x1 | 0x2 | 0x100 | 0x400
+_types: dict[Hashable, Any] = {}
+_specialised: dict[Hashable, Callable[..., Any]] = {}
 
 
 def inner(function: Function) -> Function:
@@ -78,7 +82,27 @@ def specialised(function: Any, *arguments: Any) -> Callable[..., Any]:
     """An entry for arguments of just these types. Checking them costs more than a round."""
     if numba.config.DISABLE_JIT:
         return function
-    return function.compile(tuple(map(numba.typeof, arguments)))
+    key = function, _outline(arguments)
+    if key not in _specialised:
+        _specialised[key] = function.compile(tuple(map(type_of, arguments)))
+    return _specialised[key]
+
+
+def type_of(value: Any) -> Any:
+    """`numba.typeof`, which takes longer than a short run, asked once for each kind of value."""
+    if (key := _outline(value)) not in _types:
+        _types[key] = numba.typeof(value)
+    return _types[key]
+
+
+def _outline(value: Any) -> Hashable:
+    """All that the type depends on."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num & _TYPED_FLAGS
+    if isinstance(value, tuple):
+        return type(value), *map(_outline, value)
+    # A type that numba has made is kept in `_types`, so its identity lasts.
+    return id(value.content_type) if hasattr(value, "content_type") else type(value)
 
 
 def _compile_rule_method(name: str) -> None:

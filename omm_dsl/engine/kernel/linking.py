@@ -6,6 +6,7 @@ solver would have to compile them all. Under NUMBA_DISABLE_JIT=1 both devices ar
 
 from __future__ import annotations
 
+from functools import cache, cached_property
 from typing import Any, Generic, TypeVar
 
 import numba
@@ -14,7 +15,7 @@ from numba.core import types
 from numba.core.datamodel import models
 from numba.extending import NativeValue, intrinsic, overload, register_model, unbox
 
-from omm_dsl.engine.kernel.jit import INNER_OPTIONS, entry
+from omm_dsl.engine.kernel.jit import INNER_OPTIONS, entry, specialised, type_of
 
 Value = TypeVar("Value")
 # Far more than any of the kernel's tuples needs. `_store` checks it.
@@ -22,6 +23,8 @@ PACKED_BYTES = 8192
 UNLINKED = 0
 # LLVM inlines these. If numba did, it would then drop stores to unpacked arrays as dead code.
 _INLINED = {"forceinline": True, **INNER_OPTIONS}
+# By the identity of a type, since hashing one visits all of its parts.
+_packers: dict[int, Any] = {}
 
 
 class Packed(Generic[Value]):
@@ -33,8 +36,14 @@ class Packed(Generic[Value]):
         if not numba.config.DISABLE_JIT:
             self._memory = np.zeros(PACKED_BYTES // 8, np.int64)
             self.address = self._memory.ctypes.data
-            self._numba_type_ = _PackedType(numba.typeof(value))
-            _pack(self.address, value)
+            self.content_type = type_of(value)
+            if (key := id(self.content_type)) not in _packers:
+                _packers[key] = specialised(_pack, self.address, value)
+            _packers[key](self.address, value)
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        return _PackedType(self.content_type)
 
 
 class _PackedType(types.Type):
@@ -101,9 +110,12 @@ def link(function: Any, *arguments: Any) -> Any:
     """
     if numba.config.DISABLE_JIT:
         return function
-    signature = tuple(map(numba.typeof, arguments))
-    function.compile(signature)
-    compiled = function.overloads[signature]
+    return _address(function, specialised(function, *arguments))
+
+
+@cache
+def _address(function: Any, entry_point: Any) -> int:
+    compiled = next(c for c in function.overloads.values() if c.entry_point is entry_point)
     if not isinstance(compiled.signature.return_type, types.Boolean):
         raise TypeError(f"{function.__name__} must return a bool to be linked")
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
