@@ -55,7 +55,7 @@ class Form:
     # For each line: the feature that is 0 at the points that cannot touch it, or else the constant.
     line_opener: np.ndarray
     supports: dict[Node, list[int]]
-    _made: dict[object, Any] = field(default_factory=dict)
+    _made: dict[object, Any] = field(default_factory=dict, init=False)
 
     def made_by(self, make: Callable[[Form], Made]) -> Made:
         """What `make` gives for this form, made once. Learners share it, so it must not change."""

@@ -106,6 +106,7 @@ class Layout:
         """Each line's sign, and below it its tolerance."""
         return np.array([(line.sign, line.row.tolerance) for line in self.lines], float).T
 
+    @cached_property
     def line_numbers(self) -> np.ndarray:
         """The line of every coordinate."""
         runs = (np.tile(f.first_line + np.arange(f.lines), f.blocks) for f in self.families)

@@ -16,6 +16,7 @@ from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import excess
 from omm_dsl.engine.kernel import jit
+from omm_dsl.engine.kernel.arrays import Scratch
 from omm_dsl.engine.kernel.duel import new_duel, solve_duel
 from omm_dsl.engine.kernel.linking import Packed
 from omm_dsl.engine.kernel.packing import new_scratch, pack_shape
@@ -37,7 +38,6 @@ class Players:
     def __init__(self, form: Form, over_points: bool = False) -> None:
         self.form = form
         self.shape = form.made_by(pack_shape)
-        self.scratch = new_scratch(form)
         self.duel = Packed(new_duel(self.shape, self.scratch)) if over_points else None
         self._centre: np.ndarray | None = None
         actions = form.actions
@@ -52,6 +52,10 @@ class Players:
         self._equalities = np.array([test.op == "eq" for test in actions.constraints], bool)
         self._low = np.array([variable.low for variable in actions.continuous], float)
         self._high = np.array([variable.high for variable in actions.continuous], float)
+
+    @cached_property
+    def scratch(self) -> Scratch:
+        return new_scratch(self.form)
 
     @cached_property
     def packed(self) -> PackedGame:

@@ -62,7 +62,7 @@ class Rule(ABC):
     def start(self, state: State) -> None:
         """Set the first weights and the potential, and make `compiled`."""
         self.state, self.totals = state, state.totals[0]
-        self.lines = self.form.layout.line_numbers()
+        self.lines = self.form.layout.line_numbers
 
     @abstractmethod
     def promise(self, coordinates: np.ndarray) -> Promise | None:

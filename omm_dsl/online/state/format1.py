@@ -197,7 +197,7 @@ def _betting(header: Header, arrays: Arrays, form: Form, components: Components)
     rule.arrays |= {"weights": np.zeros(0), "amounts": np.zeros((0, len(RATES)))}
     # The line of each coordinate, in the order of format 1.
     places, lines = saved_places(form.layout, components["coordinates"]), np.zeros(size, np.int64)
-    lines[places] = form.layout.line_numbers()
+    lines[places] = form.layout.line_numbers
     rule.by_coordinate["ranges"] = form.line_range[lines]
     was_late = header["late"] or any(play["late"] for play in pending)
     if header["settings"]["batch"] != 1 or was_late:
