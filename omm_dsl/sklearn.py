@@ -101,7 +101,7 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
 
     @staticmethod
     def _teach(learner: Learner, columns: Columns) -> None:
-        for values in zip(*(column.tolist() for column in columns.values()), strict=True):
+        for values in zip(*columns.values(), strict=True):
             row = dict(zip(columns, values, strict=True))
             learner.update(learner.act(row), row)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from omm_dsl.base.labels import is_positional, plain_text
 from omm_dsl.compiler.checking.checked import Array, plain
 from omm_dsl.errors import DataError
+from omm_dsl.tables.arrays import widened
 from omm_dsl.tables.blocks import objects
 from omm_dsl.tables.cells import as_text
 from omm_dsl.tables.frames import aligned
@@ -21,7 +21,7 @@ Axis = Sequence[Any] | None
 
 def is_array(value: object) -> bool:
     is_nested = isinstance(value, Mapping | list | tuple)
-    return is_nested or len(getattr(value, "shape", ())) > 0
+    return is_nested or hasattr(value, "to_pylist") or len(getattr(value, "shape", ())) > 0
 
 
 def flatten(value: object, axes: Sequence[Axis], subject: str) -> np.ndarray:
@@ -41,27 +41,42 @@ def flatten(value: object, axes: Sequence[Axis], subject: str) -> np.ndarray:
 
 
 def labelled(value: Any) -> Any:
-    """A pandas object as a dict by its labels, or as a list where it has only positions."""
-    pandas = sys.modules.get("pandas")
-    if not (pandas and isinstance(value, pandas.Series | pandas.DataFrame)):
-        return value
-    is_frame = isinstance(value, pandas.DataFrame)
-    items = [row for _, row in value.iterrows()] if is_frame else list(value.to_numpy())
-    if is_positional(value.index):
+    """A Series or a frame as a dict by its labels, or as a list where it has only positions."""
+    if not hasattr(value, "iloc"):
+        return _rows_by_name(value) if hasattr(type(value), "columns") else value
+    if value.ndim == 1:
+        return _by_index(value.index, list(value.to_numpy()))
+    # Column by column, since a row of mixed types would widen a float32.
+    rows = zip(*(column.to_numpy() for _, column in value.items()), strict=True)
+    return _by_index(value.index, [_by_index(value.columns, list(row)) for row in rows])
+
+
+def _by_index(index: Any, items: list[Any]) -> Any:
+    if is_positional(index):
         return items
-    if not value.index.is_unique:
+    if not index.is_unique:
         raise DataError("a label is there twice.\nGive each label one value.")
-    return dict(zip(value.index, items, strict=True))
+    return dict(zip(index.to_numpy() if index.dtype.kind == "f" else index, items, strict=True))
+
+
+def _rows_by_name(frame: Any) -> list[dict[str, Any]]:
+    """A frame of polars or Arrow has labels for its columns alone."""
+    import narwhals as nw
+
+    columns = {series.name: series.to_numpy() for series in nw.from_native(frame).iter_columns()}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _in_order(value: Any, axes: Sequence[Axis], subject: str) -> Any:
+    if type(value) is np.ndarray and value.dtype == np.float32:
+        return widened(value.ravel()).reshape(value.shape)
     if not axes or isinstance(value, np.ndarray):
         return value
     axis, rest, value = axes[0], axes[1:], labelled(value)
     if isinstance(value, Mapping):
         value = list(value.values()) if axis is None else by_labels(value, axis, subject)
     if not isinstance(value, list | tuple):
-        return np.asarray(value)
+        return _in_order(np.asarray(value), axes, subject)
     return [_in_order(item, rest, subject) for item in value] if rest else value
 
 
@@ -81,11 +96,12 @@ def by_labels(value: Mapping[Any, Any], axis: Sequence[Any], subject: str) -> li
 def _spelt(key: Any) -> str:
     if isinstance(key, tuple):
         return ", ".join(map(_spelt, key))
-    return (
-        str(int(key))
-        if isinstance(key, bool | np.bool_)
-        else plain_text(as_text(plain(key)).strip())
-    )
+    if isinstance(key, bool | np.bool_):
+        return str(int(key))
+    if isinstance(key := plain(key), float):
+        # A label from `linspace` may miss its decimal in the last place.
+        key = float(f"{key:.14g}")
+    return plain_text(as_text(key).strip())
 
 
 def spread_columns(source: Any, arrays: Sequence[Array], column_of: Mapping[Any, Any]) -> Any:

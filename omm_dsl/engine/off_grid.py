@@ -8,10 +8,11 @@ from typing import cast
 
 import numpy as np
 
-from omm_dsl.compiler.expressions import nodes
+from omm_dsl.compiler.expressions import exact, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form
+from omm_dsl.tables.cells import SNAP
 from omm_dsl.tables.columns import Kind
 
 # A condition that reads one of these, such as `y <= q`, measures and does not choose rounds.
@@ -35,6 +36,11 @@ class OffGrid:
         self.loose = loose
         self._rounded = {v: replace(v) for v in loose}
         self._given = {v: replace(v, values=None) for v in loose}
+        pairs = ((nodes.var(self._given[v]), nodes.var(self._rounded[v])) for v in loose)
+        gaps = (nodes.make("abs", nodes.minus(*pair)) for pair in pairs)
+        self._is_on_grid = nodes.make(
+            "and", *(nodes.make("le", gap, nodes.const(SNAP)) for gap in gaps)
+        )
 
     def in_conditions(self, node: Node) -> Node:
         """A whole `when` or `where`, on the grid."""
@@ -46,7 +52,10 @@ class OffGrid:
             return node
         tests = (part for part in nodes.descend(node) if part.op in nodes.CONDITIONS)
         stand_ins = {t: self.in_conditions(t) for t in tests if not t.touches(MEASURED)}
-        return self._with(nodes.replaced(node, stand_ins), self._given)
+        given = self._with(nodes.replaced(node, stand_ins), self._given)
+        if not any(map(_needs_its_grid, nodes.descend(node))):
+            return given
+        return nodes.make("if", self._is_on_grid, self._with(node, self._rounded), given)
 
     def _with(self, node: Node, twins: dict[Variable, Variable]) -> Node:
         stand_ins = {nodes.var(v): nodes.var(twin) for v, twin in twins.items()}
@@ -59,6 +68,12 @@ class OffGrid:
         more = {self._given[v]: values[v] for v in self.loose}
         more |= {self._rounded[v]: nearest_point(v, values[v]) for v in self.loose}
         return cast(Known, ChainMap(more, values))
+
+
+def _needs_its_grid(part: Node) -> bool:
+    """Whether this arithmetic is exact for a member of the set, and would not be in floats."""
+    found = exact.exactness(part) if part.touches(Reads.ACTION) else None
+    return bool(found and (exact.rounds_to(part) or not found.in_floats))
 
 
 def nearest_point(variable: Variable, x: np.ndarray) -> np.ndarray:

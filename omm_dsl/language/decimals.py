@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
 from omm_dsl.language import tree
-from omm_dsl.language.walk import rewrite, walk
+from omm_dsl.language.walk import children, rewrite, walk
 
 # From a number that rounding has spoilt, without its sign, to its decimal.
 Decimals = dict[Fraction, Fraction]
@@ -22,6 +23,10 @@ def find_decimals(*roots: tree.Located) -> Decimals:
                 numbers = [x for x in map(_number, node.items) if x is not None]
                 if len(numbers) == len(node.items):
                     found |= _decimals(numbers)
+            # A param's own value stays, so that a ready-made problem keeps its spec.
+            if not isinstance(node, tree.Param):
+                for given, meant in _near_decimals(children(node)):
+                    found.setdefault(given, meant)
     return found
 
 
@@ -43,6 +48,16 @@ def _number(node: tree.Expr) -> Fraction | None:
         case tree.Unary("-", tree.Number(value)):
             return -value
     return None
+
+
+def _near_decimals(nodes: Iterable[tree.Located]) -> Iterator[tuple[Fraction, Fraction]]:
+    """Floats on their own that miss a short decimal in the last place. `1 - 1e-16` is meant so."""
+    for node in nodes:
+        if isinstance(node, tree.Number) and node.value.denominator > 10**9:
+            meant = Fraction(f"{float(node.value):.8g}")
+            is_typed = Fraction(f"{float(node.value):.15g}") == node.value
+            if not is_typed and meant.denominator > 1 and abs(node.value / meant - 1) < 1e-15:
+                yield node.value, meant
 
 
 def _decimals(numbers: list[Fraction]) -> Decimals:

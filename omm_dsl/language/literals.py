@@ -58,10 +58,10 @@ def _literal(value: Any, span: Span | None, depth: int) -> tree.Expr:
 
 def plain_value(value: Any) -> Any:
     """Unwrap arrays and their scalars, without importing numpy."""
+    if len(getattr(value, "shape", ())) == 1 and hasattr(value, "to_numpy"):
+        return list(value.to_numpy() if _is_float32(value) else value)
     if getattr(value, "ndim", 0) and hasattr(value, "__array__"):
-        return list(
-            value.to_numpy() if hasattr(value, "to_numpy") and _is_float32(value) else value
-        )
+        return list(value)
     # A float32 knows its own shortest decimal, which `item` would lose.
     if hasattr(value, "item") and hasattr(value, "dtype") and not isinstance(value, numbers.Real):
         return value.astype("M8[us]").item() if value.dtype == "M8[ns]" else value.item()
@@ -73,10 +73,11 @@ def _is_float32(series: Any) -> bool:
 
 
 def may_have_labels(value: object) -> bool:
-    """Whether it is a dict or a pandas object, or a list that holds one."""
+    """Whether it is a dict, a Series or a frame, or a list that holds one."""
     if isinstance(value, list | tuple):
         return any(isinstance(item, Mapping) or hasattr(item, "iloc") for item in value)
-    return isinstance(value, Mapping) or hasattr(value, "iloc")
+    has_columns = hasattr(type(value), "columns")
+    return isinstance(value, Mapping) or hasattr(value, "iloc") or has_columns
 
 
 def _ordered(members: Any, span: Span | None) -> list[Any]:

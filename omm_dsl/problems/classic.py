@@ -183,6 +183,10 @@ def _calibrate(
 
 def _awake(m: Model, k: Expression, names: list[str], columns: Mapping[str, str]) -> Expression:
     """Whether each expert is awake. The columns follow no pattern, so each is its own context."""
+    if not isinstance(columns, Mapping):
+        refuse(
+            "`awake` is not a dict", 'Map a cost column to a boolean one, as in {"a": "a_is_in"}.'
+        )
     conditions = []
     for number, (name, column) in enumerate(columns.items(), 1):
         if name not in names:

@@ -36,6 +36,8 @@ def declare_groups(
     sources = groups if isinstance(groups, Mapping) else {name: name for name in names_of(groups)}
     named: dict[str, object] = {}
     for label, source in sources.items():
+        if not isinstance(label, str):
+            refuse(f"`groups` has {label!r}", "Name each group, or its column, by a string.")
         named[unused_name(label, named)] = source
     keys: dict[str, Expression] = {}
     for column in names_of(by):

@@ -15,7 +15,7 @@ from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.tables.cells import TRUTHS, as_text, is_blank, is_marker
 from omm_dsl.tables.chunks import Chunk
 from omm_dsl.tables.headers import fold
-from omm_dsl.tables.numerals import parse_number
+from omm_dsl.tables.numerals import parse_number, parse_percentage
 
 
 class OtherColumns:
@@ -67,8 +67,8 @@ def _spelling(text: str, decimal: str) -> str:
     if text.isdigit():
         return text.lstrip("0") or "0"
     with suppress(ValueError):
-        # A spreadsheet keeps 15 digits.
-        return f"{parse_number(text, decimal) + 0:.15g}"
+        parse = parse_percentage if text.endswith("%") else parse_number
+        return as_text(parse(text, decimal, ""))
     with suppress(ValueError):
         return as_text(datetime.fromisoformat(text))
     if text.lower() in TRUTHS:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -41,6 +43,23 @@ class Fingerprint:
 
     def __str__(self) -> str:
         return hashlib.sha256(b"".join(d.digest() for d in self._digests.values())).hexdigest()
+
+
+def _as_format_1_read(chunk: Chunk) -> list[np.ndarray]:
+    """Its digests were taken of a float32's every bit, and of text with its no-break spaces."""
+    values, placement = list(chunk.values), chunk.placement
+    for k, (column, j) in enumerate(zip(placement.columns, placement.positions, strict=True)):
+        cells = values[k] if j is None else chunk.column(j)
+        if column.kind is Kind.TEXT:
+            pairs = zip(cells, values[k], strict=True)
+            texts = [
+                normalize("NFC", x.strip()) if read and isinstance(x, str) else read
+                for x, read in pairs
+            ]
+            values[k] = np.array(texts, object)
+        elif cells.dtype == np.float32 and not column.values:
+            values[k] = cells.astype(float)
+    return values
 
 
 class Likeness(NamedTuple):
@@ -94,20 +113,25 @@ class PlayedRows:
     def compare(self, chunks: Iterable[Chunk], schema: Schema) -> Likeness:
         """How a table's first rows agree with the old ones, which `schema` read then."""
         assert self._saved is not None
-        given, revealed, seen, then = Fingerprint(), Fingerprint(), 0, self._saved
+        then, seen = self._saved, 0
         split, end = len(schema.given), len(schema.given) + len(schema.revealed)
         others = OtherColumns(end) if "others" in then.fields else None
+        readings: list[Callable[[Chunk], list[np.ndarray]]] = [attrgetter("values")]
+        readings += [] if others else [_as_format_1_read]
+        digests = [(Fingerprint(), Fingerprint()) for _ in readings]
         for chunk in chunks:
             old = chunk.head(self.rows - seen)
             is_known = ~np.isin(seen + np.arange(len(old)), self._unanswered)
-            given.add(old.values[:split])
-            revealed.add([column[is_known] for column in old.values[split:end]])
+            for (given, revealed), read in zip(digests, readings, strict=True):
+                values = read(old)
+                given.add(values[:split])
+                revealed.add([column[is_known] for column in values[split:end]])
             if others:
                 others.add(old, is_known, then)
             seen += len(chunk)
             if seen >= self.rows:
-                digests = then.fields["contexts"], then.fields["outcomes"]
-                is_alike = (str(given), str(revealed)) == digests
+                saved = then.fields["contexts"], then.fields["outcomes"]
+                is_alike = any((str(given), str(revealed)) == saved for given, revealed in digests)
                 return Likeness(is_alike, others.differing(then) if others else None)
         return Likeness(False)
 

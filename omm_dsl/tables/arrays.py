@@ -14,6 +14,7 @@ import numpy as np
 from omm_dsl.errors import DataError
 from omm_dsl.tables.cells import MARKERS, PLAIN_NUMBERS, SNAP, CellDecoder, is_blank
 from omm_dsl.tables.columns import Column, Kind
+from omm_dsl.tables.numerals import is_number
 
 
 class BadCell(Exception):
@@ -25,7 +26,7 @@ class BadCell(Exception):
 
 def decode_array(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray:
     """The decoded value of each cell, or BadCell."""
-    numbers = None if decoder.na_numbers else _as_numbers(decoder, cells)
+    numbers = None if any(map(is_number, decoder.na)) else _as_numbers(decoder, cells)
     if numbers is None:
         return _decode_distinct(decoder, cells)
     if cells.dtype == bool and decoder.column.kind is Kind.BOOL and decoder.members == [0.0, 1.0]:

@@ -21,7 +21,7 @@ from omm_dsl.tables.dates import date_order, parse_date, show_date, to_seconds
 from omm_dsl.tables.numerals import (
     decimal_mark,
     grouping_mark,
-    is_plain_number,
+    is_number,
     parse_number,
     parse_percentage,
 )
@@ -79,8 +79,6 @@ class CellDecoder:
         self.offsets: set[timedelta | None] = set()
         self.zones: set[str | None] = set()
         self.has_percentages = False
-        self.na = {word.strip() for word in options.na}
-        self.na_numbers = {float(word) for word in self.na if is_plain_number(word)}
 
         values = (0.0, 1.0) if column.kind is Kind.BOOL and not column.values else column.values
         self.members: list[Any] | None = None if values is None else sorted(values)
@@ -93,6 +91,8 @@ class CellDecoder:
         self.exact = {m: m if self._is_text else float(m) for m in self.members or ()}
         is_unit = self.members == [0, 1] or (not self.members and (self.low, self.high) == (0, 1))
         self._truths = TRUTHS if self._is_numeric and is_unit else {}
+        self.na = {word.strip() for word in options.na}
+        self.na_numbers = {self._as_number(word) for word in self.na if is_number(word)} - {None}
 
     def decode(self, value: Any) -> float | str | None:
         """The decoded value, or a DataError that names the column and the value."""
@@ -120,10 +120,15 @@ class CellDecoder:
         return self._decode_with_care(value)
 
     def _is_named_blank(self, value: Any) -> bool:
-        text = "" if is_blank(value) else as_text(value).strip()
-        if text in self.na or not (self._is_numeric and self.na_numbers):
-            return text in self.na
-        return is_plain_number(text := text.replace(",", ".")) and float(text) in self.na_numbers
+        if is_blank(value) or as_text(value).strip() in self.na:
+            return True
+        return self._is_numeric and self._as_number(value) in self.na_numbers
+
+    def _as_number(self, value: Any) -> float | None:
+        try:
+            return self._number(value.strip() if isinstance(value, str) else value)
+        except ValueError:
+            return None
 
     def _blank(self, value: Any) -> float | None:
         if self.column.optional:

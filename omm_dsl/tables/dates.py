@@ -24,6 +24,7 @@ _MONTHS = {
 }
 
 _ISO = re.compile(r"(?:\d{4}-\d\d-\d\d|[12]\d{7})(?:[T ]|$)")
+_ISO_MONTH = re.compile(r"\d{4}-\d\d")
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _CLOCK = (
     r"(?:(?:,? +|T)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
@@ -72,11 +73,11 @@ def date_order(cells: Iterable[object]) -> Order:
     pairs = ((int(match["day"]), int(match["month"])) for match in matches)
     day_first = next((first > 12 for first, second in pairs if (first > 12) != (second > 12)), None)
     short = [match for match in matches if len(match["year"]) == 2]
-    return Order(day_first, bool(day_first and short) and _is_closer_year_first(short))
+    return Order(day_first, bool(day_first and short) and _may_be_year_first(short))
 
 
-def _is_closer_year_first(matches: list[re.Match[str]]) -> bool:
-    """Whether the likes of 24/01/05 and 24/01/06 lie closer together if the year comes first."""
+def _may_be_year_first(matches: list[re.Match[str]]) -> bool:
+    """Whether the likes of 24/01/05 and 24/01/06 lie as close together if the year comes first."""
     spans = []
     for year, day in (("day", "year"), ("year", "day")):
         try:
@@ -84,7 +85,7 @@ def _is_closer_year_first(matches: list[re.Match[str]]) -> bool:
         except ValueError:
             return False
         spans.append(max(days) - min(days))
-    return spans[0] < spans[1]
+    return spans[0] < 1.2 * spans[1]
 
 
 def _year(digits: str) -> int:
@@ -104,6 +105,8 @@ def parse_date(text: str, date_format: str | None = None, order: Order = UNKNOWN
                 f"does not fit the date format {date_format!r}.\n"
                 "Correct the cell or --date-format; 31/12/2020 is %d/%m/%Y."
             )
+    if _ISO_MONTH.fullmatch(text):
+        text += "-01"
     if _ISO.match(text):
         try:
             return datetime.fromisoformat(text)

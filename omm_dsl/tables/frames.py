@@ -26,14 +26,14 @@ class _Table(NamedTuple):
     arrow: Callable[[slice, int], Any] = lambda rows, j: None
 
 
-def read_memory(source: Any, wanted: Collection[str], size: int) -> Iterator[Block]:
+def read_memory(source: Any, size: int) -> Iterator[Block]:
     """Blocks of at most `size` rows; one empty block if there are none."""
     if isinstance(source, Mapping):
         table = _from_columns(aligned(source))
     elif isinstance(source, list | tuple):
         table = _from_rows(source)
     else:
-        table = _from_frame(source, wanted)
+        table = _from_frame(source)
     origin = Origin([str(name).strip() for name in table.names], is_typed=True)
     for start in range(0, max(table.rows, 1), size):
         stop = min(start + size, table.rows)
@@ -137,12 +137,12 @@ def _from_rows(rows: Sequence[Any]) -> _Table:
     )
 
 
-def _from_frame(source: Any, wanted: Collection[str]) -> _Table:
+def _from_frame(source: Any) -> _Table:
     import narwhals as nw
 
     if nw.dependencies.is_pandas_dataframe(source):
         # One by one, since narwhals would refuse two columns of one name.
-        named = [*_wanted_levels(source, wanted), *source.items()]
+        named = [*_named_levels(source), *source.items()]
         names = [name for name, _ in named]
         columns = [nw.from_native(series, series_only=True) for _, series in named]
     else:
@@ -160,11 +160,11 @@ def _from_frame(source: Any, wanted: Collection[str]) -> _Table:
     return _Table(names, len(source), lambda rows, j: _series_cells(columns[j][rows]), arrow)
 
 
-def _wanted_levels(frame: Any, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
-    """The named levels of a pandas index that stand for columns which the frame lacks."""
-    lacking = set(map(fold, wanted)) - {fold(str(name)) for name in frame.columns}
+def _named_levels(frame: Any) -> Iterator[tuple[str, Any]]:
+    """The levels of a pandas index that have a name, if no column has it too."""
+    taken = {fold(str(name)) for name in frame.columns}
     for level, name in enumerate(frame.index.names):
-        if name is not None and fold(str(name)) in lacking:
+        if name is not None and fold(str(name)) not in taken:
             yield name, frame.index.get_level_values(level).to_series()
 
 
@@ -175,6 +175,13 @@ def _series_cells(series: Any) -> np.ndarray:
     dtype = series.dtype
     if dtype == nw.String and series.implementation.is_polars():
         return series.to_native().to_numpy()  # narwhals would copy them again, to fixed width.
+    native = series.to_native()
+    if (
+        hasattr(native, "iloc")
+        and hasattr(native, "cat")
+        and native.cat.categories.dtype == np.float32
+    ):
+        return np.asarray(native, np.float32)
     is_naive = dtype == nw.Date or (dtype == nw.Datetime and not dtype.time_zone)
     if dtype.is_float() or dtype == nw.String or is_naive:
         return series.to_numpy()

@@ -48,11 +48,6 @@ def _bare(text: str) -> str:
     return text.strip().removesuffix("%").rstrip()
 
 
-def is_plain_number(text: str) -> bool:
-    """Whether `float` reads it as a finite number in digits."""
-    return "," not in text and bool(_PLAIN.fullmatch(text))
-
-
 def is_number(text: str) -> bool:
     """Whether `text` spells a number under either decimal mark."""
     return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))

@@ -78,7 +78,7 @@ def _blocks(
     source: object, wanted: Collection[str], encoding: str, size: int, is_whole: bool
 ) -> Generator[Block, None, None]:
     if not isinstance(source, str | os.PathLike):
-        yield from read_memory(source, wanted, size)
+        yield from read_memory(source, size)
         return
     name = os.fsdecode(source)
     suffix = os.path.splitext(name)[1].lower()

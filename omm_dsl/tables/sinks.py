@@ -5,11 +5,13 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import itertools
 import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
@@ -121,6 +123,16 @@ def _typed_cells(chunk: Chunk) -> list[np.ndarray]:
     return cells
 
 
+def _distinct(header: list[str]) -> list[str]:
+    """Parquet with one name twice cannot be read, so a second `n` becomes `n.1`."""
+    names: dict[str, None] = {}
+    for title in header:
+        spares = (f"{title}.{k}" for k in itertools.count(1))
+        free = (name for name in spares if name not in names and name not in header)
+        names[next(free) if title in names else title] = None
+    return list(names)
+
+
 class ParquetSink:
     """Parquet, which no program runs, so nothing is escaped. A typed column stays as it is."""
 
@@ -137,7 +149,7 @@ class ParquetSink:
             if chunk is not None and (own := chunk.arrow(j)) is not None:
                 columns[j] = own
         if self._writer is None:
-            schema = pa.schema(zip(header, map(self._type_for, columns), strict=True))
+            schema = pa.schema(zip(_distinct(header), map(self._type_for, columns), strict=True))
             self._writer = self._parquet.ParquetWriter(self._file, schema)
         schema = self._writer.schema
         arrays = [self._array(cells, field) for cells, field in zip(columns, schema, strict=True)]
@@ -229,6 +241,7 @@ class WorkbookSink:
         cell = cells.WriteOnlyCell(self._sheet, text)
         # Numbers go in as their own spelling, because openpyxl would round them to 16 digits.
         fits = math.isfinite(value) if isinstance(value, float) else False
+        fits |= isinstance(value, Decimal) and value == Decimal(f"{value:.15g}")
         cell.data_type = "n" if fits or (isinstance(value, int) and abs(value) < 1e15) else "s"
         return cell
 

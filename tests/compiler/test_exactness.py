@@ -153,3 +153,27 @@ def test_a_computed_outcome_is_not_lost_to_rounding(observed, domain):
         assert certificate.tracks[0].mean == 1
     with pytest.raises(omm.DataError, match="outside its domain"):
         spec.run([{"a": 0.9, "b": 0.2}])
+
+
+def test_an_audit_is_exact_on_the_grid_and_takes_other_actions_as_they_are():
+    spec = omm.loads("action p: grid(0, 1, 10)\nrequire r: mean(floor((p + 0.1) * 10)) >= 8")
+    for action, floor in ((0.7, 8), (0.69, 7)):
+        assert spec.audit({"p": [action]}).certificate.results[0].left == floor
+
+
+def test_the_round_may_be_an_exponent():
+    spec = omm.loads(f"{IDLE}emit sign = (-1)^t * 0.1 + 0.2\nemit small = 0.1^t")
+    found = spec.run({"x": range(400)}).actions
+    assert found["sign"].tolist() == [0.1, 0.3] * 200
+    assert found["small"].tolist()[:20] == [float(Fraction(1, 10) ** t) for t in range(1, 21)]
+    assert found["small"].iloc[-1] == 0
+
+
+def test_a_float_that_stands_for_a_fraction_is_forgiven_its_rounding():
+    m, sixths = omm.Model(), np.linspace(0, 1, 7)
+    m.loss("idle", m.action("p", {0, 1}))
+    m.emit("place", omm.floor(m.context("x", sixths) * 6))
+    m.emit("third", omm.floor(m.context("n", range(7)) * (1 / 3)))
+    found = m.build().run({"x": sixths, "n": range(7)}).actions
+    assert found["place"].tolist() == list(range(7))
+    assert found["third"].tolist() == [n // 3 for n in range(7)]

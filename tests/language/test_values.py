@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import omm_dsl as omm
@@ -20,6 +21,10 @@ FRAME = pd.DataFrame({2: [4, 2], 1: [3, 1]}, index=["b", "a"])
         (ONE, pd.Series({"b": 0.1, "a": 0.9}), [0.9, 0.1]),
         (ONE, {"b": 0.1, "a": 0.9}, [0.9, 0.1]),
         (ONE, pd.Series([0.1, 0.9], dtype="float32"), [0.1, 0.9]),
+        (ONE, pl.Series([0.1, 0.9], dtype=pl.Float32), [0.1, 0.9]),
+        (TWO, pl.DataFrame({"2": [2, 4], "1": [1, 3]}), [[1, 2], [3, 4]]),
+        (TWO, pd.DataFrame({1: np.float32([0.1, 0.3]), 2: [2.0, 4.0]}), [[0.1, 2], [0.3, 4]]),
+        (TWO.replace("1..2", "{0.3, 1}"), [{1: 2, 0.1 * 3: 1}] * 2, [[1, 2]] * 2),
         (TWO, FRAME, [[1, 2], [3, 4]]),
         (TWO, FRAME.stack(), [[1, 2], [3, 4]]),
         (TWO, [FRAME.loc["a"], FRAME.loc["b"]], [[1, 2], [3, 4]]),
@@ -78,11 +83,12 @@ def test_even_floats_are_their_decimals_wherever_they_are_used(points, first, st
     assert on_points(points).to_omm() == on_points(meant).to_omm()
 
 
-@pytest.mark.parametrize("points", [np.linspace(1e-15, 1 - 1e-15, 5), np.linspace(0, 1, 4)])
-def test_floats_that_stand_for_no_decimal_are_kept(points):
-    assert all(
-        f"{x!r}".removesuffix(".0") in on_points(points).to_omm() for x in points.tolist()[1:]
-    )
+def test_floats_that_stand_for_no_decimal_are_kept():
+    def members(points):
+        return on_points(points).compiled.form.actions.joint.variables[0].column.values
+
+    assert members(np.linspace(0, 1, 4)) == (0, 1 / 3, 2 / 3, 1)
+    assert members(np.linspace(1e-15, 1 - 1e-15, 5))[::4] == (1e-15, 1 - 1e-15)
 
 
 def test_a_state_with_the_spoilt_decimals_goes_on(tmp_path):
@@ -123,3 +129,23 @@ def test_a_released_problem_names_the_arguments_that_it_needs():
         ("everyone", 4),
         ("by_age=(0, 10]", 1),
     ]
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        pl.DataFrame({"b": [0.1], "a": [0.3]}),
+        pd.DataFrame({"b": [0.1], "a": np.float32([0.3])}),
+        [np.float32([0.3, 0.1])],
+    ],
+)
+def test_an_indexed_variable_keeps_labels_and_decimals(whole):
+    spec = omm.loads(f'{ONE}\ncontext z[k in K]: real\nemit first = z["a"]')
+    assert spec.run({"z": whole}).actions["first"].tolist() == [0.3]
+
+
+def test_a_single_float_of_a_linspace_is_its_decimal():
+    m = omm.Model()
+    m.loss("idle", m.action("p", {0, 1}))
+    m.emit("reaches", m.context("x", omm.real) >= np.linspace(0, 1, 11)[3])
+    assert m.build().run({"x": [0.3]}).actions["reaches"].all()

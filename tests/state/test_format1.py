@@ -2,7 +2,7 @@
 
 `format1/make.py` tells how, but for `daily_run`. That is `omm run spec.omm --batch day --seed 7
 --state` after the first 60 of its rows, with the last two outcomes blank: one row of an open batch
-is settled, and two plays wait.
+is settled, and two plays wait. `narrow` is `omm run --state` on the first two rows of its test.
 """
 
 import json
@@ -10,6 +10,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import omm_dsl as omm
@@ -123,3 +124,14 @@ def test_a_daily_run_resumes(omm_cli):
     assert out.p[:60].tolist() == DAILY_ACTIONS[:60]
     assert certificate["rounds"] == len(out) and certificate["holds"] and certificate["guaranteed"]
     assert certificate["tracks"][0]["mean"] == pytest.approx(((out.p - out.sold) ** 2).mean())
+
+
+def test_a_file_goes_on_though_float32_and_spaces_are_now_read_otherwise(tmp_path):
+    state = shutil.copy(FOLDER / "narrow" / "two_rows.state", tmp_path)
+    spec = omm.loads(
+        "context s: text\ncontext f: [0, 1]\naction p: {0, 1}\noutcome y: {0, 1}\n"
+        "groups G = {each s}\nrequire r[g in G]: mean(p) == mean(y)\ntrack m: f"
+    )
+    rows = {"s": ["a\xa0b"] * 3, "f": np.float32([0.1, 0.2, 0.3]), "y": [0, 1, 1]}
+    (entry,) = spec.run(rows, state=state).certificate.results
+    assert (entry.index, entry.rounds) == ({"g": "s=a b"}, 3)

@@ -37,3 +37,10 @@ def test_many_rows_that_are_played_again_get_a_warning(rounds):
     rounds({"saved": ["mon"] * 60, "y": [1] * 60})
     with pytest.warns(omm.DataWarning, match="except in column 'saved'"):
         assert rounds({"saved": ["tue"] * 60, "y": [1] * 60}, new_rows=True) == 120
+
+
+def test_a_named_index_tells_rows_apart(rounds):
+    rounds(pd.DataFrame(FIRST).set_index("day"))
+    assert (
+        rounds(pd.DataFrame(FIRST | {"day": ["2024-01-02"]}).set_index("day"), new_rows=True) == 2
+    )

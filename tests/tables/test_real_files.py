@@ -51,6 +51,7 @@ def test_markers_are_blanks_except_in_text(domain):
 def test_other_words_can_be_named_as_blanks(omm_cli):
     assert pd.isna(seen("text optional", "NA", "na", "?", na=["NA", "?"])).tolist() == [1, 0, 1]
     np.testing.assert_equal(seen("real optional", "-999", "-999.0", "1", na=-999), [NAN, NAN, 1])
+    np.testing.assert_equal(seen("real optional", "-9,90", "0,5", na="-9,9"), [NAN, 0.5])
     assert echo("real optional").run({"x": [-999.0]}, na="-999").actions["seen"].isna().all()
     Path("spec.omm").write_text(echo("text").to_omm())
     refusal = omm_cli("run", "spec.omm", saved("x", "none"), "--na", "none")
@@ -70,6 +71,7 @@ def test_percentages():
         (["19/08/00", "01/09/00"], "%d/%m/%y"),
         (["1/2/69", "12/31/68"], "%m/%d/%y"),
         (["13.04.21", "14.04.21"], "%d.%m.%y"),
+        (["2020-03"], "%Y-%m"),
         (["5-Jan-99"], "%d-%b-%y"),
         (["15\xa0Jan\xa02020 3:30\u202fPM"], "%d %b %Y %I:%M %p"),
     ],
@@ -78,7 +80,9 @@ def test_dates_are_read_as_strptime_reads_them(cells, layout):
     assert seen("date", *cells) == [datetime.strptime(cell, layout) for cell in cells]
 
 
-@pytest.mark.parametrize("cells", [["03/04/05"], ["24/01/05", "24/01/06"]])
+@pytest.mark.parametrize(
+    "cells", [["03/04/05"], ["24/01/05", "24/01/06"], ["23/01/15", "23/02/15"]]
+)
 def test_a_short_date_with_two_readings_is_refused(cells):
     with pytest.raises(omm.DataError, match="--date-format"):
         seen("date", *cells)
@@ -97,11 +101,18 @@ def test_unused_headers_pass_through(frame):
     echo("real").run(source if frame else saved(",".join(header), "a,b,1,c,d"), out="out.csv")
     with open("out.csv") as file:
         assert file.read() == "note,,x,note,,p,seen\na,b,1,c,d,0,1\n"
+    echo("real").run(source, out="out.parquet")
+    assert pd.read_parquet("out.parquet").columns[:5].tolist() == ["note", "", "x", "note.1", ".1"]
 
 
 @pytest.mark.parametrize(
     "column",
-    [np.float32([0.7]), pd.Series([0.7], dtype="Float32"), pl.Series([0.7], dtype=pl.Float32)],
+    [
+        np.float32([0.7]),
+        pd.Series([0.7], dtype="Float32"),
+        pd.Series(np.float32([0.7])).astype("category"),
+        pl.Series([0.7], dtype=pl.Float32),
+    ],
 )
 def test_a_float32_is_the_decimal_that_it_prints(column):
     assert echo("[0, 0.7]").run({"x": column}).actions["seen"].tolist() == [0.7]

@@ -71,7 +71,7 @@ def resolve_average(resolver: Resolver, statement: tree.Average) -> Objective:
             claims[key] = _claims(resolver, statement, local)
         return [
             Row(
-                index | row.index,
+                {**index, **row.index},
                 condition,
                 gate,
                 row.value,

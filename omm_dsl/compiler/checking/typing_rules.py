@@ -88,7 +88,7 @@ def possible_values(node: Node) -> FiniteSet | None:
 
 
 def exactly(node: Node, target: Node) -> Node:
-    """`node`, freed of rounding near `target` if it takes roots or logarithms of exact values."""
+    """`node`, freed of rounding near `target` if it is inexact arithmetic on finite sets."""
     computed = node.op in ("add", "mul", "pow", "inverse", "mod", "abs", "min", "max", "sqrt")
     if computed and not exactness(node) and all(v.values for v in nodes.variables(node)):
         return make("snap", node, target, span=node.span)

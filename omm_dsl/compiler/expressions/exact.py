@@ -47,7 +47,7 @@ class Exactness(NamedTuple):
 
 
 def exactness(node: Node) -> Exactness | None:
-    """None if the node reads a real number, or is irrational."""
+    """None if the node reads a real number or a rounded constant, or is irrational."""
     if node.exactness is False:
         node.exactness = _work_out(node)
     return node.exactness
@@ -88,14 +88,9 @@ def _fitted(denominator: int, size: float, roundings: float = 1) -> Exactness:
     return Exactness(denominator if fits else 0, size, fits)
 
 
-def _of_values(values: Sequence[Any]) -> Exactness | None:
+def _of_values(values: Sequence[Any]) -> Exactness:
     denominator, size = 1, 0.0
     for value in values:
-        # A long binary fraction is the float of an irrational number, such as `sqrt(2)`.
-        if isinstance(value, float) or (
-            value.denominator > 2**40 and _is_binary(value.denominator)
-        ):
-            return None
         if denominator < 2**53:
             denominator = math.lcm(denominator, value.denominator)
         size = max(size, abs(value.numerator / value.denominator))
@@ -105,7 +100,9 @@ def _of_values(values: Sequence[Any]) -> Exactness | None:
 @lru_cache(maxsize=4096)
 def _of_variable(variable: Variable) -> Exactness | None:
     if variable.values:
-        return _of_values(variable.values)
+        return (
+            None if any(map(nodes.looks_rounded, variable.values)) else _of_values(variable.values)
+        )
     return Exactness(1, LARGEST_WHOLE) if variable.whole else None
 
 
@@ -113,8 +110,11 @@ def _work_out(node: Node) -> Exactness | None:
     op = node.op
     if node.kind in (Kind.TEXT, Kind.DATE):
         return None
-    if not node.args:
-        return _of_values([node.value]) if node.constant else _of_variable(node.value)
+    if node.constant:
+        is_exact = isinstance(node.value, Fraction) and not nodes.is_rounded(node)
+        return _of_values([node.value]) if is_exact else None
+    if op == "var":
+        return _of_variable(node.value)
     parts = []
     for operand in _operands(node) if op in ARITHMETIC or op in CHOICES or op in JUMPS else ():
         if not (found := exactness(operand)):
@@ -151,9 +151,9 @@ def _of_whole(node: Node) -> Exactness:
 
 
 def _of_power(exponent: Node, base: Exactness, power: Exactness) -> Exactness | None:
-    if power.denominator != 1 or power.size > HIGHEST_POWER:
+    if power.denominator != 1:
         return None
-    if not exponent.constant or exponent.value < 0:
+    if not (exponent.constant and 0 <= exponent.value <= HIGHEST_POWER):
         return Exactness(0, math.inf, False)
     times = int(exponent.value)
     return _fitted(base.denominator**times, math.prod([base.size] * times), times + 1)

@@ -88,6 +88,7 @@ class Node:
         "depth",
         "exactness",
         "hash",
+        "is_sure",
         "kind",
         "op",
         "reads",
@@ -112,6 +113,8 @@ class Node:
         self.depth: int = depth + 1
         # False until `exact.exactness` has worked it out.
         self.exactness: Any = False
+        # A constant that exact ones gave is sure to be exact, however many digits it has.
+        self.is_sure = False
         # Hashing a fraction itself takes a modular inverse.
         self.hash = hash(value.as_integer_ratio() if type(value) is Fraction else (op, args, value))
         budget.spend(1 + len(args) // 4, span)
@@ -166,11 +169,27 @@ def too_many_digits(span: Span | None) -> SpecError:
     )
 
 
+_SHORT_BITS = 40
 _MOST_BITS = int(limits.NUMBER_DIGITS * math.log2(10)) + 1
 
 
 def bits(number: Fraction) -> int:
     return max(number.numerator.bit_length(), number.denominator.bit_length())
+
+
+def looks_rounded(number: Fraction) -> bool:
+    """Whether it has all the digits of a float, as `1 / 3` from Python has."""
+    if bits(number) <= _SHORT_BITS or number.denominator < 10**6:
+        return False
+    nearest = as_float(number)
+    is_long = float(f"{nearest:.14g}") != nearest
+    return is_long and number in (Fraction(nearest), Fraction(repr(nearest)))
+
+
+def is_rounded(constant: Node) -> bool:
+    if constant.is_sure or type(constant.value) is not Fraction:
+        return False
+    return constant.exactness is None or looks_rounded(constant.value)
 
 
 def const(value: Any, kind: Kind | None = None, span: Span | None = None) -> Node:
@@ -249,11 +268,18 @@ def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
     # An infinity keeps the place where it arose, for the message about it.
     span = next((arg.span for arg in args if type(arg.value) is float and arg.span), span)
     try:
-        return const(EXACT[op](*(arg.value for arg in args)), kind, span)
+        result = EXACT[op](*[arg.value for arg in args])
+        folded = const(result, kind, span)
     except OverflowError:
         raise too_many_digits(span) from None
     except (ValueError, ZeroDivisionError):
         return const(math.nan, kind, span)
+    if type(result) is float or any(map(is_rounded, args)):
+        if type(folded.value) is Fraction and bits(folded.value) > _SHORT_BITS:
+            folded.exactness = None
+    else:
+        folded.is_sure = True
+    return folded
 
 
 def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> Node:

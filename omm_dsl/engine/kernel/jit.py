@@ -95,7 +95,7 @@ def type_of(value: Any) -> Any:
     return _types[key]
 
 
-def _outline(value: Any) -> Hashable:
+def _outline(value: Any) -> Any:
     """All that the type depends on."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num & _TYPED_FLAGS
