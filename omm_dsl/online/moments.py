@@ -97,10 +97,8 @@ class Sampler:
         )
 
     def _worst(self) -> tuple[str, float, float | None, float]:
-        promises, rounds = (
-            Promises(self._session.rule, True),
-            float(self._session.totals["settled"]),
-        )
+        promises = Promises(self._session.rule, only_worst=True)
+        rounds = float(self._session.totals["settled"])
         if not len(promises.used):
             return "", 0.0, 0.0, 0.0
         k, promise = int(promises.used.argmax()), promises.promise

@@ -30,7 +30,8 @@ class Timeline:
     """When the `steps` grow too many, every other one goes and the `spacing` doubles."""
 
     def __init__(self, rule: Rule, ledger: Ledger) -> None:
-        self._rule, self._ledger = rule, ledger
+        self._ledger, accounts = ledger, rule.state.accounts
+        self._accounts = [accounts[name] for name in ("total", "shifts", "rounds", "squares")]
         contexts = rule.form.checked.declared(Reads.CONTEXT)
         self._date = next((v for v in contexts if v.kind is Kind.DATE), None)
         self._most = int(np.clip(MOST_NUMBERS // (3 * rule.form.layout.size), 4, MOST_STEPS))
@@ -68,7 +69,8 @@ class Timeline:
         self.steps, self.spacing = self.steps[::2], 2 * self.spacing
 
     def _take(self) -> None:
-        accounts, date = self._rule.state.accounts, present(self._last_date, Kind.DATE)
-        totals, rounds = accounts["total"] - accounts["shifts"], accounts["rounds"].copy()
-        step = Step(self._settled.item(), date, totals, rounds, accounts["squares"].copy())
-        self.steps.append(step)
+        totals, shifts, rounds, squares = self._accounts
+        date = present(self._last_date, Kind.DATE) if self._date else None
+        self.steps.append(
+            Step(self._settled.item(), date, totals - shifts, rounds.copy(), squares.copy())
+        )

@@ -32,8 +32,13 @@ class Percentages(Watch):
     """Refuses 45 beside 30%, since it may stand for 45%."""
 
     _bare: str | None = None
+    _may_be_text: bool | None = None
 
     def see(self, chunk: Chunk, values: np.ndarray) -> None:
+        if self._may_be_text is None:
+            self._may_be_text = chunk.column(self._j).dtype.kind in "OUT"
+        if not self._may_be_text:
+            return
         if not self._bare and len(large := np.flatnonzero(np.abs(values) > 1)):
             cells = chunk.column(self._j)
             row = next((k for k in large.tolist() if "%" not in str(cells[k])), None)
