@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from math import comb
 
 import numpy as np
-from scipy.spatial import ConvexHull, QhullError
 
 from omm_dsl.analysis.envelope import Envelope, Region
 from omm_dsl.engine.backends.players import Players
@@ -83,6 +82,8 @@ def _control_points(players: Players, case: int, arcs: int) -> list[tuple[np.nda
 
 
 def _triangulate(points: np.ndarray) -> list[np.ndarray]:
+    from scipy.spatial import ConvexHull, QhullError
+
     spans = np.ptp(points, axis=0)
     centred = (points - points[0]) / np.where(spans > 0, spans, 1.0)
     _, sizes, axes = np.linalg.svd(centred, full_matrices=False)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linprog
-from scipy.spatial import KDTree
 
 from omm_dsl.compiler.expressions.nodes import Variable
 
@@ -30,6 +28,9 @@ def offsets_among(
     The means that are nearest to a point are nearer to it than to its neighbours. Over those, each
     end is a linear program, and points whose surroundings are alike share it.
     """
+    from scipy.optimize import linprog
+    from scipy.spatial import KDTree
+
     tree, (low, high) = KDTree(points), ends.T
     gap = tree.query(points, 2)[0][:, 1].max()
     sums = np.array([np.isin(np.arange(len(ends)), own) for own in simplices]).reshape(
