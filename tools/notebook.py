@@ -18,6 +18,8 @@ from importlib.util import find_spec
 if not find_spec("omm_dsl"):
     %pip install -q ..
 %matplotlib inline"""
+# A terminal erases a progress bar, and whether one shows depends on the machine's speed.
+PROGRESS = re.compile(r"(?:\x1b\[\?25l|\x1b\[2K)[^\n]*\n(?:\x1b\[\?25h|\r)*\x1b\[1A\x1b\[2K")
 
 
 def sources(language: str, body: str) -> list[str]:
@@ -59,4 +61,8 @@ def executed() -> nbformat.NotebookNode:
     client = nbclient.NotebookClient(
         unexecuted(), timeout=600, record_timing=False, coalesce_streams=True
     )
-    return client.execute()
+    book = client.execute()
+    for output in (output for cell in book.cells for output in cell.get("outputs", ())):
+        if "text" in output:
+            output.text = PROGRESS.sub("", output.text)
+    return book
