@@ -176,6 +176,8 @@ class Feeder:
     def _take(self, events: np.ndarray, stops: list[int], source: Source) -> None:
         """Run events in the kernel, but take those at the `stops` singly."""
         session, ledger, done = self._session, self._ledger, 0
+        if session.timeline:
+            session.timeline.expect(int(np.count_nonzero(events["steps"] & SETTLE)))
         for stop in stops:
             if stop > done:
                 self._run(events[done:stop], source)

@@ -13,7 +13,7 @@ from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.kernel import packing
-from omm_dsl.engine.kernel.sums import SUM, SUMMAND, add_up
+from omm_dsl.engine.kernel.sums import OPENED, SUM, SUMMAND, add_up
 from omm_dsl.engine.off_grid import OffGrid
 from omm_dsl.online.findings import Track
 
@@ -59,7 +59,8 @@ class Tally:
         if selectors is None:
             selectors = own.selectors.matrix(values, rows)
         table = own.table.matrix(own.off_grid.values(values), rows)
-        add_up(own.blocks, own.spans, own.records, selectors, table, self.sums)
+        opened = np.empty(rows, OPENED)
+        add_up(own.blocks, own.spans, own.records, selectors, table, self.sums, opened)
 
     def tracks(self, groups: SeenGroups) -> list[Track]:
         found = []

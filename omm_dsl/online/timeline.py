@@ -9,6 +9,7 @@ import numpy as np
 
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.expressions.values import present
+from omm_dsl.engine.kernel.arrays import SETTLE
 from omm_dsl.engine.rules.rule import Rule
 from omm_dsl.online.ledger import Ledger
 from omm_dsl.tables.columns import Kind
@@ -39,14 +40,18 @@ class Timeline:
         self.spacing, self.steps, self._last_date = 1, list[Step](), float("nan")
         self._take()
 
+    def expect(self, rounds: int) -> None:
+        """Thin ahead of some rounds about to be settled, to spare the steps that would go."""
+        span = self._settled.item() + rounds - self.steps[0].settled
+        while span >= (self._most + 1) * self.spacing:
+            self._thin()
+
     def pieces(self, events: np.ndarray) -> list[np.ndarray]:
         """Some events, cut up so that a step can be taken after each piece."""
-        while (self._settled.item() - self.steps[0].settled + len(events) // 2) > (
-            self._most * self.spacing
-        ):
-            self._thin()
         first = min(max(self._due() - self._settled.item(), 1), self.spacing)
-        cuts = [0, *range(first, len(events), self.spacing), len(events)]
+        # The last event ends a piece in any case.
+        ends = np.flatnonzero((events["steps"][:-1] & SETTLE) > 0)[first - 1 :: self.spacing] + 1
+        cuts = [0, *ends.tolist(), len(events)]
         return [events[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
 
     def note(self, column: int) -> None:

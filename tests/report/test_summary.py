@@ -213,3 +213,12 @@ def test_worst_forces_a_regret_of_the_root_of_the_rounds(rounds):
 def test_worst_is_never_met_at_a_door():
     rows = load("order_of_play", d=2).simulate(200).transcript
     assert (rows.threat_1 * rows.guard_1 + rows.threat_2 * rows.guard_2)[1:].sum() == 0
+
+
+@pytest.mark.parametrize("delay", [0, 7])
+@pytest.mark.parametrize("rounds, spacing", [(200, 1), (201, 2), (6000, 32), (30_000, 256)])
+def test_a_timeline_keeps_even_steps_as_close_as_its_room_allows(rounds, spacing, delay):
+    spec = omm.loads("action p: {0, 1}\noutcome y: {0, 1}\nrequire low: mean(p) <= mean(y)\n")
+    result = spec.run({"y": np.arange(rounds) % 2}, delay=delay)
+    settled = [step.settled for step in result._history.steps]
+    assert settled == [*range(0, rounds, spacing), rounds]

@@ -13,6 +13,8 @@ from omm_dsl.engine.kernel.jit import entry
 SUM = record("rounds total undefined")
 # A line to add up, with the rows of the table that hold its gate and its amount.
 SUMMAND = record(integers="line gate amount")
+# A round in which a family is open, and the coordinate that line 0 would then have.
+OPENED = record(integers="column first")
 
 
 @entry
@@ -23,21 +25,28 @@ def add_up(
     selectors: np.ndarray,
     table: np.ndarray,
     sums: np.ndarray,
+    opened: np.ndarray,
 ) -> None:
     """Add some rounds, one to a column. `spans` has each family's first summand and its end.
 
     Each sum takes its rounds in order, so it does not depend on how they are cut into chunks.
+    `opened` is room to work in, with an `OPENED` for each round.
     """
     for number in range(len(blocks.families)):
         family, own = blocks.families[number], summands[spans[number, 0] : spans[number, 1]]
+        # Which rounds are open is unpredictable, so they are listed first, without a branch.
+        count = 0
         for column in range(table.shape[1] if len(own) else 0):
             first, is_open = family.coordinate - family.line, True
             for k in range(blocks.axis_start[number], blocks.axis_start[number + 1]):
                 slot = int(selectors[blocks.axes[k].selector, column])
                 first += slot * np.int64(blocks.axes[k].stride)
                 is_open &= slot >= 0
-            if not is_open:
-                continue
+            opened[count].column = column
+            opened[count].first = first
+            count += is_open
+        for place in range(count):
+            column, first = opened[place].column, opened[place].first
             for summand in own:
                 if table[summand.gate, column] > 0:
                     amount, found = table[summand.amount, column], sums[first + summand.line]
