@@ -68,3 +68,17 @@ def test_the_learner_of_a_result_goes_on_where_the_run_ended():
     tracks = {track.title: track.mean for track in whole.certificate.tracks}
     assert {track.title: track.mean for track in learner.certificate().tracks} == tracks
     assert learner.certificate() == whole.certificate
+
+
+def test_a_learner_saves_to_the_same_bytes_at_any_time(tmp_path, monkeypatch):
+    spec = omm.loads("action p: {0, 1}\noutcome y: {0, 1}\nrequire level: mean(p) == mean(y)\n")
+    learner = spec.learner()
+    learner.update(learner.act({}), {"y": 1})
+    learner.act({})
+
+    def saved_at(seconds):
+        monkeypatch.setattr("time.time", lambda: seconds)
+        learner.save(tmp_path / "state")
+        return (tmp_path / "state").read_bytes(), pickle.dumps(learner)
+
+    assert saved_at(1.7e9) == saved_at(1.8e9)

@@ -60,7 +60,9 @@ def to_bytes(header: Header, arrays: Arrays) -> bytes:
 def _pack(file: BinaryIO, header: Header, arrays: Arrays) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         contents = {"format": FORMAT, "arrays": list(arrays), **header}
-        archive.writestr("header.json", json.dumps(contents))
+        # Unlike `writestr`, `open` leaves the time out, so one state always gives the same bytes.
+        with archive.open("header.json", "w", force_zip64=True) as member:
+            member.write(json.dumps(contents).encode())
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
