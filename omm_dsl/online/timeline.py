@@ -48,7 +48,7 @@ class Timeline:
 
     def pieces(self, events: np.ndarray) -> list[np.ndarray]:
         """Some events, cut up so that a step can be taken after each piece."""
-        first = min(max(self._due() - self._settled.item(), 1), self.spacing)
+        first = max(self._due() - self._settled.item(), 1)
         # The last event ends a piece in any case.
         ends = np.flatnonzero((events["steps"][:-1] & SETTLE) > 0)[first - 1 :: self.spacing] + 1
         cuts = [0, *ends.tolist(), len(events)]

@@ -95,6 +95,7 @@ def _pick(locate: Callable[[Any], Any], kind: Kind, selector: Any, *options: Any
     if not isinstance(place, np.ndarray):
         return options[int(place)] if place >= 0 else blank
     picked = np.full(place.shape, blank)
+    # Counting finds the places in use sooner than `np.unique`.
     for at in np.flatnonzero(np.bincount(place[place >= 0].astype(int))):
         picked = np.where(place == at, options[at], picked)
     return picked

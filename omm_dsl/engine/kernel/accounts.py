@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.engine.kernel.arrays import Blocks, State
-from omm_dsl.engine.kernel.jit import hot
+from omm_dsl.engine.kernel.jit import hot, spliced
+
+
+@spliced
+def find_block(blocks: Blocks, number: int, selectors: np.ndarray, column: int) -> tuple[int, bool]:
+    """The first coordinate of the block that a round selects in a family, and if there is one."""
+    first = blocks.families[number].coordinate
+    is_open = True
+    for k in range(blocks.axis_start[number], blocks.axis_start[number + 1]):
+        slot = int(selectors[blocks.axes[k].selector, column])
+        first += slot * np.int64(blocks.axes[k].stride)
+        is_open &= slot >= 0
+    return first, is_open
 
 
 @hot
@@ -16,12 +28,7 @@ def open_blocks(blocks: Blocks, state: State, inputs: np.ndarray, column: int) -
     count = 0
     for number in range(len(blocks.families)):
         family = blocks.families[number]
-        first = family.coordinate
-        is_open = True
-        for k in range(blocks.axis_start[number], blocks.axis_start[number + 1]):
-            slot = int(inputs[blocks.axes[k].selector, column])
-            first += slot * np.int64(blocks.axes[k].stride)
-            is_open &= slot >= 0
+        first, is_open = find_block(blocks, number, inputs, column)
         block = state.opened[count]
         block.coordinate = first
         block.line = family.line

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from omm_dsl.engine.kernel.accounts import find_block
 from omm_dsl.engine.kernel.arrays import Blocks, record
 from omm_dsl.engine.kernel.jit import entry
 
@@ -37,13 +38,9 @@ def add_up(
         # Which rounds are open is unpredictable, so they are listed first, without a branch.
         count = 0
         for column in range(table.shape[1] if len(own) else 0):
-            first, is_open = family.coordinate - family.line, True
-            for k in range(blocks.axis_start[number], blocks.axis_start[number + 1]):
-                slot = int(selectors[blocks.axes[k].selector, column])
-                first += slot * np.int64(blocks.axes[k].stride)
-                is_open &= slot >= 0
+            first, is_open = find_block(blocks, number, selectors, column)
             opened[count].column = column
-            opened[count].first = first
+            opened[count].first = first - family.line
             count += is_open
         for place in range(count):
             column, first = opened[place].column, opened[place].first
