@@ -1,1 +1,1 @@
-"""Checked expressions, and what can be done with one: fold, evaluate, enclose, classify."""
+"""Checked expressions: their trees, their evaluation, their ranges and their curvature."""

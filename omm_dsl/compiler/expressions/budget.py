@@ -1,7 +1,8 @@
 """Count the compiler's work, so that no spec can keep it busy for long.
 
-A step is about the cost of building one expression. Counting steps, not seconds, gives a spec the
-same verdict on every machine.
+A step is about the cost of building one expression. Work is counted in steps and not in seconds,
+so that a spec is accepted or refused alike on every machine. A *stage* is checking or lowering,
+and each may spend `limits.WORK` steps.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from omm_dsl.base import limits
 from omm_dsl.errors import Span, SpecError
 
 Item = TypeVar("Item")
-# A loop's pace is trusted once it has used this many steps.
-_SAMPLE = 20_000
+# A loop's total cost is extrapolated only once it has used this many steps.
+_STEPS_BEFORE_EXTRAPOLATING = 20_000
 
 
 @dataclass(slots=True)
@@ -33,11 +34,11 @@ _meter: ContextVar[_Meter | None] = ContextVar("meter", default=None)
 class TooMuchWork(SpecError):
     """The error for a spec that needs more steps than the compiler allows.
 
-    Ends a stage at once: after it, every other statement would fail in the same way.
+    It ends a stage at once, since every later statement would fail in the same way.
     """
 
 
-def _too_much(span: Span | None) -> TooMuchWork:
+def _too_much_work(span: Span | None) -> TooMuchWork:
     return TooMuchWork(
         f"compiling this takes more than {limits.WORK:,} steps, which is the limit",
         span,
@@ -47,7 +48,7 @@ def _too_much(span: Span | None) -> TooMuchWork:
 
 @contextmanager
 def metered() -> Iterator[None]:
-    """Give one stage of the compiler its allowance. Outside of one, nothing is counted."""
+    """Count the steps of one stage, from 0. Outside this context, nothing is counted."""
     token = _meter.set(_Meter())
     try:
         yield
@@ -56,34 +57,36 @@ def metered() -> Iterator[None]:
 
 
 def spend(steps: int, span: Span | None) -> None:
+    """Count some steps, and raise `TooMuchWork` at `span` if the stage has passed its limit."""
     if meter := _meter.get():
         meter.steps += steps
         if meter.steps > limits.WORK:
-            raise _too_much(span)
+            raise _too_much_work(span)
 
 
 def foresee(steps: float, span: Span | None) -> None:
-    """Refuse now if this many more steps would pass the limit."""
+    """Raise `TooMuchWork` now if this many more steps would pass the limit. Count none of them."""
     if (meter := _meter.get()) and meter.steps + steps > limits.WORK:
-        raise _too_much(span)
+        raise _too_much_work(span)
 
 
 def paced(items: Collection[Item], span: Span | None) -> Iterator[Item]:
-    """The items of a loop, which is refused as soon as its pace shows that it cannot finish."""
+    """Yield a loop's items, and raise `TooMuchWork` once its pace shows that it cannot finish."""
     meter = _meter.get() or _Meter()
     start = meter.steps
     for done, item in enumerate(items):
-        # The first item may pay for what later ones share, so it does not set the pace.
+        # The first item may pay for work that later ones reuse, so it does not set the pace.
         if done == 1:
             start = meter.steps
-        elif done and meter.steps - start > _SAMPLE:
-            foresee((meter.steps - start) / (done - 1) * (len(items) - done), span)
+        elif done and meter.steps - start > _STEPS_BEFORE_EXTRAPOLATING:
+            steps_per_item = (meter.steps - start) / (done - 1)
+            foresee(steps_per_item * (len(items) - done), span)
         yield item
 
 
 @dataclass(slots=True)
 class Terms:
-    """Counts the terms to which one expression expands. Each is also a step of its stage."""
+    """A counter of the terms to which one expression expands. Each term also costs a step."""
 
     count: int = 0
 
@@ -92,7 +95,7 @@ class Terms:
         return self.count > limits.TERMS
 
     def begin(self) -> None:
-        """Start on another expression."""
+        """Reset the count, for another expression."""
         self.count = 0
 
     def spend(self, terms: int, span: Span | None) -> None:
@@ -102,7 +105,7 @@ class Terms:
             raise too_many_terms(span)
 
     def foresee(self, terms: int, span: Span | None) -> None:
-        """Refuse now if this many more terms would pass the limit."""
+        """Raise `SpecError` now if this many more terms would pass the limit."""
         if self.count + terms > limits.TERMS:
             raise too_many_terms(span)
 

@@ -1,6 +1,7 @@
-"""Evaluate checked expressions with NumPy, for the compiler, the provers and sums in bulk.
+"""Evaluate checked expressions with NumPy, for the compiler, `check` and sums over many rounds.
 
-A condition is 0.0 or 1.0, a blank number is NaN and blank text is None.
+A variable's value is a scalar, or an array with an entry for each round. A condition is 0.0 or 1.0,
+a date is in seconds since 1970, a blank number is NaN and blank text is None.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from omm_dsl.tables.columns import Kind
 
 Values = Mapping[Variable, Any]
 SECONDS_PER_DAY = 86_400
-# Roots and logarithms may miss what they are meant to equal by this share.
+# The rounding error that "snap" forgives, relative to 1 plus the size of its target.
 SNAP_DISTANCE = 1e-12
 
 
@@ -38,14 +39,19 @@ def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _bucket(x: Any, parts: float) -> Any:
-    # The product can land on the wrong side of an edge (0.57 * 100), so compare with the edges.
+    """Return which of `parts` equal parts of [0, 1] holds `x`, from 0, or NaN outside [0, 1]."""
     guess = np.floor(x * parts) if isinstance(x, np.ndarray) else x * parts // 1
-    guess = guess + (x >= (guess + 1) / parts) - (x < guess / parts)
-    return _choose((x >= 0) & (x <= 1), guess - (guess >= parts), np.nan)
+    # The product can land on the wrong side of an edge (0.57 * 100), so compare with the edges.
+    is_too_low = x >= (guess + 1) / parts
+    is_too_high = x < guess / parts
+    bucket = guess + is_too_low - is_too_high
+    # The last bucket includes 1.
+    bucket = bucket - (bucket >= parts)
+    return _choose((x >= 0) & (x <= 1), bucket, np.nan)
 
 
 def _argmax(*options: Any) -> Any:
-    """The place of the first that is largest, or NaN if one is blank."""
+    """Return the place of the first largest option, or NaN if an option is blank."""
     if np.ndarray not in map(type, options):
         return float(options.index(max(options))) if all(x == x for x in options) else np.nan
     table = np.array(np.broadcast_arrays(*options))
@@ -53,42 +59,47 @@ def _argmax(*options: Any) -> Any:
 
 
 def _snap(x: Any, target: Any) -> Any:
-    """Undo the rounding of roots and logarithms, where `x` is meant to equal `target`."""
+    """Return `target` where `x` differs from it only by rounding error, and elsewhere `x`."""
     return _choose(np.abs(x - target) <= SNAP_DISTANCE * (1 + np.abs(target)), target, x)
 
 
 def _calendar(field: str, seconds: Any) -> Any:
+    """Return one of the `CALENDAR_FIELDS` of a date, or NaN for a blank one."""
     days = np.floor(seconds / SECONDS_PER_DAY)
     if field == "hour":
         return np.floor((seconds - days * SECONDS_PER_DAY) / 3600)
     if field == "weekday":
+        # Monday is 0, and 1970 began on a Thursday.
         return (days + 3) % 7
+    # NaN cannot be cast to an integer, so blanks are set to 0 here and restored in the result.
+    nan_if_blank = 0 * days
     day = np.asarray(_choose(days == days, days, 0.0)).astype(np.int64).astype("M8[D]")
     month = day.astype("M8[M]")
     if field == "day":
-        return (day - month).astype(float) + 1 + 0 * days
-    months = month.astype(float) + 0 * days
+        return (day - month).astype(float) + 1 + nan_if_blank
+    months = month.astype(float) + nan_if_blank
     return months % 12 + 1 if field == "month" else months // 12 + 1970
 
 
 def _locator(keys: Positions, kind: Kind) -> Callable[[Any], Any]:
-    """A function from a value to its place among `keys`, or -1."""
-    place = {inexact(key): float(at) for key, at in keys.items()}
-    ordered = np.array(sorted(place))
-    places = np.array([place[key] for key in ordered.tolist()])
+    """Return a function that maps a value, or an array of them, to its place in `keys` or -1."""
+    place_of = {inexact(key): float(at) for key, at in keys.items()}
+    sorted_keys = np.array(sorted(place_of))
+    sorted_places = np.array([place_of[key] for key in sorted_keys.tolist()])
 
     def locate(x: Any) -> Any:
         if not isinstance(x, np.ndarray):
-            return place.get(x, -1.0)
-        if kind is Kind.TEXT or not place:
-            return np.fromiter(map(place.get, x.tolist(), repeat(-1.0)), float, len(x))
-        at = np.minimum(np.searchsorted(ordered, x), len(ordered) - 1)
-        return np.where(ordered[at] == x, places[at], -1.0)
+            return place_of.get(x, -1.0)
+        if kind is Kind.TEXT or not place_of:
+            return np.fromiter(map(place_of.get, x.tolist(), repeat(-1.0)), float, len(x))
+        at = np.minimum(np.searchsorted(sorted_keys, x), len(sorted_keys) - 1)
+        return np.where(sorted_keys[at] == x, sorted_places[at], -1.0)
 
     return locate
 
 
 def _pick(locate: Callable[[Any], Any], kind: Kind, selector: Any, *options: Any) -> Any:
+    """Return the option at the selector's place, or a blank if the selector has no place."""
     place = locate(selector)
     blank = None if kind is Kind.TEXT else np.nan
     if not isinstance(place, np.ndarray):
@@ -100,7 +111,8 @@ def _pick(locate: Callable[[Any], Any], kind: Kind, selector: Any, *options: Any
     return picked
 
 
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+# Operators that take any number of operands, which are joined in pairs from the left.
+_ASSOCIATIVE: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "mul": operator.mul,
     "and": operator.mul,
@@ -134,17 +146,19 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _quotient(above: int, *operands: Any) -> Any:
-    top = reduce(operator.mul, operands[:above]) if above else 1.0
-    return np.divide(top, reduce(operator.mul, operands[above:]))
+def _quotient(dividend_count: int, *operands: Any) -> Any:
+    """Divide the product of the first `dividend_count` operands by the product of the rest."""
+    dividend = reduce(operator.mul, operands[:dividend_count]) if dividend_count else 1.0
+    divisor = reduce(operator.mul, operands[dividend_count:])
+    return np.divide(dividend, divisor)
 
 
 def _function(step: Step) -> Callable[..., Any]:
-    """What carries out a step, on arrays or on plain numbers."""
+    """Return the function that executes a step, on arrays or on plain numbers."""
     node = step.node
     operation = step.operation
-    if operation in _BINARY:
-        join = _BINARY[operation]
+    if operation in _ASSOCIATIVE:
+        join = _ASSOCIATIVE[operation]
         return join if len(step.operands) == 2 else lambda *xs: reduce(join, xs)
     if operation == "python":
         return step.detail
@@ -165,47 +179,54 @@ def _function(step: Step) -> Callable[..., Any]:
 
 
 class Evaluator:
-    """Several expressions as one straight-line program that computes shared parts once."""
+    """Several expressions as one straight-line program that computes shared parts once.
+
+    Each node has a register. Calling the evaluator with the values of the variables returns the
+    value of each expression. `width` is the number of registers, by which callers can judge memory.
+    """
 
     def __init__(self, roots: Sequence[Node]) -> None:
         roots = forgiving_rounding(roots)
         steps = steps_of(roots)
         used = (part for step in steps for part in (step.node, *step.operands))
-        register = {node: k for k, node in enumerate(dict.fromkeys([*roots, *used]))}
-        self._start = [inexact(node.value) if node.constant else None for node in register]
-        self._inputs = [(at, node.value) for node, at in register.items() if node.op == "var"]
+        register_of = {node: k for k, node in enumerate(dict.fromkeys([*roots, *used]))}
+        self._initial_registers = [inexact(node.value) if node.constant else None for node in register_of]
+        self._inputs = [(register, node.value) for node, register in register_of.items() if node.op == "var"]
         self._steps = [
-            (register[step.node], _function(step), [register[arg] for arg in step.operands])
+            (register_of[step.node], _function(step), [register_of[arg] for arg in step.operands])
             for step in steps
         ]
-        self._outputs = [register[root] for root in roots]
-        self.width = len(register)
+        self._outputs = [register_of[root] for root in roots]
+        self.width = len(register_of)
 
     def __call__(self, values: Values) -> list[Any]:
         if not self._outputs:
             return []
-        registers = self._start.copy()
-        for at, variable in self._inputs:
-            registers[at] = values[variable]
+        registers = self._initial_registers.copy()
+        for register, variable in self._inputs:
+            registers[register] = values[variable]
         if self._steps:
             with np.errstate(all="ignore"):
-                for at, operation, args in self._steps:
+                for register, operation, args in self._steps:
                     if len(args) == 2:
-                        registers[at] = operation(registers[args[0]], registers[args[1]])
+                        registers[register] = operation(registers[args[0]], registers[args[1]])
                     else:
-                        registers[at] = operation(*[registers[arg] for arg in args])
-        return [registers[at] for at in self._outputs]
+                        registers[register] = operation(*[registers[arg] for arg in args])
+        return [registers[register] for register in self._outputs]
 
     def matrix(self, values: Values, rows: int, out: np.ndarray | None = None) -> np.ndarray:
-        """The numeric results, one expression to a row and one round to a column of `out`."""
+        """Return the numeric results as a matrix of shape `(expressions, rows)`, in `out` if given.
+
+        `rows` is the number of rounds that the `values` hold.
+        """
         results = self(values)
-        table = np.empty((len(results), rows)) if out is None else out
+        matrix = np.empty((len(results), rows)) if out is None else out
         if rows == 1 and np.ndarray not in map(type, results):
-            table[:, 0] = results
-            return table
+            matrix[:, 0] = results
+            return matrix
         for place, result in enumerate(results):
-            table[place] = result
-        return table
+            matrix[place] = result
+        return matrix
 
 
 def evaluate(node: Node, values: Values) -> Any:

@@ -1,4 +1,11 @@
-"""Checked expressions: every name resolved, every index unrolled, every constant folded exactly."""
+"""The expression trees that checking builds, and the functions that build and traverse them.
+
+In a `Node` every name is resolved and every index is unrolled, so its leaves are constants and
+scalar `Variable`s. Constants are fractions, and `make` folds them in exact arithmetic.
+
+A variable's *sort* is its place in a round, such as context or finite action (`Reads`). Its *kind*
+is its type: number, bool, text or date. A *span* is a place in the spec's text, for messages.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +32,9 @@ Value = Fraction | float | str
 class Reads(IntFlag):
     """The sorts of variable that an expression depends on.
 
-    An action with a response is never listed, so it counts as continuous even over a finite set.
+    OBSERVED is the sort of a variable that is declared with `observe`. MEAN is no variable's sort:
+    it marks an expression that contains a `mean`. The values of an action with a `respond`
+    statement are never enumerated, so it counts as continuous even over a finite set.
     """
 
     NOTHING = 0
@@ -46,7 +55,18 @@ _MEAN = int(Reads.MEAN)
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """One scalar: a declaration, or one element of an indexed declaration."""
+    """One scalar: a declaration, or one element of an indexed declaration.
+
+    - `name` is written as in a spec, such as `y[2]`. `column_name` is its column in a table.
+    - `low` and `high` bound its values, and `values` lists them if its domain is a finite set.
+    - `optional` allows it to be blank.
+    - `simplex` names the simplex that it belongs to, which has `simplex_size` variables.
+    - `peak` is set for a `smooth` outcome, whose density is at most `peak` times the uniform one.
+    - `whole` marks an integer whose values are not listed, as the round number `t` is.
+    - `is_mixed` marks a context that is declared `real or text`.
+    - `is_total` marks the variable that holds a `total`.
+    - `is_point` marks an entry of the point at which a convex function of means is linearised.
+    """
 
     name: str
     column_name: str
@@ -63,11 +83,11 @@ class Variable:
     simplex_size: int = 0
     is_mixed: bool = False
     is_total: bool = False
-    # Whether it is an entry of the point of a convex function of means.
     is_point: bool = False
 
     @cached_property
     def column(self) -> Column:
+        """The description from which its cells in a table are decoded and validated."""
         values = self.values and tuple(map(inexact, self.values))
         low = float(self.low)
         high = float(self.high)
@@ -75,25 +95,35 @@ class Variable:
 
 
 def as_float(number: Fraction) -> float:
-    """As `float` does, in a third of its time."""
-    above, below = number.as_integer_ratio()
-    return above / below
+    """Return `float(number)`, computed in about a third of the time."""
+    numerator, denominator = number.as_integer_ratio()
+    return numerator / denominator
 
 
 def inexact(value: Value) -> Any:
-    """A constant as it appears in data."""
+    """Return an exact constant as it appears in data: a float, or else the same text."""
     return value if isinstance(value, str) else float(value)
 
 
 class Node:
-    """An immutable expression, equal to another of the same structure wherever it was written."""
+    """An immutable expression, equal to another of the same structure wherever it was written.
+
+    - `op` is "const", "var" or one of the `OPERATORS`, which is applied to the `args`.
+    - `value` is a constant's value, a `Variable`, or the fixed data that an operator needs.
+    - `reads` has the `Reads` flags of the whole expression, as a plain int for speed.
+    - `size` counts its nodes with repetition, and `depth` counts its levels.
+    - `exactness` caches the result of `exact.exactness`, and is False until that is known.
+    - `is_folded_exactly` marks a constant that was computed from exact ones without rounding.
+
+    Building a node costs steps of the compiler's budget. Use `const`, `var` or `make` to build one.
+    """
 
     __slots__ = (
         "args",
         "depth",
         "exactness",
         "hash",
-        "is_sure",
+        "is_folded_exactly",
         "kind",
         "op",
         "reads",
@@ -110,7 +140,11 @@ class Node:
         self.kind = kind
         self.value = value
         self.span = span
-        reads = int(value.sort) if op == "var" else _MEAN if op == "mean" else 0
+        reads = 0
+        if op == "var":
+            reads = int(value.sort)
+        elif op == "mean":
+            reads = _MEAN
         size = 1
         depth = 0
         for arg in args:
@@ -121,10 +155,8 @@ class Node:
         self.reads: int = reads
         self.size: int = size
         self.depth: int = depth + 1
-        # False until `exact.exactness` has worked it out.
         self.exactness: Any = False
-        # A constant that exact ones gave is sure to be exact, however many digits it has.
-        self.is_sure = False
+        self.is_folded_exactly = False
         # Hashing a fraction itself takes a modular inverse.
         self.hash = hash(value.as_integer_ratio() if type(value) is Fraction else (op, args, value))
         budget.spend(1 + len(args) // 4, span)
@@ -148,10 +180,12 @@ class Node:
         return self.reads | int(sorts) == sorts
 
     def touches(self, sorts: int) -> bool:
+        """Whether it reads a variable of any of these sorts."""
         return bool(self.reads & int(sorts))
 
     @property
     def constant(self) -> bool:
+        """Whether it is a constant."""
         return self.op == "const"
 
     @property
@@ -176,17 +210,22 @@ def too_many_digits(span: Span | None) -> SpecError:
     )
 
 
-_SHORT_BITS = 40
+# A fraction of at most this many bits is taken as exact, and never as a rounded float.
+_SHORT_FRACTION_BITS = 40
 _MOST_BITS = int(limits.NUMBER_DIGITS * math.log2(10)) + 1
 
 
 def bits(number: Fraction) -> int:
+    """Return the bit length of the numerator or the denominator, whichever is longer."""
     return max(number.numerator.bit_length(), number.denominator.bit_length())
 
 
 def looks_rounded(number: Fraction) -> bool:
-    """Whether it has all the digits of a float, as `1 / 3` from Python has."""
-    if bits(number) <= _SHORT_BITS or number.denominator < 10**6:
+    """Whether a fraction seems to be a rounded float, as Python's `1 / 3` is.
+
+    It does if it is a float, or the printed form of one, with more than 14 significant digits.
+    """
+    if bits(number) <= _SHORT_FRACTION_BITS or number.denominator < 10**6:
         return False
     nearest = as_float(number)
     is_long = float(f"{nearest:.14g}") != nearest
@@ -194,12 +233,14 @@ def looks_rounded(number: Fraction) -> bool:
 
 
 def is_rounded(constant: Node) -> bool:
-    if constant.is_sure or type(constant.value) is not Fraction:
+    """Whether a constant only approximates the number that was meant, and so is not exact."""
+    if constant.is_folded_exactly or type(constant.value) is not Fraction:
         return False
     return constant.exactness is None or looks_rounded(constant.value)
 
 
 def const(value: Any, kind: Kind | None = None, span: Span | None = None) -> Node:
+    """Return the node of a constant. A finite number becomes a `Fraction`."""
     if type(value) is Fraction and bits(value) <= _MOST_BITS:
         return Node("const", (), kind or Kind.NUMBER, value, span)
     if isinstance(value, str):
@@ -213,6 +254,7 @@ def const(value: Any, kind: Kind | None = None, span: Span | None = None) -> Nod
 
 
 def var(variable: Variable, span: Span | None = None) -> Node:
+    """Return the node that reads a variable. Its span is by default that of the declaration."""
     return Node("var", (), variable.kind, variable, span or variable.span)
 
 
@@ -221,9 +263,20 @@ ONE = const(1)
 MINUS_ONE = const(-1)
 TRUE = const(1, Kind.BOOL)
 FALSE = const(0, Kind.BOOL)
+# The operators whose value is true or false.
 CONDITIONS = {"lt", "le", "eq", "ne", "and", "or", "not", "member", "present"}
 CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour")
 # Every operator, with its usual number of arguments. A test takes each one through every pass.
+# These are not evident from their names:
+#   inverse(x)         1 / x
+#   present(x)         whether x is not blank
+#   member(x)          whether x is among the `Positions` in the node's `value`
+#   position(x)        the place of x among those `Positions`, or -1
+#   pick(x, a, b, ...) the option at the place of x among those `Positions`: a table lookup
+#   argmax(a, b, ...)  the place of the first largest argument, counted from 0
+#   bucket(x, n)       which of n equal parts of [0, 1] holds x, counted from 0
+#   snap(x, target)    target if x differs from it only by rounding error, else x
+#   apply(a, b, ...)   a call of the Python function in the node's `value`
 OPERATORS = {
     **dict.fromkeys(["inverse", "abs", "sqrt", "exp", "log", "floor", "round", "not"], 1),
     **dict.fromkeys(["present", "member", "position", "mean", *CALENDAR_FIELDS], 1),
@@ -235,6 +288,7 @@ OPERATORS = {
 
 
 def _power(base: Any, exponent: Any) -> Any:
+    """Return a power, which is exact if the base is a fraction and the exponent is an integer."""
     if isinstance(base, Fraction) and isinstance(exponent, Fraction) and exponent.denominator == 1:
         if (bits(base) - 1) * abs(exponent) > _MOST_BITS:
             raise OverflowError
@@ -242,11 +296,13 @@ def _power(base: Any, exponent: Any) -> Any:
     return math.pow(base, exponent)
 
 
-def _root(x: Any) -> Any:
+def _square_root(x: Any) -> Any:
+    """Return the square root: exactly if it is a simple fraction, and otherwise as a float."""
     guess = Fraction(math.sqrt(x)).limit_denominator(10**9) if math.isfinite(x) else x
     return guess if guess * guess == x else math.sqrt(x)
 
 
+# How each operator is computed on constants, in fractions as far as the result is rational.
 EXACT: dict[str, Callable[..., Any]] = {
     "add": lambda *xs: sum(xs[1:], xs[0]),
     "mul": lambda *xs: math.prod(xs[1:], start=xs[0]),
@@ -259,14 +315,14 @@ EXACT: dict[str, Callable[..., Any]] = {
     "ne": operator.ne,
     "not": operator.not_,
     "abs": abs,
-    "sqrt": _root,
+    "sqrt": _square_root,
     "exp": math.exp,
     "log": lambda x: math.log(x) if x else -math.inf,
     "floor": lambda x: math.floor(x) if math.isfinite(x) else x,
     "min": min,
     "max": max,
     "argmax": lambda *xs: xs.index(max(xs)),
-    "norm": lambda *xs: _root(sum(x * x for x in xs)),
+    "norm": lambda *xs: _square_root(sum(x * x for x in xs)),
     "bucket": lambda x, n: min(math.floor(x * n), n - 1) if 0 <= x <= 1 else math.nan,
     "round": lambda x: round(x) if math.isfinite(x) else x,
     "snap": lambda x, _: x,
@@ -275,6 +331,7 @@ EXACT: dict[str, Callable[..., Any]] = {
 
 
 def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
+    """Return the constant that an operator gives on constants, marked as exact or as rounded."""
     # An infinity keeps the place where it arose, for the message about it.
     span = next((arg.span for arg in args if type(arg.value) is float and arg.span), span)
     try:
@@ -285,57 +342,78 @@ def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
     except (ValueError, ZeroDivisionError):
         return const(math.nan, kind, span)
     if type(result) is float or any(map(is_rounded, args)):
-        if type(folded.value) is Fraction and bits(folded.value) > _SHORT_BITS:
-            folded.exactness = None
+        if type(folded.value) is Fraction and bits(folded.value) > _SHORT_FRACTION_BITS:
+            folded.exactness = None  # This is the mark that `is_rounded` reads.
     else:
-        folded.is_sure = True
+        folded.is_folded_exactly = True
     return folded
 
 
 def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> Node:
-    """Apply an operation, simplifying what is constant."""
+    """Return the node that applies an operator to `args`, with constants folded.
+
+    `value` is the fixed data of an operator that needs some, as listed above `OPERATORS`.
+    """
     if op not in OPERATORS:
         raise NotImplementedError(f"there is no operator {op!r}")
-    kind = Kind.BOOL if op in CONDITIONS else Kind.NUMBER
     if op in ("add", "mul"):
-        unit = ZERO if op == "add" else ONE
-        known = [arg for arg in args if arg.constant]
-        args = tuple(arg for arg in args if not arg.constant)
-        is_folded = args and len(known) == 1 and known[0].kind is kind
-        folded = known[0] if is_folded else _fold(op, known, kind, span) if known else unit
-        if not args or (op == "mul" and folded == ZERO):
-            return folded
-        if folded != unit:
-            args = (folded, *args)
-        elif len(args) == 1:
-            return args[0]
-    elif op in ("and", "or"):
-        if len(args) == 1 and not args[0].constant:
-            return args[0]
-        unit, decisive = (TRUE, FALSE) if op == "and" else (FALSE, TRUE)
-        args = tuple(dict.fromkeys(arg for arg in args if arg != unit))
-        if decisive in args:
-            return decisive
-        if len(args) < 2:
-            return args[0] if args else unit
-    elif op in ("min", "max") and len(args) == 1:
-        return args[0]
-    elif op in ("if", "pick"):
+        return _sum_or_product(op, args, span)
+    if op in ("and", "or"):
+        return _and_or(op, args, span)
+    if op in ("if", "pick"):
         if args[0].constant:
             return args[_branch(op, args[0], value, span)]
-        kinds = {arg.kind for arg in args[1:]}
-        kind = kinds.pop() if len(kinds) == 1 else Kind.NUMBER
-    elif op == "member" and args[0].constant:
+        branch_kinds = {arg.kind for arg in args[1:]}
+        kind = branch_kinds.pop() if len(branch_kinds) == 1 else Kind.NUMBER
+        return Node(op, args, kind, value, span)
+    if op in ("min", "max") and len(args) == 1:
+        return args[0]
+    if op == "member" and args[0].constant:
         return TRUE if args[0].value in value else FALSE
-    elif op == "apply" and all(arg.constant for arg in args):
-        return const(value.exactly(*(arg.value for arg in args)), span=span)
-    elif op in EXACT and all(arg.constant for arg in args):
+    if op == "apply" and all(arg.constant for arg in args):
+        return const(value.at_constants(*(arg.value for arg in args)), span=span)
+    kind = Kind.BOOL if op in CONDITIONS else Kind.NUMBER
+    if op in EXACT and all(arg.constant for arg in args):
         return _fold(op, args, kind, span)
     return Node(op, args, kind, value, span)
 
 
+def _sum_or_product(op: str, args: tuple[Node, ...], span: Span | None) -> Node:
+    """Return a sum or a product whose constants are folded into one, which comes first."""
+    identity = ZERO if op == "add" else ONE
+    constants = [arg for arg in args if arg.constant]
+    varying = tuple(arg for arg in args if not arg.constant)
+    if not constants:
+        folded = identity
+    elif varying and len(constants) == 1 and constants[0].kind is Kind.NUMBER:
+        folded = constants[0]
+    else:
+        folded = _fold(op, constants, Kind.NUMBER, span)
+    if not varying or (op == "mul" and folded == ZERO):
+        return folded
+    if folded != identity:
+        return Node(op, (folded, *varying), Kind.NUMBER, None, span)
+    if len(varying) == 1:
+        return varying[0]
+    return Node(op, varying, Kind.NUMBER, None, span)
+
+
+def _and_or(op: str, args: tuple[Node, ...], span: Span | None) -> Node:
+    """Return a conjunction or a disjunction, with no constant or repeated operand."""
+    if len(args) == 1 and not args[0].constant:
+        return args[0]
+    identity = TRUE if op == "and" else FALSE
+    decisive = FALSE if op == "and" else TRUE
+    operands = tuple(dict.fromkeys(arg for arg in args if arg != identity))
+    if decisive in operands:
+        return decisive
+    if len(operands) < 2:
+        return operands[0] if operands else identity
+    return Node(op, operands, Kind.BOOL, None, span)
+
+
 class Positions(dict[Any, int]):
-    """Each key's place in an ordered set. Hashable, so that a node can hold it."""
+    """A map from each member of an ordered set to its place. It is hashable, so nodes hold it."""
 
     def __init__(self, keys: Iterable[Any]) -> None:
         super().__init__((key, place) for place, key in enumerate(keys))
@@ -346,6 +424,7 @@ class Positions(dict[Any, int]):
 
 
 def _branch(op: str, selector: Node, keys: Positions, span: Span | None) -> int:
+    """Return the place in `args` of the branch that a constant selects in an "if" or a "pick"."""
     if op == "if":
         return 1 if selector.value else 2
     if selector.value not in keys:
@@ -355,6 +434,7 @@ def _branch(op: str, selector: Node, keys: Positions, span: Span | None) -> int:
 
 
 def scaled(factor: Any, node: Node) -> Node:
+    """Return `factor * node`, for a plain number `factor`."""
     return make("mul", const(factor), node, span=node.span)
 
 
@@ -363,12 +443,15 @@ def minus(left: Node, right: Node, span: Span | None = None) -> Node:
 
 
 def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node:
-    """Put in values for some variables, all of which are of these sorts."""
+    """Return `node` with constants in the place of some variables, and folded again.
+
+    `sorts` covers the sorts of all those variables, so that other subexpressions can be skipped.
+    """
     if not node.touches(sorts):
         return node
     if node.op == "var":
-        known = values.get(node.value)
-        return node if known is None else const(known, node.kind, node.span)
+        value = values.get(node.value)
+        return node if value is None else const(value, node.kind, node.span)
     first = substitute(node.args[0], values, sorts)
     if node.op in ("if", "pick") and first.constant:
         return substitute(node.args[_branch(node.op, first, node.value, node.span)], values, sorts)
@@ -376,41 +459,44 @@ def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node
     return make(node.op, first, *rest, value=node.value, span=node.span)
 
 
-def replaced(node: Node, stand_ins: Mapping[Node, Node]) -> Node:
-    """`node` with other expressions in the places of some of its parts."""
-    done = dict(stand_ins)
+def replaced(node: Node, replacements: Mapping[Node, Node]) -> Node:
+    """Return `node` with some subexpressions replaced, and folded again."""
+    rewritten = dict(replacements)
     for part in descend(node):
-        if part not in done:
-            args = tuple(done[arg] for arg in part.args)
+        if part not in rewritten:
+            args = tuple(rewritten[arg] for arg in part.args)
             is_same = all(map(operator.is_, args, part.args))
-            done[part] = part if is_same else make(part.op, *args, value=part.value, span=part.span)
-    return done[node]
+            rewritten[part] = part if is_same else make(part.op, *args, value=part.value, span=part.span)
+    return rewritten[node]
 
 
 def descend(*roots: Node) -> Iterator[Node]:
-    """Each distinct subexpression once, after its arguments."""
-    seen: dict[Node, None] = {}
-    _visit(roots, seen)
-    return iter(seen)
+    """Iterate over each distinct subexpression once, after its arguments."""
+    visited: dict[Node, None] = {}
+    _visit(roots, visited)
+    return iter(visited)
 
 
-def _visit(some: Iterable[Node], seen: dict[Node, None]) -> None:
-    for node in some:
-        if node not in seen:
+def _visit(roots: Iterable[Node], visited: dict[Node, None]) -> None:
+    for node in roots:
+        if node not in visited:
             if node.args:
-                _visit(node.args, seen)
-            seen[node] = None
+                _visit(node.args, visited)
+            visited[node] = None
 
 
 def variables(*roots: Node) -> list[Variable]:
+    """Return the variables that some expressions read, each once."""
     return [node.value for node in descend(*roots) if node.op == "var"]
 
 
 def factors(node: Node) -> list[Node]:
+    """Return the factors of a product, with nested products flattened."""
     return [part for arg in node.args for part in factors(arg)] if node.op == "mul" else [node]
 
 
 def conjuncts(node: Node) -> list[Node]:
+    """Return the conditions that an "and" joins, with nested ones flattened. TRUE has none."""
     if node.op == "and":
         return [part for arg in node.args for part in conjuncts(arg)]
     return [] if node == TRUE else [node]
@@ -419,7 +505,10 @@ def conjuncts(node: Node) -> list[Node]:
 def summands(
     node: Node, factor: Any = 1, whole: Callable[[Node], bool] | None = None
 ) -> Iterator[tuple[Any, Node]]:
-    """The terms of a sum, each with the constant that multiplies it. `whole` sums stay one term."""
+    """Yield the terms of `factor * node` as pairs `(coefficient, term)`, with sums flattened.
+
+    A sum for which `whole` returns true is kept as one term.
+    """
     if node.op == "add" and not (whole and whole(node)):
         for arg in node.args:
             yield from summands(arg, factor, whole)
@@ -430,5 +519,8 @@ def summands(
 
 
 def smallest(node: Node, offends: Callable[[Node], bool]) -> Node:
-    """The innermost subexpression with a fault that `node` has, to underline."""
+    """Return an innermost subexpression that `offends` and has a span, or else `node`.
+
+    An error message underlines it.
+    """
     return next((part for part in descend(node) if part.span and offends(part)), node)

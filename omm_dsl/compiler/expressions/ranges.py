@@ -1,6 +1,11 @@
-"""The range of an expression, by interval arithmetic, and its curvature. Each helps the other.
+"""Bound an expression by interval arithmetic, and find its curvature by the rules of composition.
 
-Ends may be arrays, to enclose many sub-boxes at once. What may be undefined is unbounded.
+The rules are those of disciplined convex programming, as in cvxpy. The two analyses need each
+other: the sign of a factor decides the curvature of a product, and a convex function on a simplex
+is largest at a vertex.
+
+An interval is a pair `(low, high)`. Its ends may be arrays, to bound an expression over many boxes
+at once. An expression that may be undefined gets the interval `(-inf, inf)`.
 """
 
 from __future__ import annotations
@@ -30,45 +35,51 @@ from omm_dsl.compiler.expressions.nodes import (
 from omm_dsl.tables.columns import Kind
 
 Interval = tuple[Any, Any]
+# Narrower intervals than the declared domains, for some variables.
 Box = Mapping[Variable, Interval]
-EVERYTHING = (-np.inf, np.inf)
+UNBOUNDED = (-np.inf, np.inf)
 CALENDAR = {"year": (1, 9999), "month": (1, 12), "day": (1, 31), "weekday": (0, 6), "hour": (0, 23)}
 
 
 def times(a: Interval, b: Interval) -> Interval:
+    """Return the product of two intervals, in which `0 * inf` counts as 0."""
     corners = [a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]]
+    # The sum is a quick test that every corner is a scalar and none is NaN.
     total = corners[0] + corners[1] + corners[2] + corners[3]
     if isinstance(total, float) and total == total:
         return min(corners), max(corners)
+    # Here and below, `[()]` turns an array with no axes into a scalar.
     corners = [np.where(np.isnan(corner), 0.0, corner)[()] for corner in corners]
     return reduce(np.minimum, corners), reduce(np.maximum, corners)
 
 
 def _magnitude(x: Interval) -> Interval:
+    """Return the interval of `abs(x)`."""
     return np.maximum(np.maximum(x[0], -x[1]), 0.0), np.maximum(-x[0], x[1])
 
 
-def _provided(defined: Any, x: Interval) -> Interval:
+def _where_defined(defined: Any, x: Interval) -> Interval:
+    """Return `x` where `defined` holds, and elsewhere the unbounded interval."""
     return np.where(defined, x[0], -np.inf)[()], np.where(defined, x[1], np.inf)[()]
 
 
 def _inverse(x: Interval) -> Interval:
-    return _provided((x[0] > 0) | (x[1] < 0), (np.divide(1, x[1]), np.divide(1, x[0])))
+    return _where_defined((x[0] > 0) | (x[1] < 0), (np.divide(1, x[1]), np.divide(1, x[0])))
 
 
-def _power(x: Interval, exponent: Interval, node: Node) -> Interval:
-    if not node.constant:
+def _power(x: Interval, exponent: Interval, exponent_node: Node) -> Interval:
+    if not exponent_node.constant:
         low, high = times(exponent, (np.log(x[0]), np.log(x[1])))
-        return _provided(x[0] > 0, (np.exp(low), np.exp(high)))
+        return _where_defined(x[0] > 0, (np.exp(low), np.exp(high)))
     k = exponent[0]
     base = _magnitude(x) if k % 2 == 0 else x
-    ends = _provided(
-        (k % 1 == 0) | (x[0] >= 0), (np.power(base[0], abs(k)), np.power(base[1], abs(k)))
-    )
+    is_defined = (k % 1 == 0) | (x[0] >= 0)
+    ends = _where_defined(is_defined, (np.power(base[0], abs(k)), np.power(base[1], abs(k))))
     return ends if k >= 0 else _inverse(ends)
 
 
 def _comparison(op: str, a: Interval, b: Interval) -> Interval:
+    """Return a comparison's interval: whether it surely holds, and whether it may, as 0 or 1."""
     if op == "lt":
         return (a[1] < b[0]) * 1.0, (a[0] < b[1]) * 1.0
     if op == "le":
@@ -79,12 +90,13 @@ def _comparison(op: str, a: Interval, b: Interval) -> Interval:
 
 
 def _hull(parts: list[Interval]) -> Interval:
+    """Return the smallest interval that contains all of these."""
     lows, highs = zip(*parts, strict=True)
     return reduce(np.minimum, lows), reduce(np.maximum, highs)
 
 
-def _past_cancellation(total: Interval, terms: list[Interval]) -> Interval:
-    """The ends of a sum, moved out by its rounding error wherever that is not negligible."""
+def _widened_for_cancellation(total: Interval, terms: list[Interval]) -> Interval:
+    """Return the interval of a sum, widened by its rounding error where that is not negligible."""
     ends = []
     width = total[1] - total[0]
     for side, outwards in enumerate((-1, 1)):
@@ -94,7 +106,17 @@ def _past_cancellation(total: Interval, terms: list[Interval]) -> Interval:
     return ends[0], ends[1]
 
 
+def _conditional(test: Interval, then: Interval, otherwise: Interval) -> Interval:
+    """Return the interval of the branch that the test surely selects, or else the hull of both."""
+    either = _hull([then, otherwise])
+    ends = []
+    for side in (0, 1):
+        unless_true = np.where(test[1] < 1, otherwise[side], either[side])
+        ends.append(np.where(test[0] > 0, then[side], unless_true)[()])
+    return ends[0], ends[1]
+
 def _enclose(node: Node, args: list[Interval]) -> Interval:
+    """Return the interval of a node's operator, given the interval of each argument."""
     op = node.op
     x = args[0]
     lows, highs = zip(*args, strict=True)
@@ -110,7 +132,7 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
         case "pow":
             return _power(x, args[1], node.args[1])
         case "mod":
-            return _provided((lows[1] > 0) | (highs[1] < 0), _hull([(0.0, 0.0), args[1]]))
+            return _where_defined((lows[1] > 0) | (highs[1] < 0), _hull([(0.0, 0.0), args[1]]))
         case "lt" | "le" | "eq" | "ne" if node.args[0].kind is not Kind.TEXT:
             return _comparison(op, x, args[1])
         case "not":
@@ -120,10 +142,7 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
         case "max" | "or":
             return reduce(np.maximum, lows), reduce(np.maximum, highs)
         case "if":
-            either = _hull(args[1:])
-            ends = zip(args[1], args[2], either, strict=True)
-            low, high = (np.where(x[0] > 0, a, np.where(x[1] < 1, b, c))[()] for a, b, c in ends)
-            return low, high
+            return _conditional(x, args[1], args[2])
         case "pick":
             return _hull(args[1:])
         case "abs":
@@ -134,7 +153,7 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
         case "exp" | "floor" | "round":
             return getattr(np, op)(x[0]), getattr(np, op)(x[1])
         case "sqrt" | "log":
-            return _provided(x[0] >= 0, (getattr(np, op)(x[0]), getattr(np, op)(x[1])))
+            return _where_defined(x[0] >= 0, (getattr(np, op)(x[0]), getattr(np, op)(x[1])))
         case "snap":
             return x[0] - 1e-12 * (1 + abs(x[0])), x[1] + 1e-12 * (1 + abs(x[1]))
         case "bucket":
@@ -150,28 +169,32 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
 
 
 class Ranges:
-    """Encloses expressions over the declared domains, narrowed by `box`.
+    """A function from an expression to an interval that holds all its values. It caches results.
 
-    Unless it `uses_simplices`, a simplex counts as the box around it.
+    Variables range over their declared domains, or over their intervals in `box`. If
+    `uses_simplices` is false, the variables of a simplex range over [0, 1] independently.
     """
 
     def __init__(self, box: Box | None = None, uses_simplices: bool = True) -> None:
         self._box = box or {}
         self._uses_simplices = uses_simplices
-        self._known: dict[Node, Interval] = {}
-        self._simplicial: dict[Node, bool] = {}
+        self._cache: dict[Node, Interval] = {}
+        self._simplex_cache: dict[Node, bool] = {}
 
     def __call__(self, node: Node) -> Interval:
-        if (interval := self._known.get(node)) is None:
+        if (interval := self._cache.get(node)) is None:
             with np.errstate(all="ignore"):
-                interval = self._known[node] = self._compute(node)
+                interval = self._cache[node] = self._compute(node)
         return interval
 
     def _compute(self, node: Node) -> Interval:
         if node.kind is Kind.TEXT:
-            return EVERYTHING
+            return UNBOUNDED
         if node.constant:
-            return (float(node.value),) * 2 if node.value == node.value else EVERYTHING
+            if node.value != node.value:
+                return UNBOUNDED
+            value = float(node.value)
+            return value, value
         if node.op == "var":
             return self._box.get(node.value) or (float(node.value.low), float(node.value.high))
         if node.op == "apply":
@@ -181,21 +204,26 @@ class Ranges:
         if denominator := exact.rounds_to(node):
             low, high = (exact.to_lattice(end, denominator) for end in (low, high))
         elif node.op == "add" and (lattice := exact.exactness(node)) and not lattice.in_floats:
-            low, high = _past_cancellation((low, high), [self(arg) for arg in node.args])
+            # A round computes this sum in fractions, whereas these ends were added in floats.
+            low, high = _widened_for_cancellation((low, high), [self(arg) for arg in node.args])
         if node.op in ("add", "norm") and self._uses_simplices and node.touches(Reads.CONTINUOUS):
             least, most = self._on_simplex(node)
             low = np.maximum(low, least)[()]
             high = np.minimum(high, most)[()]
             low = np.minimum(low, high)[()]
+        # A blank lies in no interval, so the operands' intervals do not decide the comparison.
         if node.op in ("lt", "le", "eq", "ne") and may_be_blank(node):
             return 0.0, 1.0
         if isinstance(low, float) and low <= high:
             return float(low), float(high)
-        return _provided(low <= high, (low, high))
+        return _where_defined(low <= high, (low, high))
 
     def _widened(self, node: Node) -> Interval:
-        """An enclosure of what fractions compute, which these floats may miss by their error."""
-        (low, high) = self(node)
+        """Return a node's interval, widened by the error of floats if it is exact but on no lattice.
+
+        A round compares such a value as a fraction, which may lie just outside the floats' interval.
+        """
+        low, high = self(node)
         lattice = exact.exactness(node)
         if not lattice or lattice.denominator or not exact.is_computed(node):
             return low, high
@@ -204,50 +232,63 @@ class Ranges:
         return low - 1e-12 * largest, high + 1e-12 * largest
 
     def _reads_simplex(self, node: Node) -> bool:
-        if node not in self._simplicial:
-            self._simplicial[node] = any(variable.simplex for variable in variables(node))
-        return self._simplicial[node]
+        if node not in self._simplex_cache:
+            self._simplex_cache[node] = any(variable.simplex for variable in variables(node))
+        return self._simplex_cache[node]
 
     def _on_simplex(self, node: Node) -> Interval:
-        """A sum of terms that each read one member of a simplex, by the simplex's corners.
+        """Bound a sum or a norm, using that the variables of a simplex add up to 1.
 
-        A convex sum is largest at a corner, and a concave one is least there.
+        The result is unbounded unless each term reads at most one variable of the simplex.
         """
         if node.op == "norm":
             squares = (make("pow", arg, const(2)) for arg in node.args)
             return 0.0, np.sqrt(self(make("add", *squares))[1])
-        # A part that holds all the members has been enclosed by the corners already.
+        # If only one argument reads a simplex, its own interval has used the simplex already.
         if sum(map(self._reads_simplex, node.args)) < 2:
-            return EVERYTHING
-        read = [v for v in variables(node) if v.simplex]
-        if len(read) < 2 or any(v in self._box for v in read):
-            return EVERYTHING
-        in_simplex = {v for v in read if v.simplex == read[0].simplex}
-        terms: dict[Variable | None, list[Node]] = defaultdict(list)
+            return UNBOUNDED
+        shares = [variable for variable in variables(node) if variable.simplex]
+        if len(shares) < 2 or any(share in self._box for share in shares):
+            return UNBOUNDED
+        # Only the first simplex is used.
+        in_simplex = {share for share in shares if share.simplex == shares[0].simplex}
+        terms_of: dict[Variable | None, list[Node]] = defaultdict(list)
         for factor, term in summands(node):
-            members = in_simplex.intersection(variables(term))
-            if len(members) > 1:
-                return EVERYTHING
-            terms[next(iter(members), None)].append(scaled(factor, term))
-        base = self(make("add", *terms.pop(None, [])))
-        steps = []
+            read = in_simplex.intersection(variables(term))
+            if len(read) > 1:
+                return UNBOUNDED
+            terms_of[next(iter(read), None)].append(scaled(factor, term))
+        return self._at_vertices(terms_of, reads_all=len(in_simplex) >= shares[0].simplex_size)
+
+    def _at_vertices(self, terms_of: dict[Variable | None, list[Node]], reads_all: bool) -> Interval:
+        """Bound a separable sum on a simplex by its values at the vertices.
+
+        A convex sum is largest at a vertex, and a concave one is least at a vertex. `terms_of` has
+        the terms that read each variable of the simplex, and under None the terms that read none.
+        `reads_all` says whether every variable of the simplex has terms.
+        """
+        # The sum with every variable at 0, and the change in it when one variable rises to 1.
+        base = self(make("add", *terms_of.pop(None, [])))
+        changes = []
         shape = Curvature.AFFINE
-        for member, some in terms.items():
-            assert member
-            term = make("add", *some)
-            shape &= curvature(term, partial(_reads, member), self)
-            off, on = (Ranges({**self._box, member: (x, x)})(term) for x in (0.0, 1.0))
-            base = base[0] + off[0], base[1] + off[1]
-            steps.append((on[0] - off[0], on[1] - off[1]))
-        if len(in_simplex) < read[0].simplex_size:
-            steps.append((0.0, 0.0))
-        least, most = _hull(steps)
-        # What is undefined somewhere gives NaN here.
+        for share, terms in terms_of.items():
+            assert share
+            term = make("add", *terms)
+            shape &= curvature(term, partial(_reads, share), self)
+            at_zero = Ranges({**self._box, share: (0.0, 0.0)})(term)
+            at_one = Ranges({**self._box, share: (1.0, 1.0)})(term)
+            base = base[0] + at_zero[0], base[1] + at_zero[1]
+            changes.append((at_one[0] - at_zero[0], at_one[1] - at_zero[1]))
+        if not reads_all:
+            changes.append((0.0, 0.0))
+        least, most = _hull(changes)
+        # A term that is undefined somewhere gives NaN here, which `fmax` and `fmin` discard.
         low = np.fmax(base[0] + least, -np.inf) if Curvature.CONCAVE in shape else -np.inf
         high = np.fmin(base[1] + most, np.inf) if Curvature.CONVEX in shape else np.inf
-        return _provided(np.isfinite(base[0] + base[1]), (low, high))
+        return _where_defined(np.isfinite(base[0] + base[1]), (low, high))
 
     def bounded(self, node: Node) -> bool:
+        """Whether both ends of a node's interval are finite. Text counts as bounded."""
         return node.kind is Kind.TEXT or bool(np.isfinite(self(node)).all())
 
 
@@ -256,11 +297,12 @@ def _reads(variable: Variable, node: Node) -> bool:
 
 
 def may_be_blank(node: Node) -> bool:
+    """Whether an expression reads an `optional` variable."""
     return any(part.op == "var" and part.value.optional for part in descend(node))
 
 
 class Curvature(Flag):
-    """What the rules of composition prove of an expression's convexity."""
+    """An expression's proved curvature. AFFINE is both CONVEX and CONCAVE, so `&` gives a sum's."""
 
     UNKNOWN = 0
     CONVEX = 1
@@ -268,50 +310,53 @@ class Curvature(Flag):
     AFFINE = 3
 
     def negated(self) -> Curvature:
+        """Return the curvature of the expression with its sign changed."""
         swap = {Curvature.CONVEX: Curvature.CONCAVE, Curvature.CONCAVE: Curvature.CONVEX}
         return swap.get(self, self)
 
 
 def curvature(node: Node, varies: Callable[[Node], bool], ranges: Ranges) -> Curvature:
-    """The curvature of `node`, where `varies` tells the subexpressions that are not fixed."""
+    """Return the curvature of `node`. A subexpression counts as a constant unless it `varies`."""
     if node.op == "var" or not varies(node):
         return Curvature.AFFINE
-    inner = [curvature(arg, varies, ranges) for arg in node.args]
-    together = reduce(and_, inner)
+    arg_shapes = [curvature(arg, varies, ranges) for arg in node.args]
+    shared = reduce(and_, arg_shapes)
     match node.op:
         case "add":
-            return together
+            return shared
         case "mul":
-            return _of_product(node, inner, varies, ranges)
+            return _of_product(node, arg_shapes, varies, ranges)
         case "max" | "exp":
-            return together & Curvature.CONVEX
+            return shared & Curvature.CONVEX
         case "min" | "log" | "sqrt":
-            return together & Curvature.CONCAVE
+            return shared & Curvature.CONCAVE
         case "abs" | "norm":
-            sizes = map(_of_size, node.args, inner, [ranges] * len(inner))
-            return reduce(and_, sizes)
+            pairs = zip(node.args, arg_shapes, strict=True)
+            return reduce(and_, (_of_magnitude(arg, shape, ranges) for arg, shape in pairs))
         case "inverse":
-            return _of_power(node.args[0], -1, inner[0], ranges)
+            return _of_power(node.args[0], -1, arg_shapes[0], ranges)
         case "pow" if node.args[1].constant:
-            return _of_power(node.args[0], node.args[1].value, inner[0], ranges)
+            return _of_power(node.args[0], node.args[1].value, arg_shapes[0], ranges)
     return Curvature.UNKNOWN
 
 
 def _of_product(
-    node: Node, inner: list[Curvature], varies: Callable[[Node], bool], ranges: Ranges
+    node: Node, arg_shapes: list[Curvature], varies: Callable[[Node], bool], ranges: Ranges
 ) -> Curvature:
-    moving = [shape for arg, shape in zip(node.args, inner, strict=True) if varies(arg)]
-    if len(moving) > 1:
+    """Return the curvature of a product, which is known only if a single factor varies."""
+    varying = [shape for arg, shape in zip(node.args, arg_shapes, strict=True) if varies(arg)]
+    if len(varying) > 1:
         return Curvature.UNKNOWN
-    shape = moving[0]
+    shape = varying[0]
     for low, high in (ranges(arg) for arg in node.args if not varies(arg)):
         if np.any(low < 0):
+            # A factor that may have either sign preserves only an affine shape.
             shape = shape.negated() if np.all(high <= 0) else shape & shape.negated()
     return shape
 
 
-def _of_size(argument: Node, shape: Curvature, ranges: Ranges) -> Curvature:
-    """Of a convex function that grows with the size of its argument."""
+def _of_magnitude(argument: Node, shape: Curvature, ranges: Ranges) -> Curvature:
+    """Return the curvature of `f(argument)`, for a convex `f` that grows with `abs(argument)`."""
     convex = shape is Curvature.AFFINE or (
         shape is Curvature.CONVEX and np.all(ranges(argument)[0] >= 0)
     )
@@ -319,8 +364,9 @@ def _of_size(argument: Node, shape: Curvature, ranges: Ranges) -> Curvature:
 
 
 def _of_power(base: Node, exponent: float, shape: Curvature, ranges: Ranges) -> Curvature:
+    """Return the curvature of `base ^ exponent`, where the base has the curvature `shape`."""
     if exponent > 0 and exponent % 2 == 0:
-        return _of_size(base, shape, ranges)
+        return _of_magnitude(base, shape, ranges)
     if np.any(ranges(base)[0] < 0):
         return Curvature.UNKNOWN
     if exponent >= 1:

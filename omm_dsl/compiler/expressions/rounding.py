@@ -1,7 +1,7 @@
-"""The rule for comparing totals: two sides that differ only by rounding are equal.
+"""Compare totals with a tolerance, so that two sides that differ only by rounding are equal.
 
-A total adds up floats that stand for decimals, so thirty times 0.1 may miss 3 in its last bit.
-Without this rule, a cap would refuse its last item or let one more through.
+A `total` adds up floats that stand for decimals, so thirty times 0.1 may miss 3 in its last bit.
+Without the tolerance, a cap on a total would refuse its last item or let one more through.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from omm_dsl.compiler.expressions.nodes import Node, const, make
 
 # Eight times the relative error of one rounding, which covers a term's own arithmetic too.
 RELATIVE_ERROR = 2.0**-50
-# An infinite side must not make the allowance infinite too.
+# An infinite side must not make the tolerance infinite too.
 LARGEST_ERROR = 1e30
 
 
@@ -23,43 +23,44 @@ def reads_total(node: Node) -> bool:
 
 
 def rounding_error(node: Node) -> Node:
-    """How far the float of an expression may be from the value that its decimals would give."""
-    error = make("mul", const(RELATIVE_ERROR), _size(node, {}))
+    """Return an expression that bounds how far the float of `node` is from its decimal value."""
+    error = make("mul", const(RELATIVE_ERROR), _magnitude(node, {}))
     return make("min", error, const(LARGEST_ERROR))
 
 
-def _size(node: Node, known: dict[Node, Node]) -> Node:
-    """The size that an expression would have if none of its terms cancelled."""
-    if node not in known:
+def _magnitude(node: Node, cache: dict[Node, Node]) -> Node:
+    """Return an expression for the absolute value of `node` if none of its terms cancelled."""
+    if node not in cache:
         if node.op in ("add", "mul"):
-            size = make(node.op, *(_size(arg, known) for arg in node.args))
+            size = make(node.op, *(_magnitude(arg, cache) for arg in node.args))
         elif node.op == "abs":
-            size = _size(node.args[0], known)
+            size = _magnitude(node.args[0], cache)
         elif node.op in ("if", "pick"):
-            branches = (_size(arg, known) for arg in node.args[1:])
+            branches = (_magnitude(arg, cache) for arg in node.args[1:])
             size = make(node.op, node.args[0], *branches, value=node.value)
         elif node.op in ("min", "max"):
             # A constant, such as the end of a `clip`, may be huge and has only its own error.
-            varying = (_size(arg, known) for arg in node.args if not arg.constant)
+            varying = (_magnitude(arg, cache) for arg in node.args if not arg.constant)
             size = make("max", make("abs", node), *varying)
         else:
             size = make("abs", node)
-        known[node] = size
-    return known[node]
+        cache[node] = size
+    return cache[node]
 
 
 def forgiving_rounding(roots: Sequence[Node]) -> Sequence[Node]:
-    """The expressions, with each comparison and `floor` of a total made to follow the rule."""
+    """Return the expressions with a tolerance in each comparison and `floor` that reads a total."""
     rewritten: dict[Node, Node] = {}
     for node in nodes.descend(*roots):
         if node.op == "var" and node.value.is_total:
             rewritten[node] = node
         elif any(arg in rewritten for arg in node.args):
-            rewritten[node] = _forgiving(node, [rewritten.get(arg, arg) for arg in node.args])
+            rewritten[node] = _with_tolerance(node, [rewritten.get(arg, arg) for arg in node.args])
     return [rewritten.get(root, root) for root in roots] if rewritten else roots
 
 
-def _forgiving(node: Node, args: list[Node]) -> Node:
+def _with_tolerance(node: Node, args: list[Node]) -> Node:
+    """Rebuild a node on new `args`, with a tolerance if it is a comparison or a `floor`."""
     if node.op == "floor":
         return make("floor", make("add", args[0], rounding_error(args[0])))
     if node.op not in ("le", "lt", "eq", "ne"):

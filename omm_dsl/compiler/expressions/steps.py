@@ -1,6 +1,6 @@
-"""Expressions as a straight-line program, which NumPy and the kernel both carry out.
+"""Turn expressions into a straight-line program, which NumPy and the kernel both execute.
 
-Whatever decides the last bit of a result is settled here, so that the two agree.
+Every choice that can change the last bit of a result is made here, so that the two agree.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
     - "square" multiplies its operand by itself.
     - "quotient" divides the product of its first `detail` operands by that of the rest.
-    - "lattice" rounds its first operand to a multiple of 1 over its second.
+    - "lattice" rounds its first operand to a multiple of `1 / second`, as `exact.py` explains.
     - "remainder" is "mod" for operands that are multiples of `1 / detail`.
     - "python" calls `detail`, which is a user's function or arithmetic in fractions.
     """
@@ -32,19 +32,22 @@ class Step(NamedTuple):
 
 
 def steps_of(roots: Sequence[Node], known: Container[Node] = ()) -> list[Step]:
-    """The steps that compute some expressions, in order. What is `known` is not computed again."""
+    """Return the steps that compute `roots`, in order. Nodes in `known` are not computed again."""
+    # Working backwards finds the nodes that are needed: a step may bypass its node's arguments.
     backwards: list[Step] = []
     needed = set(roots)
     for node in reversed([*descend(*roots)]):
         if node.args and node in needed and node not in known:
             if denominator := exact.rounds_to(node):
                 backwards.append(Step(node, "lattice", (node, const(denominator))))
-            backwards.append(_step(node))
-            needed.update(backwards[-1].operands)
+            step = _step(node)
+            backwards.append(step)
+            needed.update(step.operands)
     return backwards[::-1]
 
 
 def _step(node: Node) -> Step:
+    """Return the step that computes one node, before any rounding to a lattice."""
     exactness = exact.exactness(node)
     if exactness and not exactness.in_floats:
         fractions = exact.InFractions(node)
@@ -61,18 +64,18 @@ def _step(node: Node) -> Step:
 
 
 def _product(node: Node) -> Step:
-    """A product that holds an inverse divides, since `49 * (1 / 49)` falls short of 1."""
-    above: list[Node] = []
-    below: list[Node] = []
+    """Return the step for a product. An inverse becomes a division, since `49 * (1 / 49) < 1`."""
+    dividends: list[Node] = []
+    divisors: list[Node] = []
     for arg in node.args:
         if arg.op == "inverse":
-            below.append(arg.args[0])
+            divisors.append(arg.args[0])
         elif isinstance(arg.value, Fraction) and 1 < arg.value.denominator < 2**53:
             if arg.value.numerator != 1:
-                above.append(const(arg.value.numerator))
-            below.append(const(arg.value.denominator))
+                dividends.append(const(arg.value.numerator))
+            divisors.append(const(arg.value.denominator))
         else:
-            above.append(arg)
-    if below:
-        return Step(node, "quotient", [*above, *below], len(above))
+            dividends.append(arg)
+    if divisors:
+        return Step(node, "quotient", [*dividends, *divisors], len(dividends))
     return Step(node, "mul", node.args)

@@ -1,4 +1,4 @@
-"""The values of variables, for one round or several, and how Python functions are given them."""
+"""The values of variables in one round or in several, and calls of users' Python functions."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ from omm_dsl.errors import DataError
 from omm_dsl.tables.columns import Kind
 
 Key = TypeVar("Key")
+# Each variable's decoded value: a scalar, or an array with an entry for each row.
 Known = dict[Variable, Any]
-# From a row's place in an array to where the user finds it, such as `data.csv, line 17`.
+# Maps a row's place in an array to its place in the user's data, such as `data.csv, line 17`.
 Where = Callable[[int], str]
 
 
 def at(value: Any, row: int) -> Any:
+    """Return one row's entry of an array. A scalar is the same in every row."""
     return value.item(row) if isinstance(value, np.ndarray) and value.ndim else value
 
 
@@ -32,15 +34,17 @@ def row_of(values: Known, row: int) -> Known:
 
 
 def rows_of(values: Known, rows: Any) -> Known:
+    """Return the values in the rows that a NumPy index selects. Scalars stay as they are."""
     return {k: v[rows] if isinstance(v, np.ndarray) and v.ndim else v for k, v in values.items()}
 
 
 def blanks(column: np.ndarray) -> np.ndarray:
+    """Return a mask of a column's blank cells, which hold None or NaN."""
     return np.equal(column, np.array(None)) if column.dtype == object else np.isnan(column)
 
 
 def joined(parts: Iterable[Mapping[Key, np.ndarray]]) -> dict[Key, np.ndarray]:
-    """The columns of several chunks, end to end."""
+    """Return the columns of several chunks, concatenated."""
     columns: dict[Key, list[np.ndarray]] = {}
     for part in parts:
         for key, column in part.items():
@@ -50,40 +54,54 @@ def joined(parts: Iterable[Mapping[Key, np.ndarray]]) -> dict[Key, np.ndarray]:
 
 @lru_cache(maxsize=4096)
 def is_whole(variable: Variable) -> bool:
-    numbers = variable.kind is Kind.NUMBER and variable.values
-    return bool(numbers) and all(
-        v.denominator == 1 and abs(v) < 2**53 for v in variable.values or ()
-    )
+    """Whether a variable's domain is a finite set of integers that floats hold exactly."""
+    if variable.kind is not Kind.NUMBER or not variable.values:
+        return False
+    return all(value.denominator == 1 and abs(value) < 2**53 for value in variable.values)
 
 
 def present(value: Any, kind: Kind, whole: bool = False) -> Any:
-    """A decoded value, or an array of them, in the type that a user would have given."""
+    """Convert a decoded value, or an array of them, to the type that a user would have given.
+
+    A number becomes an int if it is `whole`. A blank scalar becomes None.
+    """
     if isinstance(value, np.ndarray):
-        if kind is Kind.DATE:
-            return (value * 1e6).astype("M8[us]")
-        wanted = bool if kind is Kind.BOOL else np.int64 if whole else None
-        if wanted and np.isnan(value).any():
-            return np.array([present(item, kind, whole) for item in value.tolist()], object)
-        return value.astype(wanted) if wanted else value
+        return _convert_array(value, kind, whole)
     if kind is Kind.TEXT:
         return value
     if value != value:
         return None
     if kind is Kind.DATE:
         return datetime(1970, 1, 1) + timedelta(seconds=value)
-    return bool(value) if kind is Kind.BOOL else int(value) if whole else float(value)
+    if kind is Kind.BOOL:
+        return bool(value)
+    return int(value) if whole else float(value)
 
 
-# Arithmetic may leave a value this share of the range outside it.
-ROUNDING = 1e-12
+def _convert_array(values: np.ndarray, kind: Kind, whole: bool) -> np.ndarray:
+    if kind is Kind.DATE:
+        return (values * 1e6).astype("M8[us]")
+    if kind is not Kind.BOOL and not whole:
+        return values
+    # An array of bools or of ints cannot hold a blank.
+    if np.isnan(values).any():
+        return np.array([present(item, kind, whole) for item in values.tolist()], object)
+    return values.astype(bool if kind is Kind.BOOL else np.int64)
+
+
+# A function's result may lie outside its range by this share of the width. It is then clipped.
+RANGE_LEEWAY = 1e-12
 
 
 class FunctionError(DataError):
-    """A Python function of the spec raised, or gave what it must not. No other row would do."""
+    """The error for a spec's Python function that raised, or returned a value that it must not.
+
+    The fault lies in the function and not in the row of data.
+    """
 
 
 class Argument(NamedTuple):
-    """How some operands make one argument: a single value, or an array of this `shape`."""
+    """The type and the shape of one argument of a Python function. A scalar has the shape `()`."""
 
     kind: Kind
     is_whole: bool
@@ -91,10 +109,12 @@ class Argument(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Opaque:
-    """A Python function inside an expression. All that the compiler knows of it is its range.
+class PythonFunction:
+    """A Python function inside an expression. The compiler knows only its range, `[low, high]`.
 
-    Calling it applies `function` to one round's operands, or to each round of a block.
+    The node's operands are the entries of all the `arguments`, flattened. Calling this object
+    applies `function` to one round's operands, or to each round of some arrays. `function` is None
+    if the spec was loaded from text or from a state file.
     """
 
     name: str
@@ -108,40 +128,43 @@ class Opaque:
 
     def __call__(self, *operands: Any) -> Any:
         if not any(isinstance(operand, np.ndarray) and operand.ndim for operand in operands):
-            return self._once(operands)
-        columns = (column.tolist() for column in np.broadcast_arrays(*operands))
-        return np.array([self._once(row) for row in zip(*columns, strict=True)], float)
+            return self._call_once(operands)
+        by_operand = (array.tolist() for array in np.broadcast_arrays(*operands))
+        return np.array([self._call_once(row) for row in zip(*by_operand, strict=True)], float)
 
-    def exactly(self, *operands: Any) -> Fraction:
-        """Its value at constants. Without the function any will do, since nothing can run."""
-        value = self._once(tuple(map(inexact, operands))) if self.function else self.low
+    def at_constants(self, *operands: Any) -> Fraction:
+        """Return the function's value at constant operands.
+
+        A spec that lacks the function cannot run, so any value will then do.
+        """
+        value = self._call_once(tuple(map(inexact, operands))) if self.function else self.low
         return Fraction(repr(value))
 
-    def _once(self, operands: tuple[Any, ...]) -> float:
+    def _call_once(self, operands: tuple[Any, ...]) -> float:
         assert self.function
-        left = iter(operands)
-        given = []
+        remaining = iter(operands)
+        arguments = []
         for kind, is_whole, shape in self.arguments:
-            entries = [present(x, kind, is_whole) for x in islice(left, int(np.prod(shape)))]
-            given.append(np.reshape(entries, shape) if shape else entries[0])
+            entries = [present(x, kind, is_whole) for x in islice(remaining, int(np.prod(shape)))]
+            arguments.append(np.reshape(entries, shape) if shape else entries[0])
         try:
-            value = self.function(*given)
+            value = self.function(*arguments)
         except Exception as error:
-            raise FunctionError(f"{self._call(given)} raised {error!r}.") from error
+            raise FunctionError(f"{self._describe_call(arguments)} raised {error!r}.") from error
         value = value[()] if isinstance(value, np.ndarray) else value
-        leeway = ROUNDING * (self.high - self.low)
+        leeway = RANGE_LEEWAY * (self.high - self.low)
         is_number = isinstance(value, Real | np.bool_)
         if not (is_number and self.low - leeway <= float(value) <= self.high + leeway):
             raise FunctionError(
-                f"{self._call(given)} gave {_short(value)}, which is outside its range "
+                f"{self._describe_call(arguments)} gave {_abbreviated(value)}, which is outside its range "
                 f"[{self.low:g}, {self.high:g}].\nWiden its `range`, or clip what it returns."
             )
         return min(max(float(value), self.low), self.high)
 
-    def _call(self, given: list[Any]) -> str:
-        return f"the function {self.name}({', '.join(map(_short, given))})"
+    def _describe_call(self, arguments: list[Any]) -> str:
+        return f"the function {self.name}({', '.join(map(_abbreviated, arguments))})"
 
 
-def _short(value: object) -> str:
+def _abbreviated(value: object) -> str:
     text = " ".join((repr(value) if isinstance(value, str) else str(value)).split())
     return text if len(text) <= 40 else f"{text[:37]}..."
