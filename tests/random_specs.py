@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 
 class Side(NamedTuple):
-    """A player's declarations, with functions of its move that a loss may multiply.
+    """The declarations of a player or of the context, with functions of them for a loss to use.
 
-    `free` ones may take either sign. `curved` ones bend the way that this player needs (convex
-    for the learner, concave for the adversary), so only `positive` ones may multiply them.
+    - `free` functions may take either sign, and `positive` ones are never negative.
+    - `curved` functions are convex for the learner and concave for the adversary, so only
+      `positive` ones may multiply them.
+    - `gates` are conditions for `when`.
     """
 
     declarations: str
@@ -118,9 +120,10 @@ CONTEXTS = [
 
 
 def random_spec(seed: int, action: str | None = None, outcome: str | None = None) -> str:
-    """The text of a valid spec. `action` and `outcome` pick keys of `ACTIONS` and `OUTCOMES`."""
+    """Return the text of a valid spec. `action` and `outcome` are keys of `ACTIONS`, `OUTCOMES`."""
     rng = random.Random(seed)
-    action, outcome = action or rng.choice([*ACTIONS]), outcome or rng.choice([*OUTCOMES])
+    action = action or rng.choice([*ACTIONS])
+    outcome = outcome or rng.choice([*OUTCOMES])
     context = rng.choice([NO_CONTEXT, *CONTEXTS])
     sides = context, ACTIONS[action], OUTCOMES[outcome]
     lines = [side.declarations for side in sides if side.declarations]
@@ -135,6 +138,7 @@ def random_spec(seed: int, action: str | None = None, outcome: str | None = None
 
 
 def _statement(rng, head, sides, grouped):
+    """Return a random `loss` or `require`, which begins with `head`."""
     indices = ["g in G"] if grouped and rng.random() < 0.7 else []
     relation = rng.choice(["<=", ">=", "=="]) if head.startswith("require") else "<="
     gates = [rng.choice(side.gates) for side in sides if side.gates and rng.random() < 0.3]
@@ -143,8 +147,10 @@ def _statement(rng, head, sides, grouped):
     if rng.random() < 0.4:
         indices.append("s in {-1, 2}")
         other = f"s * {other}"
-    head += f"[{', '.join(indices)}]" if indices else ""
-    head += " when " + " and ".join(f"({gate})" for gate in gates) if gates else ""
+    if indices:
+        head += f"[{', '.join(indices)}]"
+    if gates:
+        head += " when " + " and ".join(f"({gate})" for gate in gates)
     if head.startswith("loss"):
         return f"{head}: {value} - {other}"
     within = rng.choice(["", " within 0.1", " within 1"])
@@ -152,10 +158,11 @@ def _statement(rng, head, sides, grouped):
 
 
 def _term(rng, sides, may_curve):
-    bendable = [side for side in sides if side.curved]
-    if may_curve and bendable and rng.random() < 0.5:
-        bent = rng.choice(bendable)
-        factors = [rng.choice(s.curved if s is bent else ["1", *s.positive]) for s in sides]
+    """Return a random product, with at most one factor from each side."""
+    curved_sides = [side for side in sides if side.curved]
+    if may_curve and curved_sides and rng.random() < 0.5:
+        curved_side = rng.choice(curved_sides)
+        factors = [rng.choice(s.curved if s is curved_side else ["1", *s.positive]) for s in sides]
         coefficient = rng.choice(["1", "0.5", "2"])
     else:
         factors = [rng.choice(side.free) for side in sides if rng.random() < 0.8]

@@ -1,4 +1,12 @@
-"""What a spec is made of, once its names are resolved and its indices unrolled."""
+"""The records that make up a checked spec: its variables, groups, estimates and statements.
+
+Names are resolved here, and indices are unrolled. `Elements` holds all the records of one spec.
+
+- A *group* is a set of rounds that is defined by the context.
+- An *instance* is a statement at one tuple of its indices, apart from indices over groups.
+- A *line* is an instance with a sign. An `==` has two lines, and any other instance has one.
+- A *coordinate* is a line in one tuple of groups. It is one entry of the vector loss.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +39,7 @@ from omm_dsl.tables.columns import Kind
 
 
 def plain(value: Value, kind: Kind = Kind.NUMBER) -> Any:
-    """An exact constant as users see it: a bool, int, float or str."""
+    """Return an exact constant as users see it: a bool, int, float or str."""
     if kind is Kind.BOOL:
         return bool(value)
     if isinstance(value, Fraction):
@@ -40,14 +48,21 @@ def plain(value: Value, kind: Kind = Kind.NUMBER) -> Any:
 
 
 def label(value: Value, kind: Kind = Kind.NUMBER) -> str:
+    """Return an exact constant as it is written in a name or a message."""
     return str(plain(value, kind)).lower() if kind is Kind.BOOL else str(plain(value))
 
 
 def stand_in(variable: Variable) -> Node:
-    """The value that takes the place of an unseen one, so that nothing can leak from it."""
+    """Return a fixed value in a variable's domain, to replace an unobserved one.
+
+    It does not depend on the true value, so nothing about that value can leak to the learner.
+    """
     if variable.simplex:
         return const(Fraction(1, variable.simplex_size))
-    return const((variable.values or [min(max(0, variable.low), variable.high)])[0], variable.kind)
+    if variable.values:
+        return const(variable.values[0], variable.kind)
+    nearest_to_zero = min(max(0, variable.low), variable.high)
+    return const(nearest_to_zero, variable.kind)
 
 
 @dataclass(frozen=True)
@@ -60,9 +75,12 @@ class FiniteSet:
 
 @dataclass(frozen=True, eq=False)
 class Registry:
-    """The groups of an `each` whose values are not known in advance.
+    """The groups of an `each` whose keys are not known in advance, and come with the data.
 
-    `slot` numbers them as they appear.
+    - `keys` are the expressions whose values define a group, and `key_names` their source text.
+    - `limit` is the most groups that there may be.
+    - `slot` is the variable that holds the number of a round's group. Groups are numbered in the
+      order in which they first appear.
     """
 
     name: str
@@ -74,7 +92,12 @@ class Registry:
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """Disjoint groups. `slot` gives the number of the one that a round is in, or -1."""
+    """One member of a `GroupSet`: some disjoint groups, so that a round is in at most one of them.
+
+    - `slot` is an expression for the number of the round's group, or -1 if it is in none.
+    - `labels` has a name for each group.
+    - `registry` is set if the groups come with the data. The labels are then placeholders.
+    """
 
     slot: Node
     labels: tuple[str, ...]
@@ -83,13 +106,13 @@ class Member:
 
 
 def slot_of(condition: Node) -> Node:
-    """A condition as the `slot` of one group: 0 where it holds, else -1."""
+    """Return the `slot` of the one group that a condition defines: 0 where it holds, else -1."""
     return make("add", condition, MINUS_ONE, span=condition.span)
 
 
 @dataclass(frozen=True)
 class GroupSet:
-    """A collection of groups. Those of different members may overlap."""
+    """The groups of a `groups` statement. Groups of different `members` may overlap."""
 
     members: tuple[Member, ...]
 
@@ -100,11 +123,16 @@ class GroupSet:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A `variable` that is learnt: the mean of `target`, or with a `level` its quantile.
+    """One scalar of an `estimate` statement: a regression that is learnt online.
 
-    One that an objective needed has no `statement`.
-    `forecasts` tells which `inputs` are known to forecast the target. A mean that is learnt as
-    log-odds has the target's `ends`, and a quantile that is learnt as a logarithm `is_positive`.
+    - `statement` is the statement's name. It is "" if the compiler made this for an objective.
+    - `variable` holds the prediction, and is read like a context.
+    - `target` is the expression to predict: its mean, or its quantile at `level` if that is set.
+    - `inputs` and `groups` are the features.
+    - `ends` is the target's range if the mean is learnt as log-odds within it, and otherwise None.
+    - `forecasts` says of each input whether it is itself taken to be a forecast of the target.
+    - `is_positive` says whether a quantile is learnt as a logarithm.
+    - `has_trees` says whether the statement ends with `using trees`.
     """
 
     statement: str
@@ -120,18 +148,18 @@ class Estimate:
 
     @property
     def texts(self) -> list[int]:
-        """The places of the inputs that may be text."""
+        """The places in `inputs` of those that may be text."""
         return [k for k, node in enumerate(self.inputs) if node.kind is Kind.TEXT or node.is_mixed]
 
     @property
     def group_count(self) -> int:
-        """The number of its groups, whether or not a round has been in them."""
+        """The number of groups among the features, whether or not a round has been in them."""
         return sum(len(member.labels) for member in self.groups)
 
 
 @dataclass(frozen=True, eq=False)
 class Application:
-    """A `variable` that a Python function of the context fills, once in each round."""
+    """An `apply` that reads only the context. Its `value` is stored in `variable` once a round."""
 
     variable: Variable
     value: Node
@@ -139,9 +167,10 @@ class Application:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """A `previous` or a `total`: a `variable` that is `first` in round 1.
+    """A `previous` or a `total`: a context `variable` that the learner carries between rounds.
 
-    Later it is the last `value`, or the sum of them all. A sum starts again when its `key` changes.
+    In round 1 it is `first`. Afterwards a `previous` is the last round's `value`, and a `total` is
+    the sum of `value` over the earlier rounds. A total starts again whenever its `key` changes.
     """
 
     variable: Variable
@@ -152,7 +181,7 @@ class Memory:
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """The variables of one declaration, in order, with the index values of each."""
+    """The scalar variables of one declaration, in order. `keys` has the index tuple of each."""
 
     name: str
     variables: tuple[Variable, ...]
@@ -160,7 +189,7 @@ class Array:
 
     @cached_property
     def axes(self) -> list[list[Any]]:
-        """The values of each index. Where they make no full table, the tuples are the one axis."""
+        """The values along each axis, as `axes_of` finds them."""
         return axes_of(self.keys)
 
     @cached_property
@@ -169,14 +198,22 @@ class Array:
 
 
 def axes_of(keys: Sequence[tuple[Any, ...]]) -> list[list[Any]]:
-    axes = [list(dict.fromkeys(column)) for column in zip(*keys, strict=True)]
+    """Return the values of each index, if the index tuples are their full product in order.
+
+    Otherwise return one axis, whose values are the tuples themselves.
+    """
+    axes = [list(dict.fromkeys(values)) for values in zip(*keys, strict=True)]
     is_full = math.prod(map(len, axes)) == len(keys) and list(itertools.product(*axes)) == [*keys]
     return axes if is_full else [list(keys)]
 
 
 @dataclass(frozen=True, eq=False)
 class Oracle:
-    """A Python response. It is given each of `means` by name, as a number or an array."""
+    """A Python function that gives the value, or the `start`, of a `respond` statement.
+
+    `means` has, for each argument's name, the expressions of its entries and the shape that they
+    make. `function` is None if the spec was loaded from text or from a state file.
+    """
 
     function: Callable[..., Any] | None
     means: Mapping[str, tuple[tuple[Node, ...], tuple[int, ...]]]
@@ -184,9 +221,13 @@ class Oracle:
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """What one action is, given the `mean`s of the outcome and the actions that came before.
+    """A `respond` statement: what one action would be if the outcome's distribution were known.
 
-    `value` and `start` have an expression for each of the action's variables, or an oracle.
+    - `value` may read the context, `mean`s of the outcome, and actions with an earlier response.
+    - `start` is the point that the search tries first, if one is given.
+    - `has_room` is set by `with room`, which makes the start a preferred move.
+
+    `value` and `start` each have an expression for every variable of the action, or an `Oracle`.
     """
 
     action: Array
@@ -197,22 +238,26 @@ class Response:
 
     @property
     def expressions(self) -> list[Node]:
-        """All that is worked out to give the response."""
+        """The expressions to evaluate: the response's values, or its oracle's arguments."""
         if isinstance(self.value, Oracle):
-            return [node for some, _ in self.value.means.values() for node in some]
+            return [node for entries, _ in self.value.means.values() for node in entries]
         return list(self.value)
 
 
 @dataclass(frozen=True, eq=False)
 class Atom:
-    """A convex `function` of the means of some `arguments`, as it enters a loss.
+    """A convex function of the means of some `arguments`, in a requirement or an objective.
 
-    A "norm" is the largest inner product of those means with a point of the unit ball, and a "max"
-    with a point of the simplex. A round is played at one `point`, which the learner then moves.
-    Unless its action passes `when`, the round adds 0 to every argument.
+    A round is played against a linearisation of the function: the inner product of a `point` with
+    the round's arguments. The learner moves the point between rounds. `function` is one of:
 
-    An objective may also have a "power" of one mean, or its logarithm. The point is then the slope
-    `scale * mean^exponent`, at a mean between the `ends`.
+    - "norm": the Euclidean norm, which is the largest such product with a point of the unit ball.
+    - "max": the largest mean, which is the largest such product with a point of the simplex.
+    - "power": a power or the logarithm of one mean, which only an objective may have. The point is
+      its derivative `scale * mean^exponent`, at a mean between the two `ends`.
+
+    `when` is a condition on the action. A round in which it fails adds 0 to every argument.
+    `is_on_right` says whether the atom was written on the right side of a requirement.
     """
 
     function: str
@@ -228,17 +273,21 @@ class Atom:
 
 @dataclass(frozen=True, eq=False)
 class Instance:
-    """One index tuple of a statement, apart from the indices that only range over groups.
+    """A statement at one tuple of its indices, apart from the indices that only range over groups.
 
-    It stands for the coordinate `gate * (sign * value - tolerance)` for each of `signs`, open in
-    the rounds where `condition` holds. `gate` is the part of `when` that the context leaves open.
-    A requirement's `value` is the difference of its two `sides`.
+    For each of its `signs` it has the loss `gate * (sign * value - tolerance)`, which counts in the
+    rounds where `condition` holds.
 
-    A track that is a `formula` in several means has an instance for each, and the first holds it.
-
-    A requirement with `atoms` has the `value` and the `sides` that it takes at their points, and
-    its value without them is `affine`. Groups that overlap need different points in one round. So
-    its statement has an instance for each tuple of `members`.
+    - `index` has the value of each index, by name.
+    - `condition` is the part of `when` that reads only the context, and `gate` is the rest.
+    - `relation`, `tolerance` and `sides` are a comparison's operator, its `within`, and its left
+      and right sides. `value` is then the left side minus the right.
+    - `formula` is set for a track or an objective that is a function of means. Such a statement has
+      an instance for each mean, and only the first instance holds the formula.
+    - `atoms` are a requirement's convex terms. `value` and `sides` include their linearisations,
+      and `affine` is the value without them.
+    - `members` is set if the statement has atoms. Overlapping groups need separate points, so the
+      statement then has an instance for each choice of one `Member` from each axis of groups.
     """
 
     index: Mapping[str, Any]
@@ -260,7 +309,10 @@ class Instance:
 
 @dataclass(frozen=True)
 class GroupLabel:
-    """An index value that names one group, whose name may come only with the data."""
+    """The value of an index over groups: the group with the number `slot` in a `member`.
+
+    It is not simply a name, since the name may come only with the data.
+    """
 
     member: Member
     slot: int
@@ -278,7 +330,11 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """An average of any `role`: its instances, once for each tuple of groups on `axes`."""
+    """A `loss`, `require`, `track` or objective, unrolled into its `instances`.
+
+    `axes` has the groups of each index that only ranges over groups. Every instance applies once
+    for each tuple of those groups.
+    """
 
     name: str
     role: Role
@@ -290,33 +346,41 @@ class Statement:
 
 @dataclass(eq=False)
 class Elements:
-    """A spec's variables, groups and statements. Checking finds them, and the `Form` has them."""
+    """Everything that a checked spec consists of. Checking fills it in, and a `Form` extends it."""
 
+    # The round number, `t`.
     round: Variable
     variables: list[Variable] = field(default_factory=list)
+    # The expression of each outcome that is computed, and not read from the data.
     computed: dict[Variable, Node] = field(default_factory=dict)
+    # The conditions in the `where` clauses of actions, and of outcomes.
     action_constraints: list[Node] = field(default_factory=list)
     outcome_constraints: list[Node] = field(default_factory=list)
-    # What a learner works out from a round's context, in the order in which it must.
+    # What the learner computes before it acts, in order: each may read the earlier ones.
     derived: list[Registry | Estimate | Application | Memory] = field(default_factory=list)
     # For an objective: the estimate of each feature of the outcome, by the feature's name.
     predictions: dict[str, Estimate] = field(default_factory=dict)
-    # The condition of each outcome or observation that is not always revealed.
+    # Partial feedback: for each variable that is not always revealed, the condition that it is.
     seen: dict[Variable, Node] = field(default_factory=dict)
+    # The variables of each declaration, by its name.
     arrays: dict[str, Array] = field(default_factory=dict)
     responses: list[Response] = field(default_factory=list)
     groups: list[Member] = field(default_factory=list)
+    # Each `loss` and `require`.
     statements: list[Statement] = field(default_factory=list)
+    # Each `track`, and the objective.
     tracks: list[Statement] = field(default_factory=list)
     objective_atoms: tuple[Atom, ...] = ()
+    # The expression of each `emit`, by its output column.
     emits: dict[str, Node] = field(default_factory=dict)
     program: tree.Program = field(default_factory=lambda: tree.Program(()))
     # The Python functions that the spec names and does not have, as after loading it from text.
     missing: list[str] = field(default_factory=list)
-    # For each Python function, its value in each case of constant arguments.
+    # For each Python function, the value that it gave for each tuple of constant arguments.
     tabulated: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def declared(self, sorts: Reads) -> list[Variable]:
+        """Return the variables of these sorts, including any contexts that the learner computes."""
         return [variable for variable in self.variables if int(variable.sort) & int(sorts)]
 
     @property
@@ -337,7 +401,7 @@ class Elements:
 
     @property
     def explored_estimates(self) -> list[Estimate]:
-        """Those of the `predictions` whose targets are seen only after some actions."""
+        """The `predictions` that need exploration, since only some actions reveal their targets."""
         estimates = self.predictions.values()
         return [each for each in estimates if self.sight_of(each.target).touches(Reads.ACTION)]
 
@@ -349,25 +413,26 @@ class Elements:
 
     @property
     def start_has_room(self) -> bool:
-        """Whether the responses' start is a favourite."""
+        """Whether a `respond` statement ends `with room`, so that the start is a preferred move."""
         return any(response.has_room for response in self.responses)
 
     def sight_of(self, node: Node) -> Node:
-        """The condition under which all that an expression reads is seen."""
+        """Return the condition under which every variable that `node` reads is observed."""
         return make("and", *(self.seen[v] for v in variables(node) if v in self.seen))
 
     @property
     def sees_something(self) -> Node:
-        """The condition under which a play has an outcome to wait for."""
-        after = self.declared(Reads.OUTCOME | Reads.OBSERVED)
-        return make("or", *(self.seen.get(v, TRUE) for v in after if v not in self.computed))
+        """The condition under which a round reveals anything, and so has an outcome to wait for."""
+        revealed = self.declared(Reads.OUTCOME | Reads.OBSERVED)
+        return make("or", *(self.seen.get(v, TRUE) for v in revealed if v not in self.computed))
 
     @property
     def made(self) -> list[Variable]:
-        """The contexts that a learner works out, and that no row gives."""
+        """The contexts that the learner computes itself, and that the data do not give."""
         return [each.variable for each in self.derived if not isinstance(each, Registry)]
 
     def need_functions(self) -> None:
+        """Raise `OmmError` if the spec lacks one of its Python functions."""
         if self.missing:
             raise OmmError(
                 f"This spec needs a Python function for {self.missing[0]}, which text and state "
@@ -377,17 +442,21 @@ class Elements:
 
     @property
     def objective(self) -> Statement | None:
-        """The `minimize` or `maximize`, whose mean is kept like a track's."""
+        """The `minimize` or `maximize`, if any. It is among the `tracks`, which report its mean."""
         return next((each for each in self.tracks if each.role is not Role.TRACK), None)
 
     @property
     def roles(self) -> set[Role]:
-        """The roles of the statements that steer the learner."""
+        """The roles that occur among the losses and the requirements."""
         return {statement.role for statement in self.statements}
 
 
 def count_coordinates(before: int, lines: int, axes: Iterable[GroupSet], span: Span | None) -> None:
-    """Refuse a statement whose lines, once for each tuple of groups, would pass the limit."""
+    """Raise `SpecError` if a statement would take the spec past the limit on coordinates.
+
+    The statement has `lines` lines for each tuple of groups on its `axes`, and the spec has
+    `before` coordinates already.
+    """
     tuples = math.prod(sum(len(member.labels) for member in axis.members) for axis in axes)
     if before + tuples * lines > limits.COORDINATES:
         cause = f"this makes more than {limits.COORDINATES:,} coordinates, which is the limit"

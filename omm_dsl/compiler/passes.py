@@ -1,4 +1,8 @@
-"""The passes from a program to its normal form, and the statements that would cure a refusal."""
+"""The compiler's entry points, which run its passes: checking, and then lowering.
+
+`compile_spec` is the main one. When a spec is refused, this module also tries two repairs, by
+rounding an outcome or by adding `respond` statements. If one compiles, the error suggests it.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +26,12 @@ from omm_dsl.compiler.elements import Elements, FiniteSet, GroupSet, Statement
 from omm_dsl.compiler.expressions import budget
 from omm_dsl.compiler.expressions.nodes import Node, Reads
 from omm_dsl.compiler.expressions.ranges import Ranges
+from omm_dsl.compiler.lint import find_warnings
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.compiler.lowering.lower import lower, lower_jointly
 from omm_dsl.compiler.mean_response import means_are_safe
-from omm_dsl.compiler.rounding import rounded
+from omm_dsl.compiler.outcome_rounding import rounded_declarations
 from omm_dsl.compiler.schema import Schema
-from omm_dsl.compiler.suspicion import find_warnings
 from omm_dsl.errors import Diagnostic, SpecError
 from omm_dsl.language import tree
 from omm_dsl.language.printer import show_statement, to_text
@@ -36,7 +40,10 @@ from omm_dsl.language.words import unused_name
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """A program with what the compiler made of it. It pickles as the program alone."""
+    """A program, with its normal form and the schema of its data.
+
+    It pickles as the program alone, and is compiled again when it is unpickled.
+    """
 
     program: tree.Program
     form: Form
@@ -52,7 +59,7 @@ class Compiled:
 
     @property
     def file(self) -> str | None:
-        """Where the program was written, if that is known."""
+        """The file in which the program was written, if that is known."""
         return next((s.span.file for s in self.program.statements if s.span), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,7 +70,7 @@ class Compiled:
 
 
 def compile_spec(program: tree.Program) -> Compiled:
-    """Compile what a user wrote. Text and the builder have both become a `program` by now."""
+    """Compile a program that a user has just written, as text or with the builder."""
     compiled = compile_program(program)
     refuse_leaks(compiled.form)
     refuse_idle_objective(compiled.form)
@@ -71,18 +78,21 @@ def compile_spec(program: tree.Program) -> Compiled:
 
 
 def compile_program(program: tree.Program) -> Compiled:
-    """Every pass, in order. It takes all that a release has stored, so that every state opens."""
+    """Compile a program without the two extra checks of `compile_spec`.
+
+    Earlier releases accepted specs that those checks refuse, and their saved states must open.
+    """
     try:
-        with _without_collection():
+        with _without_garbage_collection():
             form = form_of(program)
     except SpecError as error:
-        raise _with_cure(error, program) from None
+        raise _with_repair(error, program) from None
     return Compiled(program, form, Schema(form, program.predicates))
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """The passes keep what they build, so the garbage collector would scan it again for nothing."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the garbage collector. The passes keep what they build, so its scans find nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -93,9 +103,10 @@ def _without_collection() -> Iterator[None]:
 
 
 class Outline(NamedTuple):
-    """A program as far as it compiles. `form` is None unless all the passes ran.
+    """The result of compiling as much of a program as possible, for the editor.
 
-    `meanings` has what each declared name stands for. A table stands for a list of its entries.
+    - `meanings` has what each declared name stands for. A table stands for a list of its entries.
+    - `form` is None unless all the passes succeeded.
     """
 
     elements: Elements
@@ -106,13 +117,18 @@ class Outline(NamedTuple):
 
 
 def outline_of(program: tree.Program, is_whole: bool) -> Outline:
-    """Compile without raising. Unless the program `is_whole`, it may lack statements."""
+    """Compile a program, and return its errors instead of raising them.
+
+    If `is_whole` is false, some statements have been left out, and their absence is no error.
+    """
     checked, symbols, errors = survey(program, is_whole)
-    meanings = {
-        name: list(meaning.entries.values()) if isinstance(meaning, Indexed) else meaning
-        for name, symbol in symbols.items()
-        if not isinstance(meaning := symbol.meaning, tree.Let | None)
-    }
+    meanings: dict[str, FiniteSet | GroupSet | Node | list[Node]] = {}
+    for name, symbol in symbols.items():
+        if isinstance(symbol.meaning, Indexed):
+            meanings[name] = list(symbol.meaning.entries.values())
+        elif not isinstance(symbol.meaning, tree.Let | None):
+            meanings[name] = symbol.meaning
+    # Lowering needs a program that would also pass as a whole one.
     if errors or (not is_whole and survey(program).mistakes):
         return Outline(checked, meanings, None, errors, [])
     try:
@@ -120,30 +136,34 @@ def outline_of(program: tree.Program, is_whole: bool) -> Outline:
         refuse_idle_objective(checked)
         form = _lower(checked)
     except SpecError as error:
-        return Outline(checked, meanings, None, _with_cure(error, program).diagnostics, [])
-    # With a statement missing, what it used would seem to be unused.
-    return Outline(form, meanings, form, [], find_warnings(program, form) if is_whole else [])
+        return Outline(checked, meanings, None, _with_repair(error, program).diagnostics, [])
+    # With a statement missing, the names that it reads would seem to be unused.
+    warnings = find_warnings(program, form) if is_whole else []
+    return Outline(form, meanings, form, [], warnings)
 
 
 def elements_of(program: tree.Program) -> Elements:
-    """The elements of a program that need not have a normal form."""
+    """Check a program without lowering it, so that it need not have a normal form."""
     return resolve_names(program)
 
 
 def form_of(program: tree.Program) -> Form:
-    """The normal form alone."""
+    """Check a program and lower it to its normal form. An error suggests no repair."""
     return _lower(resolve_names(program))
 
 
 def joint_form_of(program: tree.Program, ranges: Ranges | None = None) -> Subgame:
-    """The normal form as one game, by default with the narrowest `ranges` that can be found."""
+    """Return the normal form as a single game, which is not split into independent subgames.
+
+    `ranges` bounds its expressions. The default is the narrowest bounds that the compiler finds.
+    """
     checked = resolve_names(program)
     with budget.metered():
         return lower_jointly(checked, ranges or Ranges())
 
 
 def with_statements(form: Subgame, statements: list[Statement]) -> Subgame:
-    """The game of the same players under other statements, with no preference."""
+    """Return a game with the same variables but these `statements`, and no track or preference."""
     elements = {each.name: getattr(form, each.name) for each in fields(Elements)}
     checked = replace(Checked(**elements), statements=statements, tracks=[], objective_atoms=())
     with budget.metered():
@@ -155,15 +175,17 @@ def _lower(checked: Checked) -> Form:
         return lower(checked, Ranges())
 
 
-def _with_cure(error: SpecError, program: tree.Program) -> SpecError:
-    if not (cure := _cure_by_rounding(program) or _cure_by_responses(program)):
+def _with_repair(error: SpecError, program: tree.Program) -> SpecError:
+    """Return the error, with any repair that compiles added to its first message."""
+    repair = _repair_by_rounding(program) or _repair_by_responses(program)
+    if not repair:
         return error
     first, *rest = error.diagnostics
-    return SpecError.of([replace(first, fix=f"{first.fix}\n{cure}"), *rest])
+    return SpecError.of([replace(first, fix=f"{first.fix}\n{repair}"), *rest])
 
 
-def _cure_by_rounding(program: tree.Program) -> str | None:
-    """The lines with which a refused spec would compile, if its outcomes need only be rounded."""
+def _repair_by_rounding(program: tree.Program) -> str | None:
+    """Return advice to round some interval outcomes to a grid, if the spec then compiles."""
     intervals = [s for s in declarations(program, "outcome") if isinstance(s.domain, tree.Brackets)]
     if not intervals:
         return None
@@ -171,11 +193,16 @@ def _cure_by_rounding(program: tree.Program) -> str | None:
         elements = resolve_names(program)
     except SpecError:
         return None
-    changes = {s.name: lines for s in intervals if (lines := rounded(elements, s))}
+    changes = {}
+    for outcome in intervals:
+        if replacement := rounded_declarations(elements, outcome):
+            changes[outcome.name] = replacement
     statements: list[tree.Statement] = []
     for statement in program.statements:
-        is_changed = statement in intervals and statement.name in changes
-        statements += changes[statement.name] if is_changed else [statement]
+        if statement in intervals and statement.name in changes:
+            statements += changes[statement.name]
+        else:
+            statements.append(statement)
     if not changes or not _form_or_none(replace(program, statements=tuple(statements))):
         return None
     names = " and ".join(f"`{name}`" for name in changes)
@@ -187,28 +214,31 @@ def _cure_by_rounding(program: tree.Program) -> str | None:
     return "\n  ".join([advice, *shown])
 
 
-def _cure_by_responses(program: tree.Program) -> str | None:
-    """The lines with which a refused spec would compile, if responses are all that it lacks."""
+def _repair_by_responses(program: tree.Program) -> str | None:
+    """Return advice to add `respond` statements, if the spec then compiles.
+
+    The advice spells out their expressions only if they are proved right, so that `check` never
+    refutes it. Otherwise it leaves them for the user to fill in.
+    """
     keywords = {s.keyword for s in program.statements if isinstance(s, tree.Average)}
     if "require" not in keywords or any(isinstance(s, tree.Respond) for s in program.statements):
         return None
     blank = tuple(blank_response(program, action) for action in declarations(program, "action"))
-    if not (form := _form_or_none(with_responses(program, blank))):
+    form = _form_or_none(with_responses(program, blank))
+    if not form:
         return None
+    suggested = blank
     # A mean is seldom a member of a finite set.
-    is_finite = any(variable.values for variable in form.declared(Reads.ACTION))
-    means = (
-        candidate
-        for candidate in obvious_responses(program)
-        if not is_finite and _is_safe(program, candidate)
-    )
-    lines = (show_statement(line).replace("oracle()", "…") for line in next(means, blank))
+    if not any(variable.values for variable in form.declared(Reads.ACTION)):
+        proved = (each for each in obvious_responses(program) if _is_safe(program, each))
+        suggested = next(proved, blank)
+    lines = (show_statement(response).replace("oracle()", "…") for response in suggested)
     advice = "Or say what you would play if you knew the outcome's distribution, by adding:"
     return "\n  ".join([advice, *lines])
 
 
 def _is_safe(program: tree.Program, responses: tuple[tree.Respond, ...]) -> bool:
-    """Only a response that is proved right is spelt out, so `check` never finds it wrong."""
+    """Whether these responses compile, and provably meet the program's requirements."""
     form = _form_or_none(with_responses(program, responses))
     return form is not None and means_are_safe(form)
 
@@ -220,7 +250,8 @@ def _form_or_none(program: tree.Program) -> Form | None:
         return None
 
 
-MOST_GUESSES = 6
+# Each candidate set of responses costs another compilation.
+MOST_CANDIDATES = 6
 
 
 def declarations(program: tree.Program, role: str) -> list[tree.Declaration]:
@@ -228,13 +259,18 @@ def declarations(program: tree.Program, role: str) -> list[tree.Declaration]:
 
 
 def blank_response(program: tree.Program, action: tree.Declaration) -> tree.Respond:
-    """A response with the action's indices, and an oracle in the place of an expression."""
+    """Return a `respond` statement with the action's indices, and `oracle()` as a placeholder."""
     taken = {s.name for s in program.statements} | {index.name for index in action.indices}
+    # The index that a simplex implies has no name yet.
     named = (replace(i, name=i.name or unused_name("k", taken)) for i in all_indices(action))
     return tree.Respond(action.name, tuple(named), tree.Call("oracle", ()))
 
 
-def _means(program: tree.Program, action: tree.Declaration) -> Iterator[tree.Respond]:
+def _mean_responses(program: tree.Program, action: tree.Declaration) -> Iterator[tree.Respond]:
+    """Yield a response for each outcome whose mean has the action's shape.
+
+    The mean is of the outcome itself, or of the indicators `y == k` of its values.
+    """
     blank = blank_response(program, action)
     sets = [index.over for index in blank.indices]
     keys = tuple(tree.Name(index.name) for index in blank.indices)
@@ -250,9 +286,9 @@ def _means(program: tree.Program, action: tree.Declaration) -> Iterator[tree.Res
 
 
 def obvious_responses(program: tree.Program) -> Iterator[tuple[tree.Respond, ...]]:
-    """Some ways to set every action to the mean of an outcome of the same shape."""
-    choices = (_means(program, action) for action in declarations(program, "action"))
-    return itertools.islice(itertools.product(*choices), MOST_GUESSES)
+    """Return a few ways to set every action to the mean of an outcome of the same shape."""
+    choices = (_mean_responses(program, action) for action in declarations(program, "action"))
+    return itertools.islice(itertools.product(*choices), MOST_CANDIDATES)
 
 
 def with_responses(program: tree.Program, responses: tuple[tree.Respond, ...]) -> tree.Program:

@@ -1,4 +1,8 @@
-"""The columns that a spec reads, from one row or from a chunk of a table."""
+"""Decode a spec's variables from the data: from one row, or from a chunk of a table.
+
+A *predicate* is a Python function of a whole row that defines a group. In these methods `place`
+is the words that name a row in an error message.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,13 @@ from omm_dsl.tables.reading import Chunk
 class Schema:
     """The map from the columns of the data to a spec's variables.
 
-    `given` are the variables that a row gives first, and `revealed` those that come later.
-
-    For an audit the actions are given too, from the columns that `actions` describes.
+    - `given` are the variables that are read before the learner acts: the contexts, without those
+      that the learner or a predicate computes. An audit also reads the actions, from the columns
+      that the argument `actions` describes.
+    - `revealed` are the outcomes and `observe`s that are read afterwards, and `sometimes_seen` are
+      those of them that have a `seen when`.
+    - `column_of` and `decoders` have each variable's column, and the decoder of its cells.
+    - `arrays` are the indexed declarations, each of which a row may give as one array.
     """
 
     def __init__(
@@ -38,16 +46,16 @@ class Schema:
         contexts = elements.declared(Reads.CONTEXT)
         self._contexts = [*contexts, elements.round]
         self._predicates = {v: predicates[v.name] for v in contexts if v.name in predicates}
-        # A group's key is read as text whatever it holds, which is no concern of a predicate's.
+        # A group's key is decoded as text even if it holds numbers. Predicates should not get that.
         keys = (key.value for r in elements.registries for key in r.keys if key.op == "var")
-        self._labels = {v.column_name for v in keys if v.kind is Kind.TEXT and not v.values}
-        made = {*self._predicates, *elements.made}
-        self.given = [*(v for v in contexts if v not in made), *(actions or {})]
-        after = elements.declared(Reads.OUTCOME | Reads.OBSERVED)
-        self.revealed = [v for v in after if v not in elements.computed]
-        self.column_of = {v: v.column for v in (*contexts, *after, elements.round)} | dict(
-            actions or {}
-        )
+        self._key_columns = {v.column_name for v in keys if v.kind is Kind.TEXT and not v.values}
+        action_columns = dict(actions or {})
+        computed_contexts = {*self._predicates, *elements.made}
+        self.given = [v for v in contexts if v not in computed_contexts] + list(action_columns)
+        outcomes = elements.declared(Reads.OUTCOME | Reads.OBSERVED)
+        self.revealed = [v for v in outcomes if v not in elements.computed]
+        self.column_of = {v: v.column for v in (*contexts, *outcomes, elements.round)}
+        self.column_of |= action_columns
         self.sometimes_seen = [v for v in self.revealed if v in elements.seen]
         self.column_of |= {v: replace(v.column, optional=True) for v in self.sometimes_seen}
         self.decoders = {
@@ -55,63 +63,69 @@ class Schema:
         }
         read = {*self.given, *self.revealed}
         self.arrays = [a for a in elements.arrays.values() if a.shape and a.variables[0] in read]
-        self._names = frozenset(array.name for array in self.arrays)
+        self._array_names = frozenset(array.name for array in self.arrays)
 
     def spread(self, source: object) -> object:
-        """A table, with a column for each cell of the indexed variables that it holds whole."""
+        """Return the table with a column for each cell of a variable that it holds as an array."""
         return spread_columns(source, self.arrays, self.column_of)
 
     @property
     def has_predicates(self) -> bool:
-        """Whether Python code looks at whole rows."""
+        """Whether any group is defined by a predicate, which needs whole rows."""
         return bool(self._predicates)
 
     @property
     def columns(self) -> list[Column]:
-        """What to read from a table. Outcomes may be blank there."""
-        unknown = (replace(variable.column, optional=True) for variable in self.revealed)
-        return [*(self.column_of[variable] for variable in self.given), *unknown]
+        """The columns to read from a table. Those of outcomes may have blank cells."""
+        outcomes = (replace(variable.column, optional=True) for variable in self.revealed)
+        return [*(self.column_of[variable] for variable in self.given), *outcomes]
 
     def context(self, row: Mapping[str, Any], place: str) -> Known:
-        """The values of the `given` variables in one row, and the predicates' answers."""
+        """Return the values of the `given` variables in one row, and of the predicates."""
         return self.decode(self.given, row, place) | self.answers(row, place)
 
     def answers(self, row: Mapping[str, Any], place: str) -> Known:
-        """What the predicates say of one row."""
-        return {v: _ask(predicate, v, row, place) for v, predicate in self._predicates.items()}
+        """Return the value of each predicate on one row, as 0.0 or 1.0."""
+        return {
+            v: _call_predicate(predicate, v, row, place)
+            for v, predicate in self._predicates.items()
+        }
 
     def outcome(self, row: Mapping[str, Any], place: str) -> Known:
-        """The values of the `revealed` variables in one row."""
+        """Return the values of the `revealed` variables in one row."""
         return self.decode(self.revealed, row, place)
 
     def some_context(self, context: Mapping[str, Any]) -> Known:
-        """The values of any of the contexts, or of `t`, by their names or their columns."""
+        """Decode a partial context: values for any contexts or for `t`, by name or by column."""
         contexts = self._contexts
-        context = self._spread_row(self._contexts, context, "the context")
-        row = {
-            next((v.column_name for v in contexts if v.name == k), k): x for k, x in context.items()
-        }
+        row = {}
+        for key, value in self._spread_row(contexts, context, "the context").items():
+            column_name = next((v.column_name for v in contexts if v.name == key), key)
+            row[column_name] = value
         named = [variable for variable in contexts if variable.column_name in row]
-        # A whole row of data may be passed as it is; otherwise a stray name is a slip.
-        if len(named) < len(contexts) - 1 or not named:
-            for stray in (name for name in row if name not in {v.column_name for v in named}):
-                near = nearest(stray, [variable.column_name for variable in contexts])
-                raise DataError(
-                    f"The spec has no context '{stray}'."
-                    + (f" Did you mean '{near}'?" if near else "")
-                )
+        # A whole row of data, which has every context but `t`, may have other columns too.
+        is_whole_row = bool(named) and len(named) >= len(contexts) - 1
+        named_columns = {variable.column_name for variable in named}
+        strays = [name for name in row if name not in named_columns]
+        if strays and not is_whole_row:
+            message = f"The spec has no context '{strays[0]}'."
+            if near := nearest(strays[0], [variable.column_name for variable in contexts]):
+                message += f" Did you mean '{near}'?"
+            raise DataError(message)
         return self.decode(named, row, "the context")
 
     def decode(self, variables: Sequence[Variable], row: Mapping[str, Any], place: str) -> Known:
+        """Return the values of some variables in one row. A bad cell raises `DataError`."""
         if not hasattr(row, "keys"):
             raise DataError(f"{place}: a row maps column names to values, but this is {row!r}.")
-        if self._names and not self._names.isdisjoint(row.keys()):
+        if self._array_names and not self._array_names.isdisjoint(row.keys()):
             row = self._spread_row(variables, row, place)
         values = {}
         for variable in variables:
             name = self.column_of[variable].name
             value = row.get(name)
             if name not in row and " " in name:
+                # The row's key may be the same name with another kind of space.
                 row = {plain_text(str(key)): row[key] for key in row.keys()}  # noqa: SIM118
                 value = row.get(name)
             if name not in row and not self.column_of[variable].optional:
@@ -134,17 +148,24 @@ class Schema:
         return row
 
     def of_chunk(self, chunk: Chunk, asked: Sequence[int] | None = None) -> Known:
-        """The chunk's values. Predicates answer for the `asked` rows, by default for all."""
+        """Return an array of values for each variable that a chunk of `columns` gives.
+
+        Predicates are called on the `asked` rows, by default all, and are NaN in the others.
+        """
         values: Known = dict(zip([*self.given, *self.revealed], chunk.values, strict=False))
-        records = chunk.records(self._labels) if self._predicates else []
+        records = chunk.records(self._key_columns) if self._predicates else []
         for variable, predicate in self._predicates.items():
-            values[variable] = answers = np.full(len(chunk), np.nan)
-            for k in range(len(chunk)) if asked is None else asked:
-                answers[k] = _ask(predicate, variable, Record(records[k]), chunk.where(k))
+            answers = np.full(len(chunk), np.nan)
+            for row in range(len(chunk)) if asked is None else asked:
+                record = Record(records[row])
+                answers[row] = _call_predicate(predicate, variable, record, chunk.where(row))
+            values[variable] = answers
         return values
 
 
-def _ask(predicate: Predicate, variable: Variable, row: Mapping[str, Any], place: str) -> float:
+def _call_predicate(
+    predicate: Predicate, variable: Variable, row: Mapping[str, Any], place: str
+) -> float:
     try:
         return float(bool(predicate(row)))
     except Exception as error:
@@ -154,37 +175,39 @@ def _ask(predicate: Predicate, variable: Variable, row: Mapping[str, Any], place
 
 
 class Blanks:
-    """Finds the rows whose outcomes are blank. Unless allowed `anywhere`, they must end a table."""
+    """Finds the rows of a table that have no outcome yet, chunk by chunk.
+
+    Unless such rows are allowed `anywhere`, they must be the table's last rows. `first` then names
+    the cell at which they began.
+    """
 
     def __init__(self, schema: Schema, anywhere: bool) -> None:
-        always = [v for v in schema.revealed if v not in schema.sometimes_seen]
-        self._revealed = always
+        self._always_seen = [v for v in schema.revealed if v not in schema.sometimes_seen]
+        self._sometimes_seen = schema.sometimes_seen
         self._anywhere = anywhere
-        self._sometimes = schema.sometimes_seen
-        # Where the blanks that must end the table began.
         self.first: str | None = None
 
     def known(self, values: Known, rows: int, where: Where) -> np.ndarray:
-        """Which rows of the next chunk have their outcomes."""
-        if not self._revealed:
-            # Which of these a row needs is known only once it is played.
-            filled = [~blanks(values[variable]) for variable in self._sometimes]
+        """Return a mask of the rows in the next chunk that have their outcomes."""
+        if not self._always_seen:
+            # Which outcomes a row needs depends on its action, so any one of them counts.
+            filled = [~blanks(values[variable]) for variable in self._sometimes_seen]
             return np.any(filled, axis=0) if filled else np.ones(rows, bool)
-        blank = np.array([blanks(values[variable]) for variable in self._revealed])
-        is_known = blank.sum(axis=0) == 0
-        if self._anywhere or (is_known.all() and not self.first):
-            return is_known
-        start = 0
+        is_blank = np.array([blanks(values[variable]) for variable in self._always_seen])
+        has_outcome = is_blank.sum(axis=0) == 0
+        if self._anywhere or (has_outcome.all() and not self.first):
+            return has_outcome
+        first_row = 0
         if not self.first:
-            start, place = map(int, np.argwhere(blank.T)[0])
-            self.first = f"{where(start)}: column '{self._revealed[place].column_name}'"
-        if not blank[:, start:].all():
+            first_row, place = map(int, np.argwhere(is_blank.T)[0])
+            self.first = f"{where(first_row)}: column '{self._always_seen[place].column_name}'"
+        if not is_blank[:, first_row:].all():
             raise blank_too_early(self.first)
-        return is_known
+        return has_outcome
 
 
 def blank_too_early(cell: str) -> DataError:
-    """The error for an outcome that is missing in the middle of a table."""
+    """Return the error for an outcome that is missing in the middle of a table."""
     return DataError(
         f"{cell} is blank, but other outcomes from there on are not.\n"
         "Fill it in or remove the row. Only the last rows may wait for their outcomes, "

@@ -24,20 +24,23 @@ class Formulas:
     """Random expressions, each as text and as a function of a row of fractions."""
 
     def __init__(self, seed, leaves="abct"):
-        self.random, self.leaves = random.Random(seed), leaves
+        self.random = random.Random(seed)
+        self.leaves = leaves
         self.sets = {}
         for name in "abc":
-            offset, parts = self.random.choice(OFFSETS), self.random.choice([1, 3, 10, 10, 1000])
+            offset = self.random.choice(OFFSETS)
+            parts = self.random.choice([1, 3, 10, 10, 1000])
             self.sets[name] = [offset + Fraction(k, parts) for k in range(1, 8)]
         self.rows = [
-            {"t": Fraction(t)} | {name: self.random.choice(own) for name, own in self.sets.items()}
+            {"t": Fraction(t)}
+            | {name: self.random.choice(members) for name, members in self.sets.items()}
             for t in range(1, 25)
         ]
 
     def declared(self, **roles):
         return "".join(
-            f"{roles.get(name, 'context')} {name}: {{{', '.join(map(written, own))}}}\n"
-            for name, own in self.sets.items()
+            f"{roles.get(name, 'context')} {name}: {{{', '.join(map(written, members))}}}\n"
+            for name, members in self.sets.items()
         )
 
     def table(self):
@@ -48,11 +51,13 @@ class Formulas:
         if not depth:
             name = pick(self.leaves)
             return name, operator.itemgetter(name)
-        (x, f), (y, g) = self.make(depth - 1), self.make(self.random.randrange(depth))
+        x, f = self.make(depth - 1)
+        y, g = self.make(self.random.randrange(depth))
         small = Fraction(pick([1, 1, 3, 7]), pick([10, 10, 100, 3]))
         # A value that the operand really takes, so that cancellation and ties are common.
         met = f(pick(self.rows))
-        join, test = pick(list(JOINS)), pick(list(TESTS))
+        join = pick(list(JOINS))
+        test = pick(list(TESTS))
         return pick(
             [
                 (f"({x} {join} {y})", lambda r: JOINS[join](f(r), g(r))),
@@ -78,7 +83,8 @@ def test_every_value_is_the_float_nearest_to_the_fraction(seed):
     made = {f"e{k}": formulas.make(1 + k % 4) for k in range(24)}
     emits = "".join(f"emit {name} = 1 * {text}\n" for name, (text, _) in made.items())
     spec = omm.loads(formulas.declared() + IDLE + emits)
-    whole, learner = spec.run(formulas.table()).actions, spec.learner()
+    whole = spec.run(formulas.table()).actions
+    learner = spec.learner()
     live = [learner.act(row).action for row in formulas.table()]
     for name, (text, exact) in made.items():
         expected = [float(exact(row)) for row in formulas.rows]
@@ -97,7 +103,8 @@ def test_a_range_holds_every_value(seed):
         values = [exact(row) for row in formulas.rows]
         # Ends are floats, so they are as fine as the range is large.
         error = 1e-11 * max(abs(low), abs(high))
-        assert low - error <= min(values) and max(values) <= high + error, text
+        assert low - error <= min(values), text
+        assert max(values) <= high + error, text
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -126,9 +133,9 @@ def test_a_blank_and_a_zero_divisor_pass_through_fractions():
         "context a: grid(0, 1, 10) optional\ncontext b: grid(0, 1, 10)\n"
         f"{IDLE}emit e = max(a / b, 1) + 0.1\nemit big = a / b + 0.1 > 2"
     )
-    found = spec.run({"a": [None, 0.3, 0.3, 0], "b": [0.1, 0.1, 0, 0]}).actions
-    np.testing.assert_equal(found["e"].to_numpy(), [np.nan, 3.1, np.inf, np.nan])
-    assert found["big"].tolist() == [False, True, True, False]
+    actions = spec.run({"a": [None, 0.3, 0.3, 0], "b": [0.1, 0.1, 0, 0]}).actions
+    np.testing.assert_equal(actions["e"].to_numpy(), [np.nan, 3.1, np.inf, np.nan])
+    assert actions["big"].tolist() == [False, True, True, False]
 
 
 def test_equal_sums_are_one_group():
@@ -147,7 +154,8 @@ def test_a_computed_outcome_is_not_lost_to_rounding(observed, domain):
         f"observe a: {observed}\nobserve b: {observed}\noutcome y: {domain} = a + b\n"
         f"{IDLE}track hit: y == 0.3"
     )
-    row, learner = {"a": 0.1, "b": 0.2}, spec.learner()
+    row = {"a": 0.1, "b": 0.2}
+    learner = spec.learner()
     learner.update(learner.act({}), row)
     for certificate in (spec.run([row]).certificate, learner.certificate()):
         assert certificate.tracks[0].mean == 1
@@ -163,17 +171,18 @@ def test_an_audit_is_exact_on_the_grid_and_takes_other_actions_as_they_are():
 
 def test_the_round_may_be_an_exponent():
     spec = omm.loads(f"{IDLE}emit sign = (-1)^t * 0.1 + 0.2\nemit small = 0.1^t")
-    found = spec.run({"x": range(400)}).actions
-    assert found["sign"].tolist() == [0.1, 0.3] * 200
-    assert found["small"].tolist()[:20] == [float(Fraction(1, 10) ** t) for t in range(1, 21)]
-    assert found["small"].iloc[-1] == 0
+    actions = spec.run({"x": range(400)}).actions
+    assert actions["sign"].tolist() == [0.1, 0.3] * 200
+    assert actions["small"].tolist()[:20] == [float(Fraction(1, 10) ** t) for t in range(1, 21)]
+    assert actions["small"].iloc[-1] == 0
 
 
 def test_a_float_that_stands_for_a_fraction_is_forgiven_its_rounding():
-    m, sixths = omm.Model(), np.linspace(0, 1, 7)
+    m = omm.Model()
+    sixths = np.linspace(0, 1, 7)
     m.loss("idle", m.action("p", {0, 1}))
     m.emit("place", omm.floor(m.context("x", sixths) * 6))
     m.emit("third", omm.floor(m.context("n", range(7)) * (1 / 3)))
-    found = m.build().run({"x": sixths, "n": range(7)}).actions
-    assert found["place"].tolist() == list(range(7))
-    assert found["third"].tolist() == [n // 3 for n in range(7)]
+    actions = m.build().run({"x": sixths, "n": range(7)}).actions
+    assert actions["place"].tolist() == list(range(7))
+    assert actions["third"].tolist() == [n // 3 for n in range(7)]

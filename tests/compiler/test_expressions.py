@@ -13,7 +13,8 @@ def emitted(declarations, expression, **columns):
     """An expression in each row. A table and single rows must give the same."""
     spec = omm.loads(f"{declarations}\n{GAME}emit e = {expression}")
     together = spec.run(columns).actions["e"].tolist()
-    learner, apart = spec.learner(), []
+    learner = spec.learner()
+    apart = []
     for cells in zip(*columns.values(), strict=True):
         play = learner.act(dict(zip(columns, cells, strict=True)))
         learner.update(play, {})
@@ -86,9 +87,10 @@ def test_arithmetic_on_grid_points_is_exact():
 
 
 def test_norms():
-    box, cells = "context v[i in 1..2]: real", {"v_1": [3], "v_2": [-4]}
-    found = [emitted(box, e, **cells)[0] for e in ("norm(v)", "norm(v, 1)", "norm(v, inf)")]
-    assert found == [5, 7, 4]
+    box = "context v[i in 1..2]: real"
+    cells = {"v_1": [3], "v_2": [-4]}
+    norms = [emitted(box, e, **cells)[0] for e in ("norm(v)", "norm(v, 1)", "norm(v, inf)")]
+    assert norms == [5, 7, 4]
 
 
 @pytest.mark.parametrize(

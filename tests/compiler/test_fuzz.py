@@ -1,3 +1,5 @@
+"""Random and mutated specs compile, or are refused with one of the package's errors."""
+
 from benchmarks.fuzz import accepts, case
 from tests.random_specs import random_spec
 

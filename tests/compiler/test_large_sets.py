@@ -28,19 +28,18 @@ def test_a_shortcut_changes_neither_a_loss_nor_its_range(
     plain = omm.loads(text).compiled.form
     monkeypatch.setattr(parts, "ACTIONS_FOR_A_MATCH", 2)
     monkeypatch.setattr(parts, "ACTIONS_FOR_A_TEMPLATE", 1)
-    spec, random = omm.loads(text), np.random.default_rng(0)
+    spec = omm.loads(text)
+    random = np.random.default_rng(0)
     assert spec.compiled.form.line_low == pytest.approx(plain.line_low)
     assert spec.compiled.form.line_high == pytest.approx(plain.line_high)
-    f, y = (
-        random.random(300),
-        random.random(300) if declared is GRID else random.integers(1, 6, 300),
-    )
+    f = random.random(300)
+    y = random.random(300) if declared is GRID else random.integers(1, 6, 300)
     result = spec.run({"f": f, "y": y})
     p = result.actions["p"].to_numpy()
     counts = p == 1 if gate else np.ones(300, bool)
-    found = {
+    totals = {
         entry.name: entry.mean * entry.rounds
         for entry in result.certificate.results
         if entry.rounds
     }
-    assert found.get("l", 0) == pytest.approx(by_hand(p, y, f)[counts].sum())
+    assert totals.get("l", 0) == pytest.approx(by_hand(p, y, f)[counts].sum())

@@ -102,7 +102,7 @@ def by_hand(text, transcript):
     """For each coordinate's name, group and sign `s`: `left - right` in each of its rounds."""
     statements = parse(text).statements
     pay = {"pay_l": 1, "pay_m": Fraction(-1, 2), "pay_r": Fraction(1, 4)}
-    found = defaultdict(list)
+    losses_by_key = defaultdict(list)
     for record in transcript.to_dict("records"):
         row = pay | {name: exact(cell) for name, cell in record.items()}
         for statement in (s for s in statements if isinstance(s, tree.Average)):
@@ -114,8 +114,8 @@ def by_hand(text, transcript):
                     is_loss = statement.keyword == "loss"
                     sides = [statement.value] if is_loss else statement.value.operands
                     amounts = (value(side, row | {"s": s}) for side in sides)
-                    found[statement.name, g, s].append(float(reduce(operator.sub, amounts)))
-    return found
+                    losses_by_key[statement.name, g, s].append(float(reduce(operator.sub, amounts)))
+    return losses_by_key
 
 
 @pytest.mark.parametrize("seed", seeds(40, 120))
@@ -133,4 +133,5 @@ def test_averages_and_ranges_agree_with_the_source(seed):
         for (name, _, s), amounts in expected.items():
             if (name, s) == (line.statement.name, line.instance.index.get("s")):
                 losses = [line.sign * amount - line.instance.tolerance for amount in amounts]
-                assert low - 1e-6 <= min(losses) and max(losses) <= high + 1e-6, text
+                assert low - 1e-6 <= min(losses), text
+                assert max(losses) <= high + 1e-6, text

@@ -39,7 +39,8 @@ def test_ranges_use_that_a_simplex_sums_to_one(loss, ends, by_hand):
     form = omm.loads(f"set K = 1..4\naction w: simplex(K)\nloss l: {loss}").compiled.form
     assert (form.line_low[0], form.line_high[0]) == pytest.approx(ends)
     values = by_hand(np.random.default_rng(0).dirichlet([0.3] * 4, 5000))
-    assert ends[0] - 1e-12 <= values.min() and values.max() <= ends[1] + 1e-12
+    assert ends[0] - 1e-12 <= values.min()
+    assert values.max() <= ends[1] + 1e-12
 
 
 def test_regret_as_losses_is_played_in_proportion_to_the_weights():
@@ -49,6 +50,8 @@ def test_regret_as_losses_is_played_in_proportion_to_the_weights():
         loss r[i in 1..30]: c[a] - c[i]
     """)
     result = spec.run({"c": np.random.default_rng(0).random((200, 30))})
-    weights, strategy = result.learner.weights(), result.learner.strategy()
+    weights = result.learner.weights()
+    strategy = result.learner.strategy()
     assert strategy == pytest.approx({i: weights[f"r[{i}]"] for i in range(1, 31)})
-    assert result.certificate.guaranteed and not result.certificate.passed_over
+    assert result.certificate.guaranteed
+    assert not result.certificate.passed_over

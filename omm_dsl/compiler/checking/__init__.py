@@ -1,1 +1,4 @@
-"""From the tree to a checked spec: names, types and indices."""
+"""The compiler's first stage: resolve names, check types and unroll indices.
+
+It starts in `names.py`, which walks the statements. `resolver.py` checks their expressions.
+"""

@@ -1,6 +1,11 @@
-"""Functions of means: split one into an affine part and convex atoms, by cvxpy's rules.
+"""Split a function of means into an affine part and convex *atoms*, and linearise the atoms.
 
-Each atom is then given a point, at which it is linear. docs/theory.md has the method.
+An atom is a term such as `norm(mean(a), mean(b))`. It must be convex where it is to be small and
+concave where it is to be large, as in disciplined convex programming. A convex function is a
+maximum of affine ones, so each atom gets a *point*: new variables that hold the slopes of one of
+those. The learner moves the point between rounds. docs/theory.md has the method.
+
+A `subject` is REQUIREMENT, OBJECTIVE or TRACK: the statement in which the function stands.
 """
 
 from __future__ import annotations
@@ -26,23 +31,29 @@ CONVEX = 1
 CONCAVE = -1
 # The functions that are a maximum, or a minimum, of linear ones.
 CURVATURES = {"abs": CONVEX, "norm": CONVEX, "max": CONVEX, "min": CONCAVE}
-SMOOTH = ("log", "sqrt", "pow", "inverse")
-# A slope that is infinite at 0 is never taken below this share of the largest mean.
+# The functions that make a "power" atom. The logarithm counts as the power 0.
+POWERS = ("log", "sqrt", "pow", "inverse")
+# A power whose slope is infinite at 0 is linearised only above this share of the largest mean.
 LEAST_MEAN = 1e-6
+# The limit on the slope of a power.
 STEEPEST = 1e100
 
 
 class Split(NamedTuple):
-    """A function of means, as what a round adds to its `affine` part, and its convex `atoms`."""
+    """A function of means, as a sum of an affine part and convex `atoms`.
+
+    `affine` is the expression in one round whose mean is the affine part.
+    """
 
     affine: Node
     atoms: tuple[Atom, ...]
 
 
 def split(function: Node, direction: int, subject: str, span: Span | None) -> Split:
-    """Split a function of means that stands in this `subject`.
+    """Split a function of means into its affine part and its atoms, or raise `SpecError`.
 
-    `direction` is 1 if the function is to be small, -1 if large, and 0 if it is under an `==`.
+    `direction` is 1 if the function is to be small, -1 if large, and 0 if it is a side of an `==`.
+    The atoms are those of `direction * function`, so that they are all convex.
     """
     terms = list(nodes.summands(function, Fraction(1)))
     if not any(_is_atom(term, subject) for _, term in terms):
@@ -52,35 +63,36 @@ def split(function: Node, direction: int, subject: str, span: Span | None) -> Sp
     for factor, term in terms:
         if not _is_atom(term, subject):
             affine.append(nodes.scaled(factor, _affine(term, subject, span)))
-        elif term.op in SMOOTH:
-            atoms.append(_smooth(term, direction * factor, term.span or span))
+        elif term.op in POWERS:
+            atoms.append(_power_atom(term, direction * factor, term.span or span))
         else:
-            atoms.append(_maximum(term, direction * factor, subject, term.span or span))
+            atoms.append(_maximum_atom(term, direction * factor, subject, term.span or span))
     return Split(make("add", *affine, span=function.span), tuple(atoms))
 
 
 def _is_atom(term: Node, subject: str) -> bool:
     if subject == TRACK or not term.touches(Reads.MEAN):
         return False
-    return term.op in CURVATURES or (term.op in SMOOTH and subject == OBJECTIVE)
+    return term.op in CURVATURES or (term.op in POWERS and subject == OBJECTIVE)
 
 
 def _affine(function: Node, subject: str, span: Span | None) -> Node:
-    """What one round adds to a function that must be affine in its means."""
+    """Return the expression in one round whose mean is `function`, an affine function of means."""
     if function.constant:
         return function
     if function.op == "mean":
         return function.args[0]
     if not function.touches(Reads.MEAN):
         raise outside_a_mean(function, function.span or span, subject)
-    moving = [arg for arg in function.args if not arg.constant]
-    if function.op == "add" or (function.op == "mul" and len(moving) == 1):
+    varying = [arg for arg in function.args if not arg.constant]
+    if function.op == "add" or (function.op == "mul" and len(varying) == 1):
         terms = (_affine(arg, subject, span) for arg in function.args)
         return make(function.op, *terms, span=function.span)
     raise _not_accepted(function, subject, function.span or span)
 
 
 def outside_a_mean(part: Node, span: Span | None, subject: str) -> SpecError:
+    """Return the error for a `part` that varies from round to round and is not inside a `mean`."""
     fix = f"Wrap it in `mean(…)`: {subject} is about averages."
     if any(variable.name.startswith("total(") for variable in nodes.variables(part)):
         fix += " For a hard cap, put the `total` in the action's `where`."
@@ -88,6 +100,7 @@ def outside_a_mean(part: Node, span: Span | None, subject: str) -> SpecError:
 
 
 def _not_accepted(function: Node, subject: str, span: Span | None) -> SpecError:
+    """Return the error for a function of means that is neither affine nor an accepted atom."""
     if subject == TRACK:
         fix = "Track the function itself, without the comparison."
         return SpecError("this is not affine in the means", span, fix)
@@ -101,7 +114,7 @@ def _not_accepted(function: Node, subject: str, span: Span | None) -> SpecError:
         fix = "Make the numerator the objective, and `require` a level for the ratio."
     elif is_ratio:
         fix = "Multiply both sides by the divisor, or condition with `when`."
-    elif function.op in SMOOTH:
+    elif function.op in POWERS:
         fix = "Undo it on both sides: `sqrt(m) >= 2` is `m >= 4`. For a sum of squares use `norm`."
         return SpecError("only an objective may take this function of a mean", span, fix)
     else:
@@ -113,7 +126,7 @@ def _not_accepted(function: Node, subject: str, span: Span | None) -> SpecError:
 
 
 def _check_curvature(curvature: int, weight: Any, subject: str, span: Span | None) -> None:
-    """Refuse a function unless it is convex once it has its `weight` in the loss."""
+    """Raise `SpecError` unless a function of this `curvature` is convex when scaled by `weight`."""
     if not math.isfinite(weight):
         fix = "Look for a division by zero."
         raise SpecError("this is multiplied by a number that is not finite", span, fix)
@@ -123,44 +136,58 @@ def _check_curvature(curvature: int, weight: Any, subject: str, span: Span | Non
     if not weight:
         fix = "Use `<=` or `>=`. Both sides of an `==` must be affine."
         raise SpecError(f"this is {shape} in the means, but stands under `==`", span, fix)
-    held = "made large" if curvature == CONVEX else "made small"
+    goal = "made large" if curvature == CONVEX else "made small"
     if subject == OBJECTIVE:
         fix = "`minimize` takes a convex function, and `maximize` a concave one."
     else:
         fix = "A requirement must have the form `convex <= concave`."
-    raise SpecError(f"this is {shape} in the means, but is to be {held}", span, fix)
+    raise SpecError(f"this is {shape} in the means, but is to be {goal}", span, fix)
 
 
-def _maximum(function: Node, weight: Any, subject: str, span: Span | None) -> Atom:
-    """`weight * function`, as a norm or a maximum of affine functions."""
+def _maximum_atom(function: Node, weight: Any, subject: str, span: Span | None) -> Atom:
+    """Return the atom `weight * function`, for an `abs`, a `norm`, a `max` or a `min`."""
     _check_curvature(CURVATURES[function.op], weight, subject, span)
     if function.op in ("abs", "norm"):
         name = "norm"
         arguments = [nodes.scaled(abs(weight), arg) for arg in function.args]
     else:
         name = "max"
-        arguments = _options(function, weight)
-    when, amounts = _common_tests([_affine(argument, subject, span) for argument in arguments])
-    return Atom(name, tuple(map(_guarded, amounts)), when, span=span)
+        arguments = _maximands(function, weight)
+    when, per_round = _factor_out_tests(
+        [_affine(argument, subject, span) for argument in arguments]
+    )
+    return Atom(name, tuple(map(_blank_safe, per_round)), when, span=span)
 
 
-def _options(function: Node, weight: Any) -> list[Node]:
-    """Functions whose maximum is `weight * function`. An inner `max` or `abs` joins the outer."""
+def _maximands(function: Node, weight: Any) -> list[Node]:
+    """Return functions whose maximum is `weight * function`.
+
+    A nested `max`, `min` or `abs` is flattened, as `max(a, b) + c` is `max(a + c, b + c)`.
+    """
     terms = list(nodes.summands(function, weight))
-    inner = [(c, term) for c, term in terms if term.op in CURVATURES and term.touches(Reads.MEAN)]
-    if len(inner) == 1:
-        factor, term = inner[0]
-        if term.op != "norm" and CURVATURES[term.op] * factor > 0:
+    nested = [(c, term) for c, term in terms if term.op in CURVATURES and term.touches(Reads.MEAN)]
+    if len(nested) == 1:
+        factor, term = nested[0]
+        is_convex = CURVATURES[term.op] * factor > 0
+        if is_convex and term.op != "norm":
             rest = [nodes.scaled(c, other) for c, other in terms if other is not term]
-            choices = [term.args[0], nodes.scaled(-1, term.args[0])] if term.op == "abs" else None
-            options = (x for choice in choices or term.args for x in _options(choice, factor))
-            return [make("add", option, *rest) for option in options]
+            branches = term.args
+            if term.op == "abs":
+                branches = (term.args[0], nodes.scaled(-1, term.args[0]))
+            return [
+                make("add", maximand, *rest)
+                for branch in branches
+                for maximand in _maximands(branch, factor)
+            ]
     return [nodes.scaled(weight, function)]
 
 
-def _common_tests(amounts: list[Node]) -> tuple[Node, list[Node]]:
-    """Take out the tests on the action that multiply all of some amounts, as `a == i` may."""
-    products = [nodes.factors(amount) for amount in amounts if amount != nodes.ZERO]
+def _factor_out_tests(arguments: list[Node]) -> tuple[Node, list[Node]]:
+    """Factor out the tests on a finite action, such as `a == i`, that multiply every argument.
+
+    Return the conjunction of those tests, and the arguments without them.
+    """
+    products = [nodes.factors(argument) for argument in arguments if argument != nodes.ZERO]
     tests = [
         factor
         for factor in (products[0] if products else [])
@@ -169,39 +196,39 @@ def _common_tests(amounts: list[Node]) -> tuple[Node, list[Node]]:
         and all(factor in product for product in products)
     ]
     if not tests:
-        return nodes.TRUE, amounts
-    rests = [
-        make("mul", *(x for x in nodes.factors(amount) if x not in tests), span=amount.span)
-        for amount in amounts
+        return nodes.TRUE, arguments
+    remainders = [
+        make("mul", *(x for x in nodes.factors(argument) if x not in tests), span=argument.span)
+        for argument in arguments
     ]
-    return make("and", *tests), rests
+    return make("and", *tests), remainders
 
 
-def _guarded(amount: Node) -> Node:
-    """An amount in which a false test makes its product 0 even beside a blank, as in a loss."""
-    if not any(variable.optional for variable in nodes.variables(amount)):
-        return amount
-    if amount.op not in ("add", "mul"):
-        return amount
-    if amount.op == "add":
-        return make("add", *map(_guarded, amount.args), span=amount.span)
-    tests = [factor for factor in nodes.factors(amount) if factor.op in nodes.CONDITIONS]
-    rest = (_guarded(factor) for factor in nodes.factors(amount) if factor not in tests)
-    return make("if", make("and", *tests), make("mul", *rest), nodes.ZERO, span=amount.span)
+def _blank_safe(node: Node) -> Node:
+    """Rewrite `test * x` as `x if test else 0`, which is 0 and not NaN when `x` is blank."""
+    if not any(variable.optional for variable in nodes.variables(node)):
+        return node
+    if node.op == "add":
+        return make("add", *map(_blank_safe, node.args), span=node.span)
+    if node.op != "mul":
+        return node
+    tests = [factor for factor in nodes.factors(node) if factor.op in nodes.CONDITIONS]
+    rest = (_blank_safe(factor) for factor in nodes.factors(node) if factor not in tests)
+    return make("if", make("and", *tests), make("mul", *rest), nodes.ZERO, span=node.span)
 
 
-def _smooth(function: Node, weight: Any, span: Span | None) -> Atom:
-    """`weight * function`, for a logarithm or a power."""
+def _power_atom(function: Node, weight: Any, span: Span | None) -> Atom:
+    """Return the atom `weight * function`, for a logarithm or a power of one mean."""
     if function.op == "pow" and not function.args[1].constant:
         fix = "Only a mean to a constant power is."
         raise SpecError("this is not known to be convex or concave in the means", span, fix)
-    known = {"log": 0.0, "sqrt": 0.5, "inverse": -1.0}
-    exponent = known[function.op] if function.op in known else float(function.args[1].value)
+    exponents = {"log": 0.0, "sqrt": 0.5, "inverse": -1.0}
+    exponent = exponents[function.op] if function.op in exponents else float(function.args[1].value)
     if function.op == "pow" and exponent in (0, 1):
         raise SpecError("this power changes nothing, or gives 1", span, "Remove it.")
     _check_curvature(CONCAVE if 0 <= exponent < 1 else CONVEX, weight, OBJECTIVE, span)
-    amount = _affine(function.args[0], OBJECTIVE, span)
-    low, high = Ranges()(amount)
+    per_round = _affine(function.args[0], OBJECTIVE, span)
+    low, high = Ranges()(per_round)
     if not math.isfinite(high - low):
         fix = "Keep what it averages within bounds with `clip`, or narrow the domains."
         raise SpecError("this is not bounded over the declared domains", span, fix)
@@ -213,11 +240,12 @@ def _smooth(function: Node, weight: Any, span: Span | None) -> Atom:
         raise SpecError("this power is not convex where its mean is negative", span, fix)
     if exponent < 1:
         low = max(low, LEAST_MEAN * high)
+    # The atom holds the derivative: `k * m^(k - 1)` for the power k, and `m^-1` for the logarithm.
     scale = float(weight) * (exponent or 1.0)
-    atom = Atom("power", (_guarded(amount),), span=span)
-    atom = replace(atom, scale=scale, exponent=exponent - 1, ends=(low, high))
+    arguments = (_blank_safe(per_round),)
+    atom = Atom("power", arguments, scale=scale, exponent=exponent - 1, ends=(low, high), span=span)
     try:
-        is_steep = max(map(abs, _domain(atom))) > STEEPEST
+        is_steep = max(map(abs, _point_range(atom))) > STEEPEST
     except OverflowError:
         is_steep = True
     if is_steep:
@@ -226,30 +254,31 @@ def _smooth(function: Node, weight: Any, span: Span | None) -> Atom:
     return atom
 
 
-def _domain(atom: Atom) -> tuple[float, float]:
-    """The ends of each entry of an atom's point."""
+def _point_range(atom: Atom) -> tuple[float, float]:
+    """Return the interval in which each entry of an atom's point lies."""
     if atom.function != "power":
         return (-1.0, 1.0) if atom.function == "norm" else (0.0, 1.0)
     first, second = (atom.scale * math.pow(mean, atom.exponent) for mean in atom.ends)
     return min(first, second), max(first, second)
 
 
-def count_entries(
+def check_point_limit(
     instances: Sequence[Instance], axes: Iterable[GroupSet], span: Span | None
 ) -> None:
     """Refuse a statement whose points, once for each tuple of groups, would pass the limit."""
     tuples = math.prod(len(axis.labels) for axis in axes)
     entries = sum(len(atom.arguments) for instance in instances for atom in instance.atoms)
-    if tuples * entries > (most := limits.ENTRIES_OF_POINTS):
+    most = limits.ENTRIES_OF_POINTS
+    if tuples * entries > most:
         cause = f"the points of its functions need more than {most:,} numbers, which is the limit"
         raise SpecError(cause, span, "Use fewer groups, a lower `max`, or fewer means.")
 
 
 def with_points(atoms: Sequence[Atom], names: Iterator[str]) -> tuple[Atom, ...]:
-    """Copies of some atoms, each with a point of new variables that take these `names`."""
+    """Return copies of some atoms, each with a point of new variables, named from `names`."""
     copies = []
     for atom in atoms:
-        low, high = map(Fraction, _domain(atom))
+        low, high = map(Fraction, _point_range(atom))
         point = tuple(
             Variable(name, name, Reads.CONTEXT, Kind.NUMBER, low, high, is_point=True)
             for _, name in zip(atom.arguments, names, strict=False)
@@ -259,20 +288,20 @@ def with_points(atoms: Sequence[Atom], names: Iterator[str]) -> tuple[Atom, ...]
 
 
 def linearised(affine: Node, atoms: Sequence[Atom], sign: int) -> Node:
-    """`affine`, plus `sign` times each atom's inner product of its point and its arguments."""
+    """Return `affine` plus `sign` times the sum, over atoms, of `point @ arguments`."""
     products = []
     for atom in atoms:
         pairs = zip(atom.point, atom.arguments, strict=True)
-        terms = (make("mul", nodes.var(u), amount, span=amount.span) for u, amount in pairs)
-        inner = make("add", *terms, span=atom.span)
-        products.append(nodes.scaled(sign, make("if", atom.when, inner, nodes.ZERO)))
+        terms = (make("mul", nodes.var(u), argument, span=argument.span) for u, argument in pairs)
+        inner_product = make("add", *terms, span=atom.span)
+        products.append(nodes.scaled(sign, make("if", atom.when, inner_product, nodes.ZERO)))
     return make("add", affine, *products, span=affine.span) if atoms else affine
 
 
 def for_members(instance: Instance, members: tuple[Member, ...], names: Iterator[str]) -> Instance:
-    """A requirement's instance in the groups of some `members`, with points of its own.
+    """Return a copy of a requirement's instance for the groups of some `members`, with new points.
 
-    The instance that is given has only the affine parts as its `value` and `sides`.
+    The given instance has only its affine parts in `value` and `sides`. The copy adds the atoms.
     """
     atoms = with_points(instance.atoms, names)
     sign = instance.signs[0]

@@ -1,4 +1,4 @@
-"""`previous` and `total`: contexts that the learner carries from one round to the next."""
+"""Check `previous` and `total`. Each becomes a context that the learner carries between rounds."""
 
 from __future__ import annotations
 
@@ -16,41 +16,41 @@ from omm_dsl.errors import Span, SpecError
 from omm_dsl.tables.columns import Kind
 
 
-class Rememberer:
-    """Adds each `previous` and `total` to a spec, once however often it is written."""
+class MemoryBuilder:
+    """Adds each `previous` and `total` to a spec. Equal ones share one variable."""
 
     def __init__(self, checked: Checked) -> None:
         self._checked = checked
-        self._known: dict[tuple[str, Node, Node | None], Variable] = {}
+        self._variables: dict[tuple[str, Node, Node | None], Variable] = {}
 
     def previous(self, name: str, value: Node, first: Node, span: Span | None) -> Node:
-        """The last round's `value`, which in round 1 is `first`."""
+        """Return the variable that holds the last round's `value`, or `first` in round 1."""
         _refuse_outcomes(value, "`previous`", span)
         if value.kind is Kind.DATE:
             _, first = rules.comparable(value, first, span)
-        written = ("previous", value, first)
-        if written not in self._known:
+        identity = ("previous", value, first)
+        if identity not in self._variables:
             variable = self._declare(name, _domain_of_previous(value, first, span), span)
             self._checked.derived.append(Memory(variable, value, nodes.inexact(first.value)))
-            self._known[written] = variable
-        return nodes.var(self._known[written], span)
+            self._variables[identity] = variable
+        return nodes.var(self._variables[identity], span)
 
     def total(self, name: str, value: Node, key: Node | None, span: Span | None) -> Node:
-        """The sum of `value` over the earlier rounds, or over those since the `key` changed."""
+        """Return the variable that sums `value` over earlier rounds, since any `key` changed."""
         _refuse_outcomes(value, "`total`", span)
         if key is not None:
             fix = "The key must be known before the action, as a date or a customer is."
             rules.limit_reads(key, Reads.CONTEXT, "the key of a `total`", fix, span)
-        written = ("total", value, key)
-        if written not in self._known:
+        identity = ("total", value, key)
+        if identity not in self._variables:
             variable = self._declare(name, _domain_of_total(value, span), span)
             self._checked.derived.append(Memory(variable, value, 0.0, key))
-            self._known[written] = variable
-        return nodes.var(self._known[written], span)
+            self._variables[identity] = variable
+        return nodes.var(self._variables[identity], span)
 
     def _declare(self, name: str, domain: dict[str, Any], span: Span | None) -> Variable:
-        if any(variable.name == name for variable in self._known.values()):
-            name += f" #{len(self._known) + 1}"
+        if any(variable.name == name for variable in self._variables.values()):
+            name += f" #{len(self._variables) + 1}"
         variable = Variable(name, name, Reads.CONTEXT, span=span, **domain)
         self._checked.variables.append(variable)
         return variable
@@ -62,8 +62,9 @@ def _refuse_outcomes(value: Node, place: str, span: Span | None) -> None:
 
 
 def _domain_of_total(value: Node, span: Span | None) -> dict[str, Any]:
+    """Return the fields of a total's `Variable`. Its range depends only on the signs of `value`."""
     low, high = Ranges()(rules.number(value, span))
-    # A fee that is 0 for now may have been positive under the spec that was adopted from.
+    # If `value` is always 0, the total may still be positive: it may come from an adopted state.
     never_rises = low < 0 and high <= 0
     return {
         "kind": Kind.NUMBER,
@@ -74,16 +75,20 @@ def _domain_of_total(value: Node, span: Span | None) -> dict[str, Any]:
 
 
 def _domain_of_previous(value: Node, first: Node, span: Span | None) -> dict[str, Any]:
+    """Return the fields of the `Variable` of a `previous`: the domain of `value`, and `first`."""
     start = rules.constant(first, first.span or span)
     if any((value.kind is kind) != (first.kind is kind) for kind in (Kind.TEXT, Kind.DATE)):
         cause = f"this is {value.kind.value}, but its first value is {first.kind.value}"
         raise SpecError(cause, span, "Give a first value of the same kind.")
     if value.kind is Kind.DATE:
         return {"kind": Kind.DATE}
-    kind = value.kind if value.kind is not Kind.BOOL or start in (0, 1) else Kind.NUMBER
-    known = rules.possible_values(value)
-    domain = {"kind": kind, "values": known and tuple(dict.fromkeys([*known.positions, start]))}
+    kind = value.kind
+    if kind is Kind.BOOL and start not in (0, 1):
+        kind = Kind.NUMBER
+    values = None
+    if possible := rules.possible_values(value):
+        values = tuple(dict.fromkeys([*possible.positions, start]))
     if kind is Kind.TEXT:
-        return domain
+        return {"kind": kind, "values": values}
     low, high = (Fraction(repr(float(x))) if math.isfinite(x) else x for x in Ranges()(value))
-    return domain | {"low": min(low, start), "high": max(high, start)}
+    return {"kind": kind, "values": values, "low": min(low, start), "high": max(high, start)}

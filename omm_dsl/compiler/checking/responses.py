@@ -1,4 +1,7 @@
-"""`respond`: from a statement to an expression, or an oracle, for each variable of an action."""
+"""Check a `respond` statement, which gives an action in terms of the outcome's distribution.
+
+The result has an expression for each variable of the action, or one Python oracle for them all.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from collections.abc import Sequence
 from omm_dsl.compiler.checking import typing_rules as rules
 from omm_dsl.compiler.checking.declarations import key_of
 from omm_dsl.compiler.checking.resolver import Resolver
-from omm_dsl.compiler.checking.scope import Checked, Locals
+from omm_dsl.compiler.checking.scope import Bindings, Checked
 from omm_dsl.compiler.checking.typing_rules import limit_reads
 from omm_dsl.compiler.elements import Array, Oracle, Response, Role, axes_of
 from omm_dsl.compiler.expressions import nodes
@@ -23,14 +26,13 @@ def resolve_response(resolver: Resolver, checked: Checked, statement: tree.Respo
     if action is None or not action.variables[0].sort & Reads.ACTION:
         fix = "Name the action that answers the adversary's lottery."
         raise SpecError(f"'{statement.name}' is not an action", statement.span, fix)
-    parts = _Parts(resolver, checked, statement, action)
-    start = parts.of(statement.start, "start") if statement.start else None
-    return Response(
-        action, parts.of(statement.value, "respond"), start, statement.span, statement.has_room
-    )
+    clauses = _ClauseResolver(resolver, checked, statement, action)
+    start = clauses.resolve(statement.start, "start") if statement.start else None
+    value = clauses.resolve(statement.value, "respond")
+    return Response(action, value, start, statement.span, statement.has_room)
 
 
-class _Parts:
+class _ClauseResolver:
     """Resolves the value and the `start` of one `respond` statement."""
 
     def __init__(
@@ -40,17 +42,20 @@ class _Parts:
         self._checked = checked
         self._statement = statement
         self._action = action
-        self._tuples = resolver.bindings(statement.indices, {})
-        self._answered = {v for earlier in checked.responses for v in earlier.action.variables}
+        self._tuples = resolver.index_tuples(statement.indices, {})
+        self._earlier_actions = {
+            v for earlier in checked.responses for v in earlier.action.variables
+        }
 
-    def of(self, expr: tree.Expr, keyword: str) -> tuple[Node, ...] | Oracle:
+    def resolve(self, expr: tree.Expr, keyword: str) -> tuple[Node, ...] | Oracle:
+        """Resolve one clause. `keyword` says which: "respond" for the value, or "start"."""
         resolver = self._resolver
         statement = self._statement
         is_call = isinstance(expr, tree.Call) and expr.name == "oracle"
         if is_call and "oracle" not in resolver.functions.symbols:
             assert isinstance(expr, tree.Call)
             return self._oracle(expr, keyword)
-        by_key = {key_of(statement.indices, local): local for local in self._tuples}
+        by_key = {key_of(statement.indices, bindings): bindings for bindings in self._tuples}
         if by_key.keys() != set(self._action.keys):
             fix = f"Give it the indices of '{statement.name}', as in `{statement.name}[k in K]`."
             if not self._action.shape:
@@ -59,7 +64,7 @@ class _Parts:
             raise SpecError(cause, statement.span, fix)
         resolved = resolver.unroll(
             [by_key[key] for key in self._action.keys],
-            lambda local: self._checked_value(resolver.expression(expr, local), expr, keyword),
+            lambda bindings: self._check_reads(resolver.expression(expr, bindings), expr, keyword),
             expr.span,
             separately=True,
         )
@@ -69,27 +74,31 @@ class _Parts:
                 raise SpecError(cause, expr.span, "Give a value that the action can have.")
         return tuple(resolved)
 
-    def _checked_value(self, node: Node, expr: tree.Expr, keyword: str) -> Node:
+    def _check_reads(self, node: Node, expr: tree.Expr, keyword: str) -> Node:
+        """Check what a clause reads, and return it without the means that read no outcome."""
         means = [part for part in nodes.descend(node) if part.op == "mean"]
         if means and keyword == "start":
             fix = "It is tried before any lottery is announced. Use the context."
             raise SpecError("`start` cannot read a `mean`", means[0].span or expr.span, fix)
-        # The mean of what the adversary cannot move is that thing itself.
-        known = {mean: mean.args[0] for mean in means if not mean.touches(Reads.OUTCOME)}
-        for mean in set(means) - known.keys():
+        # The mean is over the outcome, so the mean of an expression without one is the expression.
+        trivial_means = {mean: mean.args[0] for mean in means if not mean.touches(Reads.OUTCOME)}
+        for mean in set(means) - trivial_means.keys():
             fix = "Take the `mean` for each value of the action, and index those by it."
             allowed = Reads.CONTEXT | Reads.OUTCOME
             limit_reads(mean.args[0], allowed, "a response's `mean`", fix, expr.span)
-        outside = nodes.replaced(node, dict.fromkeys(means, _UNKNOWN) | known)
+        outside_means = nodes.replaced(
+            node, dict.fromkeys(means, _MEAN_PLACEHOLDER) | trivial_means
+        )
         fix = "The learner knows only the adversary's lottery. Put the outcome inside a `mean`."
-        limit_reads(outside, Reads.CONTEXT | Reads.ACTION, f"`{keyword}`", fix, expr.span)
-        for variable in nodes.variables(outside):
-            if variable.sort & Reads.ACTION and variable not in self._answered:
+        limit_reads(outside_means, Reads.CONTEXT | Reads.ACTION, f"`{keyword}`", fix, expr.span)
+        for variable in nodes.variables(outside_means):
+            if variable.sort & Reads.ACTION and variable not in self._earlier_actions:
                 cause = f"this reads '{variable.name}', which has no response yet"
                 raise SpecError(cause, expr.span, "Read only actions whose `respond` is above.")
-        return nodes.replaced(node, known)
+        return nodes.replaced(node, trivial_means)
 
     def _oracle(self, call: tree.Call, keyword: str) -> Oracle:
+        """Resolve `oracle("name", expression, ...)`, which stands for a Python function."""
         names = call.arguments[::2]
         written = call.arguments[1::2]
         if len(names) != len(written) or not all(isinstance(x, tree.Text) for x in names):
@@ -98,35 +107,38 @@ class _Parts:
         means = {}
         for name, expr in zip(names, written, strict=True):
             assert isinstance(name, tree.Text)
-            some, shape = self._table(expr)
-            numbers = (rules.number(node, expr.span) for node in some)
-            averaged = (
-                x if x.touches(Reads.MEAN) else make("mean", x, span=expr.span) for x in numbers
-            )
-            means[name.value] = (
-                tuple(self._checked_value(x, expr, keyword) for x in averaged),
-                shape,
-            )
+            entries, shape = self._oracle_argument(expr)
+            averaged = []
+            for entry in entries:
+                node = rules.number(entry, expr.span)
+                if not node.touches(Reads.MEAN):
+                    node = make("mean", node, span=expr.span)
+                averaged.append(self._check_reads(node, expr, keyword))
+            means[name.value] = (tuple(averaged), shape)
         function = self._checked.program.functions.get(f"{keyword} {self._action.name}")
         if function is None:
             self._checked.missing.append(f"the response of '{self._action.name}'")
         return Oracle(function, means)
 
-    def _table(self, expr: tree.Expr) -> tuple[Sequence[Node], tuple[int, ...]]:
-        """An expression's values: one, a whole table's, or one for each index tuple it reads."""
+    def _oracle_argument(self, expr: tree.Expr) -> tuple[Sequence[Node], tuple[int, ...]]:
+        """Return the entries and the shape of one argument of an oracle.
+
+        If it reads indices of the statement, it has an entry for each tuple of those.
+        """
         read = [index for index in self._statement.indices if index.name in tree.names_in(expr)]
         if not read:
             return self._resolver.array(expr, {})
-        tuples: dict[tuple[object, ...], Locals] = {key_of(read, x): x for x in self._tuples}
-        entries = [self._resolver.expression(expr, local) for local in tuples.values()]
+        tuples: dict[tuple[object, ...], Bindings] = {key_of(read, x): x for x in self._tuples}
+        entries = [self._resolver.expression(expr, bindings) for bindings in tuples.values()]
         return entries, tuple(map(len, axes_of(list(tuples))))
 
 
-_UNKNOWN = nodes.var(nodes.Variable("", "", Reads.CONTEXT, Kind.NUMBER))
+# Stands for a `mean` while the rest of an expression is checked.
+_MEAN_PLACEHOLDER = nodes.var(nodes.Variable("", "", Reads.CONTEXT, Kind.NUMBER))
 
 
-def misfits(checked: Checked) -> list[Diagnostic]:
-    """What keeps a spec's responses from working together with the rest of it."""
+def response_conflicts(checked: Checked) -> list[Diagnostic]:
+    """Return the errors in how a spec's `respond` statements fit with its other statements."""
     if not checked.responses:
         return []
     span = checked.responses[0].span

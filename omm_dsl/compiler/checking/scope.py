@@ -1,4 +1,4 @@
-"""What each name means, and the messages for names that mean nothing or the wrong thing."""
+"""The symbol table: what each declared name means. Also `Checked`, the result of checking."""
 
 from __future__ import annotations
 
@@ -11,27 +11,36 @@ from omm_dsl.compiler.expressions.nodes import Node
 from omm_dsl.errors import Span, SpecError
 from omm_dsl.language import tree
 
-Locals = Mapping[str, Node]
+# The value of each index and each function parameter that is in scope, by name.
+Bindings = Mapping[str, Node]
 
 
 @dataclass(frozen=True)
 class Indexed:
-    """An indexed variable, param or `let`."""
+    """A table: an indexed variable, param, estimate or `let`.
+
+    `entries` has the expression at each tuple of index values, and `rank` is the number of indices.
+    """
 
     entries: dict[tuple[Any, ...], Node]
     rank: int
 
 
+# What a name can stand for. A function stands for its `let` statement, which each call expands.
 Meaning = Node | Indexed | FiniteSet | GroupSet | tree.Let
 
 
 class AlreadyReported(Exception):
-    """A name whose own declaration had a mistake. Its uses are not more mistakes."""
+    """Raised at a use of a name whose declaration had a mistake, so that it is reported once."""
 
 
 @dataclass
 class Symbol:
-    """A declared name: its statement, and its meaning once that has been checked."""
+    """A declared name.
+
+    - `position` is the place of its `statement` in the program.
+    - `meaning` is None until the statement has been checked, and `failed` is set if that fails.
+    """
 
     statement: tree.Statement
     position: int
@@ -41,37 +50,46 @@ class Symbol:
 
 @dataclass
 class Namespace:
-    """Every declaration of one sort. Only those before `position` are visible to a lookup."""
+    """Declarations whose names must differ, such as those of all values or of all functions.
+
+    Every name is first reserved, so that a use before its declaration gets a message of its own.
+    """
 
     symbols: dict[str, Symbol] = field(default_factory=dict)
 
     def reserve(self, statement: tree.Statement, position: int) -> None:
+        """Note that a statement declares its name, unless an earlier one does."""
         self.symbols.setdefault(statement.name, Symbol(statement, position))
 
     def claim(self, statement: tree.Statement) -> Symbol:
+        """Return a statement's symbol, or raise `SpecError` if an earlier one has its name."""
         symbol = self.symbols[statement.name]
-        if symbol.statement is not statement and isinstance(statement, tree.Prefer):
-            cause = f"there is already a `{statement.name}`{on_line(symbol.statement)}"
-            raise SpecError(cause, statement.span, "Add the two together, with weights.")
-        if symbol.statement is not statement and isinstance(statement, tree.Respond):
-            cause = f"'{statement.name}' already has a response{on_line(symbol.statement)}"
-            raise SpecError(cause, statement.span, "Remove one of them.")
-        if symbol.statement is not statement:
-            raise SpecError(
-                f"'{statement.name}' is already declared{on_line(symbol.statement)}",
-                statement.span,
-                "Give one of them another name.",
-            )
-        return symbol
+        if symbol.statement is statement:
+            return symbol
+        earlier = on_line(symbol.statement)
+        if isinstance(statement, tree.Prefer):
+            cause = f"there is already a `{statement.name}`{earlier}"
+            fix = "Add the two together, with weights."
+        elif isinstance(statement, tree.Respond):
+            cause = f"'{statement.name}' already has a response{earlier}"
+            fix = "Remove one of them."
+        else:
+            cause = f"'{statement.name}' is already declared{earlier}"
+            fix = "Give one of them another name."
+        raise SpecError(cause, statement.span, fix)
 
     def visible(self, name: str, position: int) -> bool:
+        """Whether a name is declared at or before `position`, and checking has dealt with it."""
         symbol = self.symbols.get(name)
-        return bool(symbol and (symbol.meaning is not None or symbol.failed)) and (
-            self.symbols[name].position <= position
-        )
+        if symbol is None or symbol.position > position:
+            return False
+        return symbol.meaning is not None or symbol.failed
 
     def find(self, name: str, noun: str, span: Span | None, position: int) -> Meaning:
-        """The meaning of a name that the program declares somewhere."""
+        """Return the meaning of a declared name, for a use by the statement at `position`.
+
+        `noun` says what the name is used as, such as "function" or "set".
+        """
         symbol = self.symbols[name]
         if symbol.failed:
             raise AlreadyReported
@@ -88,12 +106,13 @@ class Namespace:
 
 
 def on_line(statement: tree.Located) -> str:
+    """Return " on line N" for a message, or "" if the statement's line is not known."""
     return f" on line {statement.span.line}" if statement.span else ""
 
 
 @dataclass(eq=False)
 class Checked(Elements):
-    """What checking hands to lowering. Nothing outside the compiler reads it."""
+    """A checked spec, which checking hands to lowering. Nothing outside the compiler reads it."""
 
-    # What `prefer` or the objective keeps small.
+    # The expression to minimise: that of `prefer`, or the objective's value in one round.
     preference: Node | None = None

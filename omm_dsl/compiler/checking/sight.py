@@ -1,4 +1,9 @@
-"""Partial feedback: check that nothing reads a `seen when` outcome while it is unobserved."""
+"""Partial feedback, such as bandit feedback: check the uses of outcomes with `seen when`.
+
+No statement may read such an outcome while it is unobserved. The check enumerates *cases*: each
+case fixes a value for every action, and a truth value for every test of the context, that the
+`seen when` conditions read.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +14,7 @@ from collections.abc import Iterator
 
 from omm_dsl.base import limits
 from omm_dsl.compiler.checking.resolver import Resolver
-from omm_dsl.compiler.checking.scope import Checked, Locals
+from omm_dsl.compiler.checking.scope import Bindings, Checked
 from omm_dsl.compiler.checking.typing_rules import limit_reads
 from omm_dsl.compiler.elements import Instance, Statement, label
 from omm_dsl.compiler.expressions import budget, nodes
@@ -17,9 +22,12 @@ from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, const, mak
 from omm_dsl.errors import Diagnostic, Span, SpecError
 from omm_dsl.language import tree
 
+# A constant for each action, and for each test of the context, that some conditions read.
+Case = dict[Node, Node]
 
-def resolve_seen(resolver: Resolver, statement: tree.Declaration, local: Locals) -> Node:
-    """The condition of a `seen when`."""
+
+def resolve_seen(resolver: Resolver, statement: tree.Declaration, bindings: Bindings) -> Node:
+    """Check the `seen when` clause of a declaration, and return its condition."""
     assert statement.seen
     span = statement.seen.span
     if statement.role not in ("outcome", "observe"):
@@ -35,28 +43,35 @@ def resolve_seen(resolver: Resolver, statement: tree.Declaration, local: Locals)
             "`seen when` may read only the context and finite actions. If the data have the true "
             "value in every round, remove it.",
         )
-    condition = resolver.condition(statement.seen, local)
+    condition = resolver.condition(statement.seen, bindings)
     fix = "Use the context and finite actions."
     if condition.touches(Reads.OUTCOME | Reads.OBSERVED):
         fix = f"That is censoring, which is not supported. {fix}"
     return limit_reads(condition, Reads.CONTEXT | Reads.FINITE_ACTION, "`seen when`", fix, span)
 
 
-def blind_spots(checked: Checked) -> list[Diagnostic]:
-    """For each statement, the first place at which it reads an outcome that is not seen."""
-    mistakes: list[Diagnostic] = []
+def unobserved_reads(checked: Checked) -> list[Diagnostic]:
+    """Return an error for each statement that can read an outcome while it is unobserved."""
+    if not checked.seen:
+        return []
     for test in checked.outcome_constraints:
-        for variable in (v for v in nodes.variables(test) if v in checked.seen):
-            cause = f"'{variable.name}' is seen only sometimes, so no `where` can be checked on it"
-            return [Diagnostic(cause, test.span, "Remove the `where`.")]
-    for statement in (*checked.statements, *checked.tracks) if checked.seen else ():
-        spots = (x for each in statement.instances for x in _spots(checked, statement, each))
-        mistakes += itertools.islice(spots, 1)
+        for variable in nodes.variables(test):
+            if variable in checked.seen:
+                cause = (
+                    f"'{variable.name}' is seen only sometimes, so no `where` can be checked on it"
+                )
+                return [Diagnostic(cause, test.span, "Remove the `where`.")]
+    mistakes = []
+    for statement in (*checked.statements, *checked.tracks):
+        for instance in statement.instances:
+            if mistake := _first_unobserved_read(checked, statement, instance):
+                mistakes.append(mistake)
+                break
     return mistakes
 
 
 def shared_columns(checked: Checked) -> list[Diagnostic]:
-    """The first indexed outcome of which two can be seen at once, though they share a column."""
+    """Return an error for the first two outcomes that share a column but can both be observed."""
     for array in checked.arrays.values():
         by_column: dict[str, list[Variable]] = defaultdict(list)
         for variable in array.variables:
@@ -66,7 +81,7 @@ def shared_columns(checked: Checked) -> list[Diagnostic]:
                 continue
             conditions = [checked.seen[variable] for variable in sharing]
             for case in cases_of(conditions, sharing[0].span):
-                seen = [v for v in sharing if nodes.replaced(checked.seen[v], case).value]
+                seen = [v for v in sharing if _is_observed(checked, v, case)]
                 if len(seen) > 1:
                     cause = (
                         f"'{seen[0].name}' and '{seen[1].name}' can be seen together, so they "
@@ -77,21 +92,29 @@ def shared_columns(checked: Checked) -> list[Diagnostic]:
     return []
 
 
-def _spots(checked: Checked, statement: Statement, instance: Instance) -> Iterator[Diagnostic]:
-    counts = make("and", instance.condition, instance.gate)
-    terms = (instance.value, *instance.sides)
-    read = make("add", *(make("if", counts, term, nodes.ZERO) for term in terms), counts)
-    sometimes = [variable for variable in nodes.variables(read) if variable in checked.seen]
-    for case in cases_of([checked.seen[variable] for variable in sometimes], statement.span):
-        left = nodes.replaced(read, case)
-        for part in nodes.descend(left):
-            variable = part.value if part.op == "var" else None
-            if variable in checked.seen and not nodes.replaced(checked.seen[variable], case).value:
-                yield _blind(statement, part, case)
+def _is_observed(checked: Checked, variable: Variable, case: Case) -> bool:
+    return bool(nodes.replaced(checked.seen[variable], case).value)
 
 
-def cases_of(conditions: list[Node], span: Span | None) -> Iterator[dict[Node, Node]]:
-    """Every way to settle some conditions: a value for each action and each test of context."""
+def _first_unobserved_read(
+    checked: Checked, statement: Statement, instance: Instance
+) -> Diagnostic | None:
+    """Return an error if, in some case, an unobserved variable survives constant folding."""
+    applies = make("and", instance.condition, instance.gate)
+    guarded = [make("if", applies, x, nodes.ZERO) for x in (instance.value, *instance.sides)]
+    # The sum serves only to put all that the instance evaluates into one expression.
+    evaluated = make("add", *guarded, applies)
+    conditions = [checked.seen[v] for v in nodes.variables(evaluated) if v in checked.seen]
+    for case in cases_of(conditions, statement.span):
+        for part in nodes.descend(nodes.replaced(evaluated, case)):
+            is_conditional = part.op == "var" and part.value in checked.seen
+            if is_conditional and not _is_observed(checked, part.value, case):
+                return _unobserved_read_error(statement, part, case)
+    return None
+
+
+def cases_of(conditions: list[Node], span: Span | None) -> Iterator[Case]:
+    """Yield every case of some conditions. Tests of the context are taken as independent."""
     options: dict[Node, list[Node]] = {}
     pending = list(conditions)
     while pending:
@@ -110,8 +133,12 @@ def cases_of(conditions: list[Node], span: Span | None) -> Iterator[dict[Node, N
         yield dict(zip(options, values, strict=True))
 
 
-def _blind(statement: Statement, unseen: Node, case: dict[Node, Node]) -> Diagnostic:
-    named = [f"{x.value.name} = {label(v.value, v.kind)}" for x, v in case.items() if x.op == "var"]
+def _unobserved_read_error(statement: Statement, unseen: Node, case: Case) -> Diagnostic:
+    named = [
+        f"{node.value.name} = {label(constant.value, constant.kind)}"
+        for node, constant in case.items()
+        if node.op == "var"
+    ]
     cause = f"'{statement.name}' reads '{unseen.value.name}' where it is not seen"
     if named:
         cause += f", as with {', '.join(named[:4])}"

@@ -1,4 +1,8 @@
-"""Which kinds of value each operation takes, what it builds, and who may read what."""
+"""The type rules of operators and built-in functions, and the nodes that they build.
+
+Each function here takes checked nodes, and raises `SpecError` at `span` if a kind is wrong.
+`limit_reads` enforces the order of a round: which sorts of variable each clause may read.
+"""
 
 from __future__ import annotations
 
@@ -23,19 +27,23 @@ from omm_dsl.compiler.expressions.ranges import CALENDAR, may_be_blank
 from omm_dsl.errors import Span, SpecError, nearest
 from omm_dsl.tables.columns import Kind
 
+# The built-in functions that `function` builds, with their numbers of arguments.
 ARITY = {
     **dict.fromkeys(["abs", "sqrt", "exp", "log", "floor", "ceil"], 1),
     **dict.fromkeys(["mean", "present", *CALENDAR], 1),
     "bucket": 2,
     "clip": 3,
 }
+# The operator of each reduction.
 REDUCTIONS = {"sum": "add", "min": "min", "max": "max", "any": "or", "all": "and"}
-CHOICES = {"argmax": 1, "argmin": -1}
-FUNCTIONS = [*ARITY, *REDUCTIONS, *CHOICES, "norm", "apply", "previous", "total"]
+# The sign by which each of these becomes an argmax.
+ARG_EXTREMA = {"argmax": 1, "argmin": -1}
+FUNCTIONS = [*ARITY, *REDUCTIONS, *ARG_EXTREMA, "norm", "apply", "previous", "total"]
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
 
 
 def number(node: Node, span: Span | None) -> Node:
+    """Return `node`, after checking that it is a number. A condition counts as 0 or 1."""
     if node.kind is Kind.TEXT:
         fix = 'Compare it instead, as in `x == "a"`, which counts as 0 or 1.'
         raise SpecError("this is text, but a number is needed", span, fix)
@@ -49,6 +57,7 @@ def number(node: Node, span: Span | None) -> Node:
 
 
 def condition(node: Node, span: Span | None) -> Node:
+    """Return `node` as a condition, after checking that it is a bool. A blank counts as false."""
     if node.kind is not Kind.BOOL:
         example = {Kind.TEXT: 'x == "a"', Kind.DATE: 'x < "2020-01-01"'}.get(node.kind, "x > 0")
         raise SpecError(
@@ -56,11 +65,12 @@ def condition(node: Node, span: Span | None) -> Node:
             span,
             f"Compare it with something, as in `{example}`.",
         )
-    blank = node.op in ("var", "pick", "if") and may_be_blank(node)
-    return make("eq", node, nodes.TRUE, span=span) if blank else node
+    can_be_blank = node.op in ("var", "pick", "if") and may_be_blank(node)
+    return make("eq", node, nodes.TRUE, span=span) if can_be_blank else node
 
 
 def constant(node: Node, span: Span | None) -> Any:
+    """Return the value of `node`, after checking that it is a constant, and finite if a number."""
     if not node.constant:
         raise SpecError(
             "this must be a constant, but it changes from round to round",
@@ -74,6 +84,7 @@ def constant(node: Node, span: Span | None) -> Any:
 
 
 def integer(node: Node, span: Span | None, least: int | None = None) -> int:
+    """Return the value of `node`, which must be a constant integer of at least `least`."""
     value = constant(number(node, span), span)
     if value.denominator != 1 or (least is not None and value < least):
         wanted = "a whole number" + (f" of at least {least}" if least is not None else "")
@@ -84,7 +95,7 @@ def integer(node: Node, span: Span | None, least: int | None = None) -> int:
 
 
 def possible_values(node: Node) -> FiniteSet | None:
-    """A finite set that holds every value of `node`, if its form shows one."""
+    """Return a finite set that holds every value of `node`, or None if none is evident."""
     values: Any = None
     if node.op == "var":
         values = node.value.values
@@ -99,15 +110,22 @@ def possible_values(node: Node) -> FiniteSet | None:
     return None if values is None else FiniteSet(Positions(values), node.kind)
 
 
-def exactly(node: Node, target: Node) -> Node:
-    """`node`, freed of rounding near `target` if it is inexact arithmetic on finite sets."""
-    computed = node.op in ("add", "mul", "pow", "inverse", "mod", "abs", "min", "max", "sqrt")
-    if computed and not exactness(node) and all(v.values for v in nodes.variables(node)):
-        return make("snap", node, target, span=node.span)
-    return node
+def needs_snapping(node: Node) -> bool:
+    """Whether `node` is inexact arithmetic on finite sets, such as a square root of an action.
+
+    Such a value may be meant to equal another exactly, and miss it by a rounding error.
+    """
+    is_computed = node.op in ("add", "mul", "pow", "inverse", "mod", "abs", "min", "max", "sqrt")
+    return is_computed and not exactness(node) and all(v.values for v in nodes.variables(node))
+
+
+def snapped(node: Node, target: Node) -> Node:
+    """Return `node`, made to equal `target` within rounding error if it `needs_snapping`."""
+    return make("snap", node, target, span=node.span) if needs_snapping(node) else node
 
 
 def _as_date(node: Node, span: Span | None) -> Node:
+    """Return a text constant as a date, and any other node as it is."""
     if node.kind is not Kind.TEXT or not node.constant:
         return node
     try:
@@ -119,7 +137,7 @@ def _as_date(node: Node, span: Span | None) -> Node:
 
 
 def check_alike(table: str, entries: list[Node], span: Span | None) -> None:
-    """An index that changes from round to round must always find one kind of value."""
+    """Refuse a table whose entries differ in kind, where the index changes from round to round."""
     kinds = sorted({(Kind.NUMBER if e.kind is Kind.BOOL else e.kind).value for e in entries})
     if len(kinds) > 1:
         cause = f"'{table}' mixes {kinds[0]} with {kinds[1]}"
@@ -127,15 +145,20 @@ def check_alike(table: str, entries: list[Node], span: Span | None) -> None:
 
 
 def _check_known_text(side: Node, text: Node, span: Span | None) -> None:
-    known = side.value.values if side.op == "var" else None
-    if known and text.constant and text.span and text.value not in known:
-        near = nearest(text.value, known)
-        listed = ", ".join(f'"{value}"' for value in known[:8])
+    """Refuse to compare a variable over a finite set with a literal text that is not in the set."""
+    values = side.value.values if side.op == "var" else None
+    if values and text.constant and text.span and text.value not in values:
+        near = nearest(text.value, values)
+        listed = ", ".join(f'"{value}"' for value in values[:8])
         fix = f'Did you mean "{near}"?' if near else f"Its values are {listed}."
         raise SpecError(f"'{side.value.name}' is never \"{text.value}\"", text.span or span, fix)
 
 
 def comparable(left: Node, right: Node, span: Span | None) -> tuple[Node, Node]:
+    """Return the two sides of a comparison, after checking that their kinds agree.
+
+    A text constant that is compared with a date becomes a date.
+    """
     for side in (left, right):
         if side.is_mixed:
             number(side, span)
@@ -155,41 +178,48 @@ def comparable(left: Node, right: Node, span: Span | None) -> tuple[Node, Node]:
 
 
 def _unless_blank(test: Node, *sides: Node) -> Node:
+    """Return a test that is also false whenever one of these sides is blank."""
     checks = [make("present", side) for side in sides if may_be_blank(side)]
     return make("and", test, *checks, span=test.span)
 
 
 def compare(symbol: str, left: Node, right: Node, span: Span | None) -> Node:
+    """Return the condition `left symbol right`, which is false if either side is blank."""
     left, right = comparable(left, right, span)
     op = _COMPARISONS[symbol]
     if left.kind is Kind.TEXT and op in ("lt", "le"):
         raise SpecError("text has no order", span, "Compare it with `==`, `!=` or `in`.")
     if symbol in (">", ">="):
         left, right = right, left
-    snapped = exactly(left, right)
-    pair = (left, exactly(right, left)) if snapped is left else (snapped, right)
-    test = make(op, *pair, span=span)
-    return _unless_blank(test, left, right) if op == "ne" or left.kind is Kind.TEXT else test
+    if needs_snapping(left):
+        test = make(op, snapped(left, right), right, span=span)
+    else:
+        test = make(op, left, snapped(right, left), span=span)
+    # A blank number is NaN, for which every comparison but `!=` is false already.
+    if op == "ne" or left.kind is Kind.TEXT:
+        return _unless_blank(test, left, right)
+    return test
 
 
-def _real_in(node: Node) -> Variable | None:
-    """A variable that makes `node` vary continuously."""
+def _continuous_variable_in(node: Node) -> Variable | None:
+    """Return a variable with which `node` varies continuously, or None if there is none."""
     if node.kind is not Kind.NUMBER or node.op in ("floor", "bucket", "argmax", *CALENDAR):
         return None
     if node.op == "var":
         return None if node.value.values or node.value.whole else node.value
-    return next(filter(None, map(_real_in, node.args)), None)
+    return next(filter(None, map(_continuous_variable_in, node.args)), None)
 
 
 def membership(item: Node, members: FiniteSet, negate: bool, span: Span | None) -> Node:
-    if members.kind is not Kind.TEXT and (real := _real_in(item)):
+    """Return the condition `item in members`, or `item not in members` if `negate` is set."""
+    if members.kind is not Kind.TEXT and (real := _continuous_variable_in(item)):
         values = list(members.positions) or [0]
         shown = real.name if item.op == "var" else "…"
         ends = f"{label(min(values))} <= {shown} <= {label(max(values))}"
         fix = f"Write `{ends}`, or compare with `==`."
         raise SpecError(f"`in` tests for single values, but '{real.name}' is a real", span, fix)
     options = [comparable(item, const(key, span=span), span)[1] for key in members.positions]
-    if exactly(item, item) is not item:
+    if needs_snapping(item):
         test = make("or", *(compare("==", item, option, span) for option in options), span=span)
     else:
         test = make("member", item, value=Positions(o.value for o in options), span=span)
@@ -197,34 +227,42 @@ def membership(item: Node, members: FiniteSet, negate: bool, span: Span | None) 
 
 
 def reduction(name: str, items: list[Node], span: Span | None) -> Node:
+    """Return the `sum`, `min`, `max`, `any` or `all` of some items."""
     check = condition if name in ("any", "all") else number
     if not items and name in ("min", "max"):
         raise SpecError(f"`{name}` of nothing", span, "Widen the set or its `where`.")
     return make(REDUCTIONS[name], *(check(item, item.span or span) for item in items), span=span)
 
 
-def choice(name: str, keys: list[list[Node]], items: list[Node], span: Span | None) -> Node:
-    """The index of the first item that is largest, or least."""
+def arg_extremum(name: str, keys: list[list[Node]], items: list[Node], span: Span | None) -> Node:
+    """Return an `argmax` or `argmin`: the index value of the first item that is largest, or least.
+
+    `keys` has the index values of each item, and there must be just one index.
+    """
     if not items or len(keys[0]) != 1:
         fix = f"Write `{name}(x)` for a table with one index, or `{name}(… for k in K)`."
         raise SpecError(f"`{name}` gives the value of one index", span, fix)
-    signed = (nodes.scaled(CHOICES[name], number(item, item.span or span)) for item in items)
+    signed = (nodes.scaled(ARG_EXTREMA[name], number(item, item.span or span)) for item in items)
     places = Positions(map(Fraction, range(len(items))))
     place = make("argmax", *signed, span=span)
     return make("pick", place, *(key for (key,) in keys), value=places, span=span)
 
 
 def norm(items: list[Node], order: Node | None, span: Span | None) -> Node:
-    sizes = [make("abs", number(item, span), span=span) for item in items]
+    """Return the norm of some items. Its `order` is 1, 2 or infinity, and None means 2."""
+    magnitudes = [make("abs", number(item, span), span=span) for item in items]
     if order is None or order == const(2):
         return make("norm", *items, span=span)
-    if order == nodes.ONE or order == const(float("inf")):
-        return make("add" if order == nodes.ONE else "max", *sizes, span=span)
+    if order == nodes.ONE:
+        return make("add", *magnitudes, span=span)
+    if order == const(float("inf")):
+        return make("max", *magnitudes, span=span)
     fix = "Write `norm(x)`, `norm(x, 1)` or `norm(x, inf)`."
     raise SpecError("there is no such norm", order.span or span, fix)
 
 
 def function(name: str, args: list[Node], span: Span | None) -> Node:
+    """Return a call of one of the built-in functions in `ARITY`, whose arity has been checked."""
     x = args[0]
     if name == "present":
         return make(name, x, span=span) if may_be_blank(x) else nodes.TRUE
@@ -243,19 +281,19 @@ def function(name: str, args: list[Node], span: Span | None) -> Node:
             if parts.value > limits.SET_SIZE:
                 cause = f"this makes more than {limits.SET_SIZE:,} buckets, which is the limit"
                 raise SpecError(cause, args[1].span or span, "Use fewer.")
-            edge = make("mul", make("round", make("mul", x, parts)), make("inverse", parts))
-            return make(name, exactly(x, edge), parts, span=span)
+            nearest_edge = make("mul", make("round", make("mul", x, parts)), make("inverse", parts))
+            return make(name, snapped(x, nearest_edge), parts, span=span)
         case "floor":
-            return make(name, exactly(x, make("round", x)), span=span)
+            return make(name, snapped(x, make("round", x)), span=span)
         case "ceil":
-            below = function("floor", [nodes.scaled(-1, x)], span)
-            return make("mul", nodes.MINUS_ONE, below, span=span)
+            floor_of_negated = function("floor", [nodes.scaled(-1, x)], span)
+            return make("mul", nodes.MINUS_ONE, floor_of_negated, span=span)
         case "mean" if x.touches(Reads.MEAN):
             raise SpecError("a mean inside a mean", span, "Remove the inner `mean`.")
     return make(name, x, span=span)
 
 
-# The order of a round decides which of these each place in a spec can see.
+# How a message describes a variable of each sort.
 _NOUNS = {
     Reads.CONTEXT: "a context",
     Reads.FINITE_ACTION: "an action",
@@ -267,7 +305,10 @@ _NOUNS = {
 
 
 def limit_reads(node: Node, allowed: Reads, place: str, fix: str, span: Span | None) -> Node:
-    """Return `node`, or refuse it at the first variable that `place` may not read."""
+    """Return `node`, after checking that it reads only variables of the `allowed` sorts.
+
+    In the error, `place` names the clause that is checked, and `fix` is the advice.
+    """
     if node.only(allowed):
         return node
     culprit = smallest(node, lambda part: not part.only(allowed))

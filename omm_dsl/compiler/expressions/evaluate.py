@@ -190,8 +190,12 @@ class Evaluator:
         steps = steps_of(roots)
         used = (part for step in steps for part in (step.node, *step.operands))
         register_of = {node: k for k, node in enumerate(dict.fromkeys([*roots, *used]))}
-        self._initial_registers = [inexact(node.value) if node.constant else None for node in register_of]
-        self._inputs = [(register, node.value) for node, register in register_of.items() if node.op == "var"]
+        self._initial_registers = [
+            inexact(node.value) if node.constant else None for node in register_of
+        ]
+        self._inputs = [
+            (register, node.value) for node, register in register_of.items() if node.op == "var"
+        ]
         self._steps = [
             (register_of[step.node], _function(step), [register_of[arg] for arg in step.operands])
             for step in steps

@@ -87,7 +87,9 @@ def remainder(denominator: float, x: Any, divisor: Any) -> Any:
 
 def is_computed(node: Node) -> bool:
     """Whether a node is the result of arithmetic, or a choice among such results."""
-    return node.op in ARITHMETIC or (node.op in CHOICES and any(map(is_computed, _value_operands(node))))
+    return node.op in ARITHMETIC or (
+        node.op in CHOICES and any(map(is_computed, _value_operands(node)))
+    )
 
 
 def _is_power_of_two(denominator: int) -> bool:

@@ -466,7 +466,9 @@ def replaced(node: Node, replacements: Mapping[Node, Node]) -> Node:
         if part not in rewritten:
             args = tuple(rewritten[arg] for arg in part.args)
             is_same = all(map(operator.is_, args, part.args))
-            rewritten[part] = part if is_same else make(part.op, *args, value=part.value, span=part.span)
+            rewritten[part] = (
+                part if is_same else make(part.op, *args, value=part.value, span=part.span)
+            )
     return rewritten[node]
 
 

@@ -115,6 +115,7 @@ def _conditional(test: Interval, then: Interval, otherwise: Interval) -> Interva
         ends.append(np.where(test[0] > 0, then[side], unless_true)[()])
     return ends[0], ends[1]
 
+
 def _enclose(node: Node, args: list[Interval]) -> Interval:
     """Return the interval of a node's operator, given the interval of each argument."""
     op = node.op
@@ -219,9 +220,9 @@ class Ranges:
         return _where_defined(low <= high, (low, high))
 
     def _widened(self, node: Node) -> Interval:
-        """Return a node's interval, widened by the error of floats if it is exact but on no lattice.
+        """Return a node's interval, widened by rounding error if it is exact but on no lattice.
 
-        A round compares such a value as a fraction, which may lie just outside the floats' interval.
+        A round compares such a value as a fraction, which may lie just outside the interval.
         """
         low, high = self(node)
         lattice = exact.exactness(node)
@@ -260,7 +261,9 @@ class Ranges:
             terms_of[next(iter(read), None)].append(scaled(factor, term))
         return self._at_vertices(terms_of, reads_all=len(in_simplex) >= shares[0].simplex_size)
 
-    def _at_vertices(self, terms_of: dict[Variable | None, list[Node]], reads_all: bool) -> Interval:
+    def _at_vertices(
+        self, terms_of: dict[Variable | None, list[Node]], reads_all: bool
+    ) -> Interval:
         """Bound a separable sum on a simplex by its values at the vertices.
 
         A convex sum is largest at a vertex, and a concave one is least at a vertex. `terms_of` has

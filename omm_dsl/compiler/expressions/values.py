@@ -156,8 +156,9 @@ class PythonFunction:
         is_number = isinstance(value, Real | np.bool_)
         if not (is_number and self.low - leeway <= float(value) <= self.high + leeway):
             raise FunctionError(
-                f"{self._describe_call(arguments)} gave {_abbreviated(value)}, which is outside its range "
-                f"[{self.low:g}, {self.high:g}].\nWiden its `range`, or clip what it returns."
+                f"{self._describe_call(arguments)} gave {_abbreviated(value)}, which is outside "
+                f"its range [{self.low:g}, {self.high:g}].\n"
+                "Widen its `range`, or clip what it returns."
             )
         return min(max(float(value), self.low), self.high)
 

@@ -1,4 +1,8 @@
-"""Rounding an interval outcome to the values that a finite action compares it with."""
+"""Suggest a finite outcome in the place of an interval that finite actions are compared with.
+
+If a bid on a grid is compared with a real price, rounding the price to that grid changes no
+comparison, and makes the game finite. `passes.py` puts the new declarations in an error message.
+"""
 
 from __future__ import annotations
 
@@ -16,21 +20,22 @@ from omm_dsl.language.parser import parse
 from omm_dsl.language.printer import show
 from omm_dsl.language.words import unused_name
 
+# No grid with more steps than this is suggested.
 MOST_STEPS = 2_000
 
 
 class Threshold(NamedTuple):
-    """The values that a comparison holds an outcome against.
+    """The `values` that one comparison compares an outcome with, over all actions.
 
-    The comparison stays the same if the outcome is rounded to them by `function`.
+    Rounding the outcome to them by `function`, "floor" or "ceil", does not change the comparison.
     """
 
     values: list[Fraction]
     function: str
 
 
-def rounded(elements: Elements, outcome: tree.Declaration) -> list[tree.Declaration]:
-    """Declarations of a finite outcome that can replace one over an interval, or else none.
+def rounded_declarations(elements: Elements, outcome: tree.Declaration) -> list[tree.Declaration]:
+    """Return the declarations that replace an interval `outcome` by a grid, or [] if none can.
 
     Every comparison that the statements make of the outcome keeps its value, ties included.
     """
@@ -41,28 +46,38 @@ def rounded(elements: Elements, outcome: tree.Declaration) -> list[tree.Declarat
     functions = {threshold.function for threshold in thresholds}
     if len(functions) != 1 or all(len(threshold.values) == 1 for threshold in thresholds):
         return []
-    values = [value for threshold in thresholds for value in threshold.values]
-    denominator = math.lcm(*(value.denominator for value in values))
-    step = Fraction(math.gcd(*(int(value * denominator) for value in values)) or 1, denominator)
+    step = _common_step([value for threshold in thresholds for value in threshold.values])
     first = math.floor(min(variable.low for variable in variables) / step)
     last = math.ceil(max(variable.high for variable in variables) / step)
     if not 0 < last - first <= MOST_STEPS:
         return []
-    observed = [] if outcome.value else [_observed(elements.program, outcome)]
-    source = outcome.value or _entry(observed[0])
-    grid = f"grid({_number(first * step)}, {_number(last * step)}, {last - first})"
-    value = _to_multiple(source, step, functions.pop())
-    finite = replace(
-        outcome, domain=_expression(grid), value=_expression(value), column=None, seen=None
-    )
-    return [*observed, finite]
+    declarations = []
+    source = outcome.value
+    if source is None:
+        observed = _observed(elements.program, outcome)
+        declarations.append(observed)
+        source = _entry(observed)
+    grid = f"grid({_number_text(first * step)}, {_number_text(last * step)}, {last - first})"
+    value = _rounding_text(source, step, functions.pop())
+    finite = replace(outcome, domain=_parsed(grid), value=_parsed(value), column=None, seen=None)
+    return [*declarations, finite]
+
+
+def _common_step(values: list[Fraction]) -> Fraction:
+    """Return the largest fraction of which all the values are multiples."""
+    denominator = math.lcm(*(value.denominator for value in values))
+    numerator = math.gcd(*(int(value * denominator) for value in values)) or 1
+    return Fraction(numerator, denominator)
 
 
 def _thresholds(elements: Elements, outcomes: set[Variable]) -> list[Threshold]:
-    """One for each comparison that reads some outcomes. Empty if rounding would change any."""
-    instances = [x for s in (*elements.statements, *elements.tracks) for x in s.instances]
+    """Return a threshold for each comparison that reads these outcomes, or [] if one has none."""
+    roots = []
+    for statement in (*elements.statements, *elements.tracks):
+        for instance in statement.instances:
+            roots += [instance.gate, instance.value]
     thresholds = []
-    for node in nodes.descend(*(part for x in instances for part in (x.gate, x.value))):
+    for node in nodes.descend(*roots):
         if node.op in ("lt", "le", "eq", "ne") and outcomes & set(nodes.variables(node)):
             threshold = _threshold(node, outcomes)
             if threshold is None:
@@ -72,7 +87,10 @@ def _thresholds(elements: Elements, outcomes: set[Variable]) -> list[Threshold]:
 
 
 def _threshold(test: Node, outcomes: set[Variable]) -> Threshold | None:
-    """Read a comparison as `slope * outcome + rest < 0`, or `<= 0`."""
+    """Return the threshold of a comparison, or None if rounding could change the comparison.
+
+    It must be `slope * outcome + rest < 0` or `<= 0`, where `rest` reads at most one finite action.
+    """
     slopes = []
     others = []
     for factor, term in nodes.summands(excess(test), Fraction(1)):
@@ -96,7 +114,7 @@ def _threshold(test: Node, outcomes: set[Variable]) -> Threshold | None:
 
 
 def _observed(program: tree.Program, outcome: tree.Declaration) -> tree.Declaration:
-    """An `observe` that reads the outcome's column."""
+    """Return an `observe` declaration that reads the outcome's column, unrounded."""
     name = unused_name(f"exact_{outcome.name}", {s.name for s in program.statements})
     column = "_".join([outcome.name, *(f"{{{index.name}}}" for index in outcome.indices)])
     return replace(
@@ -105,11 +123,13 @@ def _observed(program: tree.Program, outcome: tree.Declaration) -> tree.Declarat
 
 
 def _entry(declared: tree.Declaration) -> tree.Expr:
+    """Return the expression that reads a declaration at its own indices, such as `y[k]`."""
     keys = tuple(tree.Name(index.name) for index in declared.indices)
     return tree.Subscript(declared.name, keys) if keys else tree.Name(declared.name)
 
 
-def _to_multiple(source: tree.Expr, step: Fraction, function: str) -> str:
+def _rounding_text(source: tree.Expr, step: Fraction, function: str) -> str:
+    """Return the text that rounds `source` to a multiple of `step`, by "floor" or "ceil"."""
     x = show(source) if tree.level(source) >= tree.Level.PRODUCT else f"({show(source)})"
     # In floats 100 * 0.07 is above 7, so without a margin a tie would be rounded a step away.
     margin = "- 1e-9" if function == "ceil" else "+ 1e-9"
@@ -117,15 +137,15 @@ def _to_multiple(source: tree.Expr, step: Fraction, function: str) -> str:
         return f"{function}({x} {margin})"
     if step.numerator == 1:
         return f"{function}({x} * {step.denominator} {margin}) / {step.denominator}"
-    return f"{function}({x} / ({_number(step)}) {margin}) * ({_number(step)})"
+    return f"{function}({x} / ({_number_text(step)}) {margin}) * ({_number_text(step)})"
 
 
-def _number(value: Fraction) -> str:
-    """A decimal if that is exact, and otherwise a quotient."""
+def _number_text(value: Fraction) -> str:
+    """Return a fraction as a decimal if that is exact, and otherwise as a quotient."""
     return label(value) if Fraction(label(value)) == value else str(value)
 
 
-def _expression(text: str) -> tree.Expr:
+def _parsed(text: str) -> tree.Expr:
     (statement,) = parse(f"let x = {text}").statements
     assert isinstance(statement, tree.Let)
     return statement.value

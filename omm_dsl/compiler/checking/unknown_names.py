@@ -1,4 +1,8 @@
-"""The message for a name that is not declared. Where the name stands shows what was meant."""
+"""Advice for a name that is not declared, guessed from how the statement uses the name.
+
+Each `_as_...` function tests one guess, and returns its advice or None. A *holder* of a node in
+the syntax tree is one of its ancestors.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from omm_dsl.compiler.checking import typing_rules as rules
-from omm_dsl.compiler.checking.scope import Locals, Symbol, on_line
+from omm_dsl.compiler.checking.scope import Bindings, Symbol, on_line
 from omm_dsl.compiler.expressions.nodes import Node
 from omm_dsl.errors import SpecError, nearest
 from omm_dsl.language import tree
@@ -15,12 +19,13 @@ from omm_dsl.language.printer import show
 from omm_dsl.language.words import TYPES
 from omm_dsl.tables.columns import Kind
 
-# A node, and then the nodes that hold it, from the innermost out to the statement.
+# A node and then its ancestors, from its parent up to the statement.
 Path = tuple[tree.Located, ...]
 Symbols = Mapping[str, Symbol]
 
-_REDUCTIONS = (*rules.REDUCTIONS, *rules.CHOICES, "norm")
-_HABITS = {
+_REDUCTIONS = (*rules.REDUCTIONS, *rules.ARG_EXTREMA, "norm")
+# Advice for the words that users bring from Python and other languages.
+_FOREIGN_WORDS = {
     "True": "Write `true`.",
     "False": "Write `false`.",
     "None": "Declare the context `optional`, and test it with `present(x)`.",
@@ -42,39 +47,40 @@ _HABITS = {
 class Advisor:
     """Explains the unknown names of one statement.
 
-    `values` and `functions` are the program's declarations, and `local` has the indices and
+    `values` and `functions` are the program's declarations, and `bindings` has the indices and
     parameters that are in scope.
     """
 
     def __init__(
-        self, statement: tree.Statement, values: Symbols, functions: Symbols, local: Locals
+        self, statement: tree.Statement, values: Symbols, functions: Symbols, bindings: Bindings
     ) -> None:
         self._statement = statement
         self._values = values
         self._functions = functions
-        self._local = local
+        self._bindings = bindings
 
     def unknown_set(self, name: str, noun: str) -> str:
-        """Advice for a name that stands as a set or a domain, whichever `noun` says."""
-        others = TYPES if noun == "domain" else self._local
+        """Return advice for a name that is used as a set or a domain, whichever `noun` says."""
+        others = TYPES if noun == "domain" else self._bindings
         return (
-            _HABITS.get(name)
+            _FOREIGN_WORDS.get(name)
             or self._did_you_mean(nearest(name, [*others, *self._values]))
             or f"Declare it first, as in `set {name} = 1..10`."
         )
 
     def unknown_function(self, call: tree.Call) -> SpecError:
+        """Return the error for a call of a name that is not a function."""
         name = call.name
         if self._indices_of(name):
             fix = f"Index it with square brackets: `{show(tree.Subscript(name, call.arguments))}`."
             return SpecError(f"'{name}' is a table, not a function", call.span, fix)
-        if (name in self._values or name in self._local) and len(call.arguments) == 1:
+        if (name in self._values or name in self._bindings) and len(call.arguments) == 1:
             fix = f"To multiply, write `{name} * ({show(call.arguments[0])})`."
             return SpecError(f"'{name}' is not a function", call.span, fix)
         tables = [other for other in self._values if self._indices_of(other)]
         near = nearest(name, [*rules.FUNCTIONS, *self._functions, *tables])
-        if name in _HABITS:
-            fix = _HABITS[name]
+        if name in _FOREIGN_WORDS:
+            fix = _FOREIGN_WORDS[name]
         elif near in tables:
             fix = f"Did you mean `{show(tree.Subscript(near, call.arguments))}`?"
         else:
@@ -85,17 +91,17 @@ class Advisor:
         return SpecError(f"unknown function '{name}'", call.span, fix)
 
     def unknown_value(self, name: str) -> str:
-        """Advice for a name that stands as a value or a table."""
+        """Return advice for a name that is used as a value or a table."""
         uses = list(_uses(name, (self._statement,)))
-        near = nearest(name, [*self._local, *self._values])
+        near = nearest(name, [*self._bindings, *self._values])
         return (
-            _HABITS.get(name)
+            _FOREIGN_WORDS.get(name)
             or self._as_function(name, uses)
             or self._as_text(name, uses, near)
             or self._as_index(name, uses, near)
             or self._as_entry(name)
-            or self._did_you_mean(near if self._may_stand_for(name, near) else None)
-            or self._as_level(name, uses)
+            or self._did_you_mean(near if self._may_be_typo_for(name, near) else None)
+            or self._as_index_over_values(name, uses)
             or _as_declaration(name, uses)
         )
 
@@ -104,7 +110,7 @@ class Advisor:
         words = [item for item in members.items if isinstance(item, tree.Name)]
         unknown = [word for word in words if not self._is_known(word.name)]
         are_words = all(isinstance(item, tree.Name | tree.Text) for item in members.items)
-        if not unknown or not are_words or unknown[0].name in _HABITS:
+        if not unknown or not are_words or unknown[0].name in _FOREIGN_WORDS:
             return
         if any(self._may_be_constant(word.name) for word in words):
             return
@@ -113,16 +119,16 @@ class Advisor:
         raise SpecError(f"unknown name '{unknown[0].name}'", unknown[0].span, fix)
 
     def _is_known(self, name: str) -> bool:
-        return name in self._local or name in self._values or name in ("t", "inf")
+        return name in self._bindings or name in self._values or name in ("t", "inf")
 
     def _may_be_constant(self, name: str) -> bool:
-        return name in self._local or isinstance(self._declaration(name), tree.Param | tree.Let)
+        return name in self._bindings or isinstance(self._declaration(name), tree.Param | tree.Let)
 
     def _declaration(self, name: str | None) -> tree.Statement | None:
         return self._values[name].statement if name and name in self._values else None
 
     def _indices_of(self, name: str) -> list[tree.Expr]:
-        """The set of each index of a table. Anything else has none."""
+        """Return the set of each index of a table, or [] if the name is not a table."""
         declared = self._declaration(name)
         sets = [index.over for index in getattr(declared, "indices", ())]
         match declared:
@@ -139,7 +145,7 @@ class Advisor:
         return f"Did you mean '{near}'?"
 
     def _as_function(self, name: str, uses: Sequence[Path]) -> str | None:
-        """`abs[x]` for `abs(x)`."""
+        """Guess that a function lacks its round brackets, as in `abs[x]`."""
         for node, *_ in uses:
             if isinstance(node, tree.Subscript) and name in (*self._functions, *rules.FUNCTIONS):
                 return f"A function takes round brackets: `{show(tree.Call(name, node.indices))}`."
@@ -148,7 +154,7 @@ class Advisor:
         return None
 
     def _as_text(self, name: str, uses: Sequence[Path], near: str | None) -> str | None:
-        """`a == alice` for `a == "alice"`."""
+        """Guess that a text lacks its quotes, as in `a == alice`."""
         others = [other for path in uses for other in _equated_with(path)]
         is_compared = any(self._is_text(other) for other in others)
         is_misspelt = near is not None and near not in others and self._is_text(near)
@@ -169,11 +175,11 @@ class Advisor:
 
     def _is_text(self, name: str) -> bool:
         symbol = self._values.get(name)
-        meaning = self._local.get(name) or (symbol and symbol.meaning)
+        meaning = self._bindings.get(name) or (symbol and symbol.meaning)
         return isinstance(meaning, Node) and meaning.kind is Kind.TEXT
 
     def _as_entry(self, name: str) -> str | None:
-        """`cost_1`, which is the column's name, for `cost[1]`."""
+        """Guess that a column's name was written for a table's entry, as `cost_1` for `cost[1]`."""
         for table in self._values:
             match = re.fullmatch(rf"{re.escape(table)}(?:_?(\d+)|_(\w+))", name)
             if not match or len(self._indices_of(table)) != 1:
@@ -186,56 +192,62 @@ class Advisor:
         return None
 
     def _as_index(self, name: str, uses: Sequence[Path], near: str | None) -> str | None:
-        """`cost[k]`, where nothing says what `k` ranges over."""
+        """Guess that the name is an index with no set, as `k` may be in `cost[k]`."""
         over = self._set_of(uses)
         if over is None:
             return None
         # `k` is seldom a slip for the set or the param `K`.
-        if near in self._local or isinstance(self._declaration(near), tree.Declaration):
+        if near in self._bindings or isinstance(self._declaration(near), tree.Declaration):
             return self._did_you_mean(near)
-        holders = [node for node in uses[0][1:] if all(_is_on(node, path) for path in uses)]
+        # The common ancestors of all the uses, innermost first.
+        holders = [node for node in uses[0][1:] if all(_is_on_path(node, path) for path in uses)]
         index = tree.Index(name, over)
         for holder in holders:
             for unused in getattr(holder, "indices", ()):
                 is_alike = isinstance(unused, tree.Index) and unused.over == over
                 if is_alike and unused.name not in tree.names_in(holder):
                     return f"Did you mean the index '{unused.name}'?"
-        return _bind(index, holders)
+        return _advise_index(index, holders)
 
     def _set_of(self, uses: Sequence[Path]) -> tree.Expr | None:
-        """The set that a name would range over, if it is used as an index is."""
+        """Return the set that a name would range over, if it is used as the index of a table."""
         for path in uses:
             if not isinstance(path[0], tree.Name):
                 return None
             # An index may be shifted, as in `x[k - 1]`.
-            inner, holder = path[1:3] if isinstance(path[1], tree.Chain) else path[:2]
+            if isinstance(path[1], tree.Chain):
+                inner, holder = path[1:3]
+            else:
+                inner, holder = path[:2]
             if isinstance(holder, tree.Subscript):
                 for index, over in zip(holder.indices, self._indices_of(holder.name), strict=False):
                     if index is inner:
                         return over
         return None
 
-    def _as_level(self, name: str, uses: Sequence[Path]) -> str | None:
-        """`when p == v`, where `v` may be meant to range over the values of `p`."""
+    def _as_index_over_values(self, name: str, uses: Sequence[Path]) -> str | None:
+        """Guess that the name ranges over a variable's values, as `v` may in `when p == v`."""
         when = getattr(self._statement, "when", None)
-        others = (other for path in uses if _is_on(when, path) for other in _equated_with(path))
+        others = (
+            other for path in uses if _is_on_path(when, path) for other in _equated_with(path)
+        )
         for other in others:
             declared = self._declaration(other)
             if isinstance(declared, tree.Declaration):
                 meaning = self._values[other].meaning
                 if isinstance(meaning, Node) and meaning.value.values:
-                    advice = _bind(tree.Index(name, declared.domain), [self._statement])
+                    advice = _advise_index(tree.Index(name, declared.domain), [self._statement])
                     return f"{advice} If it is data, declare it as an `outcome` or a `context`."
         return None
 
-    def _may_stand_for(self, name: str, near: str | None) -> bool:
-        """`v` is seldom a slip for the set `V`."""
+    def _may_be_typo_for(self, name: str, near: str | None) -> bool:
+        """Whether `name` may be a typo for `near`. One letter, `v`, seldom is for a set `V`."""
         is_set = isinstance(self._declaration(near), tree.Set | tree.Groups)
         return not is_set or len(name) > 1
 
 
 def _uses(name: str, path: Path) -> Iterator[Path]:
-    """Each place under `path[0]` that reads a name which no index on the way binds."""
+    """Yield the path of each use of a name under `path[0]`, unless a reduction binds it."""
     node = path[0]
     if isinstance(node, tree.Reduction) and any(index.name == name for index in node.indices):
         return
@@ -245,20 +257,23 @@ def _uses(name: str, path: Path) -> Iterator[Path]:
         yield from _uses(name, (child, *path))
 
 
-def _is_on(node: tree.Located | None, path: Path) -> bool:
+def _is_on_path(node: tree.Located | None, path: Path) -> bool:
     return any(node is step for step in path)
 
 
 def _equated_with(path: Path) -> list[str]:
-    """The names on the other side of an `==` or a `!=`."""
+    """Return the names that the node `path[0]` is compared with by `==` or `!=`."""
     node, holder = path[:2]
     if not isinstance(holder, tree.Comparison) or holder.operators not in (("==",), ("!=",)):
         return []
     return [x.name for x in holder.operands if isinstance(x, tree.Name) and x is not node]
 
 
-def _bind(index: tree.Index, holders: Sequence[tree.Located]) -> str:
-    """Where to write an index. `holders` are the nodes around all its uses, innermost first."""
+def _advise_index(index: tree.Index, holders: Sequence[tree.Located]) -> str:
+    """Return advice on where to declare an index.
+
+    `holders` are the common ancestors of all its uses, innermost first.
+    """
     advice = "Say what it ranges over"
     for inner, holder in zip((None, *holders), holders, strict=False):
         match holder:
@@ -270,28 +285,32 @@ def _bind(index: tree.Index, holders: Sequence[tree.Located]) -> str:
                 break
             case tree.Statement() | tree.Group():
                 indices = (*getattr(holder, "indices", ()), index)
-                return f"{advice}: `{holder.name}[{', '.join(map(_written, indices))}]`."
-    return f"{advice}, as in `sum(… for {_written(index)})`."
+                return f"{advice}: `{holder.name}[{', '.join(map(_index_text, indices))}]`."
+    return f"{advice}, as in `sum(… for {_index_text(index)})`."
 
 
-def _written(index: tree.Index) -> str:
+def _index_text(index: tree.Index) -> str:
     if index.where:
-        return f"{_written(replace(index, where=None))} where {show(index.where)}"
+        return f"{_index_text(replace(index, where=None))} where {show(index.where)}"
     return f"{index.name} in {show(index.over)}"
 
 
 def _needs_constant(path: Path) -> bool:
+    """Whether a use is in a param, a set, an index, a domain or a `within`."""
     statement = path[-1]
     places = (getattr(statement, "domain", None), getattr(statement, "within", None))
     return (
         isinstance(statement, tree.Param | tree.Set)
         or any(isinstance(node, tree.Index) for node in path)
-        or any(_is_on(place, path) for place in places)
+        or any(_is_on_path(place, path) for place in places)
     )
 
 
 def _as_declaration(name: str, uses: Sequence[Path]) -> str:
-    """A context in the place of an outcome would compile, and make the problem trivial."""
+    """Return the last resort: advice to declare the name.
+
+    It offers an outcome first. A context in its place would compile, but make the problem trivial.
+    """
     head = name
     if uses and isinstance(table := uses[0][0], tree.Subscript):
         letters = "ijklmn"[: len(table.indices)]
