@@ -47,7 +47,7 @@ class ApplicationBuilder:
             for entries, shape in arguments
         )
         implementation = self._checked.program.functions.get(name)
-        function = PythonFunction(name, implementation, float(ends[0]), float(ends[1]), signature)
+        callee = PythonFunction(name, implementation, float(ends[0]), float(ends[1]), signature)
         operands = tuple(node for entries, _ in arguments for node in entries)
         finite = []
         if all(operand.only(FINITE | Reads.CONTEXT) for operand in operands):
@@ -56,53 +56,51 @@ class ApplicationBuilder:
             cause = f"this has more than {limits.JOINT_VALUES:,} cases, which is the limit"
             raise SpecError(cause, span, "Apply the function to fewer or coarser variables.")
         try:
-            return self._tabulate(function, operands, finite, span)
+            return self._tabulate(callee, operands, finite, span)
         except FunctionError as error:
             cause, _, fix = str(error).partition("\n")
             raise SpecError(cause.removesuffix("."), span, fix or "Mend the function.") from error
 
     def _tabulate(
         self,
-        function: PythonFunction,
+        callee: PythonFunction,
         operands: tuple[Node, ...],
         finite: list[Variable],
         span: Span | None,
     ) -> Node:
         """Return a table lookup, with a call for each joint value of the `finite` variables."""
         if not finite:
-            if (function, operands) not in self._calls:
-                self._calls[function, operands] = self._call(function, operands, span)
-            return self._calls[function, operands]
+            if (callee, operands) not in self._calls:
+                self._calls[callee, operands] = self._call(callee, operands, span)
+            return self._calls[callee, operands]
         first, *rest = finite
         cases = []
         for value in first.values or ():
             fixed = tuple(nodes.substitute(x, {first: value}, FINITE) for x in operands)
-            cases.append(self._tabulate(function, fixed, rest, span))
+            cases.append(self._tabulate(callee, fixed, rest, span))
         keys = Positions(first.values or ())
         return make("pick", nodes.var(first), *cases, value=keys, span=span)
 
-    def _call(
-        self, function: PythonFunction, operands: tuple[Node, ...], span: Span | None
-    ) -> Node:
+    def _call(self, callee: PythonFunction, operands: tuple[Node, ...], span: Span | None) -> Node:
         """Return one call: as a constant, as a new context variable, or else as an "apply" node."""
-        node = make("apply", *operands, value=function, span=span)
+        node = make("apply", *operands, value=callee, span=span)
         checked = self._checked
         if node.constant:
             case = ascii([str(x.value) for x in operands])
-            checked.tabulated.setdefault(function.name, {})[case] = float(node.value)
+            checked.tabulated.setdefault(callee.name, {})[case] = float(node.value)
         if node.constant or not node.only(Reads.CONTEXT):
-            if function.function is None:
-                checked.missing.append(f"'{function.name}'")
+            if callee.function is None:
+                checked.missing.append(f"'{callee.name}'")
             return node
         labels = (label(x.value, x.kind) for x in operands if x.constant)
-        name = unused_name("_".join([function.name, *labels]), self._taken_names)
+        name = unused_name("_".join([callee.name, *labels]), self._taken_names)
         self._taken_names.add(name)
-        low = Fraction(repr(function.low))
-        high = Fraction(repr(function.high))
+        low = Fraction(repr(callee.low))
+        high = Fraction(repr(callee.high))
         variable = Variable(name, name, Reads.CONTEXT, Kind.NUMBER, low, high, span=span)
         checked.variables.append(variable)
         # If the spec lacks the function, this context is read from a column of the data.
-        if function.function:
+        if callee.function:
             checked.derived.append(Application(variable, node))
         return nodes.var(variable)
 
