@@ -1,7 +1,7 @@
-"""Python to tree: one method for each statement of the language.
+"""Builds a `tree.Program` from Python calls, with one method for each statement of the language.
 
-The builder refuses only what could not be written as text. Every other check is the compiler's,
-so both ways of writing a spec get the same messages.
+The builder refuses only what could not be written as text. The compiler makes every other check,
+so both ways of writing a spec get the same messages. Users meet it as its subclass `omm.Model`.
 """
 
 from __future__ import annotations
@@ -17,23 +17,23 @@ from typing import Any, Literal, overload
 from omm_dsl.base import limits
 from omm_dsl.language import tree
 from omm_dsl.language.expressions import (
-    ARRAY,
-    Applied,
+    UNNAMED_ARRAY,
     Axis,
     Expression,
-    Lookup,
     Over,
+    PythonCall,
+    UnnamedTableEntry,
     as_indices,
     as_name,
     as_set,
     as_tree,
     call,
+    call_without_broadcast,
     common_axes,
     entries,
     fresh_indices,
     is_array,
     refuse,
-    whole_call,
 )
 from omm_dsl.language.literals import caller, may_have_labels
 from omm_dsl.language.tree import children, names_in, rewrite, walk
@@ -52,25 +52,26 @@ class Builder:
         self._statements: list[tree.Statement] = []
         self._predicates: dict[str, tree.Predicate] = {}
         self._functions: dict[str, Callable[..., Any]] = {}
-        # The values of params that are matched by label, once their sets are known.
+        # The values of params that have labels, such as dicts. `Model.build` matches the labels
+        # with the members of the sets, which only the compiler can list.
         self._labelled: dict[str, object] = {}
 
     def program(self) -> tree.Program:
-        """The statements so far."""
+        """Return the statements so far, as a syntax tree."""
         return tree.Program(tuple(self._statements), dict(self._predicates), dict(self._functions))
 
     def param(self, name: str, value: object, *, over: Over = ()) -> Expression:
-        """A constant, or with `over` a table given as nested lists or an array.
+        """Declare a constant, or with `over` a table that is given as nested lists or an array.
 
         A dict, a Series or a frame is matched with the members of the sets by its labels.
         """
         if may_have_labels(value):
             self._labelled[as_name(name)] = copy(value)
-            value = 0
+            value = 0  # A placeholder, until `Model.build`.
         return self._add(tree.Param(as_name(name), as_indices(over), as_tree(value), span=caller()))
 
     def set(self, name: str, members: object) -> Expression:
-        """A finite ordered set."""
+        """Declare a finite ordered set."""
         return self._add(tree.Set(as_name(name), as_set(members), span=caller()))
 
     def context(
@@ -82,8 +83,8 @@ class Builder:
         optional: bool = False,
         column: str | None = None,
     ) -> Expression:
-        """A value that is known before acting. `column` is the text's `from`."""
-        return self._add(_variable("context", name, domain, over, column, optional=optional))
+        """Declare a value that is known before acting. `column` is `from` in a .omm file."""
+        return self._add(_declaration("context", name, domain, over, column, optional=optional))
 
     def action(
         self,
@@ -94,8 +95,8 @@ class Builder:
         column: str | None = None,
         where: object = None,
     ) -> Expression:
-        """The learner's move. To mention the action in `where`, pass a function of it."""
-        return self._add(_variable("action", name, domain, over, column, where=where))
+        """Declare the learner's move. To mention the action in `where`, pass a function of it."""
+        return self._add(_declaration("action", name, domain, over, column, where=where))
 
     def outcome(
         self,
@@ -108,12 +109,14 @@ class Builder:
         where: object = None,
         seen: object = None,
     ) -> Expression:
-        """The adversary's move, read from a column or computed as `value`.
+        """Declare the adversary's move, which is read from a column or computed as `value`.
 
-        With `seen`, a condition on the context and finite actions, it is revealed only then.
+        `seen` is a condition on the context and finite actions. If it is given, the outcome is
+        revealed only in the rounds in which it holds.
         """
-        clauses = {"value": value, "where": where, "seen": seen}
-        return self._add(_variable("outcome", name, domain, over, column, False, **clauses))
+        return self._add(
+            _declaration("outcome", name, domain, over, column, value=value, where=where, seen=seen)
+        )
 
     def observe(
         self,
@@ -124,15 +127,16 @@ class Builder:
         column: str | None = None,
         seen: object = None,
     ) -> Expression:
-        """A value that is revealed with the outcome, or only when it is `seen`."""
-        return self._add(_variable("observe", name, domain, over, column, seen=seen))
+        """Declare a value that is revealed with the outcome, or only in rounds that meet `seen`."""
+        return self._add(_declaration("observe", name, domain, over, column, seen=seen))
 
     def groups(
         self, name: str, /, *members: tree.Group | tree.Each | Mapping[str, object], **named: object
     ) -> Expression:
-        """Overlapping groups of rounds: keywords, dicts like them, `omm.each` and `omm.group`.
+        """Declare groups of rounds, which may overlap.
 
-        A named group is a condition, the name of a boolean column, or a Python function of the
+        Give them as keywords, as dicts of such keywords, or by `omm.each` and `omm.group`. The
+        value of a keyword is a condition, the name of a boolean column, or a Python function of the
         row. The last two declare a context `in_GROUP: bool`. Text cannot hold a function, so the
         printed spec expects that context as a column.
         """
@@ -144,7 +148,8 @@ class Builder:
                 refuse(f"`{name}` has no groups", "Give it one, such as `everyone=True`.")
             return self._add(tree.Groups(name, tuple(nodes), span=caller()))
         except Exception:
-            # In a notebook the model outlives the mistake, and must not keep half a statement.
+            # Remove the contexts that were declared for these groups. In a notebook, the model is
+            # used again after the error.
             self._statements = [*before.statements]
             self._predicates = {**before.predicates}
             raise
@@ -154,9 +159,9 @@ class Builder:
     @overload
     def let(self, name: str, value: Expression | float, *, over: Over = ()) -> Expression: ...
     def let(self, name: str, value: object, *, over: Over = ()) -> Any:
-        """A name for an expression or, given a Python function, a function of the language."""
+        """Name an expression. If `value` is a Python function, define a function of the spec."""
         name = as_name(name)
-        (indices, value) = _unrolled(over, value)
+        indices, value = _index_arrays(over, value)
         if not callable(value):
             return self._add(tree.Let(name, None, indices, as_tree(value), span=caller()))
         if indices:
@@ -176,19 +181,28 @@ class Builder:
         trees: bool = False,
         over: Over = (),
     ) -> Expression:
-        """A statistic that is learnt online, and read like a context.
+        """Declare a statistic that is learnt online, and read like a context.
 
-        `statistic` is `omm.mean(target)` or `omm.quantile(target, level)`. It starts from its
-        `forecasts` of the target, and corrects them by what it is `given`: families of groups,
-        indexed variables, or expressions. Each takes one input, or a tuple or list of them. With
-        `trees`, LightGBM looks for curves and interactions among them.
+        Parameters
+        ----------
+        statistic
+            `omm.mean(target)` or `omm.quantile(target, level)`.
+        forecasts
+            Forecasts of the target, from which the estimate starts: one, or a tuple or list.
+        given
+            The inputs by which it corrects those forecasts: one, or a tuple or list. An input is a
+            collection of groups, an indexed variable, or an expression.
+        trees
+            Whether LightGBM also looks for curves and interactions among the inputs.
         """
-        starts, inputs = (
-            tuple(map(as_tree, each if isinstance(each, tuple | list) else [each]))
-            for each in (forecasts, given)
+        forecast_nodes = _one_or_several(forecasts)
+        inputs = _one_or_several(given)
+        indices = as_indices(over)
+        value = as_tree(statistic)
+        statement = tree.Estimate(
+            as_name(name), indices, value, inputs, forecast_nodes, bool(trees), span=caller()
         )
-        clauses = as_indices(over), as_tree(statistic), inputs, starts, bool(trees)
-        return self._add(tree.Estimate(as_name(name), *clauses, span=caller()))
+        return self._add(statement)
 
     def respond(
         self,
@@ -200,7 +214,7 @@ class Builder:
         start: object = None,
         room: bool = False,
     ) -> None:
-        """What to play if the adversary announced its lottery first.
+        """Say what to play if the adversary announced its mixed strategy first.
 
         Parameters
         ----------
@@ -223,19 +237,28 @@ class Builder:
         if means is not None and not (callable(response) and isinstance(means, Mapping)):
             refuse("`means` is a dict, for a Python function", "Use `omm.mean` in an expression.")
         name = node.name
-        functions = {"respond": response, "start": start}
-        indices, _, response, start = _unrolled(over, action, response, start)
-        parts = [part for pair in (means or {}).items() for part in self._mean(name, *pair)]
-        value = whole_call("oracle", *parts) if callable(response) else response
-        first = whole_call("oracle") if callable(start) else start
+        clauses = {"respond": response, "start": start}
+        indices, _, response, start = _index_arrays(over, action, response, start)
+        # In the tree, a call of `oracle` stands for a Python function.
+        oracle_arguments: list[object] = []
+        for key, mean in (means or {}).items():
+            oracle_arguments += self._named_mean(name, key, mean)
+        if callable(response):
+            response = call_without_broadcast("oracle", *oracle_arguments)
+        if callable(start):
+            start = call_without_broadcast("oracle")
         if room and start is None:
             refuse("`room` is for a start", "Pass `start=` too.")
-        clauses = as_tree(value), _optional(first), bool(room)
-        self._add(tree.Respond(name, indices, *clauses, span=caller()))
-        self._functions |= {f"{key} {name}": f for key, f in functions.items() if callable(f)}
+        value = as_tree(response)
+        start_node = _optional_tree(start)
+        self._add(tree.Respond(name, indices, value, start_node, bool(room), span=caller()))
+        for keyword, clause in clauses.items():
+            if callable(clause):
+                self._functions[f"{keyword} {name}"] = clause
 
-    def _mean(self, action: str, key: str, value: object) -> tuple[str, object]:
-        if isinstance(value, Expression) and value.node is ARRAY:
+    def _named_mean(self, action: str, key: str, value: object) -> tuple[str, object]:
+        """Return an item of `means` as two arguments of `oracle`. An unnamed array gets a `let`."""
+        if isinstance(value, Expression) and value.node is UNNAMED_ARRAY:
             taken = {statement.name for statement in self._statements}
             value = self.let(unused_name(f"{action}_{key}", taken), value)
         return str(key), value
@@ -243,7 +266,7 @@ class Builder:
     def loss(
         self, name: str, value: object, *, over: Over = (), when: object = None, about: str = ""
     ) -> None:
-        """Coordinates whose largest average the learner keeps down."""
+        """Add a loss, or one for each index. The learner keeps the largest average loss down."""
         self._add(_average("loss", name, value, over, when), about)
 
     def require(
@@ -256,19 +279,19 @@ class Builder:
         within: object = None,
         about: str = "",
     ) -> None:
-        """A convex constraint on `omm.mean` terms, over the rounds in which `when` holds."""
+        """Require a convex constraint on `omm.mean` terms, over the rounds that meet `when`."""
         self._add(_average("require", name, relation, over, when, within), about)
 
     def prefer(self, value: object, *, about: str = "") -> None:
-        """What to keep small, among the strategies that keep the requirements."""
+        """Prefer a small `value`, among the strategies that keep the requirements."""
         self._add(tree.Prefer("prefer", as_tree(value), span=caller()), about)
 
     def minimize(self, value: object, *, about: str = "") -> None:
-        """The objective: an `omm.mean` to make as small as the requirements allow."""
+        """Set the objective: an `omm.mean` to make as small as the requirements allow."""
         self._add(tree.Prefer("minimize", as_tree(value), span=caller()), about)
 
     def maximize(self, value: object, *, about: str = "") -> None:
-        """The objective: an `omm.mean` to make as large as the requirements allow."""
+        """Set the objective: an `omm.mean` to make as large as the requirements allow."""
         self._add(tree.Prefer("maximize", as_tree(value), span=caller()), about)
 
     def track(
@@ -281,10 +304,10 @@ class Builder:
         within: object = None,
         about: str = "",
     ) -> None:
-        """An average that is reported and does not steer.
+        """Report an average, without any effect on what the learner plays.
 
-        If it compares `omm.mean` terms, it is judged like a requirement, and may have `within`.
-        Any other arithmetic of them, such as a ratio, is worked out from their sums.
+        If `value` compares `omm.mean` terms, it is judged like a requirement, and may have
+        `within`. Any other arithmetic of such terms, such as a ratio, is computed from their sums.
         """
         self._add(_average("track", name, value, over, when, within), about)
 
@@ -297,24 +320,28 @@ class Builder:
         column: str | None = None,
         about: str = "",
     ) -> None:
-        """An extra output column, computed from the action and the context.
+        """Add an output column, which is computed from the action and the context.
 
-        `column` names it, where `name` and the indices should not, as in "in_{label}".
+        By default its header is made of `name` and the indices. `column` gives another, such as
+        "in_{label}".
         """
-        indices, value = _unrolled(over, value)
-        clauses = indices, as_tree(value), _column(column)
-        self._add(tree.Emit(as_name(name), *clauses, span=caller()), about)
+        indices, value = _index_arrays(over, value)
+        node = as_tree(value)
+        header = _column(column)
+        self._add(tree.Emit(as_name(name), indices, node, header, span=caller()), about)
 
     def _add(self, statement: tree.Statement, about: object = "") -> Expression:
+        """Append a statement with its caption, and return the expression that refers to it."""
         if not isinstance(about, str | None):
             refuse("`about` takes a caption", "Pass a string.")
         _check_size(statement)
         statement = replace(statement, about=" ".join((about or "").split()))
-        statement = Hoister(self._statements, self._functions)(statement)
+        statement = Hoister(self._statements, self._functions).hoist_from(statement)
         self._statements.append(statement)
-        return _declared(statement)
+        return _reference_to(statement)
 
     def _members(self, member: object) -> list[tree.Group | tree.Each]:
+        """Return the nodes for one argument of `groups`."""
         if isinstance(member, tree.Group | tree.Each):
             return [member]
         if not isinstance(member, Mapping):
@@ -323,7 +350,7 @@ class Builder:
 
     def _group(self, name: str, condition: object) -> tree.Group:
         if isinstance(condition, str) or callable(condition):
-            condition = self._membership(name, condition)
+            condition = self._membership_context(name, condition)
         elif getattr(condition, "shape", ()) or isinstance(condition, list):
             refuse(
                 f"the group `{name}` is given as data, and a spec holds none",
@@ -331,17 +358,21 @@ class Builder:
             )
         return tree.Group(name, (), as_tree(condition), span=caller())
 
-    def _membership(self, group: str, source: str | tree.Predicate) -> Expression:
-        """The boolean context that says which rounds are in a group."""
+    def _membership_context(self, group: str, source: str | tree.Predicate) -> Expression:
+        """Return the boolean context that says which rounds are in a group, declared if need be.
+
+        `source` is the name of a column, or a Python function of the row.
+        """
         name = unused_name(f"in_{group}", {statement.name for statement in self._statements})
         if callable(source):
             self._predicates[name] = source
             return self.context(name, _reference("bool"))
-        for known in self._statements:
-            match known:
+        for statement in self._statements:
+            match statement:
                 case tree.Declaration(role="context", indices=(), domain=tree.Name("bool")):
-                    if source == (known.column.value if known.column else known.name):
-                        return _reference(known.name)
+                    column = statement.column.value if statement.column else statement.name
+                    if column == source:
+                        return _reference(statement.name)
         return self.context(name, _reference("bool"), column=source)
 
 
@@ -349,28 +380,36 @@ def _reference(name: str) -> Expression:
     return Expression(tree.Name(name))
 
 
-def _declared(statement: tree.Statement) -> Expression:
-    """A statement's name. It is an array if its indices make a full table."""
+def _reference_to(statement: tree.Statement) -> Expression:
+    """Return the expression that refers to a statement by name.
+
+    It is an array if the indices make a full rectangle: none has a filter, and no index's set
+    depends on another index. A variable on a simplex has one more axis, for the simplex's set.
+    """
     indices: tuple[tree.Index, ...] = getattr(statement, "indices", ())
     sets = [index.over for index in indices]
     members = getattr(statement, "domain", None)
     if isinstance(members, tree.Call) and members.name == "simplex":
         sets = [*sets, *members.arguments]
         members = None
-    read = {name for each in sets for name in names_in(each)}
-    is_full = not any(index.where or index.name in read for index in indices)
-    axes = tuple(map(Axis, sets)) if is_full else ()
+    read_by_sets = names_in(*sets)
+    is_rectangle = not any(index.where or index.name in read_by_sets for index in indices)
+    axes = tuple(map(Axis, sets)) if is_rectangle else ()
     return Expression(tree.Name(statement.name), members=members, axes=axes)
 
 
-def _unrolled(over: Over, *parts: Any) -> tuple[Any, ...]:
-    """The indices of a statement, then its parts. Arrays among them are repeated entry by entry."""
+def _index_arrays(over: Over, *parts: Any) -> tuple[Any, ...]:
+    """Return `(indices, *parts)` for a statement, with each array replaced by its entry.
+
+    A statement about arrays is repeated for each entry: `x <= y` becomes `x[i] <= y[i]`, and `i`
+    is added to the indices of `over`.
+    """
     indices = as_indices(over)
     axes = common_axes([part for part in parts if is_array(part)])
     if not axes:
         return indices, *parts
-    # An action's own indices may be given as `over`.
-    if len(indices) == len(axes) and [i.over for i in indices] == [a.members for a in axes]:
+    # If `over` runs over exactly the arrays' sets, its indices select the entries.
+    if [index.over for index in indices] == [axis.members for axis in axes]:
         keys = [Expression(tree.Name(index.name), index) for index in indices]
         return indices, *entries(parts, keys)
     taken = [Expression(tree.Name(index.name)) for index in indices]
@@ -378,8 +417,15 @@ def _unrolled(over: Over, *parts: Any) -> tuple[Any, ...]:
     return (*indices, *as_indices(keys)), *entries(parts, keys)
 
 
-def _optional(value: object) -> tree.Expr | None:
+def _optional_tree(value: object) -> tree.Expr | None:
     return None if value is None else as_tree(value)
+
+
+def _one_or_several(values: object) -> tuple[tree.Expr, ...]:
+    """Return the trees of the items of a tuple or a list, or else of the one value."""
+    if isinstance(values, tuple | list):
+        return tuple(map(as_tree, values))
+    return (as_tree(values),)
 
 
 def _column(column: str | None) -> tree.Text | None:
@@ -388,7 +434,7 @@ def _column(column: str | None) -> tree.Text | None:
     return None if column is None else tree.Text(str(column), span=caller())
 
 
-def _variable(
+def _declaration(
     role: Literal["context", "action", "outcome", "observe"],
     name: str,
     domain: object,
@@ -408,14 +454,15 @@ def _variable(
         _domain(domain),
         bool(optional),
         _column(column),
-        _optional(value),
-        _optional(where(_reference(name)) if callable(where) else where),
-        _optional(seen),
+        _optional_tree(value),
+        _optional_tree(where(_reference(name)) if callable(where) else where),
+        _optional_tree(seen),
         span=span,
     )
 
 
 def _domain(domain: object) -> tree.Expr:
+    """Return the tree of a domain. Refuse a Python type, a string or an ambiguous pair."""
     match domain:
         case type() | str():
             refuse(
@@ -439,19 +486,21 @@ def _average(
     when: object,
     within: object = None,
 ) -> tree.Average:
-    indices, when, value, within = _unrolled(over, when, value, within)
-    clauses = _optional(when), as_tree(value), _optional(within)
-    return tree.Average(as_name(name), keyword, indices, *clauses, span=caller())
+    indices, when, value, within = _index_arrays(over, when, value, within)
+    condition = _optional_tree(when)
+    node = as_tree(value)
+    tolerance = _optional_tree(within)
+    return tree.Average(as_name(name), keyword, indices, condition, node, tolerance, span=caller())
 
 
 def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
-    """The names of a function's parameters, none of which may hide a name that its body reads."""
+    """Return the names of a function's parameters. Refuse one that hides a name its body reads."""
     parameters = inspect.signature(function).parameters.values()
     if any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters):
         refuse("a function takes plain parameters only", "Write it like `lambda q: (q - y) ** 2`.")
     names = tuple(as_name(parameter.name) for parameter in parameters)
-    # Python keeps a parameter apart from a variable that is declared under the same name, and
-    # the spec would not. With stand-ins for the parameters, any such name in the body is a clash.
+    # Python tells the parameter `y` from a variable of the spec that is named "y", but the spec
+    # cannot. So the body is built with placeholders, and any `y` that is left in it is a clash.
     body = as_tree(function(*(_reference(f"<{name}>") for name in names)))
     _check_size(body)
     for node in walk(body):
@@ -464,7 +513,11 @@ def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
 
 
 def _check_size(root: tree.Located) -> None:
-    """Hold the builder to the parser's limits. Python shares subtrees, so a loop can double one."""
+    """Refuse a tree that is too deep or too large for the parser to read back.
+
+    Python shares subtrees, so a loop of `x = x + x` can make a tree of exponential size. The nodes
+    are therefore counted a layer at a time, and only up to the limit.
+    """
     layer = [root]
     count = 0
     for _ in range(limits.NESTING + 1):
@@ -481,9 +534,10 @@ def _check_size(root: tree.Located) -> None:
 
 
 class Hoister:
-    """Takes tables and Python functions out of a statement, since text can hold neither in place.
+    """Moves tables of constants and Python functions out of a statement, and gives them names.
 
-    A table becomes a `param` among the `statements`, and a function gets a name in `functions`.
+    Text can refer to either only by name. A table is appended to `statements` as a `param`, and a
+    function is added to `functions`.
     """
 
     def __init__(
@@ -492,36 +546,43 @@ class Hoister:
         self._statements = statements
         self._functions = functions
 
-    def __call__(self, statement: tree.Statement) -> tree.Statement:
-        if not any(isinstance(node, Lookup | Applied) for node in walk(statement)):
+    def hoist_from(self, statement: tree.Statement) -> tree.Statement:
+        """Return the statement with names in place of its tables and functions."""
+        if not any(isinstance(node, UnnamedTableEntry | PythonCall) for node in walk(statement)):
             return statement
-        return rewrite(statement, self._plain)
+        return rewrite(statement, self._hoist)
 
-    def _plain(self, node: tree.Located) -> tree.Located:
-        if isinstance(node, Lookup):
-            return tree.Subscript(self._param(node), node.indices, span=node.span)
-        if isinstance(node, Applied):
-            name = tree.Text(self._function(node), span=node.span)
+    def _hoist(self, node: tree.Located) -> tree.Located:
+        if isinstance(node, UnnamedTableEntry):
+            return tree.Subscript(self._declare_table(node), node.indices, span=node.span)
+        if isinstance(node, PythonCall):
+            name = tree.Text(self._register_function(node), span=node.span)
             return tree.Call(node.name, (name, *node.arguments[1:]), span=node.span)
         return node
 
-    def _param(self, node: Lookup) -> str:
-        taken = {name for members in node.table.sets for name in names_in(members)}
+    def _declare_table(self, node: UnnamedTableEntry) -> str:
+        """Return the name of a `param` that holds the table. Equal tables share one."""
+        values = node.table.values
+        taken = names_in(*node.table.sets)
         indices = []
         for members in node.table.sets:
             indices.append(tree.Index(unused_name("i", taken), members, span=node.span))
             taken.add(indices[-1].name)
-        for known in (s for s in self._statements if s.name.startswith("_table")):
-            if known == tree.Param(known.name, tuple(indices), node.table.values):
-                return known.name
+        for statement in self._statements:
+            is_hoisted = statement.name.startswith("_table")
+            if is_hoisted and statement == tree.Param(statement.name, tuple(indices), values):
+                return statement.name
         name = unused_name("_table", {statement.name for statement in self._statements})
-        self._statements.append(tree.Param(name, tuple(indices), node.table.values, span=node.span))
+        self._statements.append(tree.Param(name, tuple(indices), values, span=node.span))
         return name
 
-    def _function(self, node: Applied) -> str:
-        wish = node.arguments[0]
-        assert isinstance(wish, tree.Text)
-        known = (name for name, function in self._functions.items() if function is node.function)
-        name = next(known, None) or unused_name(wish.value, self._functions)
+    def _register_function(self, node: PythonCall) -> str:
+        """Return the name of the called function in `functions`, to which it is added if new."""
+        provisional_name = node.arguments[0]
+        assert isinstance(provisional_name, tree.Text)
+        for name, function in self._functions.items():
+            if function is node.function:
+                return name
+        name = unused_name(provisional_name.value, self._functions)
         self._functions[name] = node.function
         return name

@@ -1,4 +1,13 @@
-"""Expressions that are written with Python's operators, and their passage into the tree."""
+"""`Expression`, which builds tree nodes by operator overloading, and its arrays.
+
+The language itself has no arrays, only indexed names such as `x[i]`. So an array here is lazy: it
+has axes, and a function `entry` that builds the expression for one entry. Arithmetic on arrays
+composes those functions, and broadcasts as in NumPy. A reduction or a statement finally calls
+`entry` with fresh indices, so that `x @ y` becomes `sum(x[i] * y[i] for i in S)`.
+
+A *key* is whatever selects an entry along an axis: an index, a finite variable or a constant.
+The functions named `as_…` convert the arguments that users pass to the builder.
+"""
 
 from __future__ import annotations
 
@@ -18,52 +27,65 @@ from omm_dsl.language.ufuncs import RANGES, UFUNCS
 from omm_dsl.language.words import RESERVED, is_name, normal_name, unused_name
 
 Operator = Callable[["Expression", Any], "Expression"]
-ARRAY = tree.Name("<array>")
+# The placeholder `node` of an array that is computed, such as `2 * x`. Only its entries have nodes.
+UNNAMED_ARRAY = tree.Name("<array>")
 _BOOL = tree.Name("bool")
 
 
 class Axis(NamedTuple):
-    """The set that an index of an array runs over. Plain numbers have only a `size`."""
+    """One dimension of an array.
+
+    members: the set that it runs over, or None in an array of plain numbers.
+    size: its length if an array of plain numbers fixes that, and otherwise 0.
+    """
 
     members: tree.Expr | None
     size: int = 0
 
 
 @dataclass(frozen=True)
-class Table:
-    """Nested lists, and the set that each level runs over."""
+class ConstantTable:
+    """A table of constants: nested lists of `values`, and the set that each level runs over."""
 
     values: tree.Expr
     sets: tuple[tree.Expr, ...]
 
 
 @dataclass(frozen=True)
-class Lookup(tree.Subscript):
-    """An entry of a `table` that has no name yet."""
+class UnnamedTableEntry(tree.Subscript):
+    """An entry of a table of constants. `builder.Hoister` later declares the table as a `param`."""
 
-    table: Table = field(compare=False)
+    table: ConstantTable = field(compare=False)
 
 
 @dataclass(frozen=True)
-class Applied(tree.Call):
-    """A call of a Python `function`. Its first argument is the name that it would like."""
+class PythonCall(tree.Call):
+    """A call of a Python function: `apply("name", [lo, hi], arguments…)`.
+
+    The name is provisional. `builder.Hoister` later makes it unique and stores the `function`.
+    """
 
     function: Callable[..., Any] = field(compare=False)
 
 
-def _joining(operator: str) -> tuple[Operator, Operator]:
-    """The method for an operator, and its reflection."""
+def _chain_methods(operator: str) -> tuple[Operator, Operator]:
+    """Return the method for a binary operator and its reflection, as `__add__` and `__radd__`."""
 
     def join(left: object, right: object) -> Expression:
         return Expression(chain([as_tree(left), as_tree(right)], [operator], caller()))
 
-    return (
-        lambda left, right: elementwise(join, left, right),
-        lambda right, left: elementwise(join, left, right),
-    )
+    def method(self: Expression, other: object) -> Expression:
+        return elementwise(join, self, other)
+
+    def reflected_method(self: Expression, other: object) -> Expression:
+        return elementwise(join, other, self)
+
+    return method, reflected_method
 
 
-def _comparing(operator: str) -> Operator:
+def _comparison_method(operator: str) -> Operator:
+    """Return the method for a comparison, such as `__lt__`."""
+
     def compare(left: object, right: object) -> Expression:
         operands = as_tree(left), as_tree(right)
         return Expression(tree.Comparison(operands, (operator,), span=caller()), members=_BOOL)
@@ -76,13 +98,21 @@ def _power(base: object, exponent: object) -> Expression:
 
 
 class Expression:
-    """A part of a spec under construction.
+    """An expression of a spec that is being built in Python.
 
     Arithmetic and comparisons are Python's, with `**` for a power. Conditions combine with
     `&`, `|` and `~`, which bind tightly, so a comparison needs parentheses: `(x > 0) & (x < 1)`.
 
-    An array has `axes`, and `entry` gives its expression at some keys. `members` is the set of
-    its values, if that is known.
+    Attributes
+    ----------
+    node
+        Its syntax tree.
+    binding
+        If it is an index, the index's name, set and filter. Otherwise None.
+    members
+        The set of its values, if that is known.
+    axes, entry
+        If it is an array, its dimensions, and a function that gives its entry at some keys.
     """
 
     # Makes pandas leave `series * x` to the reflected method.
@@ -97,13 +127,16 @@ class Expression:
         axes: tuple[Axis, ...] = (),
         entry: Callable[..., Expression] | None = None,
     ) -> None:
-        self.node, self.axes, self.entry = node, axes, entry or self._subscript
-        # An index is no subclass, because Python would then turn `p == v` into `v == p`.
+        self.node = node
+        self.axes = axes
+        self.entry = entry or self._subscript
+        # Indices are not a subclass, because Python tries a subclass's reflected method first, and
+        # would turn `p == v` into `v == p`.
         self.binding = binding
         self.members = binding.over if binding else members
 
     def where(self, condition: object) -> Expression:
-        """This index, kept to the values that meet a condition: `over=(i, j.where(i != j))`."""
+        """Return this index, limited to values that meet a `condition`, as in `j.where(i != j)`."""
         if self.binding is None:
             refuse("only an index has `where`", "To narrow a variable, declare it with `where=`.")
         node = as_tree(condition)
@@ -114,20 +147,20 @@ class Expression:
     def __repr__(self) -> str:
         return show(self.node)
 
-    __add__, __radd__ = _joining("+")
-    __sub__, __rsub__ = _joining("-")
-    __mul__, __rmul__ = _joining("*")
-    __truediv__, __rtruediv__ = _joining("/")
-    __mod__, __rmod__ = _joining("%")
-    __and__, __rand__ = _joining("and")
-    __or__, __ror__ = _joining("or")
+    __add__, __radd__ = _chain_methods("+")
+    __sub__, __rsub__ = _chain_methods("-")
+    __mul__, __rmul__ = _chain_methods("*")
+    __truediv__, __rtruediv__ = _chain_methods("/")
+    __mod__, __rmod__ = _chain_methods("%")
+    __and__, __rand__ = _chain_methods("and")
+    __or__, __ror__ = _chain_methods("or")
 
-    __lt__ = _comparing("<")
-    __le__ = _comparing("<=")
-    __gt__ = _comparing(">")
-    __ge__ = _comparing(">=")
-    __eq__ = _comparing("==")  # type: ignore[assignment]
-    __ne__ = _comparing("!=")  # type: ignore[assignment]
+    __lt__ = _comparison_method("<")
+    __le__ = _comparison_method("<=")
+    __gt__ = _comparison_method(">")
+    __ge__ = _comparison_method(">=")
+    __eq__ = _comparison_method("==")  # type: ignore[assignment]
+    __ne__ = _comparison_method("!=")  # type: ignore[assignment]
 
     def __pow__(self, exponent: object) -> Expression:
         return elementwise(_power, self, exponent)
@@ -136,48 +169,63 @@ class Expression:
         return elementwise(_power, base, self)
 
     def __matmul__(self, other: object) -> Expression:
-        return _product(self, other)
+        return _matrix_product(self, other)
 
     def __rmatmul__(self, other: object) -> Expression:
-        return _product(other, self)
+        return _matrix_product(other, self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy calls this for a ufunc of an expression, such as `np.exp(x)` or `array + x`."""
         name = ufunc.__name__
-        operands = [_from_numpy(x) for x in inputs]
-        if method == "__call__" and not options and name in UFUNCS:
+        operands = [_from_numpy(operand) for operand in inputs]
+        if method != "__call__":
+            raise _unsupported(f"{name}.{method}")
+        if not options and name in UFUNCS:
             return UFUNCS[name](call, *operands)
-        if method == "__call__" and not options and name in RANGES:
-            return elementwise(lambda x: applied(ufunc, [x], RANGES[name]), *operands)
-        raise _foreign(name if method == "__call__" else f"{name}.{method}")
+        if not options and name in RANGES:
+            return elementwise(lambda operand: applied(ufunc, [operand], RANGES[name]), *operands)
+        raise _unsupported(name)
 
     def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
+        """NumPy calls this for its other functions. `sum`, `dot`, `clip` and `where` work."""
         name = function.__name__
-        operands = [_from_numpy(x) for x in inputs]
-        if not options and (name, len(operands)) == ("sum", 1):
-            return reduced("sum", self) if self.axes else self
-        if not options and (name, len(operands)) == ("dot", 2):
-            is_product = all(getattr(_as_array(x), "axes", ()) for x in operands)
-            return _product(*operands) if is_product else operands[0] * operands[1]
-        if not options and name in ("clip", "where") and len(operands) == 3:
-            return call(name, *operands) if name == "clip" else conditional(*operands)
-        raise _foreign(name)
+        operands = [_from_numpy(operand) for operand in inputs]
+        if options:
+            raise _unsupported(name)
+        match name, len(operands):
+            case "sum", 1:
+                return reduce_array("sum", self) if self.axes else self
+            case "dot", 2:
+                are_arrays = all(getattr(_as_array(operand), "axes", ()) for operand in operands)
+                return _matrix_product(*operands) if are_arrays else operands[0] * operands[1]
+            case "clip", 3:
+                return call("clip", *operands)
+            case "where", 3:
+                return conditional(*operands)
+        raise _unsupported(name)
 
     def __array__(self, *_: object, **__: object) -> Any:
-        """NumPy keeps an expression that is in a list. Asked for one alone, it wants numbers."""
+        """NumPy calls this to convert an expression to an array.
+
+        A single value must still be allowed in a list, as in `np.array([x, y])`. So it is refused
+        only when NumPy goes on to ask for a number. An array is refused at once, by `__float__`.
+        """
         import numpy as np
 
-        return float(self) if self.axes else np.array(_NoNumber(), object)
+        if self.axes:
+            return float(self)
+        return np.array(_NotANumber(), object)
 
     def __neg__(self) -> Expression:
-        return self._prefixed("-")
+        return self._unary("-")
 
     def __pos__(self) -> Expression:
-        return self._prefixed("+")
+        return self._unary("+")
 
     def __invert__(self) -> Expression:
         if isinstance(self.node, tree.Comparison) and self.node.operators == ("in",):
             return Expression(tree.Comparison(self.node.operands, ("not in",), span=caller()))
-        return self._prefixed("not")
+        return self._unary("not")
 
     def __abs__(self) -> Expression:
         return call("abs", self)
@@ -185,8 +233,9 @@ class Expression:
     def __getitem__(self, key: object) -> Expression:
         keys = key if isinstance(key, tuple) else (key,)
         if 0 < len(keys) < len(self.axes):
-            return Expression(ARRAY, axes=self.axes[len(keys) :], entry=partial(self.entry, *keys))
-        if self.node is ARRAY and len(keys) != len(self.axes):
+            remaining_axes = self.axes[len(keys) :]
+            return Expression(UNNAMED_ARRAY, axes=remaining_axes, entry=partial(self.entry, *keys))
+        if self.node is UNNAMED_ARRAY and len(keys) != len(self.axes):
             refuse(f"this array has {len(self.axes)} axes", "Give one index for each.")
         return self.entry(*keys)
 
@@ -196,12 +245,14 @@ class Expression:
         node = tree.Subscript(self.node.name, tuple(map(as_tree, keys)), span=caller())
         return Expression(node, members=self.members)
 
-    def _prefixed(self, operator: Literal["-", "+", "not"]) -> Expression:
-        return elementwise(
-            lambda x: Expression(tree.Unary(operator, as_tree(x), span=caller())), self
-        )
+    def _unary(self, operator: Literal["-", "+", "not"]) -> Expression:
+        def build(operand: object) -> Expression:
+            return Expression(tree.Unary(operator, as_tree(operand), span=caller()))
 
-    # Python settles the following on the spot, before there is any data to settle them with.
+        return elementwise(build, self)
+
+    # These operations cannot build an expression. Most need a value at once, before there is any
+    # data. Each raises an error that says what to write instead.
 
     def __bool__(self) -> NoReturn:
         refuse(
@@ -245,14 +296,16 @@ class Expression:
     __rfloordiv__ = __floordiv__
 
 
+# The argument `over` of the builder: one index or several.
 Over = Expression | Iterable[Expression]
 
 
 def refuse(cause: str, fix: str) -> NoReturn:
+    """Raise a `SpecError` that points at the line of the user's code that called the builder."""
     raise SpecError(cause, caller(), fix)
 
 
-def _foreign(name: str) -> SpecError:
+def _unsupported(name: str) -> SpecError:
     return SpecError(
         f"`{name}` cannot take a part of a spec in this way",
         caller(),
@@ -260,19 +313,24 @@ def _foreign(name: str) -> SpecError:
     )
 
 
-class _NoNumber:
-    """NumPy would hide an expression's own refusal, since an expression takes indices."""
+class _NotANumber:
+    """An object that raises an expression's error when it is converted to a float.
+
+    An `Expression` itself would not do. It has `__getitem__`, so NumPy would take it for a sequence
+    and replace the error with its own.
+    """
 
     __float__ = Expression.__float__
 
 
-def whole_call(name: str, *arguments: object) -> Expression:
-    """A call in which an indexed name stands for all its entries."""
+def call_without_broadcast(name: str, *arguments: object) -> Expression:
+    """Return one call of a function, in which an indexed name stands for all of its entries."""
     return Expression(tree.Call(name, tuple(map(as_tree, arguments)), span=caller()))
 
 
 def call(name: str, *arguments: object) -> Expression:
-    return elementwise(partial(whole_call, name), *arguments)
+    """Return a call of a function of the language. Over arrays, it is called entry by entry."""
+    return elementwise(partial(call_without_broadcast, name), *arguments)
 
 
 def conditional(condition: object, then: object, otherwise: object) -> Expression:
@@ -282,18 +340,23 @@ def conditional(condition: object, then: object, otherwise: object) -> Expressio
     return elementwise(choose, then, condition, otherwise)
 
 
-def applied(function: Any, arguments: Iterable[object], ends: Iterable[object]) -> Expression:
+def applied(function: Any, arguments: Iterable[object], bounds: Iterable[object]) -> Expression:
+    """Return a call of a Python function whose values lie between the two `bounds`."""
     name = getattr(function, "__name__", "")
-    wish = tree.Text(name if is_name(name) else "function")
-    parts = wish, as_tree(list(ends)), *map(as_tree, arguments)
-    return Expression(Applied("apply", parts, function, span=caller()))
+    provisional_name = tree.Text(name if is_name(name) else "function")
+    parts = provisional_name, as_tree(list(bounds)), *map(as_tree, arguments)
+    return Expression(PythonCall("apply", parts, function, span=caller()))
 
 
 # Arrays
 
 
-def constants(values: Any) -> Expression:
-    """An array of plain values. Each index goes by its place in its set, and an int from 0."""
+def constant_array(values: Any) -> Expression:
+    """Return a NumPy array or nested lists as an array that expressions can index.
+
+    A key that is a whole number counts from 0. A key that is an index or a finite variable selects
+    by the position of its value in its set.
+    """
     import numpy as np
 
     if hasattr(values, "iloc") and not all(map(is_positional, values.axes)):
@@ -301,37 +364,47 @@ def constants(values: Any) -> Expression:
             "a table goes by position, and this one has labels",
             "Declare it with `param`, which matches labels, or pass its `.to_numpy()`.",
         )
-    whole = np.asarray(values)
+    array = np.asarray(values)
 
     def entry(*keys: Any) -> Expression:
-        sizes = zip(keys, whole.shape, strict=True)
-        moving = [(key, size) for key, size in sizes if isinstance(key, Expression)]
+        # Whole numbers are applied now. The other keys index a table of what is left.
+        symbolic_keys = [
+            (key, size)
+            for key, size in zip(keys, array.shape, strict=True)
+            if isinstance(key, Expression)
+        ]
         try:
-            part = whole[
-                tuple(slice(None) if isinstance(k, Expression) else k.__index__() for k in keys)
-            ]
+            selection = tuple(
+                slice(None) if isinstance(key, Expression) else key.__index__() for key in keys
+            )
+            remaining = array[selection]
         except (IndexError, AttributeError):
             refuse(
-                f"these indices do not fit a table of the shape {whole.shape}",
+                f"these indices do not fit a table of the shape {array.shape}",
                 "Use finite variables, indices, or whole numbers from 0.",
             )
-        if not moving:
-            return Expression(as_tree(part))
-        table = Table(as_tree(part), tuple(key.members or as_tree(range(n)) for key, n in moving))
-        return Expression(
-            Lookup("table", tuple(as_tree(k) for k, _ in moving), table, span=caller())
-        )
+        constants = as_tree(remaining)
+        if not symbolic_keys:
+            return Expression(constants)
+        sets = tuple(key.members or as_tree(range(size)) for key, size in symbolic_keys)
+        indices = tuple(as_tree(key) for key, _ in symbolic_keys)
+        table = ConstantTable(constants, sets)
+        return Expression(UnnamedTableEntry("table", indices, table, span=caller()))
 
-    return Expression(ARRAY, axes=tuple(Axis(None, size) for size in whole.shape), entry=entry)
+    axes = tuple(Axis(None, size) for size in array.shape)
+    return Expression(UNNAMED_ARRAY, axes=axes, entry=entry)
 
 
 def _as_array(value: Any) -> Any:
-    is_plain = hasattr(value, "__array_interface__") and type(value).__module__ == "numpy"
-    return constants(value) if isinstance(value, list) or (is_plain and value.ndim) else value
+    """Return a list or a NumPy array as an array `Expression`, and any other value as it is."""
+    is_numpy = hasattr(value, "__array_interface__") and type(value).__module__ == "numpy"
+    if isinstance(value, list) or (is_numpy and value.ndim):
+        return constant_array(value)
+    return value
 
 
 def _from_numpy(value: Any) -> Any:
-    """An operand that will not hand an operator back to NumPy."""
+    """Convert an operand from NumPy's types, whose operators would call `__array_ufunc__` again."""
     if type(value).__module__ != "numpy" or value.ndim:
         return _as_array(value)
     if value.dtype.kind == "f":
@@ -340,10 +413,10 @@ def _from_numpy(value: Any) -> Any:
     return value.item() if value.dtype.kind in "iu" else plain_value(value[()])
 
 
-def _shared(axes: Sequence[Axis]) -> Axis:
-    """The one axis along which some arrays meet."""
+def _merge_axes(axes: Sequence[Axis]) -> Axis:
+    """Return the axis that results from broadcasting `axes`, whose sets and lengths must agree."""
     sets = [axis.members for axis in axes if axis.members]
-    sizes = {a.size for a in axes} - {0}
+    sizes = {axis.size for axis in axes} - {0}
     if len(sizes) > 1 or any(members != sets[0] for members in sets):
         refuse(
             "these arrays run over different sets, or have different lengths",
@@ -353,12 +426,13 @@ def _shared(axes: Sequence[Axis]) -> Axis:
 
 
 def common_axes(arrays: Sequence[Expression]) -> tuple[Axis, ...]:
-    """As in NumPy, arrays of fewer axes meet the others along the last ones."""
+    """Return the axes of the arrays broadcast together. As in NumPy, their last axes line up."""
     rank = max((len(array.axes) for array in arrays), default=0)
-    return tuple(
-        _shared([array.axes[-back] for array in arrays if len(array.axes) >= back])
-        for back in range(rank, 0, -1)
-    )
+    merged = []
+    for from_end in range(rank, 0, -1):
+        aligned = [array.axes[-from_end] for array in arrays if len(array.axes) >= from_end]
+        merged.append(_merge_axes(aligned))
+    return tuple(merged)
 
 
 def is_array(value: object) -> TypeGuard[Expression]:
@@ -366,67 +440,83 @@ def is_array(value: object) -> TypeGuard[Expression]:
 
 
 def entries(operands: Iterable[Any], keys: Sequence[object]) -> list[Any]:
-    """Each array at the last of the keys, and everything else as it is."""
-    return [x.entry(*keys[-len(x.axes) :]) if is_array(x) else x for x in operands]
+    """Return each operand's entry at `keys`, with broadcasting.
+
+    An array with n axes takes the last n keys. An operand that is no array is returned as it is.
+    """
+    return [
+        operand.entry(*keys[-len(operand.axes) :]) if is_array(operand) else operand
+        for operand in operands
+    ]
 
 
 def elementwise(build: Callable[..., Expression], *operands: object) -> Expression:
-    parts = [_as_array(operand) for operand in operands]
-    if not (axes := common_axes([part for part in parts if is_array(part)])):
+    """Return `build(*operands)` or, if any operand is an array, the array of that by entry."""
+    converted = [_as_array(operand) for operand in operands]
+    axes = common_axes([operand for operand in converted if is_array(operand)])
+    if not axes:
         return build(*operands)
 
     def entry(*keys: object) -> Expression:
-        # Plain numbers follow the set of the array that they meet.
-        own = [
+        # An array of plain numbers has no set, so each key tells it the set of the shared axis.
+        keys_with_sets = [
             Expression(as_tree(key), members=axis.members) if axis.members else key
             for key, axis in zip(keys, axes, strict=True)
         ]
-        return build(*entries(parts, own))
+        return build(*entries(converted, keys_with_sets))
 
-    return Expression(ARRAY, axes=axes, entry=entry)
+    return Expression(UNNAMED_ARRAY, axes=axes, entry=entry)
 
 
 def fresh_indices(axes: Sequence[Axis], body: Callable[..., Iterable[Any]]) -> list[Expression]:
-    """An index for each axis, named like nothing that the parts of `body` read."""
+    """Return a new index for each axis, whose name hides no name that is in use.
+
+    `body(*indices)` gives the expressions in which the indices will appear. It is called here with
+    placeholders, to find the names that those expressions use.
+    """
     sets = [axis.members or as_tree(range(axis.size)) for axis in axes]
-    stand_ins = [Expression(tree.Name("<index>"), members=members) for members in sets]
-    parts = [*sets, *(as_tree(part) for part in body(*stand_ins) if isinstance(part, Expression))]
-    taken = {node.name for part in parts for node in walk(part) if hasattr(node, "name")}
+    placeholders = [Expression(tree.Name("<index>"), members=members) for members in sets]
+    trees = [as_tree(part) for part in body(*placeholders) if isinstance(part, Expression)]
+    taken = {node.name for root in (*sets, *trees) for node in walk(root) if hasattr(node, "name")}
     indices = []
     for members in sets:
-        taken.add(name := unused_name("i", taken))
+        name = unused_name("i", taken)
+        taken.add(name)
         indices.append(Expression(tree.Name(name), tree.Index(name, members, span=caller())))
     return indices
 
 
-def reduced(name: str, array: Expression) -> Expression:
-    """A reduction over all of an array."""
+def reduce_array(name: str, array: Expression) -> Expression:
+    """Return the reduction called `name`, such as "sum", over all entries of an array."""
     keys = fresh_indices(array.axes, lambda *keys: [array.entry(*keys)])
     body = as_tree(array.entry(*keys))
     return Expression(tree.Reduction(name, body, as_indices(keys), span=caller()))
 
 
-def _product(left: Any, right: Any) -> Expression:
+def _matrix_product(left: Any, right: Any) -> Expression:
+    """Return `left @ right`, for vectors and matrices."""
     left = _as_array(left)
     right = _as_array(right)
     if not all(is_array(side) and len(side.axes) <= 2 for side in (left, right)):
         refuse("`@` takes vectors and matrices", "Use `*` for a number, or `omm.sum` with `over`.")
-    inner = _shared([left.axes[-1], right.axes[0]])
-    split = len(left.axes) - 1
+    inner_axis = _merge_axes([left.axes[-1], right.axes[0]])
+    # This many of the keys of an entry select a row of `left`. The rest select a column of `right`.
+    left_keys = len(left.axes) - 1
 
     def entry(*keys: object) -> Expression:
         def term(k: object) -> Expression:
-            return left.entry(*keys[:split], k) * right.entry(k, *keys[split:])
+            return left.entry(*keys[:left_keys], k) * right.entry(k, *keys[left_keys:])
 
-        return reduced("sum", Expression(ARRAY, axes=(inner,), entry=term))
+        return reduce_array("sum", Expression(UNNAMED_ARRAY, axes=(inner_axis,), entry=term))
 
     axes = (*left.axes[:-1], *right.axes[1:])
-    return Expression(ARRAY, axes=axes, entry=entry) if axes else entry()
+    return Expression(UNNAMED_ARRAY, axes=axes, entry=entry) if axes else entry()
 
 
 def as_tree(value: object) -> tree.Expr:
+    """Return the tree of an `Expression` or of a Python value. An unnamed array has none."""
     if isinstance(value, Expression):
-        if value.node is ARRAY:
+        if value.node is UNNAMED_ARRAY:
             refuse(
                 "this is an array, but a single value is needed",
                 "Index it, reduce it with `omm.sum` or `@`, or name it with `let`.",
@@ -443,7 +533,7 @@ _NESTED = (Expression, list, tuple)
 
 
 def as_set(members: object) -> tree.Expr:
-    """Where a set is due, a list is one, in its own order."""
+    """Return the tree of a value that is used as a set. A list becomes a set, in its order."""
     node = as_tree(list(members) if isinstance(members, KeysView) else members)
     if isinstance(node, tree.Brackets) and not isinstance(members, Expression):
         return tree.Braces(node.items, span=node.span)
@@ -451,9 +541,10 @@ def as_set(members: object) -> tree.Expr:
 
 
 def as_indices(over: Over) -> tuple[tree.Index, ...]:
-    single = isinstance(over, Expression | str) or not isinstance(over, Iterable)
+    """Return the `tree.Index` of each index in the argument `over`."""
+    is_single = isinstance(over, Expression | str) or not isinstance(over, Iterable)
     bindings = []
-    for index in [over] if single else over:
+    for index in [over] if is_single else over:
         if not isinstance(index, Expression) or index.binding is None:
             refuse(
                 f"`over` takes indices, and `{index!r}` is not one",
@@ -464,7 +555,7 @@ def as_indices(over: Over) -> tuple[tree.Index, ...]:
 
 
 def as_name(name: object) -> str:
-    """A name that will read back from the printed spec."""
+    """Return `name` normalised, or refuse it if a printed spec could not hold it as a name."""
     if isinstance(name, str) and is_name(normal_name(name)):
         return normal_name(str(name))
     if isinstance(name, str) and name in RESERVED:

@@ -1,7 +1,7 @@
-"""Lays a spec out in the one style.
+"""The formatter, which rewrites a spec's text in one standard style.
 
-It works on lexemes, since the tree has forgotten comments and parentheses. Spacing, indentation
-and blank lines are the formatter's. Line breaks are the author's, unless a line is too long.
+It works on lexemes, because the tree keeps neither comments nor parentheses. It sets the spacing,
+indentation and blank lines. It keeps the author's line breaks, unless a line is too long.
 """
 
 from __future__ import annotations
@@ -15,12 +15,13 @@ from omm_dsl.language.printer import INDENT, WIDTH, show_statement
 from omm_dsl.language.scanner import Lexeme, LexemeKind
 from omm_dsl.language.words import CLOSERS
 
+# No space is printed after, or before, these symbols.
 _TIGHT_AFTER = {"^", "..", *CLOSERS}
 _TIGHT_BEFORE = {"^", "..", ",", ":", *CLOSERS.values()}
 
 
 def format_text(text: str, file: str = "<spec>") -> str:
-    """The same spec with the same comments, tidied. Raises `SpecError` if it does not parse."""
+    """Return a spec's text formatted, comments included. Raise `SpecError` if it does not parse."""
     program = parse(text, file)
     lines = scanner.scan(text, file)
     comments = {
@@ -30,21 +31,25 @@ def format_text(text: str, file: str = "<spec>") -> str:
         if lexeme.kind is LexemeKind.COMMENT
     }
     output: list[str] = []
-    done = 0
+    last_line_done = 0
     for statement, lexemes in zip(program.statements, scanner.statements(lines), strict=True):
         first = lexemes[0].span.line
         last = lexemes[-1].span.line
-        output += [comments.get(number, "") for number in range(done + 1, first)]
+        output += [comments.get(number, "") for number in range(last_line_done + 1, first)]
         laid_out = list(_lay_out(mark_keywords(lexemes), comments))
         too_long = any(len(code) > WIDTH for code, _ in laid_out)
-        # The printer could not tell where a comment from the middle belongs.
+        # The printer rewraps a long statement, unless that would displace a comment inside it.
         if too_long and not any(comment for _, comment in laid_out[:-1]):
-            *leading, final = show_statement(statement).split("\n")
-            laid_out = [*((code, "") for code in leading), (final, laid_out[-1][1])]
+            *earlier_lines, last_line = show_statement(statement).split("\n")
+            _, last_comment = laid_out[-1]
+            laid_out = [(code, "") for code in earlier_lines] + [(last_line, last_comment)]
         output += [_commented(code, comment) for code, comment in laid_out]
-        done = last
-    output += [comments.get(number, "") for number in range(done + 1, len(lines) + 1)]
-    paragraphs = ("\n".join(run) + "\n" for filled, run in groupby(output, bool) if filled)
+        last_line_done = last
+    output += [comments.get(number, "") for number in range(last_line_done + 1, len(lines) + 1)]
+    # Each run of blank lines becomes one, and none is left at either end.
+    paragraphs = (
+        "\n".join(paragraph) + "\n" for has_text, paragraph in groupby(output, bool) if has_text
+    )
     return "\n".join(paragraphs)
 
 
@@ -53,37 +58,46 @@ def _commented(code: str, comment: str) -> str:
 
 
 def _lay_out(statement: list[Lexeme], comments: dict[int, str]) -> Iterator[tuple[str, str]]:
-    """The code and the comment of each line of a statement."""
+    """Yield the code and the comment of each line of a statement. `comments` is by line number."""
     margins = [0]  # The indentation of the statement, then of each line with an open bracket.
-    previous = statement[0].span.line - 1
-    for number, pieces in groupby(_spaced(statement), lambda piece: piece[0].span.line):
-        inside = margins[-1] + INDENT
-        for between in range(previous + 1, number):
-            yield (" " * inside, comments[between]) if between in comments else ("", "")
+    previous_line = statement[0].span.line - 1
+    for line, pieces in groupby(_spaced(statement), lambda piece: piece[0].span.line):
+        inner_indent = margins[-1] + INDENT
+        for line_without_code in range(previous_line + 1, line):
+            if line_without_code in comments:
+                yield " " * inner_indent, comments[line_without_code]
+            else:
+                yield "", ""
         lexemes, texts = zip(*pieces, strict=True)
-        outdented = lexemes[0] is statement[0] or lexemes[0].text in CLOSERS.values()
-        indent = margins[-1] if outdented else inside
-        yield " " * indent + "".join(texts).lstrip(), comments.get(number, "")
+        is_outdented = lexemes[0] is statement[0] or lexemes[0].text in CLOSERS.values()
+        indent = margins[-1] if is_outdented else inner_indent
+        yield " " * indent + "".join(texts).lstrip(), comments.get(line, "")
         for lexeme in lexemes:
             if lexeme.text in CLOSERS:
                 margins.append(indent)
             elif lexeme.text in CLOSERS.values():
                 margins.pop()
-        previous = number
+        previous_line = line
 
 
 def _spaced(statement: list[Lexeme]) -> Iterator[tuple[Lexeme, str]]:
-    """Each lexeme with its text, and before that the space that is due."""
+    """Yield each lexeme with its text, which starts with a space if one belongs before it."""
     yield statement[0], statement[0].text
     after_sign = False
     for left, right in pairwise(statement):
-        applied = left.kind is LexemeKind.NAME and right.text in CLOSERS
-        tight = after_sign or applied or left.text in _TIGHT_AFTER or right.text in _TIGHT_BEFORE
-        yield right, right.text if tight else f" {right.text}"
+        is_call_or_subscript = left.kind is LexemeKind.NAME and right.text in CLOSERS
+        is_tight = (
+            after_sign
+            or is_call_or_subscript
+            or left.text in _TIGHT_AFTER
+            or right.text in _TIGHT_BEFORE
+        )
+        yield right, right.text if is_tight else f" {right.text}"
         after_sign = right.text in ("-", "+") and not _ends_value(left)
 
 
 def _ends_value(lexeme: Lexeme) -> bool:
+    """Whether a lexeme can end a value, so that a `-` after it subtracts and is not a sign."""
     if lexeme.kind in (LexemeKind.KEYWORD, LexemeKind.SYMBOL):
         return lexeme.text in ("true", "false", *CLOSERS.values())
     return True

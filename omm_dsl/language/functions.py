@@ -1,6 +1,6 @@
-"""The sets, domains and functions of the language, for the builder.
+"""The sets, domains and functions of the language, for specs that are built in Python.
 
-Several share a name with one of Python's, as numpy's do, and are meant to be written `omm.sum`.
+As in NumPy, several have the names of Python's built-in functions. Write them as `omm.sum`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any, TypeGuard
 
 from omm_dsl.language import tree
 from omm_dsl.language.expressions import (
-    ARRAY,
+    UNNAMED_ARRAY,
     Expression,
     Over,
     applied,
@@ -20,12 +20,12 @@ from omm_dsl.language.expressions import (
     as_set,
     as_tree,
     call,
+    call_without_broadcast,
     conditional,
-    constants,
+    constant_array,
     is_array,
-    reduced,
+    reduce_array,
     refuse,
-    whole_call,
 )
 from omm_dsl.language.literals import caller
 
@@ -120,7 +120,7 @@ def smooth(lo: object, hi: object, peak: object) -> Expression:
 
 
 def index(name: str, members: object) -> Expression:
-    """`name in members`: pass it as `over=`, and use it in expressions."""
+    """An index, `name in members`. Pass it as `over=`, and use it in expressions."""
     binding = tree.Index(as_name(name), as_set(members), span=caller())
     return Expression(tree.Name(binding.name), binding)
 
@@ -142,7 +142,7 @@ def mean(value: object) -> Expression:
 
 
 def quantile(value: object, level: object) -> Expression:
-    """For an estimate: what the `value` stays at or under, with the probability `level`."""
+    """For an estimate: the quantile of `value` at the probability `level`."""
     return call("quantile", value, level)
 
 
@@ -163,19 +163,20 @@ def if_else(condition: object, then: object, otherwise: object) -> Expression:
 
 
 def table(array: Any) -> Expression:
-    """An array of constants to index, as in `table(payoffs)[a, y]`.
+    """An array of constants that expressions can index, as in `table(payoffs)[a, y]`.
 
-    A variable or an index goes by its place in its set, and a whole number from 0.
+    A variable or an index selects by the position of its value in its set. An int counts from 0.
     """
-    if not is_array(entries := constants(array)):
+    constants = constant_array(array)
+    if not is_array(constants):
         refuse("a table needs an array", "Pass a NumPy array, or nested lists.")
-    return entries
+    return constants
 
 
 def apply(function: Callable[..., Any], *arguments: object, range: Sequence[float]) -> Expression:
-    """A Python function of the `arguments`, whose values lie in `range`, a pair.
+    """A call of a Python `function` on the `arguments`. `range` is its least and greatest value.
 
-    It gets plain values, and an array for an indexed name.
+    The function receives plain values, and an array for an indexed name.
     """
     if not callable(function):
         refuse("`apply` takes a function first", "Write `omm.apply(f, x, range=(lo, hi))`.")
@@ -211,15 +212,16 @@ def all(*conditions: object, over: Over = ()) -> Expression:
 
 def argmax(value: object, *, over: Over = ()) -> Expression:
     """The index at which a table, or a value `over` an index, is greatest: the first among ties."""
-    return _choice("argmax", value, over)
+    return _extreme_index("argmax", value, over)
 
 
 def argmin(value: object, *, over: Over = ()) -> Expression:
     """The index at which a table, or a value `over` an index, is least: the first among ties."""
-    return _choice("argmin", value, over)
+    return _extreme_index("argmin", value, over)
 
 
-def _choice(name: str, value: object, over: Over) -> Expression:
+def _extreme_index(name: str, value: object, over: Over) -> Expression:
+    """Return an `argmax` or `argmin`, and note the set of its values so that it can be a key."""
     reduction = _reduce(name, (value,), over)
     if isinstance(reduction.node, tree.Reduction):
         reduction.members = reduction.node.indices[0].over
@@ -229,17 +231,19 @@ def _choice(name: str, value: object, over: Over) -> Expression:
 
 
 def _is_unnamed_array(value: object) -> TypeGuard[Expression]:
-    return isinstance(value, Expression) and value.node is ARRAY
+    return isinstance(value, Expression) and value.node is UNNAMED_ARRAY
 
 
 def _reduce(name: str, values: tuple[object, ...], over: Over) -> Expression:
-    if not (indices := as_indices(over)):
-        if len(values) == 1 and _is_unnamed_array(values[0]):
-            return reduced(name, values[0])
-        return whole_call(name, *values)
-    if len(values) != 1:
-        refuse(f"with `over`, `{name}` takes one value", f"Write `omm.{name}(x[i], over=i)`.")
-    return Expression(tree.Reduction(name, as_tree(values[0]), indices, span=caller()))
+    """Return the reduction `name`: of one value over indices, of an array, or of several values."""
+    indices = as_indices(over)
+    if indices:
+        if len(values) != 1:
+            refuse(f"with `over`, `{name}` takes one value", f"Write `omm.{name}(x[i], over=i)`.")
+        return Expression(tree.Reduction(name, as_tree(values[0]), indices, span=caller()))
+    if len(values) == 1 and _is_unnamed_array(values[0]):
+        return reduce_array(name, values[0])
+    return call_without_broadcast(name, *values)
 
 
 def abs(value: object) -> Expression:
@@ -280,7 +284,9 @@ def clip(value: object, lo: object, hi: object) -> Expression:
 def norm(vector: object, order: object = None, *, over: Over = ()) -> Expression:
     """The norm of an array, or of one value over indices. Its `order` is 2, 1 or `math.inf`."""
     if not (as_indices(over) or _is_unnamed_array(vector)):
-        return whole_call("norm", vector, *([] if order is None else [order]))
+        if order is None:
+            return call_without_broadcast("norm", vector)
+        return call_without_broadcast("norm", vector, order)
     if order not in (None, 1, 2, math.inf):
         refuse("there is no such norm", "Use the order 1, 2 or `math.inf`.")
     if order in (None, 2):
@@ -299,7 +305,7 @@ def present(context: object) -> Expression:
 
 
 def previous(value: object, first: object) -> Expression:
-    """What a `value` of contexts and actions was in the last round. In round 1 it is `first`."""
+    """The `value` of the last round, or `first` in round 1. It may read contexts and actions."""
     return call("previous", value, first)
 
 

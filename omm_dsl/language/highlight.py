@@ -14,13 +14,13 @@ def _any_of(words: Iterable[str]) -> str:
     return rf"(?:{'|'.join(words)})\b"
 
 
-# Most keywords may also be names. Without a parser, what follows the word is the best evidence.
 _NAME = rf"(?!{_any_of(RESERVED)})[^\W\d]\w*"
-_AS_NAME = r"[ \t]*(?:[,:)\]}=<>!*/%^+]|in\b)"
+# Most keywords may also be names. Without a parser, the next token is the best way to tell.
+_FOLLOWS_A_NAME = r"[ \t]*(?:[,:)\]}=<>!*/%^+]|in\b)"
 
 
 class OmmLexer(RegexLexer):
-    """The .omm language."""
+    """A Pygments lexer for .omm files."""
 
     name = "omm"
     aliases = ["omm"]
@@ -31,7 +31,7 @@ class OmmLexer(RegexLexer):
             (r"#.*", Comment.Single),
             (r'"(?:[^"\\\n]|\\.)*"?', String.Double),
             (
-                rf"^([ \t]*)({_any_of(WISHES)})(?!{_AS_NAME})",
+                rf"^([ \t]*)({_any_of(WISHES)})(?!{_FOLLOWS_A_NAME})",
                 bygroups(Text.Whitespace, Keyword.Declaration),
             ),
             (
@@ -43,8 +43,8 @@ class OmmLexer(RegexLexer):
             (_any_of(["true", "false", "inf"]), Keyword.Constant),
             (_any_of(RESERVED), Operator.Word),
             (rf"{_any_of(FUNCTIONS)}(?=\()", Name.Builtin),
-            (rf"{_any_of(CLAUSES)}(?!{_AS_NAME})", Keyword),
-            (rf"{_any_of(TYPES)}(?!{_AS_NAME})", Keyword.Type),
+            (rf"{_any_of(CLAUSES)}(?!{_FOLLOWS_A_NAME})", Keyword),
+            (rf"{_any_of(TYPES)}(?!{_FOLLOWS_A_NAME})", Keyword.Type),
             (r"\w+", Name),
             (r"\.\.|[<>=!]=|[-+*/%^<>=]", Operator),
             (r"[:,()\[\]{}]", Punctuation),

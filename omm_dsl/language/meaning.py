@@ -1,4 +1,10 @@
-"""What statements depend on, and which of them make a spec the spec that it is."""
+"""The dependencies between statements, and a fingerprint of those that affect the learner.
+
+A statement says the same in two specs if it and all that it depends on are equal in both.
+
+A statement *steers* if it is part of the game that the learner plays. A `track` or an `emit` only
+reports on that game.
+"""
 
 from __future__ import annotations
 
@@ -14,24 +20,25 @@ Meaning = frozenset[tree.Statement]
 
 
 def meaning(program: tree.Program, roots: Iterable[tree.Statement]) -> Meaning:
-    """Some statements, with every declaration that they read at any remove."""
+    """Return the `roots` and every statement that they depend on, directly or indirectly."""
     declared: dict[str, list[tree.Statement]] = {}
     for statement in program.statements:
         if not isinstance(statement, tree.Average | tree.Emit | tree.Prefer | tree.Respond):
             declared.setdefault(statement.name, []).append(statement)
-    found = set()
+    reached = set()
     pending = list(roots)
     while pending:
-        if (statement := pending.pop()) not in found:
-            found.add(statement)
+        statement = pending.pop()
+        if statement not in reached:
+            reached.add(statement)
             for node in walk(statement):
                 if isinstance(node, tree.Name | tree.Subscript | tree.Call):
                     pending += declared.get(node.name, ())
-    return frozenset(found)
+    return frozenset(reached)
 
 
 def steers(statement: tree.Statement) -> bool:
-    """Whether a statement shapes the game by itself, and not only where another reads it."""
+    """Whether a statement is part of the game even if no other statement reads it."""
     if isinstance(statement, tree.Average):
         return statement.keyword != "track"
     if isinstance(statement, tree.Declaration):
@@ -40,7 +47,10 @@ def steers(statement: tree.Statement) -> bool:
 
 
 def plain(statement: tree.Statement) -> tree.Statement:
-    """A statement without `optional` or `or text`, which change nothing in the rows played."""
+    """Return the statement without `optional` or `or text`.
+
+    Those only admit more kinds of cell. They change nothing for rows that are valid without them.
+    """
     if isinstance(statement, tree.Declaration):
         domain = tree.Name("real") if statement.domain == tree.REAL_OR_TEXT else statement.domain
         return replace(statement, domain=domain, optional=False)
@@ -48,7 +58,10 @@ def plain(statement: tree.Statement) -> tree.Statement:
 
 
 def fingerprint(program: tree.Program) -> int:
-    """A number made from all that steers the learner. Tracks, emits and captions leave it alone."""
+    """Return a hash of the statements that steer and of all that they depend on.
+
+    It does not depend on the order of statements, nor on tracks, emits and captions.
+    """
     steering = meaning(program, filter(steers, program.statements))
     texts = sorted(show_statement(plain(statement)) for statement in steering)
     return int.from_bytes(hashlib.sha256("\n".join(texts).encode(errors="replace")).digest())

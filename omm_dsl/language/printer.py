@@ -1,4 +1,8 @@
-"""Tree to text. What it prints parses back to an equal tree, with no needless parentheses."""
+"""Prints a tree as text that parses back to an equal tree, with no needless parentheses.
+
+There are two steps, as in Wadler's "A prettier printer". A node first becomes a `Box`: nested
+strings and `Break`s, which mark where a line may end. `render` then chooses the breaks to take.
+"""
 
 from __future__ import annotations
 
@@ -18,18 +22,24 @@ INDENT = 4
 
 @dataclass(frozen=True)
 class Break:
-    """A place where a line may end. It reads as `flat` if it does not, and as `last` if it does."""
+    """A place where a line may end.
+
+    flat: the text that is printed if the line goes on.
+    line_end: the text that is printed if the line ends here, such as a trailing comma.
+    closing: whether a closing bracket follows, so that the new line is not indented.
+    """
 
     flat: str = " "
-    last: str = ""
+    line_end: str = ""
     closing: bool = False
 
 
 class Box:
-    """Parts that share one line if they fit on it.
+    """A sequence of parts that are printed on one line if they fit.
 
-    Otherwise every break directly among them ends a line or, with `fill`, only those that must.
-    Lines inside a `bracketed` block are indented one step from the line on which it opens.
+    Otherwise each `Break` directly among them ends a line. With `fill`, a break does so only if the
+    text up to the next break would not fit. The lines inside a `bracketed` box are indented one
+    step from the line on which it opens.
     """
 
     def __init__(self, *parts: Part, fill: bool = False, bracketed: bool = False) -> None:
@@ -43,40 +53,47 @@ Part = str | Break | Box
 
 
 def flat(part: Part) -> str:
+    """Return the text of a part on one line."""
     return part if isinstance(part, str) else part.flat
 
 
-def render(block: Box) -> str:
-    """A block fitted to `WIDTH`, in the manner of Wadler's "A prettier printer"."""
+def render(box: Box) -> str:
+    """Return the text of a box, broken into lines of at most `WIDTH` where it can be."""
     lines = [""]
-    _place(block, lines, margin=0, trailing=0)
+    _place(box, lines, margin=0, trailing=0)
     return "\n".join(lines)
 
 
-def _place(block: Box, lines: list[str], margin: int, trailing: int) -> None:
-    """Append a block, leaving room on its last line for `trailing` more characters."""
-    if len(lines[-1]) + len(block.flat) + trailing <= WIDTH:
-        lines[-1] += block.flat
+def _place(box: Box, lines: list[str], margin: int, trailing: int) -> None:
+    """Append a box to `lines`, so that `trailing` more characters fit on its last line."""
+    if len(lines[-1]) + len(box.flat) + trailing <= WIDTH:
+        lines[-1] += box.flat
         return
-    if block.bracketed:
+    if box.bracketed:
         margin = len(lines[-1]) - len(lines[-1].lstrip())
-    for part, ahead in zip(block.parts, _room_needed(block, trailing), strict=True):
+    for part, ahead in zip(box.parts, _widths_to_next_break(box, trailing), strict=True):
         if isinstance(part, Box):
             _place(part, lines, margin, ahead)
-        elif isinstance(part, str) or block.fill and len(lines[-1]) + 1 + ahead <= WIDTH:
-            lines[-1] += flat(part)
+        elif isinstance(part, str):
+            lines[-1] += part
+        elif box.fill and len(lines[-1]) + 1 + ahead <= WIDTH:
+            lines[-1] += part.flat
         else:
-            lines[-1] += part.last
+            lines[-1] += part.line_end
             lines.append(" " * (margin if part.closing else margin + INDENT))
 
 
-def _room_needed(block: Box, trailing: int) -> list[int]:
-    """For each part, how much follows it before the next break."""
-    needed = []
-    for part in reversed(block.parts):
-        needed.append(trailing)
-        trailing = len(part.last) if isinstance(part, Break) else trailing + len(flat(part))
-    return needed[::-1]
+def _widths_to_next_break(box: Box, trailing: int) -> list[int]:
+    """Return, for each part, the number of characters between its end and the box's next break."""
+    widths = []
+    ahead = trailing
+    for part in reversed(box.parts):
+        widths.append(ahead)
+        if isinstance(part, Break):
+            ahead = len(part.line_end)
+        else:
+            ahead += len(flat(part))
+    return widths[::-1]
 
 
 # Beyond this many zeros beside the point, a number reads better with an exponent.
@@ -84,17 +101,20 @@ _MOST_ZEROS = 6
 
 
 def show(expr: tree.Expr) -> str:
-    """An expression, on one line."""
+    """Return the text of an expression, on one line."""
     return flat(_expression(expr))
 
 
 def show_statement(statement: tree.Statement) -> str:
-    """A statement, wrapped if it is too long for a line."""
+    """Return the text of a statement, wrapped if it is too long for a line."""
     return render(_statement(statement))
 
 
 def to_text(program: tree.Program) -> str:
-    """A whole spec with its captions. Blank lines set off paragraphs and wrapped statements."""
+    """Return the text of a whole spec, with its captions.
+
+    Blank lines separate statements of different kinds, and surround each wrapped statement.
+    """
     lines: list[str] = []
     last_paragraph = ""
     was_wrapped = False
@@ -112,6 +132,7 @@ def to_text(program: tree.Program) -> str:
 
 
 def _paragraph(statement: tree.Statement) -> str:
+    """Return a key that is equal for statements that need no blank line between them."""
     match statement:
         case tree.Param() | tree.Set():
             return "constants"
@@ -133,16 +154,16 @@ def _statement(node: tree.Statement) -> Box:
         case tree.Let():
             return _definition(_head(f"let {node.name}", node.indices), node.value)
         case tree.Emit():
-            head: Part = Box(
-                _head(f"emit {node.name}", node.indices), *_clause("from", node.column)
-            )
-            return _definition(head, node.value)
+            head = _head(f"emit {node.name}", node.indices)
+            return _definition(Box(head, *_clause("from", node.column)), node.value)
         case tree.Estimate():
             clauses: list[Part] = []
             for keyword, inputs in (("from ", node.forecasts), ("given ", node.inputs)):
-                listed = Box(keyword, *_separated(map(_expression, inputs)), fill=True)
-                clauses += [Break(), listed] if inputs else []
-            clauses += [Break(), "using trees"] if node.has_trees else []
+                if inputs:
+                    listed = Box(keyword, *_separated(map(_expression, inputs)), fill=True)
+                    clauses += [Break(), listed]
+            if node.has_trees:
+                clauses += [Break(), "using trees"]
             body = Box(_expression(node.value), *clauses)
             return Box(_head(f"estimate {node.name}", node.indices), " =", Break(), body)
         case tree.Respond():
@@ -150,7 +171,7 @@ def _statement(node: tree.Statement) -> Box:
             body = Box(_expression(node.value), *_clause("start", node.start), with_room)
             return Box(_head(f"respond {node.name}", node.indices), " =", Break(), body)
         case tree.Groups():
-            return Box(f"groups {node.name} = ", _listed("{", map(_member, node.members)))
+            return Box(f"groups {node.name} = ", _bracketed("{", map(_member, node.members)))
         case tree.Prefer():
             return Box(f"{node.name} ", _expression(node.value))
         case tree.Declaration():
@@ -173,13 +194,14 @@ def _statement(node: tree.Statement) -> Box:
 
 
 def _definition(head: Part, value: tree.Expr) -> Box:
+    """Lay out `head = value`. A set or a table opens its bracket on the line of the head."""
     if isinstance(value, tree.Braces | tree.Brackets):
         return Box(head, " = ", _expression(value))
     return Box(head, " =", Break(), _expression(value))
 
 
 def _head(name: str, indices: Sequence[tree.Index]) -> Part:
-    return Box(name, _listed("[", map(_index, indices))) if indices else name
+    return Box(name, _bracketed("[", map(_index, indices))) if indices else name
 
 
 def _clause(keyword: str, value: tree.Expr | None) -> list[Part]:
@@ -201,12 +223,12 @@ def _member(member: tree.Group | tree.Each) -> Box:
 
 
 def _expression(node: tree.Expr, loosest: int = Level.CONDITIONAL) -> Part:
-    """An expression, in parentheses if it binds looser than its place allows."""
-    bare = _bare(node)
+    """Lay out an expression, in parentheses if its precedence is below `loosest`."""
+    bare = _without_parentheses(node)
     return Box("(", bare, ")", bracketed=True) if level(node) < loosest else bare
 
 
-def _bare(node: tree.Expr) -> Part:
+def _without_parentheses(node: tree.Expr) -> Part:
     match node:
         case tree.Number():
             return _decimal(node.value)
@@ -217,13 +239,13 @@ def _bare(node: tree.Expr) -> Part:
         case tree.Name():
             return node.name
         case tree.Subscript():
-            return Box(node.name, _values("[", node.indices))
+            return Box(node.name, _bracketed_values("[", node.indices))
         case tree.Call():
-            return Box(node.name, _values("(", node.arguments))
+            return Box(node.name, _bracketed_values("(", node.arguments))
         case tree.Braces():
-            return _values("{", node.items)
+            return _bracketed_values("{", node.items)
         case tree.Brackets():
-            return _values("[", node.items)
+            return _bracketed_values("[", node.items)
         case tree.Reduction():
             indices = Box("for ", *_separated(map(_index, node.indices)), fill=True)
             inside = Break(""), _expression(node.body), Break(), indices
@@ -251,16 +273,17 @@ def _bare(node: tree.Expr) -> Part:
     raise TypeError(f"not an expression: {node!r}")
 
 
-def _values(opener: str, values: Sequence[tree.Expr]) -> Box:
-    """A bracketed list. Plain values fill their lines; anything larger gets a line of its own."""
-    plain = all(isinstance(v, tree.Number | tree.Text | tree.Name | tree.Unary) for v in values)
+def _bracketed_values(opener: str, values: Sequence[tree.Expr]) -> Box:
+    """Lay out a list in brackets. If it wraps, only simple values share their lines."""
+    simple_nodes = (tree.Number, tree.Text, tree.Name, tree.Unary)
+    are_simple = all(isinstance(value, simple_nodes) for value in values)
     items = [_expression(value) for value in values]
-    if plain and items:
-        return _listed(opener, [Box(*_separated(items), fill=True)])
-    return _listed(opener, items)
+    if are_simple and items:
+        return _bracketed(opener, [Box(*_separated(items), fill=True)])
+    return _bracketed(opener, items)
 
 
-def _listed(opener: str, items: Iterable[Part]) -> Box:
+def _bracketed(opener: str, items: Iterable[Part]) -> Box:
     if not (parts := _separated(items)):
         return Box(opener, CLOSERS[opener])
     end = Break("", ",", closing=True)
@@ -268,16 +291,24 @@ def _listed(opener: str, items: Iterable[Part]) -> Box:
 
 
 def _separated(items: Iterable[Part]) -> list[Part]:
-    comma = Break(", ", ",")
-    return [part for item in items for part in (comma, item)][1:]
+    """Return the items with commas between them. A line may end after each comma."""
+    parts: list[Part] = []
+    for item in items:
+        if parts:
+            parts.append(Break(", ", ","))
+        parts.append(item)
+    return parts
 
 
 def _decimal(value: Fraction) -> str:
+    """Return a number as an exact decimal, or as `(a / b)` if its decimal never ends."""
+    # A decimal that ends has the denominator 2^i * 5^j, and then max(i, j) places are enough.
     places = value.denominator.bit_length()
     scaled = value * 10**places
     if scaled.denominator != 1:
         return f"({value.numerator} / {value.denominator})"
-    if not (digits := str(scaled).rstrip("0")):
+    digits = str(scaled).rstrip("0")
+    if not digits:
         return "0"
     exponent = len(str(scaled)) - len(digits) - places
     number = Decimal(f"{digits}e{exponent}")
@@ -287,5 +318,6 @@ def _decimal(value: Fraction) -> str:
 
 
 def _quoted(text: str) -> str:
+    """Return a string literal, with JSON's escapes for `"`, backslashes and unprintables."""
     escaped = (c if c.isprintable() and c not in '"\\' else json.dumps(c)[1:-1] for c in text)
     return f'"{"".join(escaped)}"'

@@ -1,7 +1,7 @@
-"""Cuts source text into lexemes, and those into statements.
+"""The lexer: cuts source text into tokens (`Lexeme`s), and groups those into statements.
 
-Scanning never fails. What is not part of the language becomes a stray lexeme, which the parser
-reports when it gets there, so that a mistake costs only the statement that holds it.
+Scanning never fails. Text that is not part of the language becomes a lexeme of the kind `STRAY`,
+which the parser reports. So a mistake spoils only the statement that holds it.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ class Lexeme:
     span: Span
 
 
+# Every lexeme but a name. Operators of other languages, such as `**`, are kept whole as strays, so
+# that `hints.py` can say what to write instead.
 _LEXEME = re.compile(
     r"""
       (?P<comment> \#.* )
@@ -50,26 +52,27 @@ _LEXEME = re.compile(
     re.VERBOSE,
 )
 _SPACE = re.compile(r"\s*")
+# A line with a comment. The group is the code before it, whose strings may hold a `#`.
 _COMMENTED = re.compile(r"""((?:[^"#]|"(?:[^"\\]|\\.)*+")*+)#.*""")
 
 
 def source_lines(text: str) -> list[str]:
-    """The lines as an editor counts them; `str.splitlines` also breaks at form feeds."""
+    """Split text into lines as an editor does. `str.splitlines` would also break at form feeds."""
     return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
 
 
 def scan(text: str, file: str) -> list[list[Lexeme]]:
-    """The lexemes of each line, comments included."""
+    """Return the lexemes of each line, comments included."""
     return [list(_scan_line(line, n, file)) for n, line in enumerate(source_lines(text), 1)]
 
 
 def lexemes(text: str, file: str) -> Iterator[Lexeme]:
-    """The lexemes of all lines, scanned only as far as they are asked for."""
+    """Yield the lexemes of all lines, scanning lazily."""
     for number, line in enumerate(source_lines(text), 1):
         yield from _scan_line(line, number, file)
 
 
-def _scan_line(line: str, number: int, file: str) -> Iterator[Lexeme]:
+def _scan_line(line: str, line_number: int, file: str) -> Iterator[Lexeme]:
     end = 0
     while space := _SPACE.match(line, end):
         start = space.end()
@@ -85,16 +88,19 @@ def _scan_line(line: str, number: int, file: str) -> Iterator[Lexeme]:
             end = match.end()
         else:
             return
-        yield Lexeme(kind, text, Span(file, number, start + 1, end + 1, line))
+        yield Lexeme(kind, text, Span(file, line_number, start + 1, end + 1, line))
 
 
 def statements(lines: list[list[Lexeme]]) -> Iterator[list[Lexeme]]:
-    """The lexemes of each statement, without comments.
+    """Yield the lexemes of each statement, without comments.
 
-    Indentation counts from a statement's own first line, so an indented spec needs no dedenting.
+    A line continues a statement if it is indented further than the statement's first line, so a
+    spec that is indented as a whole needs no dedenting. It also does so if a bracket is open,
+    unless the line can only be the start of a new statement.
     """
     current: list[Lexeme] = []
-    depth = margin = 0
+    depth = 0  # The number of open brackets.
+    margin = 0  # The indentation of the current statement's first line.
     for line in lines:
         code = [lexeme for lexeme in line if lexeme.kind is not LexemeKind.COMMENT]
         if not code:
@@ -114,7 +120,10 @@ def statements(lines: list[list[Lexeme]]) -> Iterator[list[Lexeme]]:
 
 
 def opens_statement(code: list[Lexeme]) -> bool:
-    """Whether these can only begin a statement: two names never follow each other inside one."""
+    """Whether these lexemes start with a statement's keyword and a name, such as `param r`.
+
+    That pair can only begin a statement, since two names never follow each other inside one.
+    """
     return (
         len(code) > 1
         and code[0].text in STATEMENTS
@@ -124,12 +133,16 @@ def opens_statement(code: list[Lexeme]) -> bool:
 
 
 def bracket_step(lexeme: Lexeme) -> int:
-    """1 for an opening bracket, -1 for a closing one, and otherwise 0."""
-    return (lexeme.text in CLOSERS) - (lexeme.text in CLOSERS.values())
+    """Return the change in bracket depth: 1 for an opening bracket, -1 for a closing one, or 0."""
+    if lexeme.text in CLOSERS:
+        return 1
+    if lexeme.text in CLOSERS.values():
+        return -1
+    return 0
 
 
 def open_brackets(lexemes: list[Lexeme]) -> list[int]:
-    """The positions of the brackets that are still open after these lexemes, outermost first."""
+    """Return the positions of the brackets that these lexemes leave open, outermost first."""
     stack: list[int] = []
     for position, lexeme in enumerate(lexemes):
         if lexeme.text in CLOSERS:
@@ -140,7 +153,7 @@ def open_brackets(lexemes: list[Lexeme]) -> list[int]:
 
 
 def code_end(line: str) -> int:
-    """The column just past the last lexeme of a line that is not a comment."""
+    """Return the character position, from 1, just past a line's code. A comment is not code."""
     commented = _COMMENTED.match(line)
     return len((commented[1] if commented else line).rstrip()) + 1
 

@@ -1,7 +1,9 @@
-"""The model: a spec as it was written, before any name is resolved.
+"""The abstract syntax tree: a spec as it was written, before any name is resolved.
 
-The parser and the builder both yield this tree. Equality ignores source positions. After the
-nodes come their precedence, and the ways to visit them.
+The parser and the builder both produce this tree. Nodes are immutable, and equality ignores source
+positions. Pickles name these classes and their fields, so neither can be renamed.
+
+After the nodes come operator precedence (`Level`) and the functions that traverse a tree.
 """
 
 from __future__ import annotations
@@ -64,7 +66,7 @@ class Subscript(Expr):
 
 @dataclass(frozen=True)
 class Call(Expr):
-    """A function, `mean`, or one of `grid`, `simplex` and `smooth`."""
+    """A call, `name(arguments)`: of a function, of `mean`, or of a domain such as `grid`."""
 
     name: str
     arguments: tuple[Expr, ...]
@@ -148,7 +150,7 @@ class Braces(Expr):
 
 @dataclass(frozen=True)
 class Brackets(Expr):
-    """`[a, b]`: an interval as a domain, a table as a param."""
+    """`[a, b]`: an interval where a domain is expected, and a table of constants in a `param`."""
 
     items: tuple[Expr, ...]
 
@@ -163,9 +165,10 @@ class Range(Expr):
 
 @dataclass(frozen=True)
 class Statement(Located):
-    """Any statement. Its span is its name, or its keyword if it has no name.
+    """Any statement.
 
-    `about` is its caption, on one line. Like the span, it is no part of its identity.
+    `span` is the position of its name, or of its keyword if it has no name. `about` is its caption,
+    on one line. Equality ignores both.
     """
 
     name: str
@@ -189,7 +192,16 @@ class Set(Statement):
 
 @dataclass(frozen=True)
 class Declaration(Statement):
-    """The declaration of a variable, with its role and its domain."""
+    """The declaration of a variable.
+
+    In full it is `role name[indices]: domain optional from column = value where … seen when …`.
+
+    optional: whether the value may be blank.
+    column: the column that holds the variable, if that is not called `name`.
+    value: the formula of an outcome that is computed, and not read from a column.
+    where: a condition that narrows the domain.
+    seen: the condition under which the value is revealed (partial feedback).
+    """
 
     role: Literal["context", "action", "outcome", "observe"]
     indices: tuple[Index, ...]
@@ -212,7 +224,10 @@ class Group(Located):
 
 @dataclass(frozen=True)
 class Each(Located):
-    """A group for each value of some keys: `each x` or `each (x, z)`, with `max limit`."""
+    """One group for each value of some keys: `each x` or `each (x, z)`.
+
+    `limit` is the number after `max`, which caps the number of groups.
+    """
 
     keys: tuple[Expr, ...]
     limit: Expr | None = None
@@ -253,9 +268,12 @@ class Estimate(Statement):
 
 @dataclass(frozen=True)
 class Respond(Statement):
-    """What the action `name` would be if the adversary announced its lottery first.
+    """A `respond` statement: the action to play if the adversary announced its mixed strategy.
 
-    A Python function stands as `oracle("key", mean, …)`, and a Python `start` as `oracle()`.
+    In full it is `name[indices] = value start … with room`. `name` is that of the action.
+
+    A Python function in place of `value` appears as `oracle("key", mean, …)`, and one in place of
+    `start` as `oracle()`. The functions themselves are in `Program.functions`.
     """
 
     indices: tuple[Index, ...]
@@ -266,7 +284,10 @@ class Respond(Statement):
 
 @dataclass(frozen=True)
 class Average(Statement):
-    """A `loss`, `require` or `track`. A `loss` has no `within`."""
+    """A statement about an average over rounds: a `loss`, `require` or `track`.
+
+    `when` picks the rounds that count. `within` is the tolerance, which a `loss` never has.
+    """
 
     keyword: Literal["loss", "require", "track"]
     indices: tuple[Index, ...]
@@ -296,11 +317,12 @@ Predicate = Callable[[Mapping[str, Any]], object]
 
 @dataclass(frozen=True)
 class Program:
-    """A whole spec.
+    """A whole spec: its statements, and the Python functions that they refer to.
 
-    A group given as a Python predicate appears as a `context NAME: bool`, and `predicates`
-    holds the function that fills that column from the row. `functions` holds those of each `apply`
-    by its name, and those of the oracles under "respond NAME" and "start NAME".
+    predicates: by context name, a function of a row that computes that boolean context. A group
+        that is given as a Python function is declared as such a context.
+    functions: the function of each `apply`, by its name in the spec. The functions of a `respond`
+        statement are under "respond ACTION" and "start ACTION".
     """
 
     statements: tuple[Statement, ...]
@@ -308,12 +330,15 @@ class Program:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict, compare=False)
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        # Released pickles have no functions.
+        # Pickles from earlier releases lack the field `functions`.
         vars(self).update({"functions": {}} | pickled)
 
 
 class Level(IntEnum):
-    """How tightly an expression binds. The parser, printer and builder must agree on it."""
+    """The precedence of an expression: a higher level binds more tightly.
+
+    The grammar, the printer and the builder must agree on it.
+    """
 
     CONDITIONAL = 0
     OR = 1
@@ -328,7 +353,7 @@ class Level(IntEnum):
     ATOM = 10
 
 
-_CHAINS = {
+_CHAIN_LEVELS = {
     "or": Level.OR,
     "and": Level.AND,
     **dict.fromkeys("+-", Level.SUM),
@@ -337,11 +362,12 @@ _CHAINS = {
 
 
 def level(node: Expr) -> Level:
+    """Return the precedence of the outermost operator of an expression."""
     match node:
         case Conditional():
             return Level.CONDITIONAL
         case Chain():
-            return _CHAINS[node.operators[0]]
+            return _CHAIN_LEVELS[node.operators[0]]
         case Unary():
             return Level.NOT if node.operator == "not" else Level.SIGN
         case Comparison():
@@ -354,15 +380,15 @@ def level(node: Expr) -> Level:
 
 
 def chain(operands: Sequence[Expr], operators: Sequence[str], span: Span | None) -> Chain:
-    """Join operands, so that `(a + b) + c` and `a + b + c` are one tree."""
+    """Join operands in a `Chain`, flattened so that `(a + b) + c` and `a + b + c` are equal."""
     first, *rest = operands
-    if isinstance(first, Chain) and level(first) == _CHAINS[operators[0]]:
+    if isinstance(first, Chain) and level(first) == _CHAIN_LEVELS[operators[0]]:
         return Chain((*first.operands, *rest), (*first.operators, *operators), span=span)
     return Chain(tuple(operands), tuple(operators), span=span)
 
 
 def children(node: Located) -> Iterator[Located]:
-    """The nodes directly under this one."""
+    """Yield the nodes directly under `node`."""
     for attribute in fields(node):
         value = getattr(node, attribute.name)
         for item in value if isinstance(value, tuple) else (value,):
@@ -371,7 +397,7 @@ def children(node: Located) -> Iterator[Located]:
 
 
 def walk(node: Located) -> Iterator[Located]:
-    """This node and every node under it, each before its children."""
+    """Yield `node` and every node under it, each before its children."""
     pending = [node]
     while pending:
         node = pending.pop()
@@ -380,13 +406,13 @@ def walk(node: Located) -> Iterator[Located]:
 
 
 def names_in(*roots: Located | None) -> set[str]:
-    """The names of the indices, values and tables that are read anywhere under these nodes."""
-    parts = (part for root in roots if root for part in walk(root))
-    return {part.name for part in parts if isinstance(part, Name | Subscript)}
+    """Return the names that these trees read, with or without indices, but not those they call."""
+    nodes = (node for root in roots if root for node in walk(root))
+    return {node.name for node in nodes if isinstance(node, Name | Subscript)}
 
 
 def rewrite(node: Any, change: Callable[[Located], Located]) -> Any:
-    """A copy of the tree in which `change` has had each node, after its children."""
+    """Return a copy of a tree with each node replaced by `change(node)`, from the leaves up."""
     if isinstance(node, tuple):
         return tuple(rewrite(item, change) for item in node)
     if not isinstance(node, Located):

@@ -1,4 +1,8 @@
-"""NumPy's functions in the language's. Each takes `f`, which calls one of those by name."""
+"""Translations of NumPy's ufuncs into the language, so that `np.log1p(x)` works in the builder.
+
+A translation takes `call` and then the operands. `call(name, *arguments)` builds a call of one of
+the language's functions. It is passed in because `expressions.py`, which defines it, imports this.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ def _operator(function: Callable[..., Any]) -> Translation:
 
 
 def _function(name: str) -> Translation:
-    return lambda f, *operands: f(name, *operands)
+    return lambda call, *operands: call(name, *operands)
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -39,7 +43,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["logical_or", "bitwise_or"], operator.or_),
     **dict.fromkeys(["logical_not", "invert"], operator.invert),
 }
-_NAMESAKES = {
+# The ufuncs that are functions of the language too, with their names there.
+_FUNCTION_NAMES = {
     **{name: name for name in ("sqrt", "exp", "log", "floor", "clip")},
     **dict.fromkeys(["absolute", "fabs"], "abs"),
     **dict.fromkeys(["maximum", "fmax"], "max"),
@@ -47,21 +52,21 @@ _NAMESAKES = {
 }
 UFUNCS: dict[str, Translation] = {
     **{name: _operator(function) for name, function in _OPERATORS.items()},
-    **{name: _function(own) for name, own in _NAMESAKES.items()},
-    "square": lambda f, x: x**2,
-    "reciprocal": lambda f, x: 1 / x,
-    "ceil": lambda f, x: -f("floor", -x),
-    "floor_divide": lambda f, x, y: f("floor", x / y),
-    "sign": lambda f, x: (x > 0) - (x < 0),
-    "hypot": lambda f, x, y: f("sqrt", x**2 + y**2),
-    "exp2": lambda f, x: f("exp", x * math.log(2)),
-    "expm1": lambda f, x: f("exp", x) - 1,
-    "log2": lambda f, x: f("log", x) / math.log(2),
-    "log10": lambda f, x: f("log", x) / math.log(10),
-    "log1p": lambda f, x: f("log", 1 + x),
-    "logaddexp": lambda f, x, y: f("log", f("exp", x) + f("exp", y)),
-    "tanh": lambda f, x: 1 - 2 / (f("exp", 2 * x) + 1),
-    "expit": lambda f, x: 1 / (1 + f("exp", -x)),
+    **{name: _function(ours) for name, ours in _FUNCTION_NAMES.items()},
+    "square": lambda call, x: x**2,
+    "reciprocal": lambda call, x: 1 / x,
+    "ceil": lambda call, x: -call("floor", -x),
+    "floor_divide": lambda call, x, y: call("floor", x / y),
+    "sign": lambda call, x: (x > 0) - (x < 0),
+    "hypot": lambda call, x, y: call("sqrt", x**2 + y**2),
+    "exp2": lambda call, x: call("exp", x * math.log(2)),
+    "expm1": lambda call, x: call("exp", x) - 1,
+    "log2": lambda call, x: call("log", x) / math.log(2),
+    "log10": lambda call, x: call("log", x) / math.log(10),
+    "log1p": lambda call, x: call("log", 1 + x),
+    "logaddexp": lambda call, x, y: call("log", call("exp", x) + call("exp", y)),
+    "tanh": lambda call, x: 1 - 2 / (call("exp", 2 * x) + 1),
+    "expit": lambda call, x: 1 / (1 + call("exp", -x)),
 }
-# These have no translation, but a range, so they can be applied as they are.
+# The ranges of bounded ufuncs that have no translation. They are called through `apply`.
 RANGES = {"sin": (-1, 1), "cos": (-1, 1), "arctan": (-math.pi / 2, math.pi / 2)}

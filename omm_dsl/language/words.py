@@ -11,16 +11,18 @@ from omm_dsl.base import limits
 from omm_dsl.errors import Span, SpecError
 
 ROLES = ("context", "action", "outcome", "observe")
-# These statements have no name of their own.
+# The statements that make a `tree.Prefer`. No name follows these keywords.
 WISHES = ("prefer", "minimize", "maximize")
 STATEMENTS = (
     *("param", "set", *ROLES, "groups", "let", "estimate", "respond"),
     *("loss", "require", *WISHES, "track", "emit"),
 )
+# Keywords inside a statement. Like those that start one, they may also be used as names.
 CLAUSES = (
     *("when", "where", "within", "given", "using", "trees"),
     *("start", "with", "room", "from", "optional", "seen", "each", "max"),
 )
+# The only words that cannot be names.
 RESERVED = ("and", "or", "not", "in", "if", "else", "for", "true", "false")
 TYPES = ("bool", "real", "text", "date")
 FUNCTIONS = (
@@ -31,11 +33,12 @@ FUNCTIONS = (
     *("year", "month", "day", "weekday", "hour"),
 )
 
+# The closing bracket for each opening one. So `x in CLOSERS` asks whether `x` opens a bracket.
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 def normal_name(word: str) -> str:
-    """One spelling for `é`, whether it was typed as one character or as two."""
+    """Return a name in Unicode's NFC form, so that `é` is the same however it was typed."""
     return unicodedata.normalize("NFC", word)
 
 
@@ -43,10 +46,11 @@ def is_name(word: str) -> bool:
     return word.isidentifier() and word not in RESERVED
 
 
-def unused_name(wish: str, taken: Container[str]) -> str:
-    """A name that is not taken, as near as can be to any text, such as a column's header."""
-    stem = "".join(c if f"_{c}".isidentifier() else "_" for c in normal_name(wish))
-    stem = stem if is_name(stem) else f"_{stem}"
+def unused_name(text: str, taken: Container[str]) -> str:
+    """Return a valid name that resembles `text`, such as a column's header, and is not `taken`."""
+    stem = "".join(c if f"_{c}".isidentifier() else "_" for c in normal_name(text))
+    if not is_name(stem):
+        stem = f"_{stem}"
     name = stem
     count = 1
     while name in taken:
@@ -56,13 +60,17 @@ def unused_name(wish: str, taken: Container[str]) -> str:
 
 
 def exact_number(spelling: str, span: Span | None = None) -> Fraction:
-    """The value of a decimal literal. Its size is checked first: `1e999999999` is short to type."""
+    """Return the exact value of a decimal literal.
+
+    The digits are counted first, because a short literal such as `1e999999999` can be huge.
+    """
     try:
         number = Decimal(spelling)
-        digits = max(number.adjusted() + 1, 0) + max(-int(number.as_tuple().exponent), 0)
+        digits_before_point = max(number.adjusted() + 1, 0)
+        digits_after_point = max(-int(number.as_tuple().exponent), 0)
     except (InvalidOperation, ValueError):
         raise too_many_digits(span) from None
-    if digits > limits.NUMBER_DIGITS:
+    if digits_before_point + digits_after_point > limits.NUMBER_DIGITS:
         raise too_many_digits(span)
     return Fraction(number)
 
