@@ -1,7 +1,7 @@
-"""Some consecutive rows of a table.
+"""The pieces in which a table is read.
 
-Every kind of source is read into blocks, whose cells are as they came. A chunk is a part of a
-block, together with the decoded columns that a spec asks for.
+Every kind of source is read into `Block`s: consecutive rows, with their cells as they came. A
+`Chunk` is part of a block, together with the decoded values of the wanted columns.
 """
 
 from __future__ import annotations
@@ -24,14 +24,19 @@ from omm_dsl.tables.cells import as_text, is_blank, is_marker, widened
 from omm_dsl.tables.columns import Column, Kind
 from omm_dsl.tables.spellings import EPOCH, parse_number
 
+# The most cells in a block or a chunk whose size comes from `rows_at_once`.
 CELLS_AT_ONCE = 300_000
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A table's header, and where it comes from. A table in memory has no `name`.
+    """A table's header, and where the table comes from.
 
-    If it `is_typed`, its columns are arrays, and not an object for each cell.
+    name: the file's name for messages, or "" for a table in memory.
+    unit: the word for a position in messages, "row" or "line".
+    header_line: the header's position, from 1, if the source is text or a workbook.
+    delimiter: the delimiter, if the source is text.
+    is_typed: whether the source keeps its columns as arrays, as a frame or a Parquet file does.
     """
 
     header: list[str]
@@ -42,7 +47,7 @@ class Origin:
     is_typed: bool = False
 
     def where(self, line: int | None) -> str:
-        """A line, such as `data.csv, line 17`, or the whole table for None."""
+        """Describe a line, as in `data.csv, line 17`, or the whole table if `line` is None."""
         if line is None:
             return self.name or "the table"
         return f"{self.name}, {self.unit} {line}".removeprefix(", ")
@@ -50,10 +55,13 @@ class Origin:
 
 @dataclass(frozen=True)
 class Block:
-    """Some consecutive rows. `column(j)` is a call so that unused columns cost nothing.
+    """Consecutive rows of a table, with their raw cells.
 
-    `arrow(j)` is the same column as an Arrow array, if the source has a type for it. One that
-    `is_categorical` has a type such as pandas' `category`.
+    lines: each row's position in the source, for messages.
+    column: `column(j)` gives the cells of column `j`. It is lazy, so unused columns cost nothing.
+    progress: the share of the source that has been read, if that is known.
+    arrow: `arrow(j)` gives column `j` as an Arrow array, or None if the source has no type for it.
+    is_categorical: `is_categorical(j)` says whether that type is like pandas' `category`.
     """
 
     origin: Origin
@@ -65,12 +73,12 @@ class Block:
 
 
 def rows_at_once(origin: Origin, most: int) -> int:
-    """Fewer rows of a wide table, so that a block's memory does not grow with its columns."""
+    """Return how many rows to hold at once: `most`, or fewer if the table is wide."""
     return max(1, min(most, CELLS_AT_ONCE // max(len(origin.header), 1)))
 
 
-def shelved(block: Block) -> Callable[[], Block]:
-    """A way to get the block back. Meanwhile its cells take a fraction of the memory."""
+def pack_block(block: Block) -> Callable[[], Block]:
+    """Pickle a block's cells to save memory, and return a function that restores the block."""
     origin = block.origin
     lines = block.lines
     progress = block.progress
@@ -79,18 +87,18 @@ def shelved(block: Block) -> Callable[[], Block]:
 
 
 def objects(values: Collection[Any]) -> np.ndarray:
-    """A flat array of the values as they are, where `np.array` would coerce or nest them."""
+    """Return a flat object array of the values, which `np.array` might coerce or nest."""
     return np.fromiter(values, object, len(values))
 
 
 def grid_block(origin: Origin, lines: list[int], cells: list[Any], progress: float | None) -> Block:
-    """A block from its cells in reading order."""
+    """Return a block from a flat list of its cells, row after row."""
     grid = objects(cells).reshape(len(lines), len(origin.header))
     return Block(origin, np.array(lines, dtype=int), lambda j: grid[:, j], progress)
 
 
 def import_extra(module: str, extra: str, name: str) -> Any:
-    """The optional library that the file called `name` needs."""
+    """Import an optional library, or raise an error that says which `extra` the file needs."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -102,9 +110,13 @@ def import_extra(module: str, extra: str, name: str) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """Where a table keeps each wanted column (None if nowhere), and how it spells its values.
+    """Where a table has the wanted columns, and how it spells values. All its chunks share one.
 
-    `na` are the user's words for a blank, and `first` is the table's first block.
+    columns: the wanted columns.
+    positions: the position of each in the header, or None if it is absent.
+    decimal: the table's decimal mark, or "" if it shows both.
+    na: the user's words for a blank.
+    first: the table's first block, which decides the types of a text file's columns.
     """
 
     origin: Origin
@@ -114,33 +126,41 @@ class Placement:
     na: Collection[str]
     first: Block
 
-    def as_in_a_frame(self, j: int, cells: np.ndarray) -> list[Any]:
-        """Some cells of column `j` as Python's values. Those of a text file get their types."""
+    def typed_values(self, j: int, cells: np.ndarray) -> list[Any]:
+        """Return cells of column `j` as a frame would hold them, with None for a blank.
+
+        A text file has only strings, so their types are inferred.
+        """
         values = plain_values(cells)
         if self.na:
-            values = [None if as_text(x).strip() in self.na else x for x in values]
+            values = [None if as_text(value).strip() in self.na else value for value in values]
         if not self.origin.delimiter:
             return values
-        texts = [x and x.strip() for x in values]
+        texts = [None if value is None else value.strip() for value in values]
         if j in self._text_columns:
             return texts
-        spelt = {text: _spelt_value(text, self.decimal) for text in set(texts) if text}
-        return [spelt.get(text) for text in texts]
+        inferred: dict[str | None, object] = {
+            text: _infer_value(text, self.decimal) for text in set(texts) if text
+        }
+        return [inferred.get(text) for text in texts]
 
     @cached_property
     def _text_columns(self) -> set[int]:
-        """A frame's column has one type, so 12 is text beside A1."""
-        return {
-            j
-            for j in range(len(self.origin.header))
-            for text in {cell.strip() for cell in self.first.column(j)} - {"", *self.na}
-            if isinstance(_spelt_value(text, self.decimal), str)
-        }
+        """The positions of the columns that have any text in the first block.
+
+        A frame's column has one type, so a 12 in the same column as an A1 stays text.
+        """
+        positions = set()
+        for j in range(len(self.origin.header)):
+            texts = {cell.strip() for cell in self.first.column(j)} - {"", *self.na}
+            if any(isinstance(_infer_value(text, self.decimal), str) for text in texts):
+                positions.add(j)
+        return positions
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Rows of a table. `values` has one decoded and checked array for each wanted column."""
+    """Consecutive rows of a table. `values` has a decoded array for each wanted column."""
 
     values: list[np.ndarray]
     placement: Placement
@@ -160,41 +180,43 @@ class Chunk:
         return self._block.progress
 
     def where(self, i: int) -> str:
-        """Where the user finds row `i` of this chunk, such as `data.csv, line 17`."""
+        """Describe the position of this chunk's row `i`, as in `data.csv, line 17`."""
         return self.placement.origin.where(int(self._block.lines[self._rows[i]]))
 
     def head(self, n: int) -> Chunk:
-        """The first `n` rows."""
+        """Return the first `n` rows."""
         return self._cut(slice(n))
 
     def tail_from(self, n: int) -> Chunk:
-        """All but the first `n` rows."""
+        """Return all but the first `n` rows."""
         return self._cut(slice(n, None))
 
     def cells(self) -> list[np.ndarray]:
-        """Every column of the input, in the order of `header`, as it was read."""
+        """Return the raw cells of every column, in the order of `header`."""
         return [self.column(j) for j in range(len(self.header))]
 
     def column(self, j: int) -> np.ndarray:
+        """Return the raw cells of column `j`."""
         return self._block.column(j)[self._rows.start : self._rows.stop]
 
     def arrow(self, j: int) -> Any:
-        """A column as an Arrow array of the input's own type, or None if it has no type."""
+        """Return column `j` as an Arrow array of the input's type, or None if it has no type."""
         array = self._block.arrow(j)
         return None if array is None else array[self._rows.start : self._rows.stop]
 
     def records(self, undecoded: Collection[str] = ()) -> list[dict[str, Any]]:
-        """The rows as a frame would have them, keyed by header and by the spec's spelling of it.
+        """Return each row as a dict, with the values that a frame would hold, and None for a blank.
 
-        A blank is None. The wanted columns are decoded, but for those named in `undecoded`.
-        Columns that share a name are left out, so that none is taken for another.
+        A wanted column appears under its title and under the spec's spelling of that title. It is
+        decoded, unless it is named in `undecoded`. Other columns are left out if they share a
+        title, so that none is taken for another.
         """
         placement = self.placement
-        times = Counter(self.header)
+        title_counts = Counter(self.header)
         table = {
-            title: placement.as_in_a_frame(j, self.column(j))
+            title: placement.typed_values(j, self.column(j))
             for j, title in enumerate(self.header)
-            if times[title] == 1
+            if title_counts[title] == 1
         }
         for column, j, values in zip(
             placement.columns, placement.positions, self.values, strict=True
@@ -202,7 +224,7 @@ class Chunk:
             title = column.name if j is None else self.header[j]
             if j is None or column.name not in undecoded:
                 plain = without_numeral_codes(values) if column.is_mixed else values
-                table[title] = _with_types(plain_values(plain), column.kind)
+                table[title] = _restore_types(plain_values(plain), column.kind)
             table[column.name] = table[title]
         return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
 
@@ -211,7 +233,7 @@ class Chunk:
 
 
 def plain_values(cells: np.ndarray) -> list[Any]:
-    """The cells as Python's own values, with None for each blank."""
+    """Return the cells as a list of Python values, with None for each blank."""
     if cells.dtype.kind == "M":
         cells = cells.astype("datetime64[us]")
     elif cells.dtype.kind == "f":
@@ -219,8 +241,8 @@ def plain_values(cells: np.ndarray) -> list[Any]:
     return [None if is_blank(cell) else cell for cell in cells.tolist()]
 
 
-def _with_types(values: list[Any], kind: Kind) -> list[Any]:
-    """Decoded values, with the conditions and dates among them no longer numbers."""
+def _restore_types(values: list[Any], kind: Kind) -> list[Any]:
+    """Turn decoded floats back into bools or datetimes, if the column is of that `kind`."""
     if kind is Kind.BOOL:
         return [None if x is None else bool(x) for x in values]
     if kind is Kind.DATE:
@@ -228,8 +250,8 @@ def _with_types(values: list[Any], kind: Kind) -> list[Any]:
     return values
 
 
-def _spelt_value(text: str, decimal: str) -> object:
-    """The truth value, number or blank that `text` spells, or else the text. 007 is a code."""
+def _infer_value(text: str, decimal: str) -> object:
+    """Return the bool, number or None that `text` spells, or else the text. 007 stays text."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     digits = text.lstrip("+-")

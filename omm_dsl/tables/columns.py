@@ -18,12 +18,17 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Column:
-    """A column's name and domain: `values` if that is finite, else `low` to `high`.
+    """The name and the domain of a column that a spec reads.
 
-    Decoded, text is a `str` (None if blank) and all else a float (NaN if blank): a bool is
-    0 or 1, and a date is its seconds since 1970 on the clock as written. A column of numbers that
-    `is_mixed` may hold text too, which is decoded to its `text_code`, and labels that are spelt as
-    numbers, which are decoded to their `numeral_code`.
+    low, high: the ends of the domain, if that is an interval.
+    values: the members of the domain, if that is finite.
+    optional: whether a cell may be blank.
+    is_mixed: whether a column of numbers may also hold labels, as under `real or text`.
+
+    Text is decoded to a `str`, or None if blank. All else is decoded to a float, or NaN if blank. A
+    bool is 0 or 1, and a date is its seconds since 1970, ignoring its time zone. A label in a mixed
+    column becomes a huge float that no measurement could be: the `text_code` of `base/labels.py`,
+    or the `numeral_code` if the label is spelt in digits.
     """
 
     name: str

@@ -1,4 +1,7 @@
-"""Reading files that may have rows above their header: delimited text and Excel workbooks."""
+"""Reads delimited text, such as CSV, and Excel workbooks into blocks.
+
+Both kinds of file may have titles or notes above the header, which `headers.find_header` finds.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ from omm_dsl.tables.chunks import Block, Origin, grid_block, import_extra, rows_
 from omm_dsl.tables.headers import HEADER_SEARCH_ROWS, find_header, fold, usual_width
 
 DELIMITERS = ",;\t|"
-# Few enough row lists alive at once that the garbage collector is never roused to scan them.
+# Rows are parsed this many at a time, so that too few lists exist to trigger garbage collection.
 BATCH_ROWS = 256
 LONGEST_CELL = 1 << 24
 _EMPTY = "the file is empty.\nIt needs a header, then a row a round."
@@ -29,21 +32,21 @@ _EMPTY = "the file is empty.\nIt needs a header, then a row a round."
 def read_delimited(
     file: BinaryIO, name: str, wanted: Collection[str], encoding: str, size: int
 ) -> Iterator[Block]:
-    """Blocks of at most `size` rows, the last of them perhaps empty."""
+    """Yield a text file's rows in blocks of at most `size`. The last block may be empty."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     text = _open_text(file, name, encoding)
-    scanner = _Scanner(name)
+    reader = _DelimitedReader(name)
     try:
-        origin = scanner.start(text, wanted)
+        origin = reader.start(text, wanted)
         size = rows_at_once(origin, size)
         while True:
-            lines, cells = scanner.read(size)
+            lines, cells = reader.read(size)
             yield grid_block(origin, lines, cells, _progress(file))
             if len(lines) < size:
                 return
     except UnicodeError as error:
         raise DataError(
-            f"{name}, line {scanner.line_of(error)}: the text is not valid {encoding}.\n"
+            f"{name}, line {reader.line_of(error)}: the text is not valid {encoding}.\n"
             "Save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16."
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -53,7 +56,7 @@ def read_delimited(
         ) from None
     except csv.Error as error:
         raise DataError(
-            f"{name}, line {scanner.line + 1} or soon after: {error}.\n"
+            f"{name}, line {reader.line + 1} or soon after: {error}.\n"
             "Look for a quote that is never closed."
         ) from None
     finally:
@@ -62,6 +65,7 @@ def read_delimited(
 
 
 def _open_text(file: BinaryIO, name: str, encoding: str) -> io.TextIOWrapper:
+    """Return the file as text, unzipped if its name ends in .gz. A UTF-8 BOM is skipped."""
     stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if name.lower().endswith(".gz") else file
     try:
         "".encode(encoding)  # Refuses codecs that are not for text, such as hex.
@@ -75,128 +79,155 @@ def _open_text(file: BinaryIO, name: str, encoding: str) -> io.TextIOWrapper:
 
 
 def _progress(file: BinaryIO) -> float | None:
+    """Return the share of the file that has been read, or None if it has no size, as in a pipe."""
     try:
         return min(1.0, file.tell() / os.fstat(file.fileno()).st_size)
     except (OSError, ZeroDivisionError):
         return None
 
 
-def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+def _csv_reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-class _Scanner:
-    """Turns lines into rows of the header's width, and knows on which line each row starts."""
+class _DelimitedReader:
+    """Parses lines into rows of the header's width, and keeps the line number of each row."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.line = 0  # The last line of the last row that was taken.
-        self._head: list[str] = []
+        self._first_lines: list[str] = []
         self._rows: Any = None
 
     def start(self, text: Iterable[str], wanted: Collection[str]) -> Origin:
         """Choose the delimiter, and read up to the end of the header."""
-        self._head.extend(islice(text, HEADER_SEARCH_ROWS))
-        if self._head and "\0" in self._head[0]:
+        self._first_lines.extend(islice(text, HEADER_SEARCH_ROWS))
+        if self._first_lines and "\0" in self._first_lines[0]:
             raise DataError(
                 f"{self.name}, line 1: this is not plain text, as it holds zero bytes.\n"
                 "Save it as CSV in UTF-8, or name its encoding with --encoding, such as utf-16-le."
             )
-        readings = {mark: list(_reader(self._head, mark)) for mark in DELIMITERS}
-        found = {
-            mark: best for mark, rows in readings.items() if (best := find_header(rows, wanted))
-        }
-        if len(found) < len(readings):
-            raise DataError(f"{self.name}, line 1: {_EMPTY}")
-        self._delimiter = max(found, key=lambda mark: found[mark][0])
-        if not found[self._delimiter][0].named:
-            self._refuse_spaces(wanted)
-        rows = readings[self._delimiter]
-        index = found[self._delimiter][1]
-        if len(rows[index]) == 1 and max(map(len, readings[","][index:]), default=0) > 1:
-            self._delimiter = ";"  # A spreadsheet that saves one column leaves 0,5 unquoted.
-        self._usual_width = usual_width(rows[index + 1 :])
+        rows_above_header = self._choose_delimiter(wanted)
 
-        # The second copy of the lines is for rereading the rows that are out of the ordinary.
-        lines, self._copy = tee(chain(self._head, text))
-        self._rows = _reader(lines, self._delimiter)
-        self._take(index)
+        # The second copy of the lines is for `_read_carefully`.
+        lines, self._raw_lines = tee(chain(self._first_lines, text))
+        self._rows = _csv_reader(lines, self._delimiter)
+        self._take_rows(rows_above_header)
         header_line = self.line + 1
-        (header,), source = self._take(1)
+        (header,), source = self._take_rows(1)
         self._check_quotes(source, header_line)
         self._header = [title.strip() for title in header]
         return Origin(self._header, self.name, "line", header_line, self._delimiter)
 
+    def _choose_delimiter(self, wanted: Collection[str]) -> int:
+        """Set the delimiter to the one that gives the best header. Return that header's index."""
+        rows_by_delimiter = {
+            delimiter: list(_csv_reader(self._first_lines, delimiter)) for delimiter in DELIMITERS
+        }
+        scores = {}
+        indices = {}
+        for delimiter, rows in rows_by_delimiter.items():
+            header_match = find_header(rows, wanted)
+            if header_match is None:
+                raise DataError(f"{self.name}, line 1: {_EMPTY}")
+            scores[delimiter], indices[delimiter] = header_match
+        best = max(scores, key=scores.__getitem__)
+        if not scores[best].wanted_names:
+            self._refuse_spaces(wanted)
+        rows = rows_by_delimiter[best]
+        index = indices[best]
+        # A spreadsheet that saves a single column leaves 0,5 unquoted. That comma is no delimiter.
+        has_commas = any(len(row) > 1 for row in rows_by_delimiter[","][index:])
+        self._delimiter: str = ";" if len(rows[index]) == 1 and has_commas else best
+        self._usual_width = usual_width(rows[index + 1 :])
+        return index
+
     def _refuse_spaces(self, wanted: Collection[str]) -> None:
-        """Where spaces part the cells, one that is blank or holds a space would shift the rest."""
-        rows = [line.replace('"', "").split() for line in self._head]
-        if header_match := find_header(rows, wanted):
-            score, index = header_match
-            # A header may have a # before its names, or no name above the rows' labels.
-            fits = abs(usual_width(rows[index + 1 :]) - len(rows[index])) <= 1 < score.width
-            if score.named and fits and not any(mark in self._head[index] for mark in ",;|"):
-                raise DataError(
-                    f"{self.name}, line {index + 1}: the columns are separated by spaces, which "
-                    "cannot show a blank cell.\nSeparate them by commas, semicolons, tabs or bars."
-                )
+        """Raise an error if the columns seem to be separated by spaces.
+
+        In such a file, a cell that is blank or holds a space would shift the rest of its row.
+        """
+        rows = [line.replace('"', "").split() for line in self._first_lines]
+        header_match = find_header(rows, wanted)
+        if header_match is None:
+            return
+        score, index = header_match
+        # A header may have a # before its names, or no name above the rows' labels.
+        fits_the_rows = abs(usual_width(rows[index + 1 :]) - len(rows[index])) <= 1
+        has_delimiter = any(delimiter in self._first_lines[index] for delimiter in ",;|")
+        if score.wanted_names and score.width > 1 and fits_the_rows and not has_delimiter:
+            raise DataError(
+                f"{self.name}, line {index + 1}: the columns are separated by spaces, which "
+                "cannot show a blank cell.\nSeparate them by commas, semicolons, tabs or bars."
+            )
 
     def read(self, size: int) -> tuple[list[int], list[str]]:
-        """The line numbers and the cells of the next `size` rows that are not blank."""
+        """Return the line numbers and the flat cells of the next `size` rows that are not blank."""
         lines: list[int] = []
         cells: list[str] = []
         width = len(self._header)
         while len(lines) < size:
             first = self.line + 1
-            rows, source = self._take(min(BATCH_ROWS, size - len(lines)))
+            rows, source = self._take_rows(min(BATCH_ROWS, size - len(lines)))
             if not rows:
                 break
+            # The fast path: each row is one line, of the right width, with its first cell filled.
             if len(rows) == len(source) and set(map(len, rows)) == {width}:
                 flat = list(chain.from_iterable(rows))
                 if all(map(str.strip, flat[::width])):
                     lines += range(first, self.line + 1)
                     cells += flat
                     continue
-            for line, row in self._reread(source, first):
+            for line, row in self._read_carefully(source, first):
                 lines.append(line)
                 cells += row
         return lines, cells
 
     def line_of(self, error: UnicodeError) -> int:
-        """The line with the byte that could not be decoded."""
-        whole_lines = max(len(self._head), self._rows.line_num if self._rows else 0)
+        """Return the number of the line with the byte that could not be decoded."""
+        whole_lines = max(len(self._first_lines), self._rows.line_num if self._rows else 0)
         if isinstance(error, UnicodeDecodeError):
             whole_lines += error.object[: error.start].count(b"\n")
         return whole_lines + 1
 
-    def _take(self, count: int) -> tuple[list[list[str]], list[str]]:
+    def _take_rows(self, count: int) -> tuple[list[list[str]], list[str]]:
+        """Return the next `count` rows, and the lines of text that they were parsed from."""
         rows = list(islice(self._rows, count))
-        source = list(islice(self._copy, self._rows.line_num - self.line))
+        source = list(islice(self._raw_lines, self._rows.line_num - self.line))
         self.line = self._rows.line_num
         return rows, source
 
-    def _reread(self, source: list[str], first: int) -> Iterator[tuple[int, list[str]]]:
-        rows = _reader(source, self._delimiter)
+    def _read_carefully(self, source: list[str], first: int) -> Iterator[tuple[int, list[str]]]:
+        """Parse the lines again, checking each row. Yield the rows that are not blank, by line.
+
+        `first` is the number of the first line in `source`.
+        """
+        rows = _csv_reader(source, self._delimiter)
         start = 0
         for row in rows:
             self._check_quotes(source[start : rows.line_num], first + start)
             # A lone "" is how a file of one column spells a blank cell, not a blank row.
             if any(map(str.strip, row)) or (len(self._header) == 1 and source[start][0] == '"'):
-                yield first + start, self._fit(row, first + start)
+                yield first + start, self._fit_to_header(row, first + start)
             start = rows.line_num
 
     def _check_quotes(self, source: list[str], line: int) -> None:
-        """A stray quote swallows the rows after it, so a row of several lines must be exact."""
+        """Parse a row of several lines strictly, since a stray quote swallows the rows after it."""
         if len(source) > 1:
             try:
-                list(_reader(source, self._delimiter, strict=True))
+                list(_csv_reader(source, self._delimiter, strict=True))
             except csv.Error:
                 raise DataError(
                     f"{self.name}, line {line}: a quote opens here and is not closed properly.\n"
                     'Close it. A quote inside a quoted cell is written twice: "".'
                 ) from None
 
-    def _fit(self, row: list[str], line: int) -> list[str]:
-        """The row at the header's width, forgiving only delimiters that trail as a rule."""
+    def _fit_to_header(self, row: list[str], line: int) -> list[str]:
+        """Return the row at the header's width, or raise an error.
+
+        A short row may lack only columns with no title. A long row may have only blanks to spare,
+        and only if most rows are that long, as when each line ends with a delimiter.
+        """
         header = self._header
         width = len(self._header)
         if len(row) == width:
@@ -220,7 +251,7 @@ class _Scanner:
 
 
 def read_workbook(file: BinaryIO, name: str, wanted: Collection[str], size: int) -> Iterator[Block]:
-    """Blocks of at most `size` rows, from the first visible sheet with the most wanted columns."""
+    """Yield blocks of at most `size` rows, from the visible sheet with the most wanted columns."""
     openpyxl = import_extra("openpyxl", "xlsx", name)
 
     def load(data_only: bool) -> Any:
@@ -229,9 +260,9 @@ def read_workbook(file: BinaryIO, name: str, wanted: Collection[str], size: int)
             return openpyxl.load_workbook(file, read_only=True, data_only=data_only)
 
     try:
-        sheet, origin, claimed = _find_table(load(data_only=True), name, wanted)
+        sheet, origin, stated_rows = _find_table(load(data_only=True), name, wanted)
         rows = _sheet_rows(sheet, lambda: load(data_only=False)[sheet.title], origin, wanted)
-        yield from _sheet_blocks(rows, origin, claimed, rows_at_once(origin, size))
+        yield from _sheet_blocks(rows, origin, stated_rows, rows_at_once(origin, size))
     except DataError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
@@ -241,10 +272,10 @@ def read_workbook(file: BinaryIO, name: str, wanted: Collection[str], size: int)
 
 
 def _find_table(book: Any, name: str, wanted: Collection[str]) -> tuple[Any, Origin, int | None]:
-    """The sheet to read, its header, and the number of rows that it claims to have."""
+    """Return the sheet to read, its `Origin`, and the number of rows that the file states."""
     tables = []
     for sheet in book.worksheets:
-        claimed = sheet.max_row
+        stated_rows = sheet.max_row
         sheet.reset_dimensions()  # Some programs understate them, which would drop rows.
         rows = [
             ["" if is_blank(cell) else as_text(cell).strip() for cell in row]
@@ -252,18 +283,24 @@ def _find_table(book: Any, name: str, wanted: Collection[str]) -> tuple[Any, Ori
         ]
         if sheet.sheet_state == "visible" and (header_match := find_header(rows, wanted)):
             score, index = header_match
-            header = rows[index] + [""] * (max(map(len, rows[index:])) - len(rows[index]))
+            width = max(map(len, rows[index:]))
+            header = rows[index] + [""] * (width - len(rows[index]))
             label = name if len(book.worksheets) == 1 else f"{name}, sheet {sheet.title!r}"
-            tables.append((score.named, sheet, Origin(header, label, "row", index + 1), claimed))
+            origin = Origin(header, label, "row", index + 1)
+            tables.append((score.wanted_names, sheet, origin, stated_rows))
     if not tables:
         raise DataError(f"{name}, row 1: {_EMPTY}")
-    return max(tables, key=lambda table: table[0])[1:]
+    _, sheet, origin, stated_rows = max(tables, key=lambda table: table[0])
+    return sheet, origin, stated_rows
 
 
 def _sheet_rows(
-    sheet: Any, as_written: Callable[[], Any], origin: Origin, wanted: Collection[str]
+    sheet: Any, load_formulas: Callable[[], Any], origin: Origin, wanted: Collection[str]
 ) -> Iterator[tuple[int, list[Any]]]:
-    """The rows that are not blank, with their numbers."""
+    """Yield the number and the cells of each row below the header that is not blank.
+
+    `sheet` has the computed values. `load_formulas()` gives the same sheet with its formulas.
+    """
     first = (origin.header_line or 0) + 1
     names = set(map(fold, wanted))
     is_wanted = [fold(title) in names for title in origin.header]
@@ -272,29 +309,35 @@ def _sheet_rows(
         sheet.reset_dimensions()
         return enumerate(sheet.iter_rows(min_row=first, max_col=len(origin.header)), first)
 
-    # Formulas take a second reading, which starts only once a cell may hold one.
-    second = None
+    # A formula with no computed value looks blank. Telling the two apart takes a second pass over
+    # the file, which starts only when such a cell is met.
+    formula_rows = None
     for line, cells in numbered(sheet):
         row = [cell.value for cell in cells]
         is_filled = not all(map(is_blank, row))
-        if suspects := [j for j, cell in enumerate(cells) if _may_lack_its_value(cell)]:
-            second = second or numbered(as_written())
-            written = next(cells for number, cells in second if number == line)
-            for j in suspects:
-                if written[j].data_type == "f":
-                    row[j] = Formula(str(getattr(written[j].value, "text", written[j].value)))
+        if valueless := [j for j, cell in enumerate(cells) if _may_lack_its_value(cell)]:
+            formula_rows = formula_rows or numbered(load_formulas())
+            formula_cells = next(cells for number, cells in formula_rows if number == line)
+            for j in valueless:
+                if formula_cells[j].data_type == "f":
+                    formula = formula_cells[j].value  # An array formula is an object with `text`.
+                    row[j] = Formula(str(getattr(formula, "text", formula)))
                     is_filled |= is_wanted[j]
         if is_filled:
             yield line, row
 
 
 def _may_lack_its_value(cell: Any) -> bool:
-    """A cell that the file leaves out has no row, and one that gave "" has the type of text."""
+    """Whether an empty cell could be a formula whose value was never computed.
+
+    It is not if the file omits the cell, which then has no `row`. Nor is it if a formula gave "",
+    since the cell then has the type "str".
+    """
     return cell.value is None and hasattr(cell, "row") and cell.data_type != "str"
 
 
 def _sheet_blocks(
-    rows: Iterator[tuple[int, list[Any]]], origin: Origin, claimed: int | None, size: int
+    rows: Iterator[tuple[int, list[Any]]], origin: Origin, stated_rows: int | None, size: int
 ) -> Iterator[Block]:
     lines: list[int] = []
     cells: list[Any] = []
@@ -302,7 +345,8 @@ def _sheet_blocks(
         lines.append(line)
         cells += row
         if len(lines) == size:
-            yield grid_block(origin, lines, cells, min(1.0, line / claimed) if claimed else None)
+            progress = min(1.0, line / stated_rows) if stated_rows else None
+            yield grid_block(origin, lines, cells, progress)
             lines = []
             cells = []
     yield grid_block(origin, lines, cells, 1.0)

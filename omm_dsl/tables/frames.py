@@ -1,4 +1,7 @@
-"""Reading tables whose cells already have types: frames, dicts, rows and Parquet files."""
+"""Reads sources whose cells already have types into blocks: frames, dicts, rows and Parquet files.
+
+The library narwhals gives one interface to the frames of pandas, polars and Arrow.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +20,13 @@ from omm_dsl.tables.headers import fold
 _ACCEPTED = "Give a path, a pandas or polars frame, a dict of arrays or a list of dicts."
 
 
-class _Table(NamedTuple):
+class _MemoryTable(NamedTuple):
     """A table in memory, behind one interface for every library.
 
-    `cells` and `arrow` take some rows and the position of a column.
+    names: the names of the columns.
+    rows: the number of rows.
+    cells, arrow: `Block.column` and `Block.arrow`, with a slice of rows as their first argument.
+    is_categorical: as in a `Block`.
     """
 
     names: list[Any]
@@ -31,7 +37,7 @@ class _Table(NamedTuple):
 
 
 def read_memory(source: Any, size: int) -> Iterator[Block]:
-    """Blocks of at most `size` rows; one empty block if there are none."""
+    """Yield a table's rows in blocks of at most `size`, or one empty block if it has none."""
     if isinstance(source, Mapping):
         table = _from_columns(aligned(source))
     elif isinstance(source, list | tuple):
@@ -43,15 +49,20 @@ def read_memory(source: Any, size: int) -> Iterator[Block]:
         stop = min(start + size, table.rows)
         rows = slice(start, stop)
         lines = np.arange(start, stop) + 1
-        done = stop / max(table.rows, 1)
+        progress = stop / max(table.rows, 1)
         cells = partial(table.cells, rows)
-        yield Block(origin, lines, cells, done, partial(table.arrow, rows), table.is_categorical)
+        yield Block(
+            origin, lines, cells, progress, partial(table.arrow, rows), table.is_categorical
+        )
 
 
 def read_parquet(
     file: BinaryIO, name: str, only: Collection[str] | None, size: int
 ) -> Iterator[Block]:
-    """Blocks of rows, after an empty one with the header. `only` names the columns to read."""
+    """Yield an empty block with the header, and then the file's rows in blocks of at most `size`.
+
+    `only` names the columns to read. If it is None, or the file has none of them, all are read.
+    """
     parquet = import_extra("pyarrow.parquet", "parquet", name)
     import narwhals as nw
     import pyarrow as pa
@@ -60,28 +71,33 @@ def read_parquet(
         return _series_cells(nw.from_native(pa.chunked_array([arrow(j)]), series_only=True))
 
     def column(batch: Any, j: int) -> Any:
-        return batch[titles[j] if read else j]
+        # A batch of selected columns has other positions than the header, so go by name.
+        return batch[titles[j] if selected else j]
 
     def is_categorical(j: int) -> bool:
         # Parquet itself remembers only categories of text. pandas notes the others beside them.
-        noted = (schema.pandas_metadata or {}).get("columns", ())
-        return any(c["name"] == titles[j] and c["pandas_type"] == "categorical" for c in noted)
+        pandas_columns = (schema.pandas_metadata or {}).get("columns", ())
+        return any(
+            entry["name"] == titles[j] and entry["pandas_type"] == "categorical"
+            for entry in pandas_columns
+        )
 
     try:
-        table = parquet.ParquetFile(file, buffer_size=1 << 14, pre_buffer=False)
-        schema = table.schema_arrow
+        parquet_file = parquet.ParquetFile(file, buffer_size=1 << 14, pre_buffer=False)
+        schema = parquet_file.schema_arrow
         titles = schema.names
-        done = 0
+        rows_read = 0
         origin = Origin([title.strip() for title in titles], name, is_typed=True)
         yield Block(origin, np.arange(0), lambda j: objects(()))
         wanted = set(map(fold, only or ()))
-        read = [title for title in titles if fold(title) in wanted]
-        size = size if read else rows_at_once(origin, size)
-        for batch in table.iter_batches(size, columns=read or None):
-            lines = np.arange(len(batch)) + done + 1
+        selected = [title for title in titles if fold(title) in wanted]
+        if not selected:
+            size = rows_at_once(origin, size)
+        for batch in parquet_file.iter_batches(size, columns=selected or None):
+            lines = np.arange(len(batch)) + rows_read + 1
             arrow = partial(column, batch)
-            done += len(batch)
-            progress = done / table.metadata.num_rows
+            rows_read += len(batch)
+            progress = rows_read / parquet_file.metadata.num_rows
             yield Block(origin, lines, partial(cells, arrow), progress, arrow, is_categorical)
     except (pa.ArrowException, OSError) as error:
         raise DataError(
@@ -90,29 +106,34 @@ def read_parquet(
 
 
 def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """The columns, with those that have labels in the order of the first of them."""
-    indexes = {name: x.index for name, x in columns.items() if hasattr(x, "iloc")}
+    """Return a dict of columns with its pandas Series put in one order of rows, by their indexes.
+
+    The order is that of the first Series with labels, that is, with other than the default index.
+    Raise a `DataError` if it is not clear which rows belong together.
+    """
+    indexes = {name: values.index for name, values in columns.items() if hasattr(values, "iloc")}
     labelled = {name: index for name, index in indexes.items() if not is_positional(index)}
     if not labelled:
         return columns
-    (first, order) = next(iter(labelled.items()))
-    moved = {}
+    first, order = next(iter(labelled.items()))
+    reordered = {}
     for name, index in indexes.items():
-        is_same_set = len(index) == len(order) and index.isin(order).all()
-        if index.equals(order) or not (name in labelled or is_same_set):
+        has_same_labels = len(index) == len(order) and index.isin(order).all()
+        goes_by_position = name not in labelled and not has_same_labels
+        if index.equals(order) or goes_by_position:
             continue
-        # Beside a column that goes by position, it is not known whose order that one has.
-        is_clear = len(labelled) == len(columns) and index.is_unique and order.is_unique
-        if not (is_same_set and is_clear):
+        # A column without labels could be in the order of either Series.
+        is_unambiguous = len(labelled) == len(columns) and index.is_unique and order.is_unique
+        if not (has_same_labels and is_unambiguous):
             raise DataError(
                 f"columns {first!r} and {name!r} have different indexes, so their rows may not "
                 "belong together.\nJoin them in one frame, or pass `.to_numpy()` to go by position."
             )
-        moved[name] = columns[name].reindex(order)
-    return {**columns, **moved}
+        reordered[name] = columns[name].reindex(order)
+    return {**columns, **reordered}
 
 
-def _from_columns(source: Mapping[Any, Any]) -> _Table:
+def _from_columns(source: Mapping[Any, Any]) -> _MemoryTable:
     names = list(source)
     columns = [_column_cells(name, values) for name, values in source.items()]
     for name, cells in zip(names, columns, strict=True):
@@ -121,7 +142,7 @@ def _from_columns(source: Mapping[Any, Any]) -> _Table:
                 f"column {name!r} has {len(cells)} values and column {names[0]!r} has "
                 f"{len(columns[0])}.\nGive every column one value for each row."
             )
-    return _Table(
+    return _MemoryTable(
         names,
         len(columns[0]) if columns else 0,
         lambda rows, j: columns[j][rows],
@@ -130,11 +151,12 @@ def _from_columns(source: Mapping[Any, Any]) -> _Table:
 
 
 def _is_categorical(values: Any) -> bool:
-    """Whether a column is of pandas' type `category`. Those of polars can hold only text."""
+    """Whether a column has pandas' type `category`. polars' categories are always text anyway."""
     return getattr(getattr(values, "dtype", None), "name", None) == "category"
 
 
 def _column_cells(name: object, values: Any) -> np.ndarray:
+    """Return one value of a dict of columns as a flat array."""
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
         return objects(values)
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
@@ -153,17 +175,17 @@ def _column_cells(name: object, values: Any) -> np.ndarray:
     return cells
 
 
-def _from_rows(rows: Sequence[Any]) -> _Table:
+def _from_rows(rows: Sequence[Any]) -> _MemoryTable:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict | Mapping):
             raise DataError(f"row {number} is of type {type(row).__name__}.\n{_ACCEPTED}")
     names = list(dict.fromkeys(chain.from_iterable(rows)))
-    return _Table(
+    return _MemoryTable(
         names, len(rows), lambda part, j: objects([row.get(names[j]) for row in rows[part]])
     )
 
 
-def _from_frame(source: Any) -> _Table:
+def _from_frame(source: Any) -> _MemoryTable:
     import narwhals as nw
 
     if nw.dependencies.is_pandas_dataframe(source):
@@ -173,7 +195,8 @@ def _from_frame(source: Any) -> _Table:
         columns = [nw.from_native(series, series_only=True) for _, series in named]
     else:
         source = nw.from_native(source, pass_through=True)
-        source = source.collect() if isinstance(source, nw.LazyFrame) else source
+        if isinstance(source, nw.LazyFrame):
+            source = source.collect()
         if not isinstance(source, nw.DataFrame):
             raise DataError(f"cannot read rows from a {type(source).__name__}.\n{_ACCEPTED}")
         names = source.columns
@@ -184,7 +207,7 @@ def _from_frame(source: Any) -> _Table:
         is_typed = dtype.is_numeric() or dtype.is_temporal() or dtype == nw.Boolean
         return columns[j][rows].to_arrow() if is_typed else None
 
-    return _Table(
+    return _MemoryTable(
         names,
         len(source),
         lambda rows, j: _series_cells(columns[j][rows]),
@@ -194,7 +217,7 @@ def _from_frame(source: Any) -> _Table:
 
 
 def _named_levels(frame: Any) -> Iterator[tuple[str, Any]]:
-    """The levels of a pandas index that have a name, if no column has it too."""
+    """Yield each named level of a pandas index as a column, unless a column has the same name."""
     taken = {fold(str(name)) for name in frame.columns}
     for level, name in enumerate(frame.index.names):
         if name is not None and fold(str(name)) not in taken:
@@ -202,21 +225,18 @@ def _named_levels(frame: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _series_cells(series: Any) -> np.ndarray:
-    """A typed array where numpy can hold the values exactly, else an array of objects."""
+    """Return a narwhals Series as a typed array if NumPy holds it exactly, and else as objects."""
     import narwhals as nw
 
     dtype = series.dtype
     if dtype == nw.String and series.implementation.is_polars():
         return series.to_native().to_numpy()  # narwhals would copy them again, to fixed width.
     native = series.to_native()
-    if (
-        hasattr(native, "iloc")
-        and hasattr(native, "cat")
-        and native.cat.categories.dtype == np.float32
-    ):
+    is_pandas_category = hasattr(native, "iloc") and hasattr(native, "cat")
+    if is_pandas_category and native.cat.categories.dtype == np.float32:
         return np.asarray(native, np.float32)
-    is_naive = dtype == nw.Date or (dtype == nw.Datetime and not dtype.time_zone)
-    if dtype.is_float() or dtype == nw.String or is_naive:
+    is_time_without_zone = dtype == nw.Date or (dtype == nw.Datetime and not dtype.time_zone)
+    if dtype.is_float() or dtype == nw.String or is_time_without_zone:
         return series.to_numpy()
     if (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count():
         return series.to_numpy()

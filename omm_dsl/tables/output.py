@@ -1,4 +1,8 @@
-"""Handing results back: the input's rows with columns added, as text, Parquet, xlsx or a frame."""
+"""Writes results: the input's rows with columns added, as text, Parquet, xlsx or a frame.
+
+`TableWriter` manages the file, and a `Sink` writes one format. Text that a spreadsheet would run as
+a formula is escaped, to prevent CSV injection.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +34,15 @@ from omm_dsl.tables.spellings import is_number
 
 
 class TableWriter:
-    """Writes each input row, then the `added` columns, in the format that the suffix names.
+    """A context manager that writes each input row, followed by the `added` columns.
 
-    Nothing appears at `path` unless the `with` block ends without an exception; "-" is standard
-    output. `source` is the input, which is never overwritten. A closed pipe is no fault of the
-    data, so it stays a BrokenPipeError.
+    path: the file, whose suffix decides the format, or "-" for standard output. A file appears only
+        if the `with` block ends without an exception.
+    added: the names of the new columns.
+    escape: whether to escape text that a spreadsheet would run as a formula.
+    source: the input, so that the writer can refuse to overwrite it.
+
+    An `OSError` becomes a `DataError`, except for `BrokenPipeError`.
     """
 
     def __init__(
@@ -53,7 +61,7 @@ class TableWriter:
             _check_path(self._name, source)
 
     def __enter__(self) -> TableWriter:
-        with self._explaining_faults(), ExitStack() as stack:
+        with self._explaining_os_errors(), ExitStack() as stack:
             if self._name == "-":
                 sys.stdout.flush()
                 self._file: BinaryIO = sys.stdout.buffer
@@ -69,15 +77,17 @@ class TableWriter:
         if self._header is None:
             self._check_clashes(chunk)
             self._header = [*chunk.header, *self._added]
-        with self._explaining_faults():
+        with self._explaining_os_errors():
             self._sink.write(self._header, chunk, [np.asarray(array) for array in added_values])
 
     def __exit__(self, *exception: Any) -> None:
-        # While another exception is on its way, a fault in tidying up must not hide it.
-        with suppress(OSError) if exception[0] else self._explaining_faults():
+        # If the block raised an exception, an error in cleaning up must not hide it.
+        has_failed = exception[0] is not None
+        with suppress(OSError) if has_failed else self._explaining_os_errors():
             self._stack.__exit__(*exception)
 
     def _finish(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Close the sink. If no row was written, write a header of the added columns first."""
         if failure is None and self._header is None:
             self._sink.write(self._added, None, [np.empty(0)] * len(self._added))
         self._sink.close(complete=failure is None)
@@ -103,7 +113,7 @@ class TableWriter:
                 )
 
     @contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
+    def _explaining_os_errors(self) -> Iterator[None]:
         try:
             yield
         except BrokenPipeError:
@@ -140,7 +150,10 @@ def _is_input(name: str, source: object) -> bool:
 
 
 def frame_like(source: Any, columns: dict[str, np.ndarray]) -> Any:
-    """A polars frame if `source` is one, else a pandas frame, on the index of a pandas source."""
+    """Return the columns as a frame: of polars if `source` is one, and otherwise of pandas.
+
+    If `source` is a pandas frame, the result has its index.
+    """
     polars = sys.modules.get("polars")
     if polars and isinstance(source, polars.DataFrame | polars.LazyFrame):
         # From a list polars infers text; from an array of objects it may keep opaque objects.
@@ -152,38 +165,48 @@ def frame_like(source: Any, columns: dict[str, np.ndarray]) -> Any:
     return pd.DataFrame(columns, index=source.index if isinstance(source, pd.DataFrame) else None)
 
 
+# Excel's limits.
 SHEET_ROWS = 1_048_576
 SHEET_CELL_LENGTH = 32_767
 
+# The start of a text that a spreadsheet may run as a formula.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+# The same, among texts that each follow a \0, so that one search covers a whole column.
 _FORMULA_IN_JOINED = re.compile(r"\0(?:[\t\r]|\s*[=+\-@])")
+# Characters that an xlsx file cannot hold.
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_HARMLESS = {"-", "+", "-inf", "+inf", "-infinity", "+infinity"}
+# These start like a formula, but need no escape.
+_HARMLESS_TEXTS = {"-", "+", "-inf", "+inf", "-infinity", "+infinity"}
 
 
 class Sink(Protocol):
     """A writer of rows in one file format."""
 
     def write(self, header: list[str], chunk: Chunk | None, added: Sequence[np.ndarray]) -> None:
-        """Write the chunk's rows, after the header if they are the first."""
+        """Write the chunk's rows and the `added` columns. The first call also writes the header."""
 
     def close(self, complete: bool) -> None:
-        """Finish the format, or only let go of it. The file itself stays open."""
+        """Finish the format if `complete`, and else only clean up. The file stays open."""
 
 
 def escape_formula(text: str) -> str:
-    """The text, behind an apostrophe if a spreadsheet would run it. Numbers stay as they are."""
+    """Put an apostrophe before text that a spreadsheet would run. Numbers stay as they are."""
     if not _FORMULA.match(text):
         return text
-    bare = text.strip()
-    return text if is_number(bare.removesuffix("%")) or bare.lower() in _HARMLESS else "'" + text
+    stripped = text.strip()
+    if is_number(stripped.removesuffix("%")) or stripped.lower() in _HARMLESS_TEXTS:
+        return text
+    return "'" + text
 
 
 class TextSink:
-    """UTF-8 text. Without a `delimiter` it keeps the input's."""
+    """Writes delimited text in UTF-8. With no `delimiter`, it uses the input's, or else a comma."""
 
     def __init__(self, file: BinaryIO, delimiter: str | None, escape: bool, zipped: bool) -> None:
-        self._zip = gzip.GzipFile("", "wb", 6, file, mtime=0) if zipped else None
+        self._zip = None
+        if zipped:
+            # With no name and no time in it, the same rows always give the same bytes.
+            self._zip = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
         self._file = self._zip or file
         self._delimiter = delimiter
         self._escape = escape
@@ -192,9 +215,8 @@ class TextSink:
     def write(self, header: list[str], chunk: Chunk | None, added: Sequence[np.ndarray]) -> None:
         if not self._started:
             self._started = True
-            self._delimiter = self._delimiter or (
-                chunk.placement.origin.delimiter if chunk else None
-            )
+            if chunk and not self._delimiter:
+                self._delimiter = chunk.placement.origin.delimiter
             self._write_columns([[title] for title in self._escaped(header)])
         if chunk:
             decimal = chunk.placement.decimal or "."
@@ -205,13 +227,17 @@ class TextSink:
             self._zip.close()
 
     def _texts(self, cells: np.ndarray, decimal: str) -> list[str]:
+        """Return the text to write for each cell of a column."""
         if cells.dtype.kind in "biuf":
-            distinct, codes = np.unique(cells, return_inverse=True)
+            # Each distinct number is formatted once. `tolist` would spoil a float32's decimal.
+            distinct, inverse = np.unique(cells, return_inverse=True)
             values = distinct.tolist() if distinct.itemsize == 8 else distinct
-            return np.array([_spell(x, decimal) for x in values], object)[codes].tolist()
+            distinct_texts = np.array([_cell_text(value, decimal) for value in values], object)
+            return distinct_texts[inverse].tolist()
+        # `tolist` would turn times in nanoseconds into integers.
         texts = list(cells) if cells.dtype.kind in "Mm" else cells.tolist()
         if set(map(type, texts)) != {str}:
-            texts = [_spell(cell, decimal) for cell in texts]
+            texts = [_cell_text(cell, decimal) for cell in texts]
         return self._escaped(texts)
 
     def _escaped(self, texts: list[str]) -> list[str]:
@@ -223,7 +249,9 @@ class TextSink:
         delimiter = self._delimiter or ","
         rows = zip(*columns, strict=True)
         everything = "".join(map("".join, columns))
-        if len(columns) > 1 and not any(mark in everything for mark in (delimiter, *'"\r\n')):
+        has_special_characters = any(mark in everything for mark in (delimiter, '"', "\r", "\n"))
+        # Joining is faster than the csv module. But a lone blank cell needs quotes to be a row.
+        if len(columns) > 1 and not has_special_characters:
             text = "\n".join(map(delimiter.join, rows)) + "\n"
         else:
             # With lines that end in \n, the csv module leaves a lone \r unquoted.
@@ -235,7 +263,7 @@ class TextSink:
         self._file.write(text.encode(errors="backslashreplace"))
 
 
-def _spell(value: Any, decimal: str) -> str:
+def _cell_text(value: Any, decimal: str) -> str:
     if isinstance(value, str):
         return value
     if is_blank(value):
@@ -247,7 +275,7 @@ def _spell(value: Any, decimal: str) -> str:
 
 
 def _typed_cells(chunk: Chunk) -> list[np.ndarray]:
-    """The input's columns, with numbers for the text that the spec has read as numbers."""
+    """Return the input's columns, with numbers in place of text that the spec read as numbers."""
     cells = chunk.cells()
     placement = chunk.placement
     for column, j, values in zip(placement.columns, placement.positions, chunk.values, strict=True):
@@ -256,18 +284,20 @@ def _typed_cells(chunk: Chunk) -> list[np.ndarray]:
     return cells
 
 
-def _distinct(header: list[str]) -> list[str]:
-    """Parquet with one name twice cannot be read, so a second `n` becomes `n.1`."""
-    names: dict[str, None] = {}
+def _unique_names(header: list[str]) -> list[str]:
+    """Rename repeated titles, a second `n` to `n.1`. Parquet with a name twice is unreadable."""
+    names: dict[str, None] = {}  # An ordered set.
     for title in header:
-        spares = (f"{title}.{k}" for k in itertools.count(1))
-        free = (name for name in spares if name not in names and name not in header)
-        names[next(free) if title in names else title] = None
+        name = title
+        if title in names:
+            numbered = (f"{title}.{k}" for k in itertools.count(1))
+            name = next(new for new in numbered if new not in names and new not in header)
+        names[name] = None
     return list(names)
 
 
 class ParquetSink:
-    """Parquet, which no program runs, so nothing is escaped. A typed column stays as it is."""
+    """Writes Parquet. A typed column keeps its type. Nothing is escaped, as no program runs it."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._parquet = import_extra("pyarrow.parquet", "parquet", name)
@@ -278,12 +308,16 @@ class ParquetSink:
     def write(self, header: list[str], chunk: Chunk | None, added: Sequence[np.ndarray]) -> None:
         import pyarrow as pa
 
-        columns = [*(_typed_cells(chunk) if chunk is not None else ()), *added]
-        for j in range(len(columns) - len(added)):
-            if chunk is not None and (arrow_column := chunk.arrow(j)) is not None:
-                columns[j] = arrow_column
+        columns: list[Any] = []  # Each is an Arrow array or a NumPy array.
+        if chunk is not None:
+            for j, cells in enumerate(_typed_cells(chunk)):
+                arrow_column = chunk.arrow(j)
+                columns.append(cells if arrow_column is None else arrow_column)
+        columns += added
         if self._writer is None:
-            schema = pa.schema(zip(_distinct(header), map(self._type_for, columns), strict=True))
+            schema = pa.schema(
+                zip(_unique_names(header), map(self._type_for, columns), strict=True)
+            )
             self._writer = self._parquet.ParquetWriter(self._file, schema)
         schema = self._writer.schema
         arrays = [self._array(cells, field) for cells, field in zip(columns, schema, strict=True)]
@@ -309,7 +343,8 @@ class ParquetSink:
             return cells
         values: Any = cells
         if field.type == pa.string():
-            values = [x if isinstance(x, str) else _spell(x, ".") or None for x in cells]
+            # A missing value becomes a null, but an empty string stays one.
+            values = [x if isinstance(x, str) else (_cell_text(x, ".") or None) for x in cells]
         try:
             return pa.array(values, field.type, from_pandas=True)
         except (pa.ArrowException, UnicodeError) as error:
@@ -320,6 +355,7 @@ class ParquetSink:
 
 
 def _sheet_values(cells: np.ndarray) -> list[Any]:
+    """Return a column as Python values. Times finer than a `datetime` can hold become text."""
     values = plain_values(cells)
     if cells.dtype.kind == "M":
         for row in np.flatnonzero((cells != cells.astype("M8[us]")) & ~np.isnat(cells)):
@@ -328,13 +364,24 @@ def _sheet_values(cells: np.ndarray) -> list[Any]:
 
 
 def _fits_a_sheet(moment: date | time) -> bool:
-    """A sheet counts milliseconds from 1900, and has no zones."""
-    is_finer = getattr(moment, "microsecond", 0) % 1000 or getattr(moment, "nanosecond", 0)
-    return not (is_finer or getattr(moment, "tzinfo", None) or getattr(moment, "year", 1900) < 1900)
+    """Whether a sheet can hold a time exactly. It counts milliseconds from 1900, with no zone."""
+    is_too_fine = getattr(moment, "microsecond", 0) % 1000 or getattr(moment, "nanosecond", 0)
+    has_zone = getattr(moment, "tzinfo", None)
+    is_too_early = getattr(moment, "year", 1900) < 1900
+    return not (is_too_fine or has_zone or is_too_early)
+
+
+def _is_sheet_number(value: Any) -> bool:
+    """Whether a sheet's number can hold a value: a finite float, or at most 15 exact digits."""
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, Decimal):
+        return value == Decimal(f"{value:.15g}")
+    return isinstance(value, int) and abs(value) < 1e15
 
 
 class WorkbookSink:
-    """One sheet of an xlsx file. Text is marked as text, so it never runs and needs no escape."""
+    """Writes an xlsx file of one sheet. Text is marked as text, so it needs no escape."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._openpyxl = import_extra("openpyxl", "xlsx", name)
@@ -349,7 +396,7 @@ class WorkbookSink:
             self._append(header)
         if chunk:
             if self._rows + len(chunk) > SHEET_ROWS:
-                raise self._refusal(f"more than {SHEET_ROWS:,} rows")
+                raise self._cannot_hold(f"more than {SHEET_ROWS:,} rows")
             for row in zip(*map(_sheet_values, (*_typed_cells(chunk), *added)), strict=True):
                 self._append(row)
 
@@ -370,15 +417,12 @@ class WorkbookSink:
         if isinstance(value, date | time) and _fits_a_sheet(value):
             return value
         text = value.isoformat() if isinstance(value, datetime) else as_text(value)
-        cells = self._openpyxl.cell.cell
         if len(text) > SHEET_CELL_LENGTH or _NOT_XML.search(text):
-            raise self._refusal(f"the text {text[:40]!r} in row {self._rows}")
-        cell = cells.WriteOnlyCell(self._sheet, text)
-        # Numbers go in as their own spelling, because openpyxl would round them to 16 digits.
-        fits = math.isfinite(value) if isinstance(value, float) else False
-        fits |= isinstance(value, Decimal) and value == Decimal(f"{value:.15g}")
-        cell.data_type = "n" if fits or (isinstance(value, int) and abs(value) < 1e15) else "s"
+            raise self._cannot_hold(f"the text {text[:40]!r} in row {self._rows}")
+        # A number too is passed as text, because openpyxl would round it to 16 digits.
+        cell = self._openpyxl.cell.cell.WriteOnlyCell(self._sheet, text)
+        cell.data_type = "n" if _is_sheet_number(value) else "s"
         return cell
 
-    def _refusal(self, what: str) -> DataError:
+    def _cannot_hold(self, what: str) -> DataError:
         return DataError(f"{self._name}: a sheet cannot hold {what}.\nWrite a .csv instead.")

@@ -1,7 +1,12 @@
-"""Numbers and dates as people write them, and which reading a column's cells prove.
+"""Parses numbers and dates as people write them.
 
-The general parsers of dateutil and pandas are no use here. They guess where a spelling has two
-readings, make up a missing day or year, and take about ten times as long for a cell.
+Some spellings have two readings, such as 1,234 and 03/04/2020. Such a cell is read as the table's
+other cells show, or by the usual decimal mark for its kind of file, and is otherwise refused.
+dateutil and pandas are not used, because they guess, make up a missing day or year, and take about
+ten times as long for a cell.
+
+The *decimal mark* starts the fraction, and the *grouping mark* separates thousands. The message of
+a `ValueError` from here continues a sentence that starts with the cell: "'1,234' could mean …".
 """
 
 from __future__ import annotations
@@ -17,27 +22,29 @@ from omm_dsl.base.labels import plain_text
 
 # One mark before exactly three digits is a fraction in one country and thousands in the next.
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+# A number with no grouping mark. Group 1 or 2 is its decimal mark.
 _PLAIN = re.compile(r"[+-]?(?:\d+(?:([.,])\d*)?|([.,])\d+)(?:[eE][+-]?\d+)?")
+# A number such as 1,234.5. Group 1 is its grouping mark, and group 2 its decimal mark.
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}([.,'’ \xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?",
 )
 
 
 def parse_number(text: str, decimal: str = ".", grouping: str = "") -> float:
-    """The number that `text` spells, or a ValueError that says what is wrong with it.
+    """Return the number that `text` spells, or raise a `ValueError` that says what is wrong.
 
-    `decimal` and `grouping` are the marks known to start a fraction and to group thousands here,
-    or "". They matter only for the likes of 1,234: every other spelling speaks for itself.
+    `decimal` and `grouping` are the column's marks, or "" if they are not known. They matter only
+    for a spelling like 1,234, since every other has one reading.
     """
     text = text.replace("\N{MINUS SIGN}", "-")
     if (match := _AMBIGUOUS.fullmatch(text)) and match[1] != decimal:
-        whole = text.replace(match[1], "")
-        fraction = text.replace(",", ".")
+        as_thousands = text.replace(match[1], "")
+        as_decimal = text.replace(",", ".")
         if decimal and match[1] == grouping:
-            return float(whole)
+            return float(as_thousands)
         raise ValueError(
-            f"could mean {whole} or {fraction}.\nWrite {whole} or {fraction}0, or save the "
-            "file with decimal points and no thousands separators."
+            f"could mean {as_thousands} or {as_decimal}.\nWrite {as_thousands} or {as_decimal}0, "
+            "or save the file with decimal points and no thousands separators."
         )
     if _PLAIN.fullmatch(text):
         return float(text.replace(",", "."))
@@ -50,11 +57,13 @@ def parse_number(text: str, decimal: str = ".", grouping: str = "") -> float:
 
 
 def parse_percentage(text: str, decimal: str, grouping: str) -> float:
-    """The fraction that `text` spells. It is divided in decimals, as 0.7 / 100 is not 0.007."""
-    return float(Decimal(repr(parse_number(_bare(text), decimal, grouping))) / 100)
+    """Return the share that a percentage such as "0.7%" spells."""
+    percent = parse_number(_without_percent_sign(text), decimal, grouping)
+    # In floats, 0.7 / 100 is not 0.007.
+    return float(Decimal(repr(percent)) / 100)
 
 
-def _bare(text: str) -> str:
+def _without_percent_sign(text: str) -> str:
     return text.strip().removesuffix("%").rstrip()
 
 
@@ -63,30 +72,32 @@ def is_number(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
-def proved_marks(cells: Iterable[object]) -> set[str]:
-    """The decimal marks that `cells` prove, as 0,5 and 1.234,5 prove the comma."""
+def evident_decimal_marks(cells: Iterable[object]) -> set[str]:
+    """Return the decimal marks that some cell shows beyond doubt, as 0,5 and 1.234,5 show ","."""
     marks = set()
-    for text in {_bare(cell) for cell in cells if isinstance(cell, str)}:
+    for text in {_without_percent_sign(cell) for cell in cells if isinstance(cell, str)}:
         if _AMBIGUOUS.fullmatch(text):
             continue
         if match := _PLAIN.fullmatch(text):
             marks.add(match[1] or match[2])
         elif match := _GROUPED.fullmatch(text):
-            marks.add(match[2] or {".": ",", ",": "."}.get(match[1], ""))
+            # If one of the two marks groups thousands, the other is the decimal mark.
+            other_mark = {".": ",", ",": "."}.get(match[1], "")
+            marks.add(match[2] or other_mark)
     return marks & {".", ","}
 
 
-def one_mark(marks: set[str], default: str) -> str:
-    """The only one of the proved `marks`: `default` if there is none, and "" if there are both."""
+def sole_mark(marks: set[str], default: str) -> str:
+    """Return the one mark in `marks`, or `default` if there is none, or "" if there are two."""
     if not marks:
         return default
     return marks.pop() if len(marks) == 1 else ""
 
 
 def grouping_mark(cells: Iterable[object]) -> str:
-    """The point or comma that one of `cells` proves to group thousands, as 1,234.5 does; or ""."""
+    """Return the point or comma that some cell shows to group thousands, as in 1,234.5, or ""."""
     for cell in cells:
-        match = _GROUPED.fullmatch(_bare(cell)) if isinstance(cell, str) else None
+        match = _GROUPED.fullmatch(_without_percent_sign(cell)) if isinstance(cell, str) else None
         if match and match[1] in ".," and not _AMBIGUOUS.fullmatch(match[0]):
             return match[1]
     return ""
@@ -99,6 +110,7 @@ _EPOCH_DAY = EPOCH.toordinal()
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
+# The number of each month, by its full name and by its first three or four letters.
 _MONTHS = {
     name[:length]: number
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
@@ -110,23 +122,26 @@ _ISO_MONTH = re.compile(r"\d{4}-\d\d")
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _CLOCK = (
     r"(?:(?:,? +|T)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
-    r"\s*(?P<half>[ap]m)?\s*(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?"
+    r"\s*(?P<am_pm>[ap]m)?\s*(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?"
 )
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_YEAR_FIRST, _DAY_NAME, _NAME_DAY, _YEAR_LAST = (
-    re.compile(_WEEKDAY + pattern + _CLOCK, re.IGNORECASE)
-    for pattern in (
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]+)[-/.](?P<day>\d\d?)",
-        _DAY + r"[-/. ]*(?P<month>[a-z]+)[-/., ]*" + _YEAR,
-        r"(?P<month>[a-z]+)[-/. ]+" + _DAY + r"[-/, ]+" + _YEAR,
-        r"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?" + _YEAR,
-    )
-)
+
+
+def _date_pattern(pattern: str) -> re.Pattern[str]:
+    """Compile the pattern of a date, with an optional weekday before it and time after it."""
+    return re.compile(_WEEKDAY + pattern + _CLOCK, re.IGNORECASE)
+
+
+_YEAR_FIRST = _date_pattern(r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]+)[-/.](?P<day>\d\d?)")
+_DAY_THEN_MONTH_NAME = _date_pattern(_DAY + r"[-/. ]*(?P<month>[a-z]+)[-/., ]*" + _YEAR)
+_MONTH_NAME_THEN_DAY = _date_pattern(r"(?P<month>[a-z]+)[-/. ]+" + _DAY + r"[-/, ]+" + _YEAR)
+# Such as 03/04/2020, where either of the first two numbers may be the day.
+_YEAR_LAST = _date_pattern(r"(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?" + _YEAR)
 
 
 def to_seconds(moment: date) -> float:
-    """Seconds since 1970, ignoring any time zone."""
+    """Return the seconds since 1970, ignoring any time zone."""
     seconds = (moment.toordinal() - _EPOCH_DAY) * 86400.0
     if isinstance(moment, datetime):
         seconds += moment.hour * 3600 + moment.minute * 60 + moment.second
@@ -135,54 +150,79 @@ def to_seconds(moment: date) -> float:
 
 
 def show_date(seconds: float) -> str:
-    """ISO, with the time only if it is not midnight."""
+    """Return seconds since 1970 as an ISO date, with the time unless it is midnight."""
     return (EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
 
 
-class Order(NamedTuple):
-    """What a column shows of dates like 03/04/20. `day_first` is None if it shows nothing."""
+class DateOrder(NamedTuple):
+    """What a column's cells show about the order of the parts in dates like 03/04/20.
+
+    day_first: whether the day comes before the month, or None if no cell shows it.
+    may_be_year_first: whether dates with two-digit years could as well be year/month/day.
+    """
 
     day_first: bool | None = None
     may_be_year_first: bool = False
 
 
-UNKNOWN_ORDER = Order()
+UNKNOWN_ORDER = DateOrder()
 
 
-def date_order(cells: Iterable[object]) -> Order:
-    """The order of day, month and year that `cells` prove."""
+def date_order(cells: Iterable[object]) -> DateOrder:
+    """Infer the order of day, month and year from a column's cells."""
     texts = dict.fromkeys(plain_text(cell.strip()) for cell in cells if isinstance(cell, str))
     matches = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
-    pairs = ((int(match["day"]), int(match["month"])) for match in matches)
-    day_first = next((first > 12 for first, second in pairs if (first > 12) != (second > 12)), None)
-    short = [match for match in matches if len(match["year"]) == 2]
-    return Order(day_first, bool(day_first and short) and _may_be_year_first(short))
+    day_first = None
+    for match in matches:
+        first_is_no_month = int(match["first"]) > 12
+        second_is_no_month = int(match["second"]) > 12
+        if first_is_no_month != second_is_no_month:
+            day_first = first_is_no_month
+            break
+    with_short_year = [match for match in matches if len(match["year"]) == 2]
+    if day_first and with_short_year:
+        return DateOrder(day_first, _may_be_year_first(with_short_year))
+    return DateOrder(day_first)
 
 
 def _may_be_year_first(matches: list[re.Match[str]]) -> bool:
-    """Whether the likes of 24/01/05 and 24/01/06 lie as close together if the year comes first."""
-    spans = []
-    for year, day in (("day", "year"), ("year", "day")):
-        try:
-            days = [date(_year(m[year]), int(m["month"]), int(m[day])) for m in matches]
-        except ValueError:
-            return False
-        spans.append(max(days) - min(days))
-    return spans[0] < 1.2 * spans[1]
+    """Whether dates like 24/01/05 and 24/01/06 are as plausible with the year first as last.
+
+    They are if both readings give real dates, and the year-first one spans hardly more time.
+    """
+
+    def time_span(year_group: str, day_group: str) -> timedelta:
+        days = [
+            date(_full_year(match[year_group]), int(match["second"]), int(match[day_group]))
+            for match in matches
+        ]
+        return max(days) - min(days)
+
+    try:
+        if_year_first = time_span(year_group="first", day_group="year")
+        if_year_last = time_span(year_group="year", day_group="first")
+    except ValueError:
+        return False
+    return if_year_first < 1.2 * if_year_last
 
 
-def _year(digits: str) -> int:
-    """As `strptime` has it, 68 is 2068 and 69 is 1969."""
+def _full_year(digits: str) -> int:
+    """Return the year that `digits` spell. As in `strptime`, 68 is 2068 and 69 is 1969."""
     year = int(digits)
-    return year if len(digits) > 2 else year + (2000 if year < 69 else 1900)
+    if len(digits) > 2:
+        return year
+    return year + (2000 if year < 69 else 1900)
 
 
-def parse_date(text: str, date_format: str | None = None, order: Order = UNKNOWN_ORDER) -> datetime:
-    """The moment that `text` spells, or a ValueError that says what is wrong with it."""
+def parse_date(
+    text: str, date_format: str | None = None, order: DateOrder = UNKNOWN_ORDER
+) -> datetime:
+    """Return the time that `text` spells, or raise a `ValueError` that says what is wrong."""
     if date_format:
         with suppress(ValueError, re.error):
             return datetime.strptime(text, date_format)
-        # Another column may be in ISO, which only a year-first format could contradict.
+        # The format is for all columns, and some may be in ISO. That is accepted too, unless the
+        # format starts with the year and so might mean year-day-month.
         if date_format.startswith("%Y") or not _ISO.match(text):
             raise ValueError(
                 f"does not fit the date format {date_format!r}.\n"
@@ -194,21 +234,21 @@ def parse_date(text: str, date_format: str | None = None, order: Order = UNKNOWN
         try:
             return datetime.fromisoformat(text)
         except ValueError:
-            pass  # It may yet be the likes of 2020-01-05 3:00 PM.
-    for spelling in (_YEAR_FIRST, _DAY_NAME, _NAME_DAY):
+            pass  # It may still match below, as 2020-01-05 3:00 PM does.
+    for spelling in (_YEAR_FIRST, _DAY_THEN_MONTH_NAME, _MONTH_NAME_THEN_DAY):
         if match := spelling.fullmatch(text):
             month = match["month"].lower()
             number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
-            return _assemble(match, number, int(match["day"]))
+            return _build_datetime(match, number, int(match["day"]))
     if match := _YEAR_LAST.fullmatch(text):
         if order.may_be_year_first and len(match["year"]) == 2:
             raise ValueError(
                 "could have the day or the year first.\n"
                 "Say which with --date-format, such as %d/%m/%y or %y/%m/%d."
             )
-        first = int(match["day"])
-        second = int(match["month"])
-        return _assemble(match, *_month_and_day(first, second, order.day_first))
+        first = int(match["first"])
+        second = int(match["second"])
+        return _build_datetime(match, *_month_and_day(first, second, order.day_first))
     raise ValueError(
         "is not a date in a spelling that has only one reading.\n"
         "Write it like 2020-12-31, or give its layout with --date-format, such as %d/%m/%y."
@@ -216,6 +256,7 @@ def parse_date(text: str, date_format: str | None = None, order: Order = UNKNOWN
 
 
 def _month_and_day(first: int, second: int, day_first: bool | None) -> tuple[int, int]:
+    """Return the first two numbers of a date like 03/04/2020 as (month, day)."""
     if day_first is None:
         if first != second and max(first, second) <= 12:
             raise ValueError(
@@ -232,16 +273,19 @@ def _month_and_day(first: int, second: int, day_first: bool | None) -> tuple[int
     return month, day
 
 
-def _assemble(match: re.Match[str], month: int, day: int) -> datetime:
+def _build_datetime(match: re.Match[str], month: int, day: int) -> datetime:
+    """Return the time with this month and day, and with the year, clock and zone of `match`."""
     hour = int(match["hour"] or 0)
-    if match["half"] and hour <= 12:
+    if match["am_pm"] and hour <= 12:
         hour %= 12
-        if match["half"].lower() == "pm":
+        if match["am_pm"].lower() == "pm":
             hour += 12
     zone = match["zone"] or ""
     clock = f"{hour:02}{match['rest'] or ''}{'Z' if zone.isalpha() else zone}"
     try:
-        return datetime.combine(date(_year(match["year"]), month, day), time.fromisoformat(clock))
+        return datetime.combine(
+            date(_full_year(match["year"]), month, day), time.fromisoformat(clock)
+        )
     except ValueError:
         raise ValueError(
             "is not a day and time that exists.\n"
