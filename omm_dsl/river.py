@@ -1,7 +1,9 @@
-"""A spec as a river estimator. Only this module needs river.
+"""Wraps a spec as a river estimator. Only this module needs river.
 
-river does not say which prediction a label answers: a scaler changes the features in between, and
-an ensemble asks twice. So a prediction only looks, and each lesson plays its own round.
+river does not say which prediction a label belongs to: a scaler may change the features between
+the two calls, and an ensemble may predict twice. So a prediction plays no round, and only peeks at
+what the learner would do. Each call of `learn_one` plays a whole round. The certificate counts the
+rounds whose output differs from the prediction that was served.
 """
 
 from __future__ import annotations
@@ -32,12 +34,13 @@ except ModuleNotFoundError as error:
 __all__ = ["Classifier", "Regressor"]
 
 Features = dict[Any, Any]
-# A row's context, as the spec reads it.
+# The values of a row's context, as the spec reads them, by which predictions are looked up.
 Key = tuple[Any, ...]
 
-# So many contexts are remembered while their predictions have no label, and so many for each.
-REMEMBERED = 1000
-_SAMPLE = """
+# The limit on contexts whose predictions await a label, and also on predictions for each context.
+MOST_REMEMBERED = 1000
+# The spec on which river's own checks of estimators run.
+_UNIT_TEST_SPEC = """
 context gallup: real optional
 action p: grid(0, 1, 10)
 observe target: real
@@ -49,34 +52,39 @@ emit guess = usual
 
 
 class _Served:
-    """The predictions that have no label yet, to tell whether a lesson's round was one of them."""
+    """The predictions that await a label, kept to tell whether each round played what was served.
+
+    Users' pickles hold this class and its attributes.
+    """
 
     def __init__(self) -> None:
-        self._outputs: dict[Key, deque[Any]] = {}
-        self._latest: tuple[Features, Key] | None = None
-        self._has_begun = False
-        self._unmatched = 0
+        self._outputs: dict[Key, deque[Any]] = {}  # For each context, oldest first.
+        self._latest: tuple[Features, Key] | None = None  # The last prediction, until a label.
+        self._has_begun = False  # Whether any prediction has been made.
+        self._unmatched = 0  # The differing rounds that `match` has not yet reported.
 
     def add(self, x: Features, key: Key, output: Any) -> None:
-        is_second_look = (
-            self._latest is not None and self._latest[0] is x and self._latest[1] == key
-        )
-        if not is_second_look:
-            self._outputs.setdefault(key, deque(maxlen=REMEMBERED)).append(output)
-        if len(self._outputs) > REMEMBERED:
-            del self._outputs[next(iter(self._outputs))]
+        """Remember a prediction, unless it repeats the last one for the very same dict."""
+        is_repeat = self._latest is not None and self._latest[0] is x and self._latest[1] == key
+        if not is_repeat:
+            self._outputs.setdefault(key, deque(maxlen=MOST_REMEMBERED)).append(output)
+        if len(self._outputs) > MOST_REMEMBERED:
+            oldest = next(iter(self._outputs))
+            del self._outputs[oldest]
         self._latest = (x, key)
         self._has_begun = True
 
     def match(self, key: Key, output: Any) -> int:
-        """How many more rounds are now known to differ from what was served.
+        """Compare a round's output with the oldest prediction for its context, and forget that.
 
-        This round is held against the oldest prediction for its context. Rounds before the first
-        prediction count only after it, since until then nothing was served.
+        Return how many more rounds are now known to differ from what was served. Rounds before the
+        first prediction are reported only after it, so that pure training reports none.
         """
         outputs = self._outputs.get(key)
         self._latest = None
-        self._unmatched += not (outputs and outputs.popleft() == output)
+        was_served = outputs and outputs.popleft() == output
+        if not was_served:
+            self._unmatched += 1
         if not outputs:
             self._outputs.pop(key, None)
         if not self._has_begun:
@@ -87,7 +95,7 @@ class _Served:
 
 
 class _Estimator:
-    """What `Regressor` and `Classifier` share. `learner` is the live learner behind them."""
+    """The base of `Regressor` and `Classifier`. Its attribute `learner` is the live `Learner`."""
 
     def __init__(
         self,
@@ -125,15 +133,18 @@ class _Estimator:
         self._column = output or self._default_output(spec.compiled.form)
         self._target = revealed[0].column
         self._served = _Served()
+        # Plays that await a label. Only `__setstate__` adds any.
         self._waiting: dict[Key, deque[Play]] = {}
 
     def _default_output(self, form: Form) -> str:
-        """The one number that the spec emits, or its first action if it emits none."""
+        """Return the name of the spec's one numeric `emit`, or else of its first action."""
         numbers = {name: node for name, node in form.emits.items() if node.kind is Kind.NUMBER}
         if isinstance(self, base.Classifier):
-            # An `emit` that is known to go past 1, such as a percentage, is no chance.
+            # An `emit` with a finite bound above 1, such as a percentage, is no probability.
             numbers = {
-                k: node for k, node in numbers.items() if not 1 < form.ranges(node)[1] < math.inf
+                name: node
+                for name, node in numbers.items()
+                if not 1 < form.ranges(node)[1] < math.inf
             }
         if len(numbers) > 1:
             raise OmmError(
@@ -143,7 +154,10 @@ class _Estimator:
         return next(iter(numbers), Moves(form).names[0])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Plays that wait in a pickle, as those of earlier releases do, get their own labels."""
+        """Restore a pickle, also one from an earlier release, in which a prediction played a round.
+
+        Such a round may still await its label, and gets the next one for its context.
+        """
         vars(self).update({"_served": _Served(), **state, "_waiting": {}})
         if vars(self).pop("pairing", None):
             self.output = self._column
@@ -153,21 +167,24 @@ class _Estimator:
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         output = "guess" if issubclass(cls, base.Regressor) else "p"
-        yield {"spec": loads(_SAMPLE), "output": output}
+        yield {"spec": loads(_UNIT_TEST_SPEC), "output": output}
 
-    def _look(self, x: Features) -> Any:
+    def _peek(self, x: Features) -> Any:
+        """Return the output that the learner would give for `x`, and remember it as served."""
         key = self._key(self._context(x, "predict_one"))
         output = self.learner.peek(x)[self._column]
         self._served.add(x, key, output)
         return output
 
     def _context(self, x: Features, place: str) -> Features:
+        """Return the checked context of the features `x`. `place` names the caller in errors."""
         compiled = self.spec.compiled
         return as_row(compiled.schema.context(x, place), Reads.CONTEXT, compiled.form)
 
     def _key(self, context: Features) -> Key:
-        estimated = {variable.column_name for variable in self.spec.compiled.form.made}
-        return tuple(value for name, value in context.items() if name not in estimated)
+        """Return a context's values, without estimates and others that the learner computes."""
+        computed = {variable.column_name for variable in self.spec.compiled.form.made}
+        return tuple(value for name, value in context.items() if name not in computed)
 
     def learn_one(self, x: Features, y: Any) -> None:
         """Play a round for the features `x`, and learn that its outcome is the target `y`."""
@@ -199,17 +216,18 @@ class Regressor(_Estimator, base.Regressor):
     """
 
     def predict_one(self, x: Features) -> Any:
-        """The output for the features `x`. It plays no round."""
-        return self._look(x)
+        """Return the output for the features `x`, without playing a round."""
+        return self._peek(x)
 
 
 class Classifier(_Estimator, base.Classifier):
-    """A spec as a river classifier of two labels. The column `output` is the chance of one.
+    """A spec as a river classifier of two labels.
 
     Parameters
     ----------
     positive
-        That label. Without it, the labels must be True and False.
+        The label whose probability is the column `output`. Without it, the labels must be True
+        and False.
     spec, output, seed, rule, backend, horizon, delta, batch, expire
         As for `Regressor`.
     """
@@ -240,7 +258,7 @@ class Classifier(_Estimator, base.Classifier):
             expire=expire,
         )
         self.positive = positive
-        # The other label is known from the spec, or else from the first lesson that has it.
+        # The other label is known from the spec, or else from `learn_one` when it comes.
         values = self._target.values or ()
         self._negative: Any = not positive if isinstance(positive, bool) else None
         if positive is not None and self._target.kind is Kind.TEXT and values:
@@ -249,15 +267,15 @@ class Classifier(_Estimator, base.Classifier):
             self._negative = next((value for value in values if value != positive), None)
 
     def predict_proba_one(self, x: Features, **_: Any) -> dict[Any, float]:
-        """The probability of each label that is known, for the features `x`."""
-        chance = float(self._look(x))
+        """Return the probability of each label that is known so far, for the features `x`."""
+        chance = float(self._peek(x))
         if self.positive is None:
             return {False: 1 - chance, True: chance}
         other = {} if self._negative is None else {self._negative: 1 - chance}
         return {**other, self.positive: chance}
 
     def predict_one(self, x: Features, **_: Any) -> Any:
-        """The likelier label for the features `x`, or None while that label is not known."""
+        """Return the likelier label for the features `x`, or None if it has not been seen yet."""
         chances = self.predict_proba_one(x)
         label = max(chances, key=chances.__getitem__)
         return label if chances[label] >= 0.5 else None
@@ -277,8 +295,9 @@ class Classifier(_Estimator, base.Classifier):
                 f"learn_one: {y!r} is a third label, after {self.positive!r} and "
                 f"{self._negative!r}."
             )
-        # The spec may know the labels themselves, or only 0 and 1.
-        is_label = self._target.kind is Kind.TEXT or set(self._target.values or ()) - {0, 1}
-        super().learn_one(x, y if is_label else int(y == self.positive))
+        # The spec's outcome may be the label itself, or only 0 or 1.
+        values = set(self._target.values or ())
+        takes_labels = self._target.kind is Kind.TEXT or not values <= {0, 1}
+        super().learn_one(x, y if takes_labels else int(y == self.positive))
         if y != self.positive:
             self._negative = y

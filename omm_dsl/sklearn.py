@@ -1,6 +1,8 @@
 """Calibration and intervals around a scikit-learn model. Only this module needs scikit-learn.
 
-Their predictions are frozen ones, which the online guarantee does not cover.
+`fit` gets the model's predictions for held-out rows by cross-validation, and runs online learners
+over them. Prediction then uses those learners without updating them, so the online guarantee does
+not cover it.
 """
 
 from __future__ import annotations
@@ -53,19 +55,20 @@ except ModuleNotFoundError as error:
 __all__ = ["IntervalRegressor", "Recalibrator"]
 
 Columns = dict[str, np.ndarray]
-# A quantile that follows drift ends wherever its last rows left it. Several shuffles even that out.
+# An online quantile depends most on its last rows. Averaging this many shuffles evens that out.
 SHUFFLES = 8
-# Whole weights count as copies of their rows, unless that makes more copies than this on average.
+# Integer weights count as copies of their rows, unless the average row would have more than this.
 MOST_COPIES = 10
 
 
 @lru_cache(maxsize=16)
 def _spec(problem: Callable[..., Spec], by: tuple[str, ...], **arguments: Any) -> Spec:
-    """A grid search fits many times, and one compilation serves them all."""
+    """Return a ready-made problem's spec. It is cached, since a grid search fits many times."""
     return problem("y", "model", by=by, **arguments)
 
 
-def _weights(sample_weight: Any, rows: int) -> np.ndarray:
+def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """Return `sample_weight` as an array with a weight for each row, by default 1."""
     given = 1 if sample_weight is None else sample_weight
     weights = np.full(rows, given, float) if np.isscalar(given) else np.asarray(given, float)
     if weights.shape != (rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
@@ -75,26 +78,27 @@ def _weights(sample_weight: Any, rows: int) -> np.ndarray:
     return weights
 
 
-def _at_rows(params: dict[str, Any], rows: np.ndarray, count: int) -> dict[str, Any]:
-    """The arguments of `fit` for some of the `count` rows."""
-    cut = dict(params)
+def _params_for_rows(params: dict[str, Any], rows: np.ndarray, count: int) -> dict[str, Any]:
+    """Return the arguments of `fit`, with each that has `count` entries cut down to `rows`."""
+    subset = dict(params)
     for name, value in params.items():
         shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
         if shape[:1] == (count,):
-            cut[name] = _safe_indexing(indexable(value)[0], rows)
-    return cut
+            subset[name] = _safe_indexing(indexable(value)[0], rows)
+    return subset
 
 
 class _Wrapper(MetaEstimatorMixin, BaseEstimator):
-    """Fits a model, and teaches learners from its scores for rows that it has not seen."""
+    """The base of both wrappers. It fits a model, and trains learners on its held-out scores."""
 
-    _default: Any
+    _default: Any  # The class of the model to use if `estimator` is None.
 
     def _scores(self, model: Any, X: Any) -> np.ndarray:
-        """What a fitted `model` says of the rows `X`, as a matrix with a row for each."""
+        """Return a fitted model's scores for `X`, as a matrix with a row for each row of `X`."""
         raise NotImplementedError
 
     def _model(self) -> Any:
+        """Return the `estimator` as the user gave it, or a new default model."""
         if self.estimator is not None:
             return self.estimator
         is_routed = get_config()["enable_metadata_routing"]
@@ -107,9 +111,12 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
     def _fit_model(
         self, X: Any, y: np.ndarray, sample_weight: Any, params: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Set `estimator_`. Return each row's held-out scores, and its weight as a lesson."""
+        """Set `estimator_`. Return each row's held-out scores, and its weight for the learners.
+
+        A row that no split holds out has the weight 0.
+        """
         check_consistent_length(X, y)
-        weights = _weights(sample_weight, len(y))
+        weights = _checked_weights(sample_weight, len(y))
         model = self._model()
         if sample_weight is not None:
             params = {**params, "sample_weight": weights}
@@ -126,7 +133,7 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
         return scores, weights * is_tested
 
     def _route(self, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The arguments for the model's `fit`, and those for the splitter."""
+        """Split the keyword arguments into those for the model's `fit` and for the splitter."""
         if self._is_prefit():
             return {}, {}
         if get_config()["enable_metadata_routing"]:
@@ -146,33 +153,38 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
     def _cross_predict(
         self, X: Any, y: np.ndarray, for_fit: dict[str, Any], for_split: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's mean scores over the splits that test it, and whether there is any.
+        """Return each row's mean scores over the splits that test it, and whether any does.
 
-        `cross_val_predict` needs a partition, and renames the labels that `class_weight` names.
+        `cross_val_predict` would not do. It needs splits that partition the rows, and it renames
+        the labels, which breaks a `class_weight`.
         """
         model = self._model()
-        times = np.zeros(len(y))
+        times_tested = np.zeros(len(y))
         totals = None
         splitter = check_cv(self.cv, y, classifier=is_classifier(self))
         for train, test in splitter.split(X, y, **for_split):
-            seen = _safe_indexing(X, train)
-            unseen = _safe_indexing(X, test)
+            X_train = _safe_indexing(X, train)
+            X_test = _safe_indexing(X, test)
             if get_tags(model).input_tags.pairwise:
-                seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
-            fitted = clone(model).fit(seen, y[train], **_at_rows(for_fit, train, len(y)))
-            scores = self._scores(fitted, unseen)
-            totals = np.zeros((len(y), scores.shape[1])) if totals is None else totals
+                # X is a kernel or distance matrix, whose columns are the training rows too.
+                X_train = _safe_indexing(X_train, train, axis=1)
+                X_test = _safe_indexing(X_test, train, axis=1)
+            fitted = clone(model).fit(X_train, y[train], **_params_for_rows(for_fit, train, len(y)))
+            scores = self._scores(fitted, X_test)
+            if totals is None:
+                totals = np.zeros((len(y), scores.shape[1]))
             totals[test] += scores
-            times[test] += 1
+            times_tested[test] += 1
         if totals is None:
             raise ValueError("`cv` gave no splits.")
-        return totals / np.maximum(times, 1)[:, None], times > 0
+        return totals / np.maximum(times_tested, 1)[:, None], times_tested > 0
 
-    def _groups(self, X: Any) -> Columns:
-        by = (
-            () if self.by is None else [self.by] if isinstance(self.by, str | Integral) else self.by
-        )
-        found = {}
+    def _group_columns(self, X: Any) -> Columns:
+        """Return the columns of `X` that `by` names, under the names that the spec reads."""
+        if self.by is None:
+            return {}
+        by = [self.by] if isinstance(self.by, str | Integral) else self.by
+        columns = {}
         for column in by:
             if isinstance(column, Integral) and issparse(X):
                 values = X.tocsc()[:, [column]].toarray().ravel()
@@ -186,45 +198,51 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
                     f"`by` names {column!r}, and X has no such column. After a step that returns "
                     "an array, give its position, or call `set_output(transform='pandas')`."
                 )
-            found[f"x_{column}"] = np.asarray(values)
-        return found
+            columns[f"x_{column}"] = np.asarray(values)
+        return columns
 
-    def _lessons(
+    def _training_rows(
         self, scores: np.ndarray, y: np.ndarray, weights: np.ndarray, random: np.random.RandomState
     ) -> np.ndarray:
-        """The rows to learn from, in order. Rounds have no weights, so a heavy row comes often."""
+        """Return the indices of the rows for a learner to play, in order.
+
+        Rounds have no weights, so each row is repeated in proportion to its weight, by systematic
+        resampling.
+        """
         # Sorting spreads the rounding of the weights evenly over the outcomes and the scores.
         rows = np.lexsort((*scores.T, y)) if self.shuffle else np.arange(len(y))
-        usual = weights.sum() / max(np.count_nonzero(weights), 1)
-        if (weights % 1).any() or usual > MOST_COPIES or not self.shuffle:
-            weights = weights / usual
-        ends = np.floor(np.cumsum(weights[rows]) + random.uniform()).astype(int)
-        rows = np.repeat(rows, np.diff(ends, prepend=0))
+        mean_weight = weights.sum() / max(np.count_nonzero(weights), 1)
+        has_fractions = (weights % 1).any()
+        if has_fractions or mean_weight > MOST_COPIES or not self.shuffle:
+            weights = weights / mean_weight
+        cumulative_copies = np.floor(np.cumsum(weights[rows]) + random.uniform()).astype(int)
+        rows = np.repeat(rows, np.diff(cumulative_copies, prepend=0))
         # A learner follows drift, so rows that are sorted would leave it fitted to the last ones.
         return random.permutation(rows) if self.shuffle else rows
 
     @staticmethod
-    def _start(
+    def _train_learner(
         spec: Spec, columns: Columns, rows: np.ndarray, random: np.random.RandomState
     ) -> Learner:
+        """Return a new learner that has played these `rows` of the columns."""
         table = {name: values[rows] for name, values in columns.items()}
         learner = spec.run(table, seed=random.randint(2**31)).learner
         assert learner is not None
         return learner
 
     @staticmethod
-    def _teach(learner: Learner, columns: Columns) -> None:
+    def _update_learner(learner: Learner, columns: Columns) -> None:
+        """Have a learner play every row of the columns, in order."""
         for values in zip(*columns.values(), strict=True):
             row = dict(zip(columns, values, strict=True))
             learner.update(learner.act(row), row)
 
     def get_metadata_routing(self) -> Any:
-        """How `fit` passes on its metadata: to the model's `fit`, and to the splitter."""
+        """Return how `fit` passes on its metadata: to the model's `fit`, and to the splitter."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if not self._is_prefit():
-            to_fit, to_split = (
-                MethodMapping().add(caller="fit", callee=x) for x in ("fit", "split")
-            )
+            to_fit = MethodMapping().add(caller="fit", callee="fit")
+            to_split = MethodMapping().add(caller="fit", callee="split")
             router.add(estimator=self._model(), method_mapping=to_fit)
             router.add(splitter=self.cv, method_mapping=to_split)
         return router
@@ -239,8 +257,8 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
 class Recalibrator(ClassifierMixin, _Wrapper):
     """A classifier's probabilities, calibrated in every group by `problems.recalibration`.
 
-    With more than two classes, each is calibrated against the rest.
-    A row is then scaled to sum to 1.
+    With more than two classes, each is calibrated against the rest, and each row's probabilities
+    are then scaled to sum to 1.
 
     Parameters
     ----------
@@ -249,8 +267,8 @@ class Recalibrator(ClassifierMixin, _Wrapper):
         Wrap one that is already fitted in `FrozenEstimator`, or pass `cv="prefit"`. Then a
         `predict` that gives probabilities or scores is enough.
     by, max_groups
-        The columns of X, by name or position, that make a group for each value; and the most
-        values of each.
+        The columns of X, by name or position, that make a group for each value; and the largest
+        number of values that each may have.
     cv
         The number of folds, or any splitter, by which `fit` gets predictions for unseen rows; or
         "prefit".
@@ -292,22 +310,25 @@ class Recalibrator(ClassifierMixin, _Wrapper):
         """
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
-        if self._method(self._model()) == "predict" and not self._is_prefit():
+        if self._scoring_method(self._model()) == "predict" and not self._is_prefit():
             raise ValueError(
                 "The estimator has no `predict_proba` or `decision_function` to calibrate."
             )
         scores, weights = self._fit_model(X, y, sample_weight, params)
-        places = self._places(y)
+        class_indices = self._class_indices(y)
         random = check_random_state(self.random_state)
-        rows = self._lessons(scores, places, weights, random)
-        method = self._method(self.estimator_)
+        rows = self._training_rows(scores, class_indices, weights, random)
+        method = self._scoring_method(self.estimator_)
         self._platt = None
-        if method == "decision_function" or (method == "predict" and abs(scores - 0.5).max() > 0.5):
+        is_outside_unit_interval = method == "predict" and abs(scores - 0.5).max() > 0.5
+        if method == "decision_function" or is_outside_unit_interval:
             platt = make_pipeline(StandardScaler(), LogisticRegression())
-            self._platt = platt.fit(scores[rows], places[rows])
-        spec = _spec(problems.recalibration, tuple(self._groups(X)), max_groups=self.max_groups)
+            self._platt = platt.fit(scores[rows], class_indices[rows])
+        spec = _spec(
+            problems.recalibration, tuple(self._group_columns(X)), max_groups=self.max_groups
+        )
         tables = self._tables(X, y, scores)
-        self.learners_ = [self._start(spec, columns, rows, random) for columns in tables]
+        self.learners_ = [self._train_learner(spec, columns, rows, random) for columns in tables]
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -318,29 +339,31 @@ class Recalibrator(ClassifierMixin, _Wrapper):
         if not hasattr(self, "learners_"):
             self.fit(X, y)
         else:
-            for learner, columns in zip(
-                self.learners_, self._tables(X, column_or_1d(y)), strict=True
-            ):
-                self._teach(learner, columns)
+            tables = self._tables(X, column_or_1d(y))
+            for learner, columns in zip(self.learners_, tables, strict=True):
+                self._update_learner(learner, columns)
         if classes is not None and set(classes) != set(self.classes_):
             raise ValueError(f"`classes` differs from those of the classifier, {self.classes_}.")
         return self
 
     @staticmethod
-    def _method(model: Any) -> str:
-        own = (name for name in ("predict_proba", "decision_function") if hasattr(model, name))
-        return next(own, "predict")
+    def _scoring_method(model: Any) -> str:
+        """Return the name of the model's method whose output is calibrated."""
+        for name in ("predict_proba", "decision_function"):
+            if hasattr(model, name):
+                return name
+        return "predict"
 
-    def _places(self, labels: Any) -> np.ndarray:
-        """The position of each label in `classes_`."""
-        place = {label: k for k, label in enumerate(self.classes_.tolist())}
+    def _class_indices(self, labels: Any) -> np.ndarray:
+        """Return the position of each label in `classes_`."""
+        index_of = {label: k for k, label in enumerate(self.classes_.tolist())}
         try:
-            return np.array([place[label] for label in np.asarray(labels).tolist()], int)
+            return np.array([index_of[label] for label in np.asarray(labels).tolist()], int)
         except KeyError as error:
             raise ValueError(f"The classifier does not know the label {error}.") from None
 
     def _scores(self, model: Any, X: Any) -> np.ndarray:
-        method = self._method(model)
+        method = self._scoring_method(model)
         classes = getattr(model, "classes_", self.classes_)
         scores = np.asarray(getattr(model, method)(X), float)
         scores = scores.reshape(len(scores), -1)
@@ -350,49 +373,55 @@ class Recalibrator(ClassifierMixin, _Wrapper):
             raise ValueError(
                 "A split of `cv` leaves a class out of its training rows. Stratify it."
             )
-        return self._for_all_classes(scores, self._places(classes))
+        return self._for_all_classes(scores, self._class_indices(classes))
 
-    def _for_all_classes(self, chances: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The chances of the classes at some `places`, with 0 for the others."""
-        widened = np.zeros((len(chances), len(self.classes_)))
-        widened[:, places] = chances
+    def _for_all_classes(self, probabilities: np.ndarray, class_indices: np.ndarray) -> np.ndarray:
+        """Widen the probabilities of some classes to all of `classes_`, with 0 for the others."""
+        widened = np.zeros((len(probabilities), len(self.classes_)))
+        widened[:, class_indices] = probabilities
         return widened
 
     def _tables(
         self, X: Any, y: np.ndarray | None, scores: np.ndarray | None = None
     ) -> list[Columns]:
-        """The columns of each learner. With two classes there is one, for the second class."""
-        chances = self._scores(self.estimator_, X) if scores is None else scores
+        """Return each learner's columns: its class's probability, the groups, and any outcome.
+
+        With two classes there is one learner, for the second class.
+        """
+        probabilities = self._scores(self.estimator_, X) if scores is None else scores
         if self._platt is not None:
-            chances = self._for_all_classes(
-                self._platt.predict_proba(chances), self._platt.classes_
+            probabilities = self._for_all_classes(
+                self._platt.predict_proba(probabilities), self._platt.classes_
             )
         count = len(self.classes_)
-        groups = self._groups(X)
-        if chances.shape[1] != count and (chances.shape[1], count) != (1, 2):
+        groups = self._group_columns(X)
+        if probabilities.shape[1] != count and (probabilities.shape[1], count) != (1, 2):
             raise ValueError(
-                f"The model gives {chances.shape[1]} probabilities for {count} classes."
+                f"The model gives {probabilities.shape[1]} probabilities for {count} classes."
             )
         learnt = [1] if count == 2 else range(count)
-        tables = [{"model": chances[:, k - count].clip(0, 1), **groups} for k in learnt]
+        # Columns are counted from the end, since a binary model may give only the last one.
+        tables = [{"model": probabilities[:, k - count].clip(0, 1), **groups} for k in learnt]
         if y is not None:
-            check_consistent_length(chances, y)
-            places = self._places(y)
+            check_consistent_length(probabilities, y)
+            class_indices = self._class_indices(y)
             for k, table in zip(learnt, tables, strict=True):
-                table["y"] = places == k
+                table["y"] = class_indices == k
         return tables
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The calibrated probability of each class, for each row of `X`."""
+        """Return the calibrated probability of each class, for each row of `X`."""
         check_is_fitted(self)
         tables = zip(self.learners_, self._tables(X, None), strict=True)
-        chances = np.column_stack([learner.predict(columns)["p"] for learner, columns in tables])
+        probabilities = np.column_stack(
+            [learner.predict(columns)["p"] for learner, columns in tables]
+        )
         if len(self.classes_) == 2:
-            return np.c_[1 - chances, chances]
-        return chances / chances.sum(axis=1, keepdims=True)
+            return np.c_[1 - probabilities, probabilities]
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class for each row of `X`."""
+        """Return the likeliest class for each row of `X`."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -446,13 +475,14 @@ class IntervalRegressor(RegressorMixin, _Wrapper):
         scores, weights = self._fit_model(X, y, sample_weight, params)
         columns = self._table(X, y, scores[:, 0])
         arguments = {"coverage": self.coverage, "max_groups": self.max_groups}
-        spec = _spec(problems.intervals, tuple(self._groups(X)), **arguments)
+        spec = _spec(problems.intervals, tuple(self._group_columns(X)), **arguments)
         random = check_random_state(self.random_state)
         count = SHUFFLES if self.shuffle else 1
-        self.learners_ = [
-            self._start(spec, columns, self._lessons(scores, y, weights, random), random)
-            for _ in range(count)
-        ]
+        learners = []
+        for _ in range(count):
+            rows = self._training_rows(scores, y, weights, random)
+            learners.append(self._train_learner(spec, columns, rows, random))
+        self.learners_ = learners
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
@@ -464,7 +494,7 @@ class IntervalRegressor(RegressorMixin, _Wrapper):
             return self.fit(X, y)
         columns = self._table(X, self._outcomes(y))
         for learner in self.learners_:
-            self._teach(learner, columns)
+            self._update_learner(learner, columns)
         return self
 
     @staticmethod
@@ -474,19 +504,21 @@ class IntervalRegressor(RegressorMixin, _Wrapper):
     def _scores(self, model: Any, X: Any) -> np.ndarray:
         return column_or_1d(model.predict(X))[:, None]
 
-    def _table(self, X: Any, y: np.ndarray, points: np.ndarray | None = None) -> Columns:
-        points = self.predict(X) if points is None else points
-        check_consistent_length(points, y)
-        return {"model": points, "y": y, **self._groups(X)}
+    def _table(self, X: Any, y: np.ndarray, predictions: np.ndarray | None = None) -> Columns:
+        """Return the learners' columns: the regressor's predictions, the outcome and the groups."""
+        if predictions is None:
+            predictions = self.predict(X)
+        check_consistent_length(predictions, y)
+        return {"model": predictions, "y": y, **self._group_columns(X)}
 
     def predict(self, X: Any) -> np.ndarray:
-        """The regressor's own prediction for each row of `X`."""
+        """Return the wrapped regressor's prediction for each row of `X`."""
         check_is_fitted(self)
         return self._scores(self.estimator_, X)[:, 0]
 
     def predict_interval(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """For the rows `X`: the predictions, and their intervals in MAPIE's shape, (rows, 2, 1)."""
-        points = self.predict(X)
-        columns = {"model": points, **self._groups(X)}
+        """Return the predictions for `X`, and their intervals in MAPIE's shape, (rows, 2, 1)."""
+        predictions = self.predict(X)
+        columns = {"model": predictions, **self._group_columns(X)}
         ends = [learner.predict(columns)[["lower", "upper"]] for learner in self.learners_]
-        return points, np.mean(ends, axis=0)[:, :, None]
+        return predictions, np.mean(ends, axis=0)[:, :, None]

@@ -1,7 +1,8 @@
-"""Ready-made specs, for those who have a table and want no language.
+"""Ready-made specs for common problems, which need no knowledge of the language.
 
-Each takes the names of columns and returns a `Spec`; its `to_omm()` is a start for one's own.
-Every guarantee holds over all rounds, and again within each group. They share these arguments:
+Each function takes the names of columns and returns a `Spec`. Its `to_omm()` gives the text, from
+which you can start a spec of your own. Every guarantee holds over all rounds, and again within
+each group. The functions share these arguments:
 
 groups
     Names of boolean columns, or a dict from a group's name to such a column or to a Python
@@ -9,7 +10,7 @@ groups
 by
     Names of columns that make one group for each of their values. A blank is in none of them.
 max_groups
-    The most values of each `by` column, by default 100.
+    The largest number of values that a `by` column may have, by default 100.
 date
     The name of a column of dates, which may be blank. It only dates the summary and the report.
 features
@@ -79,19 +80,16 @@ def intervals(
     and so on. An outcome that lies from `least` to `most`, as a count is at least 0, gets intervals
     that do too.
 
-    With a `scale`, a typical error of the forecast, it learns no width and is less accurate. It
-    then plays one of `steps` thresholds (1,000), covers in each of `buckets` classes of width (20)
-    too, and assumes that the density of `error / (error + scale)` is at most `peak` (10).
+    Given a `scale`, a typical error of the forecast, it uses another method, which estimates no
+    width and is less accurate. Each round's score is then `error / (error + scale)`, whose density
+    is assumed to be at most `peak` (by default 10). The learner plays a threshold on that score,
+    from a grid of `steps` steps (1,000). It also covers within each of `buckets` ranges of the
+    threshold (20).
     """
-    adaptive = {"features": features, "least": least, "most": most, "trees": trees or None}
-    scaled = {"steps": steps, "buckets": buckets, "peak": peak}
-    for name, value in (scaled if scale is None else adaptive).items():
-        if value is not None:
-            fix = "Leave it out." if scale is None else "Leave out `scale`, which is then learnt."
-            refuse(
-                f"`{name}` is for intervals {'with' if scale is None else 'without'} a `scale`", fix
-            )
     if scale is None:
+        for name, value in {"steps": steps, "buckets": buckets, "peak": peak}.items():
+            if value is not None:
+                refuse(f"`{name}` is for intervals with a `scale`", "Leave it out.")
         return adaptive_intervals(
             outcome,
             forecast,
@@ -105,6 +103,11 @@ def intervals(
             least=least,
             most=most,
         )
+    adaptive_only = {"features": features, "least": least, "most": most, "trees": trees or None}
+    for name, option in adaptive_only.items():
+        if option is not None:
+            fix = "Leave out `scale`, which is then learnt."
+            refuse(f"`{name}` is for intervals without a `scale`", fix)
     if isinstance(coverage, Iterable) and not isinstance(coverage, str):
         refuse("intervals with a `scale` have one `coverage`", "Leave out `scale`, or give one.")
     return scaled_intervals(

@@ -1,4 +1,4 @@
-"""The numbers that ready-made problems take, checked and declared as params."""
+"""Checks the numeric arguments of the ready-made problems, and declares them in the spec."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def declare_coverage(m: Model, coverage: Any) -> Expression:
 
 
 def declare_percentages(m: Model, coverages: Iterable[float]) -> Expression:
-    """The set of several rates of coverage, in percent as their columns show them."""
+    """Declare the set of several rates of coverage, in percent, as in the column `lower_80`."""
     if not (rates := list(coverages)):
         refuse("`coverage` is empty", "Give at least one share, as in [0.5, 0.9].")
     for rate in rates:
@@ -36,10 +36,10 @@ def declare_percentages(m: Model, coverages: Iterable[float]) -> Expression:
     return m.set("Percents", sorted({100 * Decimal(str(rate)) for rate in rates}))
 
 
-def declare_size(m: Model, name: str, size: float) -> Expression:
-    if not (is_finite(size) and size > 0):
-        refuse(f"`{name}` is {size!r}", "Give a finite number above 0.")
-    return m.param(name, size)
+def declare_positive(m: Model, name: str, value: float) -> Expression:
+    if not (is_finite(value) and value > 0):
+        refuse(f"`{name}` is {value!r}", "Give a finite number above 0.")
+    return m.param(name, value)
 
 
 def declare_count(m: Model, name: str, count: int) -> Expression:

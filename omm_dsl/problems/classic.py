@@ -1,4 +1,8 @@
-"""The ready-made problems that use no estimate."""
+"""The ready-made problems that use no `estimate`.
+
+In these specs, the index `g` runs over the groups, `k` over forecasters or experts, and `b` over
+buckets.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from omm_dsl.api.model import Model
 from omm_dsl.api.spec import Spec
 from omm_dsl.language import functions as omm
 from omm_dsl.language.expressions import Expression, refuse
-from omm_dsl.problems.arguments import declare_count, declare_coverage, declare_size
+from omm_dsl.problems.arguments import declare_count, declare_coverage, declare_positive
 from omm_dsl.problems.columns import (
     Columns,
     Groups,
@@ -16,7 +20,7 @@ from omm_dsl.problems.columns import (
     declare_forecasts,
     declare_groups,
     names_of,
-    some,
+    nonempty_names_of,
 )
 
 
@@ -39,8 +43,9 @@ def multicalibration(
     m = Model()
     declare_date(m, date)
     g = omm.index("g", declare_groups(m, groups, by, max_groups))
-    rivals = names_of(forecasters)
-    _calibrate(m, outcome, output, steps, (g,), declare_forecasts(m, rivals) if rivals else None)
+    names = names_of(forecasters)
+    rivals = declare_forecasts(m, names) if names else None
+    _require_calibration(m, outcome, output, steps, (g,), rivals)
     return m.build()
 
 
@@ -56,20 +61,21 @@ def calibeating(
     levels: int = 5,
     output: str = "p",
 ) -> Spec:
-    """Like `multicalibration`, and calibrated too given the level of each forecaster's forecast.
+    """Like `multicalibration`, and also calibrated conditionally on each forecaster's forecast.
 
-    That gains on each forecaster's Brier score by about its calibration error at those levels.
-    `recalibration` is more accurate.
+    Each forecast is put in one of `levels` equal buckets. The Brier score then beats each
+    forecaster's by about that forecaster's calibration error over those buckets. `recalibration` is
+    more accurate.
     """
     m = Model()
     declare_date(m, date)
     g = omm.index("g", declare_groups(m, groups, by, max_groups))
-    k, forecast = rivals = declare_forecasts(m, forecasters)
+    k, forecast = declare_forecasts(m, forecasters)
     count = declare_count(m, "levels", levels)
     b = omm.index("b", omm.integers(0, count - 1))
     says = omm.group("says", omm.bucket(forecast[k], count) == b, over=(k, b))
     level = omm.index("level", m.groups("Levels", {"any_level": True}, says))
-    _calibrate(m, outcome, output, steps, (g, level), rivals)
+    _require_calibration(m, outcome, output, steps, (g, level), (k, forecast))
     return m.build()
 
 
@@ -87,25 +93,32 @@ def scaled_intervals(
     buckets: int,
     peak: float,
 ) -> Spec:
+    """Return the spec of `intervals` with a `scale`: multivalid coverage of a conformal score.
+
+    The score is `error / (error + scale)`, which lies in [0, 1). The action `q` is a threshold on
+    it. The coverage is required in each group and each bucket of `q`.
+    """
     m = Model()
     rate = declare_coverage(m, coverage)
-    unit = declare_size(m, "scale", scale)
+    error_scale = declare_positive(m, "scale", scale)
     n = declare_count(m, "steps", steps)
-    classes = declare_count(m, "buckets", buckets)
-    density = declare_size(m, "peak", peak)
+    bucket_count = declare_count(m, "buckets", buckets)
+    peak_density = declare_positive(m, "peak", peak)
     declare_date(m, date)
     g = omm.index("g", declare_groups(m, groups, by, max_groups))
     centre = m.context("centre", omm.real, column=forecast)
     q = m.action("q", omm.grid(0, 1, n))
     error = abs(m.observe("actual", omm.real, column=outcome) - centre)
-    score = m.outcome("score", omm.smooth(0, 1, density), value=error / (error + unit))
-    b = omm.index("b", omm.integers(0, classes - 1))
+    score = m.outcome("score", omm.smooth(0, 1, peak_density), value=error / (error + error_scale))
+    b = omm.index("b", omm.integers(0, bucket_count - 1))
     covers = omm.mean(score <= q) == rate
-    in_class = omm.bucket(q, classes) == b
-    within = density / (2 * n)
-    m.require("covers", covers, over=(g, b), when=in_class, within=within, about="coverage")
-    m.emit("lower", centre - unit * q / (1 - q))
-    m.emit("upper", centre + unit * q / (1 - q))
+    in_bucket = omm.bucket(q, bucket_count) == b
+    # Rounding a threshold moves it by at most 1 / (2 n), and its coverage by `peak` times that.
+    within = peak_density / (2 * n)
+    m.require("covers", covers, over=(g, b), when=in_bucket, within=within, about="coverage")
+    # The score is at most q exactly when the error is at most scale * q / (1 - q).
+    m.emit("lower", centre - error_scale * q / (1 - q))
+    m.emit("upper", centre + error_scale * q / (1 - q))
     return m.build()
 
 
@@ -125,7 +138,7 @@ def assignment(
     m = Model()
     declare_date(m, date)
     g = omm.index("g", declare_groups(m, groups, by, max_groups))
-    judges = m.set("Judges", some(verdicts, "verdicts"))
+    judges = m.set("Judges", nonempty_names_of(verdicts, "verdicts"))
     j = omm.index("j", judges)
     judge = m.action("judge", judges)
     verdict = m.observe("verdict", omm.boolean, over=j, column="{j}")
@@ -147,35 +160,44 @@ def experts(
 ) -> Spec:
     """Follow an `expert`, one of the columns of `costs` in [0, 1], with no regret in any group.
 
-    `awake` maps the cost column of an expert who is not always there to a boolean column. Such an
-    expert is followed, and is compared with, only in the rounds where that column is true.
+    `awake` is for sleeping experts. It maps an expert's cost column to a boolean column. That
+    expert can be followed, and counts towards the regret, only in rounds where the column is true.
     """
     m = Model()
     declare_date(m, date)
     g = omm.index("g", declare_groups(m, groups, by, max_groups))
-    names = some(costs, "costs")
-    everyone = m.set("Experts", names)
-    k = omm.index("k", everyone)
-    is_awake = _awake(m, k, names, awake) if awake else None
-    expert = m.action("expert", everyone, where=None if is_awake is None else is_awake.__getitem__)
+    names = nonempty_names_of(costs, "costs")
+    all_experts = m.set("Experts", names)
+    k = omm.index("k", all_experts)
+    if awake:
+        is_awake = _declare_awake(m, k, names, awake)
+        expert = m.action("expert", all_experts, where=lambda chosen: is_awake[chosen])
+        when = is_awake[k]
+    else:
+        expert = m.action("expert", all_experts)
+        when = None
     cost = m.outcome("cost", omm.interval(0, 1), over=k, column="{k}")
-    when = None if is_awake is None else is_awake[k]
     no_regret = omm.mean(cost[expert]) <= omm.mean(cost[k])
     m.require("no_regret", no_regret, over=(g, k), when=when, about="cost against {k}")
     return m.build()
 
 
-def _calibrate(
+def _require_calibration(
     m: Model,
     outcome: str,
     output: str,
     steps: int,
-    cells: tuple[Expression, ...],
+    group_indices: tuple[Expression, ...],
     rivals: tuple[Expression, Expression] | None,
 ) -> None:
-    """Require calibration in every cell, and in every group no loss to a rival.
+    """Declare a forecast `p` on a grid, and require that it is calibrated and beats any rivals.
 
-    Both tolerances are what rounding the true mean to the grid can cost.
+    group_indices: `p` is calibrated in each intersection of their groups. The first of them runs
+        over the user's groups, in each of which the Brier scores are compared.
+    rivals: the index and the forecasts from `declare_forecasts`, or None.
+
+    The tolerances are what rounding the true mean to a grid of n steps can cost: 1 / (2 n) in
+    calibration, and the square of that in Brier score.
     """
     n = declare_count(m, "steps", steps)
     points = m.set("Points", omm.grid(0, 1, n))
@@ -184,18 +206,25 @@ def _calibrate(
     y = m.outcome("y", omm.interval(0, 1), column=outcome)
     calibrated = omm.mean(y) == omm.mean(p)
     m.require(
-        "calibrated", calibrated, over=(*cells, v), when=p == v, within=0.5 / n, about="calibration"
+        "calibrated",
+        calibrated,
+        over=(*group_indices, v),
+        when=p == v,
+        within=0.5 / n,
+        about="calibration",
     )
     if rivals:
         k, forecast = rivals
         no_worse = omm.mean((p - y) ** 2) <= omm.mean((forecast[k] - y) ** 2)
         about = "Brier score against {forecaster}"
-        m.require("no_worse", no_worse, over=(cells[0], k), within=0.25 / n**2, about=about)
-    m.track("brier", (p - y) ** 2, over=cells[0], about="Brier score")
+        m.require("no_worse", no_worse, over=(group_indices[0], k), within=0.25 / n**2, about=about)
+    m.track("brier", (p - y) ** 2, over=group_indices[0], about="Brier score")
 
 
-def _awake(m: Model, k: Expression, names: list[str], columns: Mapping[str, str]) -> Expression:
-    """Whether each expert is awake. The columns follow no pattern, so each is its own context."""
+def _declare_awake(
+    m: Model, k: Expression, names: list[str], columns: Mapping[str, str]
+) -> Expression:
+    """Declare `awake[k]`. Its columns follow no pattern, so each is a context of its own."""
     if not isinstance(columns, Mapping):
         refuse(
             "`awake` is not a dict", 'Map a cost column to a boolean one, as in {"a": "a_is_in"}.'
@@ -205,4 +234,5 @@ def _awake(m: Model, k: Expression, names: list[str], columns: Mapping[str, str]
         if name not in names:
             refuse(f"`awake` names {name!r}, which is not in `costs`", "Key it by cost column.")
         conditions.append((k != name) | m.context(f"awake_{number}", omm.boolean, column=column))
-    return m.let("awake", omm.all(*conditions) if conditions[1:] else conditions[0], over=k)
+    is_awake = omm.all(*conditions) if len(conditions) > 1 else conditions[0]
+    return m.let("awake", is_awake, over=k)

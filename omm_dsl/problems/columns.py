@@ -1,4 +1,4 @@
-"""From the names of columns to declarations, as every ready-made problem needs them."""
+"""Declares the groups, forecasts and features that the ready-made problems read from columns."""
 
 from __future__ import annotations
 
@@ -21,8 +21,10 @@ def names_of(columns: Columns) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns)
 
 
-def some(columns: Columns, argument: str) -> list[str]:
-    if not (names := names_of(columns)):
+def nonempty_names_of(columns: Columns, argument: str) -> list[str]:
+    """Return the names of the columns, or refuse the `argument` if there are none."""
+    names = names_of(columns)
+    if not names:
         refuse(f"`{argument}` is empty", "Name at least one column.")
     return names
 
@@ -30,7 +32,10 @@ def some(columns: Columns, argument: str) -> list[str]:
 def declare_groups(
     m: Model, groups: Groups, by: Columns, max_groups: int | None = None
 ) -> Expression:
-    """The spec's groups. A row whose `by` column is blank is in none of that column's groups."""
+    """Declare the spec's groups: everyone, the named `groups`, and each value of each `by` column.
+
+    A row whose `by` column is blank is in none of that column's groups.
+    """
     if max_groups is not None and (not isinstance(max_groups, Integral) or max_groups < 1):
         refuse(f"`max_groups` is {max_groups!r}", "Give a whole number of at least 1.")
     sources = groups if isinstance(groups, Mapping) else {name: name for name in names_of(groups)}
@@ -44,13 +49,12 @@ def declare_groups(
         name = unused_name(f"by_{column}", keys)
         keys[name] = m.context(name, omm.text, column=column, optional=True)
     everyone = {unused_name("everyone", named): True}
-    return m.groups(
-        "Groups", everyone, named, *(omm.each(k, max=max_groups) for k in keys.values())
-    )
+    by_value = [omm.each(key, max=max_groups) for key in keys.values()]
+    return m.groups("Groups", everyone, named, *by_value)
 
 
 def declare_date(m: Model, column: str | None) -> None:
-    """A context that no statement reads, by which the summary and the report date the rounds."""
+    """Declare a date, if there is a `column`. Only the summary and the report read it."""
     if column is None:
         return
     if not isinstance(column, str):
@@ -61,14 +65,14 @@ def declare_date(m: Model, column: str | None) -> None:
 def declare_forecasts(
     m: Model, columns: Columns, optional: bool = False
 ) -> tuple[Expression, Expression]:
-    """An index over the forecasters, and their forecasts in [0, 1], which may be `optional`."""
-    k = omm.index("forecaster", m.set("Forecasters", some(columns, "forecasters")))
+    """Declare forecasts in [0, 1]. Return an index over the forecasters, and the forecasts."""
+    k = omm.index("forecaster", m.set("Forecasters", nonempty_names_of(columns, "forecasters")))
     unit = omm.interval(0, 1)
     return k, m.context("forecast", unit, over=k, optional=optional, column="{forecaster}")
 
 
 def declare_features(m: Model, features: Columns) -> list[Expression]:
-    """The inputs that these columns give an estimate: none, or one table."""
+    """Declare the features. Return them as inputs for an estimate: one indexed name, or none."""
     if not (names := names_of(features)):
         return []
     j = omm.index("j", m.set("Features", names))
