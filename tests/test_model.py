@@ -42,7 +42,8 @@ def data():
 
 def test_a_model_builds_the_spec_that_its_text_does():
     m = Model()
-    p, y = m.action("p", omm.grid(0, 1, 4)), m.outcome("y", {0, 1})
+    p = m.action("p", omm.grid(0, 1, 4))
+    y = m.outcome("y", {0, 1})
     m.require("unbiased", omm.mean(p) == omm.mean(y))
     text = "action p: grid(0, 1, 4)\noutcome y: {0, 1}\nrequire unbiased: mean(p) == mean(y)"
     assert m.build() == Spec(parse(text))
@@ -50,12 +51,14 @@ def test_a_model_builds_the_spec_that_its_text_does():
 
 def test_the_compilers_messages_point_at_the_python_line():
     m = Model()
-    p, y = m.action("p", omm.interval(0, 1)), m.outcome("y", omm.interval(0, 1))
+    p = m.action("p", omm.interval(0, 1))
+    y = m.outcome("y", omm.interval(0, 1))
     m.loss("miss", abs(p - y))
     with pytest.raises(SpecError) as caught:
         m.build()
     span = caught.value.diagnostics[0].span
-    assert (span.file, span.text.strip()) == (__file__, 'm.loss("miss", abs(p - y))')
+    assert span.file == __file__
+    assert span.text.strip() == 'm.loss("miss", abs(p - y))'
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

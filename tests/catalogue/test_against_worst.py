@@ -82,7 +82,8 @@ def test_the_learner_ends_under_the_limit(name, rule):
     quantities = getattr(textbook, name)(result.transcript)
     assert max(quantities.values()) <= limit, quantities
     certificate = result.certificate
-    assert certificate.holds and certificate.guaranteed
+    assert certificate.holds
+    assert certificate.guaranteed
     assert certificate.unmet_rounds == 0
     if name not in CURVED:
         assert certificate.backend == "kernel"

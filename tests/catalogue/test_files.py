@@ -25,8 +25,10 @@ def test_the_bracket_of_a_loss_spec_holds_its_value(name, value):
 @pytest.mark.parametrize("d", [2, 3, 7])
 def test_the_order_of_play_matters(d):
     check = load("order_of_play", d=d).check()
-    assert (check.amf.lower, check.amf.upper) == pytest.approx((0, 0), abs=1e-6)
-    assert (check.lmf.lower, check.lmf.upper) == pytest.approx((1 - 1 / d,) * 2, abs=1e-6)
+    assert check.amf.lower == pytest.approx(0, abs=1e-6)
+    assert check.amf.upper == pytest.approx(0, abs=1e-6)
+    assert check.lmf.lower == pytest.approx(1 - 1 / d, abs=1e-6)
+    assert check.lmf.upper == pytest.approx(1 - 1 / d, abs=1e-6)
 
 
 def test_the_zero_sum_learner_plays_the_equilibrium():
@@ -47,7 +49,8 @@ def test_an_entry_runs_on_its_sample_without_a_remark(name):
     spec = load(name)
     certificate = spec.run(EXAMPLES / f"{name}.csv").certificate
     assert spec.warnings == []
-    assert certificate.holds and certificate.guaranteed
+    assert certificate.holds
+    assert certificate.guaranteed
     # No forecaster of that sample says every level.
     wanted = ["No round counted for the groups"] * (name == "multicalibeating")
     assert [note.partition(" '")[0] for note in certificate.notes] == wanted
@@ -55,7 +58,8 @@ def test_an_entry_runs_on_its_sample_without_a_remark(name):
 
 def test_the_specs_are_formatted(omm_cli):
     result = omm_cli("fmt", "--check", *EXAMPLES.glob("*.omm"))
-    assert (result.exit_code, result.output) == (0, "")
+    assert result.exit_code == 0
+    assert result.output == ""
 
 
 def test_the_samples_are_what_the_script_writes(tmp_path):

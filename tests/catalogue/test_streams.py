@@ -7,7 +7,8 @@ import pytest
 from tests.catalogue import textbook
 from tests.catalogue.entries import EXAMPLES, load
 
-ROUNDS, BLOCKS = 4000, 8
+ROUNDS = 4000
+BLOCKS = 8
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +20,8 @@ def change_of_expert():
 
 
 def regrets(result, costs):
-    own, rivals = textbook.experts(costs.assign(a=result.actions["a"]), 3)
-    return own[:, None] - rivals
+    learner_losses, rivals = textbook.experts(costs.assign(a=result.actions["a"]), 3)
+    return learner_losses[:, None] - rivals
 
 
 def test_explicit_windows_follow_a_change_that_external_regret_misses(change_of_expert):
@@ -47,7 +48,8 @@ def test_the_certificate_finds_and_bounds_the_worst_window(change_of_expert):
 
 
 def test_multicalibeating_gains_each_forecasters_calibration_error():
-    random, count = np.random.default_rng(0), 100_000
+    random = np.random.default_rng(0)
+    count = 100_000
     signal, coastal = random.integers(2, size=(2, count))
     y = (random.random(count) < 0.1 + 0.45 * signal + 0.35 * coastal).astype(int)
     # Both forecasters are sharp, since they reveal the signal, and neither is calibrated.
@@ -62,8 +64,8 @@ def test_multicalibeating_gains_each_forecasters_calibration_error():
     }
     for label, group in groups.items():
         for name in ("bold", "timid"):
-            theirs = textbook.brier(group[name], group.y).mean()
-            their_error = theirs - textbook.refinement(group, name).mean()
+            their_brier = textbook.brier(group[name], group.y).mean()
+            their_error = their_brier - textbook.refinement(group, name).mean()
             # The learner's score is its cells' variance, which is at most the forecaster's
             # refinement, plus its cells' squared bias, which the certificate bounds.
             cells = [
@@ -76,7 +78,7 @@ def test_multicalibeating_gains_each_forecasters_calibration_error():
             assert sum(cell.rounds for cell in cells) == len(group)
             bound = sum(cell.rounds * min(cell.bound, 1) ** 2 for cell in cells) / len(group)
             assert bound < their_error
-            assert textbook.brier(group.p, group.y).mean() <= theirs - their_error + bound
+            assert textbook.brier(group.p, group.y).mean() <= their_brier - their_error + bound
 
 
 def worst_group_error(rows, forecast):
@@ -86,7 +88,8 @@ def worst_group_error(rows, forecast):
 
 
 def test_doctor_visits_improves_on_the_model(omm_cli):
-    spec, data = EXAMPLES / "doctor_visits.omm", EXAMPLES / "doctor_visits.csv"
+    spec = EXAMPLES / "doctor_visits.omm"
+    data = EXAMPLES / "doctor_visits.csv"
     result = omm_cli("run", spec, data, "--out", "forecasts.csv")
     rows = pd.read_csv("forecasts.csv")
     # On the learner's grid the model is not charged for having more level sets.
@@ -95,7 +98,8 @@ def test_doctor_visits_improves_on_the_model(omm_cli):
     before, after = (textbook.brier(rows[f], rows.saw_doctor).mean() for f in ("model", "p"))
     assert result.exit_code == 0
     assert len(rows) == 20_190
-    assert f"{before:.4f}" in result.stdout and f"{after:.4f}" in result.stdout
+    assert f"{before:.4f}" in result.stdout
+    assert f"{after:.4f}" in result.stdout
     # The figures that docs/catalogue.md gives.
     assert (before, after) == pytest.approx((0.208, 0.202), abs=0.001)
     errors = [worst_group_error(rows, forecast) for forecast in ("model", "rounded", "p")]

@@ -15,9 +15,9 @@ def chosen(table, actions, labels):
     return table[np.arange(len(table)), [list(labels).index(action) for action in actions]]
 
 
-def regret(own, rivals, subsets=(True,)):
+def regret(learner_losses, rivals, subsets=(True,)):
     """The most by which the learner's loss passes a rival's on any subset of the rounds."""
-    gaps = np.asarray(own)[:, None] - rivals
+    gaps = np.asarray(learner_losses)[:, None] - rivals
     return max((gaps * np.reshape(subset, (-1, 1))).mean(axis=0).max() for subset in subsets)
 
 
@@ -60,15 +60,15 @@ def worst_window(gaps):
 
 
 def adaptive_regret(rows):
-    own, costs = experts(rows, 3)
-    return {"adaptive regret": worst_window(own[:, None] - costs) / len(rows)}
+    learner_losses, costs = experts(rows, 3)
+    return {"adaptive regret": worst_window(learner_losses[:, None] - costs) / len(rows)}
 
 
 def sleeping_experts(rows):
-    own, costs = experts(rows, 4)
+    learner_losses, costs = experts(rows, 4)
     awake = columns(rows, "awake", range(1, 5))
     assert chosen(awake, rows.a, range(1, 5)).all()
-    return {"regret": max(regret(own, costs[:, [k]], [awake[:, k]]) for k in range(4))}
+    return {"regret": max(regret(learner_losses, costs[:, [k]], [awake[:, k]]) for k in range(4))}
 
 
 def subsequence_regret(rows):
@@ -86,10 +86,10 @@ def judges(rows):
 
 
 def forecasts(rows, groups, rivals, score=brier):
-    theirs = np.column_stack([score(rows[rival], rows.y) for rival in rivals])
+    rival_losses = np.column_stack([score(rows[rival], rows.y) for rival in rivals])
     return {
         "calibration error": miscalibration(rows.y - rows.p, rows.p, groups),
-        "regret": regret(score(rows.p, rows.y), theirs, groups),
+        "regret": regret(score(rows.p, rows.y), rival_losses, groups),
     }
 
 
@@ -183,7 +183,9 @@ def zero_sum(rows):
 
 
 def regression(rows):
-    x, w, y = columns(rows, "x", (1, 2)), columns(rows, "w", (1, 2)), rows.y.to_numpy()
+    x = columns(rows, "x", (1, 2))
+    w = columns(rows, "w", (1, 2))
+    y = rows.y.to_numpy()
     rivals = 0.8 * np.hstack([x, -x])
     assert np.linalg.norm(w, axis=1).max() <= 1 + 1e-9
     return {"regret": regret(brier((w * x).sum(axis=1), y), brier(rivals, y[:, None]))}
@@ -206,19 +208,23 @@ def omniprediction(rows):
 def smooth_calibration(rows):
     """The largest correlation of the residual with a 1-Lipschitz function into [-1, 1]."""
     totals = (rows.y - rows.p).groupby(rows.p).sum()
-    steps, gaps = np.diff(np.eye(len(totals)), axis=0), np.diff(totals.index)
-    found = linprog(-totals, np.r_[steps, -steps], np.r_[gaps, gaps], bounds=(-1, 1))
-    return {"smooth calibration error": -found.fun / len(rows)}
+    steps = np.diff(np.eye(len(totals)), axis=0)
+    gaps = np.diff(totals.index)
+    solution = linprog(-totals, np.r_[steps, -steps], np.r_[gaps, gaps], bounds=(-1, 1))
+    return {"smooth calibration error": -solution.fun / len(rows)}
 
 
 def decision_maker(rows):
-    crops, kinds = ["millet", "wheat", "barley", "rice"], ["dry", "mild", "wet"]
+    crops = ["millet", "wheat", "barley", "rice"]
+    kinds = ["dry", "mild", "wet"]
     pay = np.array([[0.9, 0.4, 0], [0.2, 1, 0.2], [0.5, 0.6, 0.5], [0, 0.3, 1]])
     hoped = columns(rows, "p", kinds) @ pay.T
     assert np.allclose(chosen(hoped, rows.planted, crops), hoped.max(axis=1))
     costs = -pay.T[[kinds.index(kind) for kind in rows.weather]]
-    own = chosen(costs, rows.planted, crops)
-    return {"swap regret": sum(regret(own, costs, [rows.planted == crop]) for crop in crops)}
+    learner_losses = chosen(costs, rows.planted, crops)
+    return {
+        "swap regret": sum(regret(learner_losses, costs, [rows.planted == crop]) for crop in crops)
+    }
 
 
 def class_calibration(rows):
@@ -228,13 +234,14 @@ def class_calibration(rows):
 
 
 def swap_regret(rows):
-    own, costs = experts(rows, 4)
-    gaps = (own[:, None] - costs) / len(rows)
+    learner_losses, costs = experts(rows, 4)
+    gaps = (learner_losses[:, None] - costs) / len(rows)
     return {"regret": sum(gaps[rows.a == played].sum(axis=0).max() for played in range(1, 5))}
 
 
 def ball_regret(rows):
-    gradients, w = columns(rows, "g", range(1, 4)), columns(rows, "w", range(1, 4))
+    gradients = columns(rows, "g", range(1, 4))
+    w = columns(rows, "w", range(1, 4))
     return {"regret": (gradients * w).sum(axis=1).mean() + np.linalg.norm(gradients.mean(axis=0))}
 
 

@@ -21,8 +21,10 @@ PAIR = 'context x[k in {"u", "v"}]: [0, 1]\naction a: {0, 1}\nloss l: a\nemit ga
 
 @pytest.mark.parametrize("n", [2, 5])
 def test_a_tensor_plays_as_its_cells_do(n):
-    spec, random = omm.loads(TENSOR, n=n), np.random.default_rng(0)
-    tensors, y = random.uniform(-1, 1, (30, n, n, n)), random.integers(1, n + 1, 30)
+    spec = omm.loads(TENSOR, n=n)
+    random = np.random.default_rng(0)
+    tensors = random.uniform(-1, 1, (30, n, n, n))
+    y = random.integers(1, n + 1, 30)
     cells = {f"L_{j + 1}_{a + 1}_{b + 1}": tensors[:, j, a, b] for j, a, b in np.ndindex(n, n, n)}
     expected = spec.run(cells | {"y": y})
     rows = [{"L": tensor, "y": b} for tensor, b in zip(tensors, y, strict=True)]
@@ -31,7 +33,8 @@ def test_a_tensor_plays_as_its_cells_do(n):
     learner = spec.learner()
     for row, action in zip(rows, expected.actions.a, strict=True):
         play = learner.act(row)
-        assert (play.action["a"], play.context["L_1_2_1"]) == (action, row["L"][0, 1, 0])
+        assert play.action["a"] == action
+        assert play.context["L_1_2_1"] == row["L"][0, 1, 0]
         learner.update(play, row)
     paid = tensors[np.arange(30), :, expected.actions.a - 1, y - 1].mean(axis=0)
     assert sorted(e.mean for e in learner.certificate().results) == pytest.approx(sorted(paid))
@@ -39,7 +42,8 @@ def test_a_tensor_plays_as_its_cells_do(n):
 
 @pytest.mark.parametrize("n", [2, 5])
 def test_a_released_key_wins_and_a_wrong_array_is_named(n):
-    learner, zeros = omm.loads(TENSOR, n=n).learner(), np.zeros((n, n, n))
+    learner = omm.loads(TENSOR, n=n).learner()
+    zeros = np.zeros((n, n, n))
     assert learner.act({"L": zeros, "L_1_1_1": 0.5}).context["L_1_1_1"] == 0.5
     with pytest.raises(omm.DataError, match=rf"'L' has the shape \({n**3},\)"):
         learner.act({"L": zeros.ravel()})
@@ -79,17 +83,21 @@ FORMULAS = [
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_numpy_builds_what_it_computes(formula):
     m = omm.Model()
-    x, z = m.context("x", UNIT, over=omm.index("i", ["a", "b", "c"])), m.context("z", UNIT)
+    x = m.context("x", UNIT, over=omm.index("i", ["a", "b", "c"]))
+    z = m.context("z", UNIT)
     m.loss("l", m.action("a", {0, 1}))
     m.emit("value", formula(x, z))
-    spec, row = m.build(), {"x": np.array([0.2, 0.9, 0.5]), "z": 0.3}
+    spec = m.build()
+    row = {"x": np.array([0.2, 0.9, 0.5]), "z": 0.3}
     assert spec.learner().act(row).action["value"] == pytest.approx(formula(**row))
     assert omm.loads(spec.to_omm()) == spec
 
 
 def test_a_table_goes_by_the_order_of_each_set():
-    m, moves = omm.Model(), ["rock", "paper", "scissors"]
-    a, y = m.action("a", moves), m.outcome("y", omm.integers(1, 3))
+    m = omm.Model()
+    moves = ["rock", "paper", "scissors"]
+    a = m.action("a", moves)
+    y = m.outcome("y", omm.integers(1, 3))
     m.loss("paid", omm.table([[0, 1, -2], [-1, 0, 1], [2, -1, 0]])[a, y])
     assert m.build().learner().act().strategy == pytest.approx(
         dict(zip(moves, [0.25, 0.5, 0.25], strict=True))
@@ -115,7 +123,8 @@ def test_a_table_goes_by_the_order_of_each_set():
 )
 def test_anything_else_is_refused_with_a_way_out(foreign):
     m = omm.Model()
-    x, z = m.context("x", UNIT, over=omm.index("i", range(3))), m.context("z", UNIT)
+    x = m.context("x", UNIT, over=omm.index("i", range(3)))
+    z = m.context("z", UNIT)
     with pytest.raises(omm.SpecError, match="omm[.]") as caught:
         foreign(x, z)
     assert caught.value.diagnostics[0].span.file == __file__

@@ -10,7 +10,8 @@ from omm_dsl.language.builder import Builder
 from omm_dsl.language.parser import parse, parse_expression
 from omm_dsl.language.printer import to_text
 
-x, z = omm.index("x", [1, 2]), omm.index("z", [1, 2])
+x = omm.index("x", [1, 2])
+z = omm.index("z", [1, 2])
 
 
 def churn(m):
@@ -33,11 +34,13 @@ def churn(m):
     joined = m.context("joined", omm.date)
     plan = m.context("plan", omm.text, column="Plan name")
     guess = m.context("guess", omm.interval(0, 1), optional=True)
-    p, left = m.action("p", P), m.outcome("left", {0, 1})
+    p = m.action("p", P)
+    left = m.outcome("left", {0, 1})
     cohorts = omm.each(plan, omm.year(joined), max=30)
     G = m.groups("G", cohorts, late=omm.t > 100, guessed=omm.present(guess))
     square = m.let("square", lambda q: (q - left) ** 2)
-    g, v = omm.index("g", G), omm.index("v", P)
+    g = omm.index("g", G)
+    v = omm.index("v", P)
     m.require("honest", omm.mean(left) == omm.mean(p), over=(g, v), when=p == v, within=0.5 / n)
     m.prefer(abs(p - 0.2))
     m.track("brier", square(p), over=g)
@@ -69,9 +72,11 @@ def pennies(m):
     require fair: -0.5 <= mean(sum(a[i] * row[i] for i in S)) <= 0.5
     """
     S = m.set("S", range(1, 3))
-    i, j = omm.index("i", S), omm.index("j", S)
+    i = omm.index("i", S)
+    j = omm.index("j", S)
     pay = m.param("pay", np.array([[1, -1], [-1, 0.5]]), over=(i, j))
-    a, b = m.action("a", omm.simplex(S)), m.outcome("b", omm.simplex(S))
+    a = m.action("a", omm.simplex(S))
+    b = m.outcome("b", omm.simplex(S))
     row = m.let("row", omm.sum(pay[i, j] * b[j], over=j), over=i)
     m.require("fair", omm.between(-0.5, omm.mean(omm.sum(a[i] * row[i], over=i)), 0.5))
 
@@ -86,7 +91,8 @@ def stock(m):
     require enough[g in G]: mean(demand <= level) >= 0.8 within 0.1
     emit order = 200 * level if price > 0 else 0
     """
-    price, level = m.context("price", omm.real), m.action("level", omm.grid(0, 1, 50))
+    price = m.context("price", omm.real)
+    level = m.action("level", omm.grid(0, 1, 50))
     sold = m.observe("sold", omm.real)
     demand = m.outcome("demand", omm.smooth(0, 1, 5), value=omm.clip(sold / 200, 0, 1))
     b = omm.index("b", omm.integers(0, 2))
@@ -101,7 +107,9 @@ def steering(m):
     outcome wind[i in 1..3]: [-1, 1] where norm(wind, inf) <= 0.5
     loss drift[i in 1..3, s in {-1, 1}]: s * (u[i] + wind[i])
     """
-    i, s, box = omm.index("i", omm.integers(1, 3)), omm.index("s", {1, -1}), omm.interval(-1, 1)
+    i = omm.index("i", omm.integers(1, 3))
+    s = omm.index("s", {1, -1})
+    box = omm.interval(-1, 1)
     u = m.action("u", box, over=i, where=lambda u: omm.norm(u, 1) <= 2)
     wind = m.outcome("wind", box, over=i, where=lambda wind: omm.norm(wind, math.inf) <= 0.5)
     m.loss("drift", s * (u[i] + wind[i]), over=[i, s])

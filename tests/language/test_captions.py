@@ -37,15 +37,18 @@ def test_a_caption_outlives_printing_formatting_and_pickling():
 
 
 def test_a_caption_is_no_part_of_the_identity(tmp_path):
-    spec, other = omm.loads(SPEC), omm.loads(SPEC.replace("are right", "are honest"))
-    assert spec == other and hash(spec) == hash(other)
+    spec = omm.loads(SPEC)
+    other = omm.loads(SPEC.replace("are right", "are honest"))
+    assert spec == other
+    assert hash(spec) == hash(other)
     spec.run({"y": [0, 1]}, state=tmp_path / "s")
     assert other.run({"y": [0, 1, 1]}, state=tmp_path / "s").certificate.rounds == 3
 
 
 def test_the_builders_caption_stays_a_comment():
     m = omm.Model()
-    p, y = m.action("p", {0, 1}), m.outcome("y", {0, 1})
+    p = m.action("p", {0, 1})
+    y = m.outcome("y", {0, 1})
     m.require("fair", omm.mean(p) == omm.mean(y), about="#1\nloss l: p\r\u2028x")
     assert captions(omm.loads(m.build().to_omm())) == {"fair": "#1 loss l: p x"}
     with pytest.raises(omm.SpecError, match="takes a caption"):

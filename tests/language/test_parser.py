@@ -94,13 +94,15 @@ def test_every_node_has_a_span_that_is_true_to_its_line():
     (statement,) = parse("\n    let é[i in S] = (a + b) * f(  # why\n  c)", "x.omm").statements
     spans = [underlined(node) for node in walk(statement)]
     assert spans == ["é", "i", "S", "(a + b) * f(", "a + b", "a", "b", "f(", "c"]
-    assert (statement.span.file, statement.span.line, statement.span.column) == ("x.omm", 2, 9)
+    assert statement.span.file == "x.omm"
+    assert statement.span.line == 2
+    assert statement.span.column == 9
 
 
 def test_each_wrong_statement_is_reported_once():
     with pytest.raises(SpecError) as caught:
         parse("param a = (1 + + \nparam b = 2\nparam c = 2 ** 3 ** 4\nset\n")
-    assert [found.span.line for found in caught.value.diagnostics] == [1, 3, 4]
+    assert [mistake.span.line for mistake in caught.value.diagnostics] == [1, 3, 4]
 
 
 def test_a_file_that_is_no_spec_gets_few_messages():

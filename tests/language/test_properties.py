@@ -73,9 +73,13 @@ class Author(random.Random):
         return tree.Each(self.some(self.expression), self.maybe(self.expression))
 
     def statement(self):
-        name, indices, value = self.name(), self.indices(), self.expression()
-        first, second = self.maybe(self.expression), self.maybe(self.expression)
-        optional, column = self.random() < 0.5, self.maybe(lambda: tree.Text("a b"))
+        name = self.name()
+        indices = self.indices()
+        value = self.expression()
+        first = self.maybe(self.expression)
+        second = self.maybe(self.expression)
+        optional = self.random() < 0.5
+        column = self.maybe(lambda: tree.Text("a b"))
         role = self.choice(ROLES)
         return self.choice(
             [
@@ -133,7 +137,8 @@ def test_damaged_text_is_read_or_refused_in_plain_words(seed):
         try:
             program = parse(text)
         except SpecError as error:
-            assert all(found.span and found.fix for found in error.diagnostics)
+            assert all(mistake.span for mistake in error.diagnostics)
+            assert all(mistake.fix for mistake in error.diagnostics)
             assert not re.search(r"\$END|ANON|[LR](PAR|SQB|BRACE)|``", str(error))
         else:
             assert parse(to_text(program)) == program

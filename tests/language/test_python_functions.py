@@ -25,7 +25,9 @@ def least_toll(context):
 
 def tilted():
     m = omm.Model()
-    x, p, y = m.context("x", UNIT), m.action("p", omm.grid(0, 1, 10)), m.outcome("y", {0, 1})
+    x = m.context("x", UNIT)
+    p = m.action("p", omm.grid(0, 1, 10))
+    y = m.outcome("y", {0, 1})
     m.require("flat", omm.mean(omm.apply(wave, x, range=(-1, 1)) * (y - p)) == 0)
     return m.build()
 
@@ -33,7 +35,8 @@ def tilted():
 def choosing(oracle=cheapest):
     m = omm.Model()
     k = omm.index("k", range(4))
-    toll, a = m.context("toll", UNIT, over=k), m.action("a", range(4))
+    toll = m.context("toll", UNIT, over=k)
+    a = m.action("a", range(4))
     cost = m.outcome("cost", UNIT, over=k)
     m.respond(a, oracle, means={"cost": cost}, start=least_toll)
     m.require("no_regret", omm.mean(cost[a] + toll[a]) <= omm.mean(cost[k] + toll[k]), over=k)
@@ -47,13 +50,17 @@ def test_a_function_of_finite_moves_is_tabulated_once():
         calls.append((a, y))
         return sum(one != other for one, other in zip(a, y, strict=True)) / 2
 
-    m, words = omm.Model(), ["aa", "ab", "bb"]
-    a, y, b = m.action("a", words), m.outcome("y", words), omm.index("b", words)
-    own, rival = (omm.apply(edit_distance, x, y, range=(0, 1)) for x in (a, b))
-    m.require("no_regret", omm.mean(own) <= omm.mean(rival), over=b)
+    m = omm.Model()
+    words = ["aa", "ab", "bb"]
+    a = m.action("a", words)
+    y = m.outcome("y", words)
+    b = omm.index("b", words)
+    loss, rival = (omm.apply(edit_distance, x, y, range=(0, 1)) for x in (a, b))
+    m.require("no_regret", omm.mean(loss) <= omm.mean(rival), over=b)
     spec = m.build()
     result = spec.simulate(200, "random")
-    assert len(calls) == len(set(calls)) == 9 and spec.check().verdict == "feasible"
+    assert len(calls) == len(set(calls)) == 9
+    assert spec.check().verdict == "feasible"
     rows = result.transcript
     for entry in result.certificate.results:
         gaps = [
@@ -65,14 +72,16 @@ def test_a_function_of_finite_moves_is_tabulated_once():
 
 def test_a_function_of_the_context_and_a_finite_action_gets_plain_values():
     m = omm.Model()
-    x, a = m.context("x", UNIT, over=omm.index("i", range(2))), m.action("a", range(2))
+    x = m.context("x", UNIT, over=omm.index("i", range(2)))
+    a = m.action("a", range(2))
     m.loss("paid", omm.apply(lambda x, a: x[a], x, a, range=(0, 1)))
     assert m.build().run({"x": [[0.1, 0.9], [0.8, 0.3]]}).actions.a.tolist() == [0, 1]
 
 
 def test_a_function_of_a_continuous_action_needs_a_response():
     m = omm.Model()
-    p, y = m.action("p", UNIT), m.outcome("y", {0, 1})
+    p = m.action("p", UNIT)
+    y = m.outcome("y", {0, 1})
     m.require("wavy", omm.mean(omm.apply(wave, p, range=(-1, 1)) * (y - p)) == 0, within=0.01)
     with pytest.raises(omm.SpecError, match=r"respond p = mean\(y\)"):
         m.build()
@@ -82,7 +91,8 @@ def test_a_function_of_a_continuous_action_needs_a_response():
     assert result.certificate.results[0].mean == pytest.approx(
         np.mean(wave(rows.p) * (rows.y - rows.p))
     )
-    assert result.certificate.guaranteed and m.build().check().verdict == "feasible"
+    assert result.certificate.guaranteed
+    assert m.build().check().verdict == "feasible"
 
 
 @pytest.mark.parametrize(
@@ -120,9 +130,12 @@ def test_a_function_of_the_context_is_saved_as_a_predicate_is(tmp_path):
 
 def test_an_oracle_is_sampled_by_check_and_stays_behind_in_a_state(tmp_path):
     spec = choosing()
-    found, result = spec.check(steps=10_000), spec.simulate(300)
-    assert found.verdict == "undecided" and not found.response_fault
-    assert result.certificate.holds and result.certificate.guaranteed
+    check = spec.check(steps=10_000)
+    result = spec.simulate(300)
+    assert check.verdict == "undecided"
+    assert not check.response_fault
+    assert result.certificate.holds
+    assert result.certificate.guaranteed
     assert spec.learner().act({"toll": [1, 1, 0, 1]}).strategy.keys() >= {2}
     result.learner.save(tmp_path / "state")
     row = {"toll": [0.1, 0.2, 0.3, 0.4]}

@@ -64,7 +64,8 @@ def test_the_builder_matches_labels_too():
 
 def on_points(points):
     m = omm.Model()
-    p, y = m.action("p", points), m.outcome("y", points)
+    p = m.action("p", points)
+    y = m.outcome("y", points)
     v = omm.index("v", points)
     m.require("fair", omm.mean(p) == omm.mean(y), over=v, when=p == v, within=0.1)
     m.track("fourth", p == points[3])
@@ -95,14 +96,16 @@ def test_floats_that_stand_for_no_decimal_are_kept():
 
 def test_a_state_with_the_spoilt_decimals_goes_on(tmp_path):
     points = np.linspace(0, 1, 11)
-    today, state = on_points(points), tmp_path / "state"
+    today = on_points(points)
+    state = tmp_path / "state"
     # e81b6b7 wrote it from the first 98 of these rows and two blank ones, under a text in which
     # 0.3, 0.6 and 0.7 had the stray digits that the same call once gave.
     shutil.copy(Path(__file__).parents[1] / "state" / "format2" / "decimals.state", state)
     ys = np.random.default_rng(0).choice(points[[3, 6, 7]], 200).tolist()
     assert omm.Learner.load(state, today).certificate().rounds == 98
     certificate = today.run({"y": ys}, state=state).certificate
-    assert (certificate.rounds, certificate.holds) == (200, True)
+    assert certificate.rounds == 200
+    assert certificate.holds
     assert {entry.index["v"] for entry in certificate.results} <= {k / 10 for k in range(11)}
     with pytest.raises(omm.StateError, match="another spec"):
         omm.Learner.load(state, omm.loads(today.to_omm().replace("0.3", "0.30001")))

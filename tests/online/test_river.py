@@ -23,7 +23,8 @@ def stream():
 
 def test_a_regressor_scores_what_a_run_does():
     spec = omm.loads(SHOPS)
-    model, result = Regressor(spec, "p", seed=2).clone(), spec.run(FRAME, seed=2)
+    model = Regressor(spec, "p", seed=2).clone()
+    result = spec.run(FRAME, seed=2)
     score = evaluate.progressive_val_score(((x, int(y)) for x, y in stream()), model, metrics.MSE())
     assert score.get() == pytest.approx(((result.actions.p - FRAME.sold) ** 2).mean())
     assert model.learner.certificate() == result.certificate
@@ -47,7 +48,8 @@ def test_late_labels_are_learnt_with_their_own_rows_and_the_certificate_owns_up(
     evaluate.progressive_val_score(stream(), model, metrics.LogLoss(), delay=5)
     assert model.learner.certificate().tracks == spec.run(FRAME).certificate.tracks
     model.learner.save(tmp_path / "a.state")
-    assert says_unserved(model.learner) and says_unserved(omm.Learner.load(tmp_path / "a.state"))
+    assert says_unserved(model.learner)
+    assert says_unserved(omm.Learner.load(tmp_path / "a.state"))
 
 
 def test_late_labels_are_noticed_when_all_rows_look_alike():
@@ -69,13 +71,15 @@ def test_extra_looks_change_nothing():
 
 
 def test_a_play_that_waits_in_a_pickle_gets_its_label():
-    model, rows = Classifier(omm.loads(SHOPS)), list(stream())[:5]
+    model = Classifier(omm.loads(SHOPS))
+    rows = list(stream())[:5]
     for x, _ in rows:
         model.learner.act(x)
     model = pickle.loads(pickle.dumps(model))
     for x, y in rows:
         model.learn_one(x, y)
-    assert (model.learner.rounds, model.learner.pending) == (5, [])
+    assert model.learner.rounds == 5
+    assert model.learner.pending == []
 
 
 def test_learning_without_predicting_plays_the_round():
@@ -89,7 +93,8 @@ def test_learning_without_predicting_plays_the_round():
 
 
 def test_the_output_is_what_the_spec_emits_unless_it_is_named():
-    spec, x = omm.loads(SHOPS), {"shop": "NA", "hint": 0.5}
+    spec = omm.loads(SHOPS)
+    x = {"shop": "NA", "hint": 0.5}
     p = Regressor(spec, "p").predict_one(x)
     assert Regressor(spec).predict_one(x) == 100 * p
     assert Classifier(spec).predict_proba_one(x)[True] == p
@@ -100,7 +105,8 @@ def test_the_output_is_what_the_spec_emits_unless_it_is_named():
 
 
 def test_a_combination_predicts_its_forecast():
-    spec, x = omm.problems.combination("y", ["a", "b"]), {"a": 0.6, "b": 0.7}
+    spec = omm.problems.combination("y", ["a", "b"])
+    x = {"a": 0.6, "b": 0.7}
     forecast = spec.learner().peek(x)["forecast"]
     assert Regressor(spec).predict_one(x) == Classifier(spec).predict_proba_one(x)[True] == forecast
 
@@ -132,22 +138,26 @@ def test_a_row_is_one_round_behind_a_scaler_and_in_an_ensemble():
     teach(ensemble.EWARegressor([mixed, other]))
     for model in (scaled, mixed):
         assert model.learner.rounds == model.learner.certificate().rounds == 300
-    assert says_unserved(scaled.learner) and not says_unserved(mixed.learner)
+    assert says_unserved(scaled.learner)
+    assert not says_unserved(mixed.learner)
 
 
 def test_no_class_is_called_none():
     spec = omm.problems.recalibration("y", "m")
     model = Classifier(spec, positive="spam")
     assert list(model.predict_proba_one({"m": 0.1})) == ["spam"]
-    assert (model.predict_one({"m": 0.1}), model.predict_one({"m": 0.9})) == (None, "spam")
+    assert model.predict_one({"m": 0.1}) is None
+    assert model.predict_one({"m": 0.9}) == "spam"
 
 
 def test_a_classifier_answers_in_the_outcomes_labels():
-    spec, x = omm.loads(HINTED), {"hint": 1}
+    spec = omm.loads(HINTED)
+    x = {"hint": 1}
     model = Classifier(spec, positive="spam")
     for label in ["ham"] + ["spam"] * 60:
         model.learn_one(x, label)
-    assert model.predict_one(x) == "spam" and set(model.predict_proba_one(x)) == {"spam", "ham"}
+    assert model.predict_one(x) == "spam"
+    assert set(model.predict_proba_one(x)) == {"spam", "ham"}
     with pytest.raises(omm.OmmError, match="positive"):
         Classifier(spec).learn_one(x, "spam")
 

@@ -24,7 +24,8 @@ from omm_dsl.sklearn import IntervalRegressor, Recalibrator
 @pytest.mark.parametrize("wrapper", [Recalibrator, IntervalRegressor])
 def test_the_estimator_checks_pass(wrapper):
     statuses = [check["status"] for check in check_estimator(wrapper())]
-    assert statuses.count("passed") > 40 and "failed" not in statuses
+    assert statuses.count("passed") > 40
+    assert "failed" not in statuses
 
 
 def test_a_grid_search_mends_an_overconfident_model():
@@ -80,7 +81,8 @@ def test_class_weights_are_undone_for_any_labels(labels):
 def test_splits_need_not_be_a_partition(cv):
     model = Recalibrator(cv=cv).fit(X, LABEL)
     tested = set(np.concatenate([test for _, test in cv.split(X)]))
-    assert model.learners_[0].rounds == len(tested) and error(model) < 0.04
+    assert model.learners_[0].rounds == len(tested)
+    assert error(model) < 0.04
     assert coverage(IntervalRegressor(cv=cv).fit(X, AMOUNT)) == pytest.approx(0.9, abs=0.03)
 
 

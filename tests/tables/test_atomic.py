@@ -27,7 +27,8 @@ def test_an_exception_leaves_nothing_behind(tmp_path, fault):
 
 
 def test_a_new_file_has_ordinary_permissions_and_an_old_one_keeps_its_own(tmp_path):
-    path, ordinary = tmp_path / "state", tmp_path / "ordinary"
+    path = tmp_path / "state"
+    ordinary = tmp_path / "ordinary"
     ordinary.touch()
     with atomic_write(path):
         pass
@@ -76,4 +77,5 @@ def test_a_draft_stays_locked_until_it_has_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "replace", let_another_writer_in)
     with atomic_write(first) as file:
         file.write(b"first")
-    assert (first.read_bytes(), second.read_bytes()) == (b"first", b"second")
+    assert first.read_bytes() == b"first"
+    assert second.read_bytes() == b"second"

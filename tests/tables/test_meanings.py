@@ -26,7 +26,8 @@ FRAME = pd.DataFrame(
 
 
 def rows_seen(source, **options):
-    seen, m = [], omm.Model()
+    seen = []
+    m = omm.Model()
     m.context("day", omm.date)
     keys = [omm.each(m.context(name, omm.text)) for name in ("vip", "size")]
     g = omm.index("g", m.groups("G", *keys, spy=seen.append))
@@ -53,7 +54,9 @@ def test_a_predicate_sees_named_blanks(tmp_path):
 
 def test_a_predicate_finds_a_header_in_another_case():
     row = rows_seen(FRAME.rename(columns=str.upper))[0]
-    assert (row["rate"], row.get("code"), row.get("absent", 3)) == (0.5, "12", 3)
+    assert row["rate"] == 0.5
+    assert row.get("code") == "12"
+    assert row.get("absent", 3) == 3
 
 
 def grouped(limit=20):

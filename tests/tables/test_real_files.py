@@ -55,7 +55,8 @@ def test_other_words_can_be_named_as_blanks(omm_cli):
     assert echo("real optional").run({"x": [-999.0]}, na="-999").actions["seen"].isna().all()
     Path("spec.omm").write_text(echo("text").to_omm())
     refusal = omm_cli("run", "spec.omm", saved("x", "none"), "--na", "none")
-    assert refusal.exit_code == 2 and "is blank (none)" in refusal.stderr
+    assert refusal.exit_code == 2
+    assert "is blank (none)" in refusal.stderr
 
 
 def test_percentages():
@@ -91,7 +92,8 @@ def test_a_short_date_with_two_readings_is_refused(cells):
 def test_a_no_break_space_is_a_space():
     spec = omm.loads(f'context x: {{"a b"}} from "the x"\n{IDLE}emit hit = x == "a\xa0b"')
     row = {"the\xa0x": "a\xa0b"}
-    assert spec.run([row]).actions["hit"].all() and spec.learner().act(row).action["hit"]
+    assert spec.run([row]).actions["hit"].all()
+    assert spec.learner().act(row).action["hit"]
 
 
 @pytest.mark.parametrize("frame", [False, True])
@@ -155,7 +157,8 @@ def test_series_are_aligned_by_label():
 
 
 def test_the_times_of_pandas():
-    spec, march = echo("date"), [datetime(2020, 3, 1)]
+    spec = echo("date")
+    march = [datetime(2020, 3, 1)]
     for frame in (
         pd.DataFrame({"y": 1}, index=pd.DatetimeIndex(march, name="x")),
         pd.DataFrame({"shop": "a", "x": march, "y": 1}).set_index(["shop", "x"]),
@@ -170,8 +173,8 @@ def test_a_change_of_clocks_is_neither_two_zones_nor_a_step_back():
     frame.to_csv("data.csv")
     with warnings.catch_warnings(action="error"):
         for source in (frame, "data.csv"):
-            found = echo("date").run(source).actions["seen"].tolist()
-            assert found == times.tz_localize(None).tolist()
+            seen = echo("date").run(source).actions["seen"].tolist()
+            assert seen == times.tz_localize(None).tolist()
 
 
 def test_a_formula_without_a_value_is_not_a_blank():
@@ -199,8 +202,9 @@ def test_parquet_passes_through_as_it_is(in_memory):
     pq.write_table(table, "data.parquet")
     source = pl.from_arrow(table) if in_memory else "data.parquet"
     echo("real optional").run(source, out="out.parquet")
-    found = pq.read_table("out.parquet").select(table.column_names)
-    assert found.drop("x").equals(table.drop("x")) and str(found["x"]) == str(table["x"])
+    written = pq.read_table("out.parquet").select(table.column_names)
+    assert written.drop("x").equals(table.drop("x"))
+    assert str(written["x"]) == str(table["x"])
     echo("real optional").run(source, out="out.csv")
     assert pd.read_csv("out.csv")["at"][0] == "1970-01-01T00:00:00.000000001"
 
@@ -221,7 +225,8 @@ def test_the_first_rows_of_a_wide_table_settle_its_dates_too():
 def test_the_unused_cells_of_a_wide_table_are_never_all_held(monkeypatch):
     monkeypatch.setattr("omm_dsl.tables.chunks.CELLS_AT_ONCE", 5000)
     row = ",".join(["0.25"] * 200)
-    path, spec = saved("x" + "".join(f",c{k}" for k in range(199)), *[row] * 2000), echo("real")
+    path = saved("x" + "".join(f",c{k}" for k in range(199)), *[row] * 2000)
+    spec = echo("real")
     spec.run({"x": [1]})
     tracemalloc.start()
     spec.run(path, out="out.csv")

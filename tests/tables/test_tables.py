@@ -13,8 +13,10 @@ from omm_dsl.errors import DataError
 from omm_dsl.tables.columns import Column, Kind
 from omm_dsl.tables.reading import SAMPLE_ROWS, ReadOptions, read_table
 
-DAY, GROUP = Column("day", Kind.DATE), Column("group", Kind.TEXT)
-X, Y = Column("x", Kind.NUMBER), Column("y", Kind.BOOL)
+DAY = Column("day", Kind.DATE)
+GROUP = Column("group", Kind.TEXT)
+X = Column("x", Kind.NUMBER)
+Y = Column("y", Kind.BOOL)
 COLUMNS = [DAY, GROUP, X, Y]
 CLEAN = "day,group,x,y\n2020-01-05,NA,0.25,1\n2020-01-13,None,-1.5,0\n2020-02-01,007,3,1\n"
 VALUES = [
@@ -244,7 +246,8 @@ def test_day_and_month(save):
 
 @pytest.mark.parametrize("chunk_rows", [100, 65536])
 def test_dates_that_run_backwards_get_one_warning(save, chunk_rows):
-    path, warnings = save("day\n" + "2020-01-03\n" * SAMPLE_ROWS + "2020-01-02\n2020-01-01\n"), []
+    path = save("day\n" + "2020-01-03\n" * SAMPLE_ROWS + "2020-01-02\n2020-01-01\n")
+    warnings = []
     read(path, [DAY], chunk_rows=chunk_rows, warn=warnings.append)
     (warning,) = warnings
     assert f"line {SAMPLE_ROWS + 2}: column 'day' runs backwards, from 2020-01-03 to" in warning
@@ -303,7 +306,9 @@ def test_columns_that_may_be_absent(save):
 def test_slices_keep_their_lines(save):
     (chunk,) = read_table(save("Title\n" + CLEAN), COLUMNS)
     middle = chunk.tail_from(1).head(1)
-    assert (len(middle), middle.where(0), middle.progress) == (1, "data.csv, line 4", 1.0)
+    assert len(middle) == 1
+    assert middle.where(0) == "data.csv, line 4"
+    assert middle.progress == 1.0
     assert middle.values[2].tolist() == [-1.5]
     assert [cells.tolist() for cells in middle.cells()] == [
         ["2020-01-13"],
