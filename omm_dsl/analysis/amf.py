@@ -1,4 +1,9 @@
-"""Brackets for the AMF and LMF values, with both ends proved, and the provers that find them."""
+"""Bracket the AMF and LMF values of a spec, and decide whether its requirements are feasible.
+
+`SpecAnalysis` makes an `Analysis` of each subgame. That runs a list of *provers*, the functions
+named `by_...`, until the bounds meet. A prover returns an upper bound on the AMF value, or infinity
+if its argument does not apply. On the way it may find witnesses, which raise the lower bound.
+"""
 
 from __future__ import annotations
 
@@ -11,33 +16,36 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.analysis.context_game import ContextGame
 from omm_dsl.analysis.convex import at_corners, by_linear_regret, has_a_closer_fit, term_by_term
-from omm_dsl.analysis.covering import Search, cover
-from omm_dsl.analysis.lottery import by_one_lottery
-from omm_dsl.analysis.question import DEFAULT_STEPS, Budget, Question, essentials, restated
-from omm_dsl.analysis.regions import Regions
+from omm_dsl.analysis.covering import BranchAndBound, cover_outcomes
+from omm_dsl.analysis.fixed_strategy import by_fixed_strategy
+from omm_dsl.analysis.question import DEFAULT_STEPS, Budget, Question, essential_form, rebind
+from omm_dsl.analysis.regions import RegionSearch
 from omm_dsl.analysis.repetition import out_of_reach, repeatable
 from omm_dsl.analysis.shortcuts import (
     by_a_lottery_with_the_mean,
     by_regret,
     by_the_mean,
     is_regret,
-    part_by_part,
+    stage_by_stage,
 )
-from omm_dsl.analysis.situation import Situation
-from omm_dsl.analysis.witnesses import Witness, Witnesses
+from omm_dsl.analysis.witnesses import Witness, WitnessSearch
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.engine.contexts import ContextMaker
 from omm_dsl.errors import OmmError
 
-EASINGS = 6
+# The steps of the bisection for a tolerance that makes the requirements feasible.
+BISECTIONS = 6
+# The budget is divided among the subgames, but by no more than this.
 MOST_SHARES_OF_STEPS = 4
+# How many contexts are tried, to find one in which infeasible requirements can be met.
 CONTEXTS_TRIED = 12
-# Once the requirements are feasible, a search gets this small a part of its steps.
-STEPS_OVER_THOSE_AFTER_A_PROOF = 50
-# A verdict is worth a little more time, so its search is spared this much of its surcharges.
+# A search has its budget divided by this if the verdict is already known, or nearly so.
+TIGHTENING_DIVISOR = 50
+# A search that may decide the verdict is spared this many steps of `Budget.charge_for_size`.
 MOST_WAIVED = 20_000
 
 
@@ -50,9 +58,7 @@ class Bracket:
 
 
 class Analysis(Question):
-    """Answers the question with each of `PROVERS` in turn, until it is settled."""
-
-    fault = None
+    """The analysis of one subgame. It runs each of `PROVERS` in turn, until the bounds meet."""
 
     @property
     def provers(self) -> Sequence[Callable[[Any], float]]:
@@ -60,30 +66,34 @@ class Analysis(Question):
 
     @cached_property
     def amf(self) -> Bracket:
+        """The bracket for the AMF value. The first use runs the provers."""
         for prover in self.provers:
             if not self.is_settled:
                 self.upper = min(self.upper, prover(self))
         value = self.witnesses.value
-        doubt = self.witnesses.doubt
-        if value - doubt > self.upper + self.precision:
-            # Sound ends cross only by rounding. One of these is not sound, so neither is kept.
-            self.upper = self.ceiling
+        error = self.witnesses.error
+        if value - error > self.upper + self.precision:
+            # The bounds cross by more than rounding, so one is wrong. Keep only the trivial ones.
+            self.upper = self.trivial_upper
             return Bracket(min(float(self.form.line_low.min()), self.upper), self.upper)
-        lower = value - max(doubt - self.precision, 0.0)
+        lower = value - max(error - self.precision, 0.0)
         if self.has_verdict and not self.witnesses.is_positive:
             lower = min(lower, 0.0)
+        # Adding 0.0 turns -0.0 into 0.0.
         return Bracket(min(lower, self.upper) + 0.0, self.upper + 0.0)
 
     @property
     def verdict(self) -> str | None:
+        """One of "feasible", "infeasible" and "undecided", or None for a spec of losses."""
         if not self.has_verdict:
             return None
         amf = self.amf
         witnesses = self.witnesses
         if witnesses.is_positive:
             return "infeasible" if self._repeatable else "undecided"
-        # A search stops just short of a proof. That does only if no witness hints at a conflict.
-        is_near = amf.upper <= self.precision and witnesses.value <= witnesses.doubt / 10
+        # A search stops within `precision` of 0. That counts as a proof only if the best witness is
+        # well inside its numerical error.
+        is_near = amf.upper <= self.precision and witnesses.value <= witnesses.error / 10
         return "feasible" if self.is_proved or is_near else "undecided"
 
     @property
@@ -93,7 +103,8 @@ class Analysis(Question):
         return self.has_verdict and is_positive and not self.is_proved
 
     @cached_property
-    def _repeatable(self) -> Witnesses | None:
+    def _repeatable(self) -> WitnessSearch | None:
+        """A witness of a conflict that the adversary can repeat in every round, if one is found."""
         return repeatable(self.witnesses) if self.has_conflict else None
 
     def witness(self) -> Witness:
@@ -103,93 +114,104 @@ class Analysis(Question):
         return (self._repeatable or self.witnesses).witness()
 
     @cached_property
-    def one_lottery(self) -> float:
-        return by_one_lottery(self)
+    def fixed_strategy_bound(self) -> float:
+        """The result of `by_fixed_strategy`, which bounds both values."""
+        return by_fixed_strategy(self)
 
     @property
     def lmf(self) -> Bracket:
+        """The bracket for the LMF value, which is at least the AMF value."""
         least = self.amf.lower
-        found = self.learner_first
-        return Bracket(max(found.lower, least) + 0.0, max(found.upper, least) + 0.0)
+        bracket = self.lmf_search
+        return Bracket(max(bracket.lower, least) + 0.0, max(bracket.upper, least) + 0.0)
 
     @cached_property
-    def learner_first(self) -> Bracket:
-        """What is found of the LMF value without the AMF value's help."""
+    def lmf_search(self) -> Bracket:
+        """The bracket for the LMF value that is found without using the AMF value."""
         budget = Budget(self.steps // 4, self.report)
-        upper = self.ceiling
-        ends = [situation.learner_first(budget.spend) for situation in self.witnesses.candidates]
-        lows, highs = zip(*ends, strict=True)
-        if not self.varies:
-            upper = min(upper, max(0.0 if self.may_close else -np.inf, *highs))
-        elif envelope := Regions(self, self.goal).envelope(self.region):
+        upper = self.trivial_upper
+        bounds = [game.lmf_bounds(budget.spend) for game in self.witnesses.games]
+        lows, highs = zip(*bounds, strict=True)
+        if not self.has_unsampled_games:
+            floor = 0.0 if self.may_have_closed_lines else -np.inf
+            upper = min(upper, max(floor, *highs))
+        elif envelope := RegionSearch(self, self.goal).envelope(self.region):
             if not len(envelope.lines):
                 upper = 0.0
-            elif points := cover(self.players, self.region, envelope):
-                search = Search(envelope, points, budget, self.goal, lambda _: None)
-                upper = min(upper, max(search.one_lottery(), envelope.floor))
-        upper = min(upper, self.one_lottery)
+            elif cover := cover_outcomes(self.players, self.region, envelope):
+                search = BranchAndBound(envelope, cover, budget, self.goal, lambda _: None)
+                upper = min(upper, max(search.lmf_upper(), envelope.floor))
+        upper = min(upper, self.fixed_strategy_bound)
         return Bracket(min(max(lows), upper), upper)
 
-    def sufficient_easing(self) -> float | None:
-        """An amount that provably makes the requirements feasible when added to every `within`."""
+    def sufficient_tolerance(self) -> float | None:
+        """Return an amount that makes the requirements feasible if it is added to every `within`.
+
+        It is found by bisection. The result is None if no amount that was tried is proved to do.
+        """
         low = max(self.amf.lower, self.precision)
-        high = self.ceiling
-        easing = None
-        for attempt in range(EASINGS):
-            ease = _rounded_up(
-                min(2 * max(low, self.amf.upper), 0.9 * high) if not attempt else (low + high) / 2
-            )
-            if ease >= high:
-                break
-            search = Regions(self, lambda: self.precision, ease)
-            if search.upper(self.ceiling, Budget(self.steps // (2 * EASINGS))) <= self.precision:
-                high = easing = ease
+        high = self.trivial_upper
+        sufficient = None
+        for attempt in range(BISECTIONS):
+            if attempt == 0:
+                extra = _rounded_up(min(2 * max(low, self.amf.upper), 0.9 * high))
             else:
-                low = ease
-        return easing
+                extra = _rounded_up((low + high) / 2)
+            if extra >= high:
+                break
+            search = RegionSearch(self, lambda: self.precision, extra)
+            budget = Budget(self.steps // (2 * BISECTIONS))
+            if search.upper(self.trivial_upper, budget) <= self.precision:
+                high = extra
+                sufficient = extra
+            else:
+                low = extra
+        return sufficient
 
 
 class ConvexAnalysis(Analysis):
-    """The analysis of requirements with convex atoms.
+    """The analysis of a subgame whose requirements have convex atoms.
 
-    The searches over regions need linear requirements. So they get a spec that asks at least as
-    much: the one at the `corners` of the atoms' sets, if there are few.
+    Branch and bound needs linear requirements. So it is given a linear spec that asks at least as
+    much, with a requirement for each corner of the atoms' sets: see `convex.py`.
     """
 
     @property
     def provers(self) -> Sequence[Callable[[Any], float]]:
         return CONVEX_PROVERS
 
-    def of_linear(self, form: Subgame | None) -> Analysis | None:
-        """The analysis of a linear spec of the same players, in the same contexts."""
+    def analyse_linear(self, form: Subgame | None) -> Analysis | None:
+        """Return the analysis of a linear version of this spec, in the same contexts."""
         if form is None:
             return None
-        steps = self.steps if self.is_open else self.steps // STEPS_OVER_THOSE_AFTER_A_PROOF
+        steps = self.steps if self.is_undecided else self.steps // TIGHTENING_DIVISOR
         return Analysis(form, self.region.fixed, steps, self.progress)
 
     @cached_property
     def corners(self) -> Analysis | None:
-        return self.of_linear(at_corners(self.form))
+        """The analysis of the linear spec at the corners, or None if those are too many."""
+        return self.analyse_linear(at_corners(self.form))
 
     @cached_property
-    def learner_first(self) -> Bracket:
-        upper = self.corners.learner_first.upper if self.corners else self.ceiling
-        return Bracket(-math.inf, min(upper, self.ceiling))
+    def lmf_search(self) -> Bracket:
+        upper = self.corners.lmf_search.upper if self.corners else self.trivial_upper
+        return Bracket(-math.inf, min(upper, self.trivial_upper))
 
-    def sufficient_easing(self) -> float | None:
-        # With no gate, a tolerance takes as much off every expected loss.
+    def sufficient_tolerance(self) -> float | None:
+        # With no gate, a tolerance lowers every expected loss by just that amount.
         if all(line.instance.gate.constant for line in self.form.layout.lines):
-            ease = _rounded_up(max(self.amf.upper, self.precision))
-            return ease if ease < self.ceiling else None
-        return self.corners.sufficient_easing() if self.corners else None
+            extra = _rounded_up(max(self.amf.upper, self.precision))
+            return extra if extra < self.trivial_upper else None
+        return self.corners.sufficient_tolerance() if self.corners else None
 
 
-class Apart:
+class SpecAnalysis:
     """The analysis of a whole spec. Its values are the largest among those of its subgames.
 
     The learner's minimum splits over the subgames, and the adversary may go for any one of them.
     """
 
+    # Only a `ResponseAnalysis` can find a fault in a response.
     fault = None
 
     def __init__(
@@ -199,26 +221,27 @@ class Apart:
         steps: int = DEFAULT_STEPS,
         progress: Callable[[float], None] = lambda _: None,
     ) -> None:
-        asked = [each for each in form.subgames if each.statements]
+        subgames = [subgame for subgame in form.subgames if subgame.statements]
 
-        def own_progress(place: int) -> Callable[[float], None]:
-            return lambda share: progress((place + share) / len(asked))
+        def progress_of(place: int) -> Callable[[float], None]:
+            return lambda share: progress((place + share) / len(subgames))
 
-        steps //= min(len(asked), MOST_SHARES_OF_STEPS) or 1
+        steps //= min(len(subgames), MOST_SHARES_OF_STEPS) or 1
         self.form = form
         self._fixed = fixed
-        self.analyses = [
-            (ConvexAnalysis if each.required_atoms else Analysis)(
-                each, fixed, steps, own_progress(k)
-            )
-            for k, each in enumerate(asked)
-        ]
+        self.analyses: list[Analysis] = []
+        for place, subgame in enumerate(subgames):
+            kind = ConvexAnalysis if subgame.required_atoms else Analysis
+            self.analyses.append(kind(subgame, fixed, steps, progress_of(place)))
 
     @cached_property
     def worst(self) -> Analysis | None:
-        return max(
-            self.analyses, key=lambda a: (a.verdict == "infeasible", a.amf.lower), default=None
-        )
+        """The subgame's analysis with the highest lower bound. An infeasible one comes first."""
+
+        def badness(analysis: Analysis) -> tuple[bool, float]:
+            return analysis.verdict == "infeasible", analysis.amf.lower
+
+        return max(self.analyses, key=badness, default=None)
 
     @property
     def amf(self) -> Bracket:
@@ -230,130 +253,146 @@ class Apart:
 
     @property
     def verdict(self) -> str | None:
+        """The worst of the subgames' verdicts."""
         verdicts = [each.verdict for each in self.analyses]
-        return next((v for v in ("infeasible", "undecided", None) if v in verdicts), "feasible")
+        for verdict in ("infeasible", "undecided", None):
+            if verdict in verdicts:
+                return verdict
+        return "feasible"
 
     def witness(self) -> Witness:
         return self.worst.witness() if self.worst else Witness({}, {}, 0.0, [])
 
     def clash(self) -> str | None:
-        """Whether infeasible requirements clash "always" or "sometimes", if that can be told."""
+        """Return whether infeasible requirements clash "always" or "sometimes", or else None."""
         failing = [each for each in self.analyses if each.verdict == "infeasible"]
         maker = ContextMaker(self.form, np.random.default_rng(0))
         if not (failing and maker.variables):
             return None
-        if any(not (each.varies or each.may_close) for each in failing):
+        if any(not (each.has_unsampled_games or each.may_have_closed_lines) for each in failing):
             return "always"
         for context in maker.samples(CONTEXTS_TRIED):
             with suppress(OmmError):
-                fixed = context | restated(self._fixed, self.form)
-                if Apart(self.form, fixed, DEFAULT_STEPS // 200).verdict == "feasible":
+                fixed = context | rebind(self._fixed, self.form)
+                if SpecAnalysis(self.form, fixed, DEFAULT_STEPS // 200).verdict == "feasible":
                     return "sometimes"
         return None
 
-    def sufficient_easing(self) -> float | None:
-        easing = [each.sufficient_easing() for each in self.analyses if each.verdict != "feasible"]
-        return None if None in easing else max(filter(None, easing), default=None)
+    def sufficient_tolerance(self) -> float | None:
+        """Return the largest extra tolerance that a subgame needs, or None if one has none."""
+        failing = (each for each in self.analyses if each.verdict != "feasible")
+        extras = [each.sufficient_tolerance() for each in failing]
+        return None if None in extras else max(filter(None, extras), default=None)
 
 
 def _largest(brackets: list[Bracket]) -> Bracket:
-    """With no coordinates at all, nothing is ever lost."""
+    """Return the bracket for the largest of some values, which is 0 if there are none."""
     lows = [each.lower for each in brackets]
     highs = [each.upper for each in brackets]
     return Bracket(max(lows, default=0.0), max(highs, default=0.0))
 
 
-def by_parts(analysis: Analysis) -> float:
-    """Analyse each action with its own requirements."""
+def by_stages(analysis: Analysis) -> float:
+    """Choose the actions one after another, and analyse each with its own requirements."""
 
-    def upper_of(part: Subgame, fixed: Known, steps: int) -> float:
-        part_analysis = Apart(essentials(part), fixed, steps)
-        return part_analysis.amf.upper if part_analysis.verdict == "feasible" else math.inf
+    def upper_of(stage: Subgame, fixed: Known, steps: int) -> float:
+        stage_analysis = SpecAnalysis(essential_form(stage), fixed, steps)
+        return stage_analysis.amf.upper if stage_analysis.verdict == "feasible" else math.inf
 
-    return part_by_part(analysis, upper_of)
+    return stage_by_stage(analysis, upper_of)
 
 
 def by_extreme_outcomes(question: Question) -> float:
-    """Try witnesses in each context, and climb from the best. This proves no upper end."""
+    """Search for witnesses among extreme outcomes and their mixtures. It gives no upper bound."""
     witnesses = question.witnesses
-    for place, situation in enumerate(witnesses.candidates):
+    for place, game in enumerate(witnesses.games):
         if not question.is_settled:
-            witnesses.explore(situation, 0 if place or question.upper <= 0 else 4)
-    # The search cannot list the corners of a curved set, so more of them are tried here.
-    if question.is_open and question.form.outcomes.is_curved:
-        witnesses.explore(witnesses.candidates[0], 32)
+            # Random outcomes are tried only in the first game, and only if a conflict is possible.
+            tries = 0 if place or question.upper <= 0 else 4
+            witnesses.explore(game, tries)
+    # Branch and bound cannot list the corners of a curved set, so more of them are tried here.
+    if question.is_undecided and question.form.outcomes.is_curved:
+        witnesses.explore(witnesses.games[0], tries=32)
     if not question.is_settled:
-        witnesses.climb(6)
+        witnesses.climb(steps=6)
     return math.inf
 
 
-def by_moving_first(analysis: Analysis) -> float:
-    """The LMF value is at least the AMF value, and in one context it is a convex problem."""
-    return analysis.one_lottery if analysis.varies else analysis.learner_first.upper
+def by_lmf_value(analysis: Analysis) -> float:
+    """Bound the AMF value by the LMF value, which in one context is a convex problem."""
+    if analysis.has_unsampled_games:
+        return analysis.fixed_strategy_bound
+    return analysis.lmf_search.upper
 
 
-def by_search(question: Question) -> float:
-    """Bound regions of the contexts, and try the worst outcomes in them as witnesses."""
+def by_branch_and_bound(question: Question) -> float:
+    """Run branch and bound over contexts and outcomes, and try the hardest as witnesses."""
     is_feasible = question.has_verdict and question.upper <= question.precision
-    steps = question.steps // (STEPS_OVER_THOSE_AFTER_A_PROOF if is_feasible else 1)
-    budget = Budget(steps, waived=min(steps, MOST_WAIVED) if question.is_open else 0)
-    return Regions(question, question.goal).upper(question.upper, budget)
+    steps = question.steps // (TIGHTENING_DIVISOR if is_feasible else 1)
+    budget = Budget(steps, waived=min(steps, MOST_WAIVED) if question.is_undecided else 0)
+    return RegionSearch(question, question.goal).upper(question.upper, budget)
 
 
-def by_closer_search(question: Question) -> float:
-    """A search that stopped just short of a proof goes on a little, lest a small conflict hide."""
-    if not (question.is_open and question.upper <= question.precision):
+def by_finer_branch_and_bound(question: Question) -> float:
+    """If the upper bound is within `precision` of 0, search a little more for a small conflict."""
+    if not (question.is_undecided and question.upper <= question.precision):
         return math.inf
-    search = Regions(question, lambda: question.rounding if question.is_open else question.upper)
-    return search.upper(question.upper, Budget(question.steps // STEPS_OVER_THOSE_AFTER_A_PROOF))
+    search = RegionSearch(
+        question, lambda: question.rounding if question.is_undecided else question.upper
+    )
+    return search.upper(question.upper, Budget(question.steps // TIGHTENING_DIVISOR))
 
 
-# A prover returns an upper end of the AMF value, or infinity if it finds none, and may show the
-# question's witnesses some outcomes. The cheap ones come first.
+# The cheap provers come first.
 PROVERS: list[Callable[[Analysis], float]] = [
     by_regret,
     by_the_mean,
-    by_parts,
+    by_stages,
     by_extreme_outcomes,
-    by_moving_first,
-    by_search,
-    by_closer_search,
+    by_lmf_value,
+    by_branch_and_bound,
+    by_finer_branch_and_bound,
 ]
 
 
 def by_corners(analysis: ConvexAnalysis) -> float:
     """Analyse the linear requirements at the corners of simplices, and of boxes around balls."""
-    return _upper_of(analysis.corners, analysis)
+    return _upper_from_corners(analysis.corners, analysis)
 
 
 def by_finer_corners(analysis: ConvexAnalysis) -> float:
-    """A box may clash where its ball does not, so try a polytope that fits better."""
-    if not (analysis.is_open and any(map(has_a_closer_fit, analysis.form.required_atoms))):
+    """Like `by_corners`, but with polytopes that fit the balls more closely than boxes do."""
+    if not (analysis.is_undecided and any(map(has_a_closer_fit, analysis.form.required_atoms))):
         return math.inf
-    return _upper_of(analysis.of_linear(at_corners(analysis.form, is_fine=True)), analysis)
+    return _upper_from_corners(
+        analysis.analyse_linear(at_corners(analysis.form, is_fine=True)), analysis
+    )
 
 
-def _upper_of(corners: Analysis | None, analysis: ConvexAnalysis) -> float:
-    """The upper end of a linear spec. Its worst outcome is tried as a witness of the convex one."""
+def _upper_from_corners(corners: Analysis | None, analysis: ConvexAnalysis) -> float:
+    """Return a linear spec's upper bound, and try its witness on the convex spec."""
     if not corners:
         return math.inf
     upper = corners.amf.upper
     corner_witnesses = corners.witnesses
     # An outcome carries over where both games have the same features of it.
-    if corner_witnesses.is_positive and _features(corners.form) == _features(analysis.form):
-        situation = Situation(analysis.players, analysis.inputs, corner_witnesses.situation.context)
-        analysis.witnesses.consider(situation, corner_witnesses.outcome)
+    if corner_witnesses.is_positive and _outcome_features(corners.form) == _outcome_features(
+        analysis.form
+    ):
+        game = ContextGame(analysis.players, analysis.inputs, corner_witnesses.best_game.context)
+        analysis.witnesses.consider(game, corner_witnesses.best_outcome)
     return upper
 
 
-def _features(form: Subgame) -> tuple[object, ...]:
+def _outcome_features(form: Subgame) -> tuple[object, ...]:
+    """Return a value that is equal for two subgames if they have the same `psi`."""
     space = form.outcomes
     return space.convex_features, space.joint.variables, space.runs, space.edges, space.origin
 
 
 def by_terms(analysis: ConvexAnalysis) -> float:
-    """A sum is at most 0 if each of its terms is."""
-    terms = analysis.of_linear(term_by_term(analysis.form)) if analysis.is_open else None
+    """Prove a sum of atoms to be at most 0 by proving that of each term."""
+    terms = analysis.analyse_linear(term_by_term(analysis.form)) if analysis.is_undecided else None
     return 0.0 if terms and terms.amf.upper <= 0 else math.inf
 
 
@@ -361,7 +400,7 @@ CONVEX_PROVERS: list[Callable[[ConvexAnalysis], float]] = [
     by_linear_regret,
     by_a_lottery_with_the_mean,
     by_the_mean,
-    by_parts,
+    by_stages,
     by_extreme_outcomes,
     by_corners,
     by_terms,
@@ -371,10 +410,10 @@ CONVEX_PROVERS: list[Callable[[ConvexAnalysis], float]] = [
 
 @lru_cache(maxsize=8)
 def conflict_weights(form: Form) -> np.ndarray | None:
-    """Weights on the lines that prove the requirements infeasible, if a short search finds some."""
+    """Return weights on the lines that prove a conflict, if a short search finds one."""
     if Role.REQUIRE not in form.roles or form.responses or all(map(is_regret, form.subgames)):
         return None
-    worst = Apart(form.made_by(essentials), {}, DEFAULT_STEPS // 40).worst
+    worst = SpecAnalysis(form.made_by(essential_form), {}, DEFAULT_STEPS // 40).worst
     if not worst or not worst.has_conflict:
         return None
     weights = np.zeros(len(form.layout.lines))
@@ -383,5 +422,6 @@ def conflict_weights(form: Form) -> np.ndarray | None:
 
 
 def _rounded_up(value: float) -> float:
+    """Return a positive value rounded up to two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1)
     return float(f"{math.ceil(value / unit) * unit:.2g}")

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.analysis.amf import Apart, Bracket
-from omm_dsl.analysis.question import DEFAULT_STEPS, essentials
+from omm_dsl.analysis.amf import Bracket, SpecAnalysis
+from omm_dsl.analysis.question import DEFAULT_STEPS, essential_form
 from omm_dsl.analysis.responses import ResponseAnalysis
 from omm_dsl.analysis.witnesses import Witness
 from omm_dsl.base.display import (
@@ -94,28 +94,27 @@ class Check(Displayed):
     clash: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return the result as the dictionary that `--json` prints."""
         return asdict(self)
 
     def __str__(self) -> str:
+        if not self.statements:
+            return self.headline()
         rows = [
             (s.name, f"{s.coordinates:,}", f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack, s.slack))
             for s in self.statements
         ]
-        size = max(max(s.high, -s.low) for s in self.statements) if rows else 1.0
+        size = max(max(s.high, -s.low) for s in self.statements)
         lines = [self.headline(), ""]
-        if not rows:
-            return lines[0]
         lines += table(("statement", "coordinates", "range", "slack"), rows)
         lines += ["", f"AMF value (the adversary moves first): {_bracket(self.amf, size)}"]
         lines += [f"LMF value (the learner moves first):   {_bracket(self.lmf, size)}", ""]
-        paragraphs = filter(
-            None, [self.conflict() or self._guarantee(), _CLASHES.get(self.clash), self.remedy()]
-        )
-        return "\n".join([*lines, *(textwrap.fill(printable(text), 96) for text in paragraphs)])
+        paragraphs = [self.conflict() or self._guarantee(), _CLASHES.get(self.clash), self.remedy()]
+        lines += [textwrap.fill(printable(text), 96) for text in paragraphs if text]
+        return "\n".join(lines)
 
     def headline(self) -> str:
-        """The verdict, as a sentence."""
+        """Return the verdict as a sentence."""
         if not self.statements:
             return "Feasible: there are no requirements."
         if self.clash == "sometimes":
@@ -127,29 +126,26 @@ class Check(Displayed):
         return _WRONG_RESPONSE if self.response_fault else _HEADLINES[self.verdict]
 
     def findings(self) -> list[str]:
-        """In words, what stands behind the headline: any conflict, or else the two values."""
+        """Return the sentences that explain the headline: any conflict, or else the two values."""
         size = max((max(s.high, -s.low) for s in self.statements), default=1.0)
         amf = _bracket(self.amf, size)
         lmf = _bracket(self.lmf, size)
         values = f"The AMF value is {amf}, and the LMF value is {lmf}."
-        return list(
-            filter(None, [self.conflict() or values, _CLASHES.get(self.clash), self.remedy()])
-        )
+        sentences = [self.conflict() or values, _CLASHES.get(self.clash), self.remedy()]
+        return [sentence for sentence in sentences if sentence]
 
     def remedy(self) -> str | None:
-        """In words, the tolerances of `within`, if there are any."""
-        eased = [f"`within {value:.6g}` on '{name}'" for name, value in self.within.items()]
-        return (
-            f"Once loosened, they are proved feasible with {' and '.join(eased)}."
-            if eased
-            else None
-        )
+        """Return the tolerances of `within` as a sentence, or None if there are none."""
+        if not self.within:
+            return None
+        clauses = [f"`within {value:.6g}` on '{name}'" for name, value in self.within.items()]
+        return f"Once loosened, they are proved feasible with {' and '.join(clauses)}."
 
     def _guarantee(self) -> str:
         reference = "its tolerance" if self.verdict else "the AMF value"
-        proviso = (
-            "If the requirements can be met, then after" if self.verdict == "undecided" else "After"
-        )
+        proviso = "After"
+        if self.verdict == "undecided":
+            proviso = "If the requirements can be met, then after"
         return (
             f"{proviso} {counted(self.rounds, 'round')} under the rule {self.rule}, a coordinate "
             f"that counts in all of them averages at most {reference} plus the slack, with "
@@ -157,26 +153,29 @@ class Check(Displayed):
         )
 
     def conflict(self) -> str | None:
-        """In words, why the requirements or the response fail, if they do."""
+        """Return in words why the requirements or the response fail, or None if they do not."""
         witness = self.witness
         if not (self.response_fault or self.verdict == "infeasible" or witness.out_of_reach):
             return None
-        names = list(dict.fromkeys(f"'{member['name']}'" for member in witness.conflict))
-        members = list(dict.fromkeys(title(m["name"], m["index"]) for m in witness.conflict))
-        where = f" and the context is {_assigned(witness.context)}" if witness.context else ""
-        outcome = (
-            f"the outcome averages {_assigned(witness.outcome)}"
-            if witness.outcome
-            else "the round is played"
+        names = list(dict.fromkeys(f"'{each['name']}'" for each in witness.conflict))
+        titles = list(
+            dict.fromkeys(title(each["name"], each["index"]) for each in witness.conflict)
         )
+        when = "When the round is played"
+        if witness.outcome:
+            when = f"When the outcome averages {_assigned(witness.outcome)}"
+        if witness.context:
+            when += f" and the context is {_assigned(witness.context)}"
         if self.response_fault:
-            loss = f", and {members[0]} is off by {witness.value:.4g} a round." if members else ""
-            return f"When {outcome}{where}, {self.response_fault}{loss}{_caveat(witness)}"
-        subject = f"{' and '.join(names)} cannot {'both' if len(names) == 2 else 'all'} be met"
-        culprit = f"one of {listed(members)}" if len(members) > 1 else listed(members)
+            loss = f", and {titles[0]} is off by {witness.value:.4g} a round." if titles else ""
+            return f"{when}, {self.response_fault}{loss}{_caveat(witness)}"
+        if len(names) > 1:
+            failure = f"{' and '.join(names)} cannot {'both' if len(names) == 2 else 'all'} be met"
+        else:
+            failure = f"{names[0]} cannot be met"
+        culprit = f"one of {listed(titles)}" if len(titles) > 1 else listed(titles)
         return (
-            f"When {outcome}{where}, {subject if len(names) > 1 else names[0] + ' cannot be met'}: "
-            f"whatever is played, {culprit} is off by at "
+            f"{when}, {failure}: whatever is played, {culprit} is off by at "
             f"least {witness.value:.4g} a round.{_caveat(witness)}"
         )
 
@@ -199,6 +198,7 @@ _HEADLINES = {
 
 
 def _caveat(witness: Witness) -> str:
+    """Return the sentences on what a witness assumes, with a leading space, or "" if nothing."""
     if witness.out_of_reach:
         names = listed([f"'{name}'" for name in witness.out_of_reach])
         return (
@@ -217,6 +217,7 @@ def _caveat(witness: Witness) -> str:
 
 
 def _bracket(bracket: Bracket, size: float) -> str:
+    """Return a bracket as text, with enough decimals for losses of this `size`."""
     decimals = 6 + max(0, -math.ceil(math.log10(size or 1)))
     ends = proved_ends(bracket.lower, bracket.upper, decimals)
     text = " and ".join(ends)
@@ -234,24 +235,31 @@ def analyse(
     fixed: Known,
     steps: int = DEFAULT_STEPS,
     progress: Callable[[float], None] | None = None,
-) -> Apart | ResponseAnalysis:
+) -> SpecAnalysis | ResponseAnalysis:
+    """Return the analysis of a form, over the contexts that agree with the `fixed` values.
+
+    `steps` is the budget of work, and `progress` is called with the share that is done.
+    """
     form.need_functions()
-    form = form.made_by(essentials)
+    form = form.made_by(essential_form)
     progress = progress or (lambda _: None)
     if form.responses:
         return ResponseAnalysis(form.subgames[0], fixed, steps, progress)
-    return Apart(form, fixed, steps, progress)
+    return SpecAnalysis(form, fixed, steps, progress)
 
 
-def check(analysis: Apart | ResponseAnalysis, rule: Rule, rounds: int) -> Check:
+def check(analysis: SpecAnalysis | ResponseAnalysis, rule: Rule, rounds: int) -> Check:
+    """Return an analysis as a `Check`, with the slack that `rule` has after so many `rounds`."""
     statements = statement_summaries(analysis.form, rule, rounds)
     form = analysis.form
     verdict = analysis.verdict
     within = {}
-    if verdict in ("infeasible", "undecided") and (ease := analysis.sufficient_easing()):
+    if verdict in ("infeasible", "undecided") and (extra := analysis.sufficient_tolerance()):
         for statement in form.statements:
-            eased = float(max(each.tolerance for each in statement.instances)) + ease
-            within[statement.name] = outwards(eased, 5 - math.floor(math.log10(eased)), math.ceil)
+            tolerance = float(max(each.tolerance for each in statement.instances)) + extra
+            # Round up to six significant digits.
+            decimals = 5 - math.floor(math.log10(tolerance))
+            within[statement.name] = outwards(tolerance, decimals, math.ceil)
     lmf = analysis.lmf
     # Moving first never helps the learner, so a bound on the LMF value bounds the AMF value too.
     amf = replace(analysis.amf, upper=min(analysis.amf.upper, lmf.upper))
@@ -267,21 +275,22 @@ def check(analysis: Apart | ResponseAnalysis, rule: Rule, rounds: int) -> Check:
         rule.name,
         rule.options.delta,
         analysis.fault,
-        analysis.clash() if isinstance(analysis, Apart) else None,
+        analysis.clash() if isinstance(analysis, SpecAnalysis) else None,
     )
 
 
 def statement_summaries(form: Form, rule: Rule, rounds: int) -> list[StatementSummary]:
+    """Return each statement's size, range and slack. Convex atoms add their points' regret."""
     slack = rule.planned_slack(rounds)
-    for each in form.subgames:
-        for line, (_, instance, _) in zip(each.whole_lines, each.layout.lines, strict=True):
+    for subgame in form.subgames:
+        for line, (_, instance, _) in zip(subgame.whole_lines, subgame.layout.lines, strict=True):
             if instance.atoms:
-                slack[line] += planned_regret(instance, each.actions.joint, form.ranges, rounds)
+                slack[line] += planned_regret(instance, subgame.actions.joint, form.ranges, rounds)
     summaries = []
     for statement, size in form.layout.sizes.items():
-        in_statement = np.array([each.statement is statement for each in form.layout.lines])
-        ends = float(form.line_low[in_statement].min()), float(form.line_high[in_statement].max())
-        summaries.append(
-            StatementSummary(statement.name, size, *ends, float(slack[in_statement].max() / rounds))
-        )
+        in_statement = np.array([line.statement is statement for line in form.layout.lines])
+        low = float(form.line_low[in_statement].min())
+        high = float(form.line_high[in_statement].max())
+        average_slack = float(slack[in_statement].max() / rounds)
+        summaries.append(StatementSummary(statement.name, size, low, high, average_slack))
     return summaries

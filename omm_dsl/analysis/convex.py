@@ -1,4 +1,9 @@
-"""Upper ends of the AMF value for requirements with convex atoms."""
+"""Upper bounds on the AMF value for requirements with convex atoms.
+
+An atom is a `norm` or a `max` of means: the largest inner product of its arguments with a *point*
+of the unit ball or of the simplex. `at_corners` and `term_by_term` give linear specs that ask at
+least as much, for the other provers. `by_linear_regret` is a direct proof.
+"""
 
 from __future__ import annotations
 
@@ -21,21 +26,27 @@ from omm_dsl.compiler.lowering.polynomial import Expander, NotFinite
 from omm_dsl.compiler.passes import with_statements
 from omm_dsl.errors import SpecError
 
+# The most corners for `at_corners`, and for `term_by_term`.
 MOST_CORNERS = 2_000
 MOST_TERMS = 20_000
-# By dimension, the corners of a polytope that fits a ball closely. They are simple fractions.
+# By dimension, the number of corners of a polytope that is_regret a ball closely.
 FINE_CORNERS = {2: 48, 3: 200}
+# The compiler computes exactly, so those corners are rounded to fractions with this denominator.
 DENOMINATOR = 10_000
+# A rival sets each of some actions to `factor * entry`, where the entry is one of an atom's point.
+# This has the atom, the entry and the factor for each. The other actions are 0.
+Rival = dict[Variable, tuple[Atom, Variable, Fraction]]
 
 
 def at_corners(form: Subgame, is_fine: bool = False) -> Subgame | None:
-    """The spec with a linear requirement for each corner of its atoms' sets, if those are few.
+    """Return the spec with a linear requirement for each corner of its atoms' sets.
 
-    A ball is taken as the box around it, which asks for more. If it `is_fine`, one of few
-    dimensions is taken as a polytope that fits closely. Other atoms lose nothing.
+    A simplex is its corners' hull, so that is exact for a `max`. A ball is replaced with the box
+    around it, which asks for more. If `is_fine`, a ball of 2 or 3 dimensions is replaced with a
+    polytope that fits closely. Return None if the corners are too many.
     """
     instances = [line.instance for line in form.layout.lines]
-    counts = (math.prod(_count_corners(atom, is_fine) for atom in x.atoms) for x in instances)
+    counts = (math.prod(_count_corners(atom, is_fine) for atom in each.atoms) for each in instances)
     if sum(counts) > MOST_CORNERS:
         return None
 
@@ -48,16 +59,16 @@ def at_corners(form: Subgame, is_fine: bool = False) -> Subgame | None:
             terms = (nodes.scaled(instance.signs[0], corner) for corner in corners)
             yield replace(instance, value=make("add", instance.affine, *terms), atoms=())
 
-    return _rewritten(form, {x: list(linear(x)) for x in instances if x.atoms})
+    return _rewritten(form, {each: list(linear(each)) for each in instances if each.atoms})
 
 
 def term_by_term(form: Subgame) -> Subgame | None:
-    """The spec in which each atom must be at most 0 by itself, and so must the affine part.
+    """Return the spec in which each atom must be at most 0 by itself, as must the affine part.
 
-    That asks for more. Of swap regret it makes internal regret.
+    That asks for more. It turns swap regret into internal regret. Return None if it is too large.
     """
     instances = [line.instance for line in form.layout.lines]
-    if sum(_count_corners(atom) for x in instances for atom in x.atoms) > MOST_TERMS:
+    if sum(_count_corners(atom) for each in instances for atom in each.atoms) > MOST_TERMS:
         return None
 
     def linear(instance: Instance) -> Iterator[Instance]:
@@ -70,7 +81,7 @@ def term_by_term(form: Subgame) -> Subgame | None:
             for corner in _corners(atom):
                 yield replace(bare, gate=gate, value=corner, relation="<=", tolerance=Fraction(0))
 
-    return _rewritten(form, {x: list(linear(x)) for x in instances if x.atoms})
+    return _rewritten(form, {each: list(linear(each)) for each in instances if each.atoms})
 
 
 def has_a_closer_fit(atom: Atom) -> bool:
@@ -85,20 +96,20 @@ def _count_corners(atom: Atom, is_fine: bool = False) -> int:
 
 
 def _corners(atom: Atom, is_fine: bool = False) -> list[Node]:
-    """An atom's inner product with each corner of its set, or of a polytope around it."""
+    """Return the inner product of an atom's arguments with each corner that `at_corners` uses."""
     if atom.function == "max":
         return list(atom.arguments)
-    corners: Iterable[Sequence[Fraction | int]] = itertools.product(
-        (1, -1), repeat=len(atom.arguments)
-    )
+    corners: Iterable[Sequence[Fraction | int]]
     if is_fine and has_a_closer_fit(atom):
         corners = polytope_around_ball(len(atom.arguments))
+    else:
+        corners = itertools.product((1, -1), repeat=len(atom.arguments))
     return [make("add", *map(nodes.scaled, corner, atom.arguments)) for corner in corners]
 
 
 @cache
 def polytope_around_ball(dimensions: int) -> list[list[Fraction]]:
-    """The corners of a polytope that holds the unit ball, in 2 or 3 `dimensions`."""
+    """Return the corners of a polytope that holds the unit ball, in 2 or 3 `dimensions`."""
     from scipy.spatial import ConvexHull
 
     steps = np.arange(FINE_CORNERS[dimensions])
@@ -118,10 +129,11 @@ def polytope_around_ball(dimensions: int) -> list[list[Fraction]]:
 
 
 def _rewritten(form: Subgame, changes: dict[Instance, list[Instance]]) -> Subgame | None:
-    statements = [
-        replace(s, instances=tuple(new for x in s.instances for new in changes.get(x, [x])))
-        for s in form.statements
-    ]
+    """Return the subgame with some instances replaced, or None if that does not compile."""
+    statements = []
+    for statement in form.statements:
+        instances = (new for old in statement.instances for new in changes.get(old, [old]))
+        statements.append(replace(statement, instances=tuple(instances)))
     try:
         return with_statements(form, statements)
     except SpecError:
@@ -139,72 +151,72 @@ def by_linear_regret(question: Question) -> float:
     if form.actions.draws or form.actions.simplices:
         return math.inf
     try:
-        costs = _Costs(form)
-        is_regret = all(costs.fits(line.instance) for line in form.layout.lines)
+        checker = _LinearRegretChecker(form)
+        is_regret = all(checker.is_regret(line.instance) for line in form.layout.lines)
     except (NotFinite, SpecError):
         return math.inf
     return 0.0 if is_regret else math.inf
 
 
-class _Costs:
-    """The cost vector `g` that a spec's first requirement gives its continuous actions."""
+class _LinearRegretChecker:
+    """Checks the premises of `by_linear_regret`. The first requirement defines the costs `g`."""
 
     def __init__(self, form: Subgame) -> None:
         self._form = form
         self._expand = Expander()
         self._actions = form.actions.continuous
-        self._mine = self._signed_affine(form.layout.lines[0].instance)
-        self._at_zero = self._at(self._mine, None)
-        self._slopes = {
-            w: nodes.minus(self._at(self._mine, w), self._at_zero) for w in self._actions
-        }
-        terms = (make("mul", nodes.var(w), slope) for w, slope in self._slopes.items())
-        self._linear = make("add", *terms)
-        self._expanded = {w: self._terms(slope) for w, slope in self._slopes.items()}
+        affine = self._signed_affine(form.layout.lines[0].instance)
+        at_zero = self._at_unit_vector(affine, None)
+        costs = {w: nodes.minus(self._at_unit_vector(affine, w), at_zero) for w in self._actions}
+        # `<w, g>`, and each entry of `g` multiplied out.
+        self._learner_cost = make("add", *(make("mul", nodes.var(w), g) for w, g in costs.items()))
+        self._cost_polynomials = {w: self._polynomial(g) for w, g in costs.items()}
 
-    def _terms(self, node: Node) -> dict[tuple[int, ...], Fraction]:
+    def _polynomial(self, node: Node) -> dict[tuple[int, ...], Fraction]:
         self._expand.terms.begin()
         return self._expand(node)
 
     def _signed_affine(self, instance: Instance) -> Node:
+        """Return an instance's loss without its atoms."""
         loss = nodes.scaled(instance.signs[0], instance.affine)
         return nodes.minus(loss, const(instance.tolerance))
 
-    def _at(self, node: Node, unit: Variable | None) -> Node:
-        """An expression where one action is 1 and the others are 0."""
+    def _at_unit_vector(self, node: Node, unit: Variable | None) -> Node:
+        """Return an expression with the action `unit` set to 1, and all the others to 0."""
         values = {w: Fraction(w is unit) for w in self._actions}
         return nodes.substitute(node, values, Reads.ACTION)
 
-    def fits(self, instance: Instance) -> bool:
+    def is_regret(self, instance: Instance) -> bool:
         """Whether an instance is a regret to legal actions, less some constant."""
         if not instance.atoms or instance.gate.touches(Reads.ACTION | Reads.OUTCOME):
             return False
-        rest = self._terms(nodes.minus(self._signed_affine(instance), self._linear))
+        rest = self._polynomial(nodes.minus(self._signed_affine(instance), self._learner_cost))
         if rest.keys() - {()} or rest.get((), 0) > 0:
             return False
-        rival: dict[Variable, tuple[Atom, Variable, Fraction]] = {}
+        rival: Rival = {}
         for atom in instance.atoms:
             for entry, argument in zip(atom.point, atom.arguments, strict=True):
-                match = self._multiple(argument, rival)
+                match = self._match_cost(argument, rival)
                 if match is None:
                     return False
-                rival[match[0]] = atom, entry, -match[1]
+                action, factor = match
+                rival[action] = atom, entry, -factor
         return self._is_legal(rival)
 
-    def _multiple(
+    def _match_cost(
         self, argument: Node, taken: Container[Variable]
     ) -> tuple[Variable, Fraction] | None:
-        """An action that is not `taken`, and the factor that makes its cost this `argument`."""
-        terms = self._terms(argument)
-        for action, slope in self._expanded.items():
-            if action not in taken and terms and slope.keys() == terms.keys():
-                ratios = {terms[monomial] / slope[monomial] for monomial in terms}
+        """Return an action that is not `taken` and a factor, with `argument = factor * cost`."""
+        terms = self._polynomial(argument)
+        for action, cost in self._cost_polynomials.items():
+            if action not in taken and terms and cost.keys() == terms.keys():
+                ratios = {terms[monomial] / cost[monomial] for monomial in terms}
                 if len(ratios) == 1:
                     return action, ratios.pop()
         return None
 
-    def _is_legal(self, rival: dict[Variable, tuple[Atom, Variable, Fraction]]) -> bool:
-        """Whether it is legal to set each of some actions to a multiple of an entry of a point."""
+    def _is_legal(self, rival: Rival) -> bool:
+        """Whether a rival is a legal action at every point."""
         ranges = self._form.ranges
         played = {nodes.var(w): nodes.ZERO for w in self._actions}
         played |= {nodes.var(w): nodes.scaled(c, nodes.var(u)) for w, (_, u, c) in rival.items()}
@@ -215,15 +227,15 @@ class _Costs:
         for test in self._form.action_constraints:
             if test.op != "le":
                 return False
-            lengths = dict(played)
+            stand_ins = dict(played)
             for part in nodes.descend(test):
-                owners = [rival.get(x.value) if x.op == "var" else None for x in part.args]
-                known = [owner for owner in owners if owner]
-                is_plain = part.op == "norm" and len(set(known)) == len(part.args)
+                settings = [rival.get(x.value) if x.op == "var" else None for x in part.args]
+                set_by_rival = [owner for owner in settings if owner]
+                is_norm_of_entries = part.op == "norm" and len(set(set_by_rival)) == len(part.args)
                 # Distinct entries of one point have a norm of at most 1.
-                if is_plain and len({atom for atom, _, _ in known}) == 1:
-                    most = max(abs(factor) for _, _, factor in known)
-                    lengths[part] = nodes.var(Variable("", "", Reads.CONTEXT, part.kind, 0, most))
-            if not ranges(nodes.replaced(excess(test), lengths))[1] <= 0:
+                if is_norm_of_entries and len({atom for atom, _, _ in set_by_rival}) == 1:
+                    most = max(abs(factor) for _, _, factor in set_by_rival)
+                    stand_ins[part] = nodes.var(Variable("", "", Reads.CONTEXT, part.kind, 0, most))
+            if not ranges(nodes.replaced(excess(test), stand_ins))[1] <= 0:
                 return False
         return True

@@ -1,8 +1,12 @@
-"""Branch and bound over simplices of outcomes, for an upper bound on the AMF value.
+"""Branch and bound over the outcomes, for an upper bound on the AMF value in one region.
 
-Two arguments close a simplex. One action may do at all its corners. Or each corner gets its own
-lottery, and the learner mixes those as the outcome mixes the corners: the loss is then a quadratic
-form in the mixture, and at most its largest symmetrised entry.
+The set of the adversary's expected features `psi` is covered with simplices. The value in a simplex
+is bounded in two ways, and a simplex whose bound is too high is cut in two.
+
+- One pure action is played in the whole simplex. Its bound is largest at a corner.
+- Each corner `y_i` gets a mixed strategy `x_i`, and the learner answers `sum of m_i y_i` with
+  `sum of m_i x_i`. Each loss is then a quadratic form in `m`, and is at most the largest
+  `(loss(x_i, y_k) + loss(x_k, y_i)) / 2`. A linear program chooses the strategies.
 """
 
 from __future__ import annotations
@@ -16,25 +20,30 @@ from math import comb
 import numpy as np
 from scipy import sparse
 
+from omm_dsl.analysis.context_game import solve_matrix_game
 from omm_dsl.analysis.envelope import Envelope, Region
 from omm_dsl.analysis.question import Budget
-from omm_dsl.analysis.situation import least_maximum
 from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.nodes import Node, Reads
 from omm_dsl.compiler.expressions.ranges import Curvature
 from omm_dsl.compiler.lowering.joint import excess, shape_in
 from omm_dsl.engine.backends.players import Players
 
+# The most corners of a cover, and the most dimensions in which it is triangulated.
 MOST_POINTS = 600
 MOST_DIMENSIONS = 6
-# Shares of the whole set: the rounding of a corner, and the smallest simplex that is cut.
+# A corner counts as on a plane within this share of the farthest corner's distance.
 ON_A_FACE = 1e-14
+# A simplex is not cut once its edges are below this share of the whole set.
 FINEST = 1e-9
-# How many arcs stand for the curve of powers, by degree.
+# By degree, the number of arcs into which the curve `(y, y^2, ...)` is cut. Higher degrees get 6.
 ARCS = {2: 32, 3: 12}
+# A linear program with more entries than this is skipped.
 LARGEST_PROGRAM = 1_500_000
+# A simplex that needs linear programs is charged for two: one for a witness, and one for a bound.
 STEPS_FOR_A_PROGRAM = 40
-STEPS_FOR_LINES = 150
+# It is also charged a step for this many entries of the second program.
+ENTRIES_IN_A_BASIC_STEP = 150
 # Measured, so that a step takes about as long whatever it is spent on. A program with no more
 # than `SMALL_PROGRAM` entries is paid for by the steps above.
 SMALL_PROGRAM = 5_000
@@ -46,65 +55,72 @@ BOUNDS_IN_A_STEP = 8_000
 
 @dataclass(frozen=True)
 class Cover:
-    """A set of simplices that covers the outcomes.
+    """Some simplices whose union holds the `psi` of every possible outcome."""
 
-    `corners` enclose the set. Each has a `twin` nearby that is a real outcome, if `is_real`.
-
-    `cases` has each corner's joint value of the finite outcomes. `simplices` is empty if the set
-    has too many dimensions to triangulate.
-    """
-
+    # A `psi` in each row. Their convex hull holds the set, so they may lie outside it.
     corners: np.ndarray
-    twins: np.ndarray
-    cases: np.ndarray
+    # For each corner, a `psi` near it whose features of the mixture are those of a real outcome.
+    nearby_outcomes: np.ndarray
+    # For each corner, the number of its joint value of the finite outcomes.
+    joint_values: np.ndarray
+    # The indices of each simplex's corners. It is empty if the set could not be triangulated.
     simplices: list[np.ndarray]
+    # Whether the features of the convex set in `nearby_outcomes` are possible too.
     is_real: bool
 
 
-def cover(players: Players, region: Region, envelope: Envelope) -> Cover | None:
-    """The simplices cover only the features that the envelope reads, which may be far fewer."""
+def cover_outcomes(players: Players, region: Region, envelope: Envelope) -> Cover | None:
+    """Return a cover of the outcomes that are possible in a region.
+
+    Return None if an outcome is smooth, or if there are too many corners, or none. Only the
+    features that the `envelope` reads are triangulated, and they may be far fewer than all.
+    """
     space = players.form.outcomes
     box = players.box_corners()
     arcs = ARCS.get(space.degree, 6 if space.degree > 1 else 1)
     cases = len(space.joint) * space.pieces
-    count = cases * (arcs * space.degree + 1) * 2 ** len(space.atoms)
-    if box is None or space.is_smooth or len(box) * count > MOST_POINTS:
+    points_per_corner = cases * (arcs * space.degree + 1) * 2 ** len(space.atoms)
+    if box is None or space.is_smooth or len(box) * points_per_corner > MOST_POINTS:
         return None
+    # `psi` has a part for the mixture and a part for the convex set: see `lowering/spaces.py`.
     possible = [
         not space.joint.allowed or region.enclose(space.joint.allowed[k])[1] > 0
         for k in range(len(space.joint))
     ]
-    mixture = [
-        (outer, twin, case // space.pieces)
-        for case in range(cases)
-        if possible[case // space.pieces]
-        for outer, twin in _control_points(players, case, arcs)
-    ]
-    flat = [test for test in space.constraints if _is_flat(test, region)]
-    if flat:
-        box = _clipped(box, players, flat, region)
-    if not 0 < len(box) * count <= MOST_POINTS or not mixture:
+    mixture = []
+    for case in range(cases):
+        joint_value = case // space.pieces
+        if possible[joint_value]:
+            for control, on_curve in _control_points(players, case, arcs):
+                mixture.append((control, on_curve, joint_value))
+    linear_tests = [test for test in space.constraints if _is_linear(test, region)]
+    if linear_tests:
+        box = _clip_polytope(box, players, linear_tests, region)
+    if not 0 < len(box) * points_per_corner <= MOST_POINTS or not mixture:
         return None
-    atoms = itertools.product(*(region.ranges(atom) for atom in space.atoms))
-    convex = [np.r_[1.0, corner, ends] for ends in atoms for corner in box]
-    corners = np.array([np.r_[head, outer] for head in convex for outer, _, _ in mixture])
-    twins = np.array([np.r_[head, twin] for head in convex for _, twin, _ in mixture])
-    joint = np.array([case for _ in convex for _, _, case in mixture])
-    read = np.union1d(0, envelope.varying.indices)
-    is_real = not space.atoms and len(flat) == len(space.constraints)
-    return Cover(corners, twins, joint, _triangulate(corners[:, read]), is_real)
+    atom_ends = itertools.product(*(region.ranges(atom) for atom in space.atoms))
+    convex = [np.r_[1.0, corner, ends] for ends in atom_ends for corner in box]
+    corners = np.array([np.r_[head, control] for head in convex for control, _, _ in mixture])
+    nearby = np.array([np.r_[head, on_curve] for head in convex for _, on_curve, _ in mixture])
+    joint_values = np.array([joint_value for _ in convex for _, _, joint_value in mixture])
+    read = np.union1d(0, envelope.features_read.indices)
+    is_real = not space.atoms and len(linear_tests) == len(space.constraints)
+    return Cover(corners, nearby, joint_values, _triangulate(corners[:, read]), is_real)
 
 
-def _is_flat(test: Node, region: Region) -> bool:
+def _is_linear(test: Node, region: Region) -> bool:
     """Whether a part of the outcome's `where` is one plane or half-space in all the region."""
     shape = shape_in(excess(test), Reads.CONTINUOUS_OUTCOME, region.ranges)
-    return shape is Curvature.AFFINE and not region.free(test)
+    return shape is Curvature.AFFINE and not region.free_variables(test)
 
 
-def _clipped(box: np.ndarray, players: Players, tests: list[Node], region: Region) -> np.ndarray:
-    """The corners of what flat `tests` leave of a box and simplices (Motzkin's method).
+def _clip_polytope(
+    box: np.ndarray, players: Players, tests: list[Node], region: Region
+) -> np.ndarray:
+    """Return the corners of a polytope, given as those of a `box`, after some linear `tests`.
 
-    Each test drops the corners outside it, and adds the points at which edges cross it.
+    This is the double description method. Each test drops the corners that fail it, and adds the
+    points at which edges cross its plane.
     """
     corners = box
     linear = players.form.outcomes.linear
@@ -112,32 +128,37 @@ def _clipped(box: np.ndarray, players: Players, tests: list[Node], region: Regio
     faces = np.c_[box == players.shape.low, box == players.shape.high]
     for test in tests:
         values = region.fixed | dict(zip(linear, corners.T, strict=True))
-        over = np.broadcast_to(evaluate(excess(test), values), len(corners))
-        is_on = abs(over) <= ON_A_FACE * abs(over).max()
-        outside = np.flatnonzero((over > 0) & ~is_on)
-        inside = np.flatnonzero((over < 0) & ~is_on)
-        kept = is_on | (over < 0) & (test.op != "eq")
-        points = list(corners[kept])
-        sides = list(np.c_[faces, is_on][kept])
+        excesses = np.broadcast_to(evaluate(excess(test), values), len(corners))
+        is_on = abs(excesses) <= ON_A_FACE * abs(excesses).max()
+        outside = np.flatnonzero((excesses > 0) & ~is_on)
+        inside = np.flatnonzero((excesses < 0) & ~is_on)
+        kept = is_on if test.op == "eq" else is_on | (excesses < 0)
+        new_corners = list(corners[kept])
+        new_faces = list(np.c_[faces, is_on][kept])
         for i in outside:
             shared = faces[i] & faces[inside]
             # Two corners make an edge if no third lies on every face that they share.
             is_edge = (shared.astype(float) @ ~faces.T == 0).sum(axis=1) == 2
-            for k, own in zip(inside[is_edge], shared[is_edge], strict=True):
-                share = over[k] / (over[k] - over[i])
-                points.append(corners[k] + share * (corners[i] - corners[k]))
-                sides.append(np.r_[own, True])
-        corners = np.array(points)
-        faces = np.array(sides)
+            for k, edge_faces in zip(inside[is_edge], shared[is_edge], strict=True):
+                share = excesses[k] / (excesses[k] - excesses[i])
+                new_corners.append(corners[k] + share * (corners[i] - corners[k]))
+                new_faces.append(np.r_[edge_faces, True])
+        corners = np.array(new_corners)
+        faces = np.array(new_faces)
         if not 0 < len(corners) <= MOST_POINTS:
             break
     return corners
 
 
 def _control_points(players: Players, case: int, arcs: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The Bezier control points of a case's curve of features, which enclose it."""
+    """Return points whose convex hull holds the mixture's features in one case.
+
+    As the scalar outcome crosses the case's piece, its powers trace a polynomial curve. The curve
+    is cut into `arcs`, and each lies in the hull of its Bezier control points. Each control point
+    is paired with a point of the curve near it.
+    """
     space = players.form.outcomes
-    (first, last, power) = players.shape.runs.T
+    first, last, power = players.shape.runs.T
     piece = case % space.pieces
     degree = space.degree
     if not degree:
@@ -145,40 +166,50 @@ def _control_points(players: Players, case: int, arcs: int) -> list[tuple[np.nda
     points: list[tuple[np.ndarray, np.ndarray]] = []
     low, high = players.shape.edges[piece : piece + 2]
     for a, b in itertools.pairwise(np.linspace(low, high, arcs + 1)):
-        for i in range(bool(points), degree + 1):
-            # The blossom of y^k at (a, …, a, b, …, b), with b taken i times.
-            blossom = [
-                sum(
-                    comb(i, m) * comb(degree - i, k - m) * b**m * a ** (k - m) for m in range(k + 1)
-                )
-                / comb(degree, k)
-                for k in range(degree + 1)
-            ]
-            outer = ((first <= case) & (case <= last)) * np.array(blossom)[power]
-            points.append((outer, players.point_features(case, a + (b - a) * i / degree)))
+        # An arc's first control point is the last one of the arc before.
+        for i in range(1 if points else 0, degree + 1):
+            by_power = [_bezier_coefficient(k, degree, i, a, b) for k in range(degree + 1)]
+            control = ((first <= case) & (case <= last)) * np.array(by_power)[power]
+            points.append((control, players.point_features(case, a + (b - a) * i / degree)))
     return points
 
 
+def _bezier_coefficient(power: int, degree: int, i: int, a: float, b: float) -> float:
+    """Return the `i`-th coefficient of `y^power` on [a, b], in the Bernstein basis of a `degree`.
+
+    It is the blossom of `y^power` at (a, ..., a, b, ..., b), with b taken `i` times.
+    """
+    terms = (
+        comb(i, m) * comb(degree - i, power - m) * b**m * a ** (power - m) for m in range(power + 1)
+    )
+    return sum(terms) / comb(degree, power)
+
+
 def _triangulate(points: np.ndarray) -> list[np.ndarray]:
+    """Return simplices that fill the convex hull of some points, as indices, or [] on failure.
+
+    Each simplex joins one vertex of the hull to a facet that does not hold that vertex.
+    """
     from scipy.spatial import ConvexHull, QhullError
 
     spans = np.ptp(points, axis=0)
     centred = (points - points[0]) / np.where(spans > 0, spans, 1.0)
+    # The hull needs coordinates in the subspace that the points span.
     _, sizes, axes = np.linalg.svd(centred, full_matrices=False)
-    flat = centred @ axes[sizes > 1e-9].T
+    projected = centred @ axes[sizes > 1e-9].T
     distinct = np.sort(np.unique(points, axis=0, return_index=True)[1])
-    if len(distinct) == flat.shape[1] + 1:
+    if len(distinct) == projected.shape[1] + 1:
         return [distinct]
-    if flat.shape[1] == 1:
-        return [np.array([flat.argmin(), flat.argmax()])]
-    if flat.shape[1] > MOST_DIMENSIONS:
+    if projected.shape[1] == 1:
+        return [np.array([projected.argmin(), projected.argmax()])]
+    if projected.shape[1] > MOST_DIMENSIONS:
         return []
     try:
-        hull = ConvexHull(flat)
+        hull = ConvexHull(projected)
     except QhullError:
         return []
     apex = hull.vertices[0]
-    heights = hull.equations[:, :-1] @ flat[apex] + hull.equations[:, -1]
+    heights = hull.equations[:, :-1] @ projected[apex] + hull.equations[:, -1]
     return [np.r_[apex, facet] for facet in hull.simplices[heights < -1e-12]]
 
 
@@ -200,10 +231,12 @@ class _Simplex:
     upper: float = field(compare=False)
 
 
-class Search:
-    """Branch and bound over the simplices of a cover.
+class BranchAndBound:
+    """Best-first branch and bound over the simplices of a cover.
 
-    `goal` gives the level below which a simplex is closed; `visit` may raise it by a witness.
+    A simplex is closed once its bound is at most `goal()`. `visit` is called with the centre of
+    each simplex that needs a linear program, as a mixture of the cover's corners. It may find a
+    witness there, which raises the goal.
     """
 
     def __init__(
@@ -220,121 +253,139 @@ class Search:
         self._goal = goal
         self._visit = visit
         self._open: list[_Simplex] = []
-        self._closed = -np.inf
-        self._arrivals = itertools.count()
-        self._unit = np.where(np.ptp(cover.corners, axis=0) > 0, np.ptp(cover.corners, axis=0), 1.0)
+        self._largest_closed = -np.inf
+        self._counter = itertools.count()
+        widths = np.ptp(cover.corners, axis=0)
+        self._widths = np.where(widths > 0, widths, 1.0)
         self.corners = [self._corner(mixture) for mixture in np.eye(len(cover.corners))]
 
     def _corner(self, mixture: np.ndarray) -> Corner:
-        self._budget.surcharge(self._envelope.steps_for_a_call)
+        self._budget.charge_for_size(self._envelope.steps_for_a_call)
         return Corner(mixture, self._envelope(mixture @ self._cover.corners))
 
-    def one_lottery(self) -> float:
-        """The least level at which a single lottery holds every corner: an upper end of LMF."""
+    def lmf_upper(self) -> float:
+        """Return an upper bound on the LMF value, from the best strategy against all corners."""
         tables = [self._envelope.table(corner.bounds) for corner in self.corners]
-        return least_maximum(sparse.vstack(tables, format="csr")).value
+        return solve_matrix_game(sparse.vstack(tables, format="csr")).value
 
-    def run(self, known: float) -> float:
-        """An upper end no worse than one that is `known`."""
+    def run(self, upper_so_far: float) -> float:
+        """Search until the goal is met or the budget is spent, and return the best upper bound."""
         if not self._cover.simplices:
-            return known
+            return upper_so_far
         for simplex in self._cover.simplices:
-            self._queue([self.corners[k] for k in simplex], known)
+            self._push([self.corners[k] for k in simplex], upper_so_far)
         while self._open and self._open[0].upper > self._goal() and self._budget.spend(1):
             worst = heapq.heappop(self._open)
-            self._work_on(worst.corners, worst.upper)
-        return min(known, max([self._closed, *(left.upper for left in self._open)]))
+            self._bound_or_split(worst.corners, worst.upper)
+        return min(upper_so_far, max([self._largest_closed, *(left.upper for left in self._open)]))
 
-    def _queue(self, corners: list[Corner], upper: float) -> None:
-        tops = self._envelope.highest(np.max([corner.bounds for corner in corners], axis=0))
-        upper = min(upper, float(tops.min()))
+    def _push(self, corners: list[Corner], upper: float) -> None:
+        """Bound a simplex by its best pure action, and then close it or put it on the heap."""
+        by_action = self._envelope.worst_by_action(
+            np.max([corner.bounds for corner in corners], axis=0)
+        )
+        upper = min(upper, float(by_action.min()))
         if upper <= self._goal():
-            self._closed = max(self._closed, upper)
+            self._largest_closed = max(self._largest_closed, upper)
         else:
-            heapq.heappush(self._open, _Simplex(-upper, -next(self._arrivals), corners, upper))
+            heapq.heappush(self._open, _Simplex(-upper, -next(self._counter), corners, upper))
 
-    def _work_on(self, corners: list[Corner], upper: float) -> None:
+    def _bound_or_split(self, corners: list[Corner], upper: float) -> None:
+        """Process one simplex: close it if mixed strategies prove the goal, or else cut it."""
         bounds = np.array([corner.bounds for corner in corners])
-        if cut := self._edge_of_an_action(bounds):
-            self._budget.surcharge(STEPS_FOR_A_CUT + bounds.size // BOUNDS_IN_A_STEP)
+        if cut := self._cut_at_best_action(bounds):
+            self._budget.charge_for_size(STEPS_FOR_A_CUT + bounds.size // BOUNDS_IN_A_STEP)
             self._split(corners, upper, *cut)
             return
         centre = np.mean([corner.mixture for corner in corners], axis=0)
         self._budget.spend(
-            2 * STEPS_FOR_A_PROGRAM + len(bounds) ** 2 * bounds.shape[1] // STEPS_FOR_LINES
+            2 * STEPS_FOR_A_PROGRAM + len(bounds) ** 2 * bounds.shape[1] // ENTRIES_IN_A_BASIC_STEP
         )
         self._visit(centre)
         if len(corners) * bounds.size <= LARGEST_PROGRAM:
-            upper = min(upper, self._mixed(bounds))
-        points = np.array([corner.mixture for corner in corners]) @ self._cover.corners / self._unit
+            upper = min(upper, self._bound_by_mixing(bounds))
+        points = (
+            np.array([corner.mixture for corner in corners]) @ self._cover.corners / self._widths
+        )
         lengths = np.linalg.norm(points[:, None] - points, axis=2)
         if upper <= self._goal() or lengths.max() < FINEST:
-            self._closed = max(self._closed, upper)
+            self._largest_closed = max(self._largest_closed, upper)
         else:
+            # Halve the longest edge.
             i, k = np.unravel_index(lengths.argmax(), lengths.shape)
             self._split(corners, upper, int(i), int(k), 0.5)
 
-    def _edge_of_an_action(self, bounds: np.ndarray) -> tuple[int, int, float] | None:
-        """If one action does at the centre, the place on an edge where it stops doing.
+    def _cut_at_best_action(self, bounds: np.ndarray) -> tuple[int, int, float] | None:
+        """Return where to cut a simplex, if some pure action is good enough at its centre.
 
-        Cutting there, and not in the middle, follows the borders between actions exactly.
+        The result is an edge's two corners, and the share of the way along it at which that action
+        stops being good enough. Cutting there, and not in the middle, follows the borders between
+        the actions exactly. `bounds` has the envelope's bounds at each corner.
         """
         envelope = self._envelope
         goal = self._goal()
         centre = bounds.mean(axis=0)
+        # The cut is made where the action's worst line crosses this level.
         level = max(envelope.floor, 0.0) if goal >= 0 else goal
-        margins = np.full(envelope.width, -np.inf)
-        np.maximum.at(margins, envelope.choice, centre)
-        action = int(np.where(envelope.highest(centre) <= goal, margins, np.inf).argmin())
-        if envelope.highest(centre)[action] > (level + goal) / 2:
+        # Rank the actions by their own entries, since the lines that they leave at 0 would tie.
+        worst_entry = np.full(envelope.action_count, -np.inf)
+        np.maximum.at(worst_entry, envelope.action, centre)
+        worst = envelope.worst_by_action(centre)
+        action = int(np.where(worst <= goal, worst_entry, np.inf).argmin())
+        if worst[action] > (level + goal) / 2:
             return None
-        action_bounds = bounds[:, envelope.choice == action]
-        line = action_bounds[:, action_bounds.max(axis=0).argmax()]
-        i = int(line.argmax())
-        k = int(line.argmin())
-        share = (line[i] - level) / (line[i] - line[k])
-        return (
-            (i, k, share)
-            if line[k] < level - (goal - level) and FINEST < share < 1 - FINEST
-            else None
-        )
+        action_bounds = bounds[:, envelope.action == action]
+        worst_line = action_bounds[:, action_bounds.max(axis=0).argmax()]
+        highest = int(worst_line.argmax())
+        lowest = int(worst_line.argmin())
+        share = (worst_line[highest] - level) / (worst_line[highest] - worst_line[lowest])
+        if worst_line[lowest] < level - (goal - level) and FINEST < share < 1 - FINEST:
+            return highest, lowest, share
+        return None
 
     def _split(self, corners: list[Corner], upper: float, i: int, k: int, share: float) -> None:
+        """Cut a simplex in two, at a `share` of the way from corner `i` to corner `k`."""
         middle = self._corner((1 - share) * corners[i].mixture + share * corners[k].mixture)
         for end in (i, k):
-            self._queue([*corners[:end], middle, *corners[end + 1 :]], upper)
+            self._push([*corners[:end], middle, *corners[end + 1 :]], upper)
 
-    def _mixed(self, bounds: np.ndarray) -> float:
-        """The least bound that a lottery for each corner proves, given the `bounds` at each."""
+    def _bound_by_mixing(self, bounds: np.ndarray) -> float:
+        """Return the best bound that a mixed strategy for each corner proves for a simplex.
+
+        `bounds` has the envelope's bounds at each corner. The program has a variable for each
+        corner and action, and a row for each line and pair of corners.
+        """
         envelope = self._envelope
-        count = len(bounds)
+        corner_count = len(bounds)
         kept, line = self._distinct_lines(bounds)
-        lines = int(line.max(initial=0)) + 1
-        pairs = list(itertools.combinations_with_replacement(range(count), 2))
+        line_count = int(line.max(initial=0)) + 1
+        pairs = list(itertools.combinations_with_replacement(range(corner_count), 2))
         rows = []
         columns = []
         values = []
         for number, pair in enumerate(pairs):
-            for player, corner in (pair, pair[::-1]):
-                rows.append(number * lines + line)
-                columns.append(player * envelope.width + envelope.choice[kept])
+            for strategy, corner in (pair, pair[::-1]):
+                rows.append(number * line_count + line)
+                columns.append(strategy * envelope.action_count + envelope.action[kept])
                 values.append(bounds[corner, kept] / 2)
-        shape = (len(pairs) * lines, count * envelope.width)
+        shape = (len(pairs) * line_count, corner_count * envelope.action_count)
         table = sparse.csr_array(
             (np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))), shape
         )
         if table.nnz > SMALL_PROGRAM:
-            self._budget.surcharge(table.nnz // ENTRIES_IN_A_STEP + shape[0] // ROWS_IN_A_STEP)
-        value = least_maximum(table, count).value
+            self._budget.charge_for_size(
+                table.nnz // ENTRIES_IN_A_STEP + shape[0] // ROWS_IN_A_STEP
+            )
+        value = solve_matrix_game(table, corner_count).value
         # A line with no entry is 0.
         return max(value, 0.0) if len(np.unique(envelope.line)) < len(envelope.lines) else value
 
     def _distinct_lines(self, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of the lines that repeat no earlier one, and a new number for each's line."""
+        """Drop duplicate lines. Return the entries that remain, and the new line number of each."""
         line = self._envelope.line
-        choice = self._envelope.choice
+        action = self._envelope.action
         firsts: dict[tuple[bytes, bytes], np.ndarray] = {}
         for entries in np.split(np.arange(len(line)), np.flatnonzero(np.diff(line)) + 1):
-            firsts.setdefault((choice[entries].tobytes(), bounds[:, entries].tobytes()), entries)
+            firsts.setdefault((action[entries].tobytes(), bounds[:, entries].tobytes()), entries)
         kept = np.concatenate(list(firsts.values()))
         return kept, np.unique(line[kept], return_inverse=True)[1]

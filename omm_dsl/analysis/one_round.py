@@ -1,4 +1,4 @@
-"""A spec in one context, with no learner: its open coordinates, and their losses."""
+"""A spec in one context that a user gives, for `Spec.losses` and `Spec.amf_problem`."""
 
 from __future__ import annotations
 
@@ -25,26 +25,33 @@ from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.errors import DataError, OmmError
 from omm_dsl.tables.columns import Kind
 
+# How error messages name the user's input.
 PLACE = "the context"
+# The most cells in the table of `Spec.losses`.
 MOST_LOSSES = 20_000_000
 
 
 class OpenLines(NamedTuple):
-    """Some lines at one outcome, with a name for each, and coefficients on `phi`.
-
-    `table` has a row for each line's affine part. `atoms` has, for each line, the function and the
-    rows of the arguments of each of its convex atoms.
-    """
+    """The open lines of a subgame at one outcome, as functions of `phi`."""
 
     titles: list[str]
+    # `table @ phi` is each line's loss without its convex atoms.
     table: sparse.csr_array
+    # For each line, its atoms: "norm" or "max", and the matrix that takes `phi` to the arguments.
     atoms: list[list[tuple[str, sparse.csr_array]]]
 
 
 class OneRound:
-    """The game of one context. It `reads` some variables, and `context` has those known by now.
+    """The game of one context, which is read from a user's `row`. It needs no learner.
 
-    `open_lines` maps each open coordinate to its line.
+    Attributes
+    ----------
+    reads
+        The variables that the game depends on.
+    context
+        The values of the context, and of the variables that are derived from it.
+    open_lines
+        The line of each coordinate that is open in this context.
     """
 
     def __init__(self, compiled: Compiled, row: Row | None) -> None:
@@ -63,7 +70,7 @@ class OneRound:
                 self.open_lines |= {first + k: family.first_line + k for k in range(family.lines)}
 
     def _read_context(self, row: Row) -> None:
-        """Estimates and memories depend on the past, so the row must give those that are read."""
+        """Set `context`. Estimates and memories depend on the past, so the row must give them."""
         form = self.form
         schema = self.compiled.schema
         # A context that the game does not read need not be given, and stays blank.
@@ -96,7 +103,7 @@ class OneRound:
         return self._groups.title(self.form.layout, coordinate)
 
     def allowed(self, subgame: Subgame) -> np.ndarray:
-        """For each joint finite action of a subgame, whether its `where` allows it."""
+        """Return, for each joint finite action of a subgame, whether its `where` allows it."""
         joint = subgame.actions.joint
         if joint.allowed is None:
             return np.ones(len(joint), bool)
@@ -106,9 +113,9 @@ class OneRound:
         return allowed
 
     def expected_features(self, outcome: Any) -> list[np.ndarray]:
-        """Each subgame's `psi` for an announced outcome, or for (probability, outcome) pairs."""
+        """Return each subgame's `psi` for one outcome, or for (probability, outcome) pairs."""
         if hasattr(outcome, "keys"):
-            return [self._announced(each.outcomes, outcome) for each in self.form.subgames]
+            return [self._features_of(each.outcomes, outcome) for each in self.form.subgames]
         try:
             chances = np.array([chance for chance, _ in outcome], float)
         except (TypeError, ValueError):
@@ -121,8 +128,8 @@ class OneRound:
         by_outcome = [self.expected_features(each) for _, each in outcome]
         return [chances @ np.array(psis) for psis in zip(*by_outcome, strict=True)]
 
-    def _announced(self, space: OutcomeSpace, row: Row) -> np.ndarray:
-        """`psi` for one outcome, or for the expectations that a witness lists."""
+    def _features_of(self, space: OutcomeSpace, row: Row) -> np.ndarray:
+        """Return `psi` for one outcome, or for the expectations that a witness lists."""
         names = outcomes.moment_names(space)
         mixed = [*space.joint.variables, *([space.scalar] if space.scalar else [])]
         has_moments = not (set(names) - {v.name for v in mixed}).isdisjoint(row.keys())
@@ -138,16 +145,16 @@ class OneRound:
         return psi
 
     def losses_at(self, subgame: Subgame, psi: np.ndarray) -> OpenLines:
-        """A subgame's open lines at one outcome."""
+        """Return a subgame's open lines at one outcome."""
         coordinate_of = {line: j for j, line in reversed(self.open_lines.items())}
         lines = np.flatnonzero(np.isin(subgame.whole_lines, list(coordinate_of)))
         links = subgame.links[lines]
         atoms = [*subgame.required_atoms, *subgame.objective_atoms]
         ones = {entry: 1.0 for atom in atoms for entry in atom.point}
-        columns = Evaluator(subgame.columns).matrix(self.context | ones, 1)[:, 0]
-        for column in np.unique(subgame.entry_column[np.isin(subgame.entry_part, links.indices)]):
-            if np.isnan(columns[column]):
-                raise _no_value(subgame.columns[column])
+        coefficients = Evaluator(subgame.columns).matrix(self.context | ones, 1)[:, 0]
+        for number in np.unique(subgame.entry_column[np.isin(subgame.entry_part, links.indices)]):
+            if np.isnan(coefficients[number]):
+                raise _no_value_error(subgame.columns[number])
         pairs = np.arange(len(subgame.pair_action))
         to_actions = sparse.csr_array(
             (psi[subgame.pair_outcome], (pairs, subgame.pair_action)),
@@ -155,14 +162,19 @@ class OneRound:
         )
         titles = [self.title(coordinate_of[line]) for line in subgame.whole_lines[lines].tolist()]
         space = subgame.made_by(PointSpace)
-        affine = space.columns(columns, np.zeros(len(space.variables)))
-        arguments = space.arguments(np.nan_to_num(columns), psi)
-        line_atoms = (subgame.layout.lines[line].instance.atoms for line in lines)
-        tables = [[(x.function, arguments[space.entries[x]]) for x in some] for some in line_atoms]
+        affine = space.coefficients(coefficients, np.zeros(len(space.variables)))
+        arguments = space.arguments(np.nan_to_num(coefficients), psi)
+        tables = []
+        for line in lines:
+            line_atoms = subgame.layout.lines[line].instance.atoms
+            tables.append([(atom.function, arguments[space.entries[atom]]) for atom in line_atoms])
         return OpenLines(titles, links @ subgame.part_pairs(affine) @ to_actions, tables)
 
     def loss_frame(self, given: Row | Sequence[Row] | None) -> Any:
-        """Every coordinate's loss, by action and by outcome: the `given` ones, or the extremes."""
+        """Return a DataFrame of each coordinate's loss, with a row for each action and outcome.
+
+        The outcomes are the `given` ones, or else the extreme ones.
+        """
         import pandas as pd
 
         if self.form.required_atoms:
@@ -225,39 +237,39 @@ class OneRound:
         }
 
     def _line_losses(self, line: int, grid: Axis) -> np.ndarray:
-        """A line's loss at each point of a grid, from its expression as written."""
+        """Return a line's loss at each point of a grid, from its expression as written."""
         _, instance, sign = self.form.layout.lines[line]
         evaluator = Evaluator([instance.gate, instance.value])
         counts, value = evaluator.matrix(self.context | grid, outcomes.length(grid))
         losses = np.where(counts > 0, sign * value - float(instance.tolerance), 0.0)
         if np.isnan(losses).any():
-            raise _no_value(instance.value)
+            raise _no_value_error(instance.value)
         return losses + 0.0
 
     def _named_coordinates(self) -> list[int]:
-        """All the coordinates, but for those whose `each` group this context gives no name."""
+        """Return the coordinates, except those of `each` groups that this context does not name."""
         layout = self.form.layout
         coordinates = []
         for family in layout.families:
             lines = layout.lines[family.first_line :][: family.lines]
             places = [k for k, line in enumerate(lines) if self._is_named(line.instance.index)]
             sizes = [len(member.labels) for member in family.members]
-            for slots in itertools.product(*(range(self._met(m)) for m in family.members)):
+            for slots in itertools.product(*(range(self._named_count(m)) for m in family.members)):
                 block = int(np.ravel_multi_index(slots, sizes)) if slots else 0
                 coordinates += [family.first_coordinate + block * family.lines + k for k in places]
         return coordinates
 
     def _is_named(self, index: Row) -> bool:
         groups = [value for value in index.values() if isinstance(value, GroupLabel)]
-        return all(group.slot < self._met(group.member) for group in groups)
+        return all(group.slot < self._named_count(group.member) for group in groups)
 
-    def _met(self, member: Member) -> int:
-        """How many of some groups have names."""
+    def _named_count(self, member: Member) -> int:
+        """Return how many of a member's groups have names."""
         return len(self._groups.slots[member.registry] if member.registry else member.labels)
 
 
 def _read_by_the_game(form: Form) -> set[Variable]:
-    """The variables on which the coordinates and the players' sets depend."""
+    """Return the variables on which the coordinates and the players' sets depend."""
     roots = [*form.layout.selectors, *form.action_constraints, *form.outcome_constraints]
     for line in form.layout.lines:
         roots += [line.instance.gate, line.instance.value]
@@ -284,7 +296,7 @@ def _check_size(axes: list[Axis], coordinates: int) -> None:
         )
 
 
-def _no_value(node: Node) -> DataError:
+def _no_value_error(node: Node) -> DataError:
     read = [v for v in nodes.variables(node) if v.sort is Reads.CONTEXT]
     names = ", ".join(f"'{variable.column_name}'" for variable in read)
     return DataError(

@@ -1,4 +1,7 @@
-"""Outcomes in one round: the extreme ones, those that a user announces, and their features."""
+"""Concrete outcomes of one round: listing the extreme ones, reading a user's, and their `psi`.
+
+These serve `one_round.py` and the cvxpy problems. `compiler/lowering/spaces.py` defines `psi`.
+"""
 
 from __future__ import annotations
 
@@ -28,17 +31,19 @@ from omm_dsl.tables.columns import Kind
 Row = Mapping[str, Any]
 # Values that vary together: an array for each of some variables, all of one length.
 Axis = dict[Variable, np.ndarray]
+# How error messages name the user's input.
 PLACE = "the outcome"
+# A user's outcome may miss its set by this share of the set's size.
 ROUNDING = 1e-6
 
 
 def length(axis: Axis) -> int:
-    """How many values an axis has. With no variables there is one, the empty tuple."""
+    """Return the number of values on an axis. With no variables there is one, the empty tuple."""
     return len(next(iter(axis.values()))) if axis else 1
 
 
 def product(axes: Sequence[Axis]) -> Axis:
-    """Every combination of the axes' values, with the last axis changing fastest."""
+    """Return every combination of the axes' values, with the last axis changing fastest."""
     if not axes:
         return {}
     places = np.indices([length(axis) for axis in axes]).reshape(len(axes), -1)
@@ -46,14 +51,14 @@ def product(axes: Sequence[Axis]) -> Axis:
 
 
 def passing(axis: Axis, tests: Sequence[nodes.Node], context: Values) -> Axis:
-    """The values of an axis for which some conditions hold."""
+    """Return the values of an axis that pass the `tests`. Tests of other variables are skipped."""
     tests = [test for test in tests if set(nodes.variables(test)) <= {*axis, *context}]
     holds = Evaluator(tests).matrix({**context, **axis}, length(axis)).all(axis=0)
     return {variable: values[holds] for variable, values in axis.items()}
 
 
 def why_no_extremes(form: Form) -> str | None:
-    """Why the adversary's strategies are not just the lotteries over a list of outcomes."""
+    """Return why the worst case need not be in a finite list of outcomes, or None if it must be."""
     for space in (each.outcomes for each in form.subgames):
         if space.scalar and space.is_smooth:
             return f"'{space.scalar.name}' is smooth, so the adversary cannot pick a single value"
@@ -65,7 +70,7 @@ def why_no_extremes(form: Form) -> str | None:
 
 
 def extreme_axes(form: Form) -> list[Axis]:
-    """The extreme values of each outcome that a loss reads. A simplex is one axis."""
+    """Return the extreme values of each outcome that a loss reads. A simplex is one axis."""
     points: dict[Variable, set[Any]] = {}
     for space in (each.outcomes for each in form.subgames):
         for variable in space.joint.variables:
@@ -73,12 +78,13 @@ def extreme_axes(form: Form) -> list[Axis]:
         for variable in space.linear:
             points.setdefault(variable, set()).update((variable.column.low, variable.column.high))
         if space.scalar:
-            column = space.scalar.column
+            domain = space.scalar.column
             below = [_last_below(cut) for cut in space.cuts]
-            # A loss that is constant on each piece needs only one point of it.
-            above = np.nextafter(below, np.inf).tolist() if space.degree else []
-            start = [column.low] if space.degree else []
-            points.setdefault(space.scalar, set()).update([*start, *below, *above, column.high])
+            values = [*below, domain.high]
+            # A loss that is constant on each piece needs only one end of it.
+            if space.degree:
+                values = [domain.low, *below, *np.nextafter(below, np.inf).tolist(), domain.high]
+            points.setdefault(space.scalar, set()).update(values)
     variables = [variable for variable in form.variables if variable in points]
     axes = [{v: _in_order(v, points[v])} for v in variables if not v.simplex]
     for places in simplices(variables):
@@ -89,22 +95,22 @@ def extreme_axes(form: Form) -> list[Axis]:
 def _in_order(variable: Variable, points: set[Any]) -> np.ndarray:
     if variable.kind is Kind.TEXT:
         return np.array(variable.values, object)
-    column = variable.column
-    return np.array([x for x in sorted(points) if column.low <= x <= column.high], float)
+    domain = variable.column
+    return np.array([x for x in sorted(points) if domain.low <= x <= domain.high], float)
 
 
 def extremes(form: Form, context: Values) -> Axis:
-    """The extreme outcomes that a context leaves possible."""
+    """Return the extreme outcomes that are possible in a context."""
     return passing(product(extreme_axes(form)), form.outcome_constraints, context)
 
 
 def _last_below(cut: Cut) -> float:
-    """The largest float of the piece that ends at a cut."""
+    """Return the largest float in the piece that ends at a cut."""
     return float(cut.at) if cut.closed else math.nextafter(float(cut.at), -math.inf)
 
 
 def features(space: OutcomeSpace, values: Values) -> np.ndarray:
-    """`psi` for one sure outcome. The `values` include the context."""
+    """Return the `psi` of one outcome that is not random. The `values` include the context."""
     convex = Evaluator(space.convex_features)(values)
     if not space.runs:
         return np.array([1.0, *convex])
@@ -121,7 +127,7 @@ def features(space: OutcomeSpace, values: Values) -> np.ndarray:
 
 
 def moment_names(space: OutcomeSpace) -> list[str]:
-    """What a witness calls the expectation of each of the mixture's features."""
+    """Return the name that a witness gives to the expectation of each feature of the mixture."""
     name = space.scalar.name if space.scalar else ""
     base = name
     if space.origin:
@@ -150,9 +156,10 @@ def read_outcome(
     context: Values,
     averaged: Sequence[Variable] = (),
 ) -> Known:
-    """The `context`, with the values that a row gives to the `wanted` outcomes.
+    """Return the `context`, with the values that a user's `row` gives to the `wanted` outcomes.
 
-    A computed outcome is worked out unless it is given. The `averaged` ones may be given as means.
+    A computed outcome is computed unless the row has it. An outcome in `averaged` may be given as a
+    mean, which is any number between its least and its greatest value.
     """
     form = compiled.form
     if not hasattr(row, "keys"):
@@ -176,7 +183,7 @@ def read_outcome(
 
 
 def _by_column(form: Form, row: Row) -> Row:
-    """The row with one number under each column's name, as `cost_1` for `cost[1]` or `cost`."""
+    """Return the row keyed by column names, so that `cost[1]` or a list `cost` gives `cost_1`."""
     columns = {v.name: v.column_name for v in form.declared(Reads.OUTCOME | Reads.OBSERVED)}
     row = {columns.get(name, name): row[name] for name in row.keys()}  # noqa: SIM118
     for array in form.arrays.values():

@@ -1,7 +1,8 @@
-"""The points of a spec's convex atoms, as moves of the adversary.
+"""The points of a spec's convex atoms, treated as moves of the adversary.
 
-A convex requirement is the largest of its losses over its points. So a conflict at any points of
-the atoms' own sets is a real one.
+An atom is a `norm` or a `max` of means: the largest inner product of its arguments with a *point*
+of the unit ball or of the simplex. So a convex requirement is the largest of its linear losses
+over the points, and a lower bound that is proved at any such points holds for the requirement.
 """
 
 from __future__ import annotations
@@ -17,46 +18,53 @@ from omm_dsl.engine.points import first_point
 
 
 class PointSpace:
-    """The points of a subgame's requirements, which lie end to end in one vector.
+    """The points of all the atoms in a subgame's requirements, concatenated into one vector.
 
-    Each entry is one of the `variables`, and belongs to the line that `lines` gives. `entries` has
-    the places of each atom's point.
+    Attributes
+    ----------
+    variables, lines
+        For each entry of the vector, its variable, and the line that it belongs to.
+    entries
+        For each atom, the slice of the vector that is its point.
+    centre
+        The vector with every point at the centre of its set.
     """
 
     def __init__(self, form: Subgame) -> None:
         self._form = form
-        owned = [(k, x) for k, line in enumerate(form.layout.lines) for x in line.instance.atoms]
+        lines = enumerate(form.layout.lines)
+        line_atoms = [(number, atom) for number, line in lines for atom in line.instance.atoms]
         self.variables: list[Variable] = []
         self.entries: dict[Atom, slice] = {}
-        for _, atom in owned:
+        for _, atom in line_atoms:
             self.entries[atom] = slice(len(self.variables), len(self.variables) + len(atom.point))
             self.variables += atom.point
-        self.lines = np.array([line for line, atom in owned for _ in atom.point], int)
+        self.lines = np.array([line for line, atom in line_atoms for _ in atom.point], int)
         self.centre = np.concatenate([np.zeros(0), *map(first_point, self.entries)])
-        # A context column has at most one entry as a factor. The others get a place past the end.
-        places = {u: k for k, u in enumerate(self.variables)}
-        self._factors = np.full(len(form.columns), len(places))
-        for number, column in enumerate(form.columns if places else ()):
-            for variable in places.keys() & nodes.variables(column):
-                self._factors[number] = places[variable]
+        # A coefficient has at most one entry as a factor. One with none gets an index past the end.
+        places = {variable: k for k, variable in enumerate(self.variables)}
+        self._entry_of_coefficient = np.full(len(form.columns), len(places))
+        for number, coefficient in enumerate(form.columns if places else ()):
+            for variable in places.keys() & nodes.variables(coefficient):
+                self._entry_of_coefficient[number] = places[variable]
 
-    def columns(self, at_ones: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """The context columns at some `points`, from their values when every entry is 1."""
-        return at_ones * np.r_[points, 1.0][self._factors]
+    def coefficients(self, unit_coefficients: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return the coefficients at some `points`, given their values when every entry is 1."""
+        return unit_coefficients * np.r_[points, 1.0][self._entry_of_coefficient]
 
-    def arguments(self, at_ones: np.ndarray, psi: np.ndarray) -> sparse.csr_array:
-        """What a lottery of outcomes adds to each argument, as coefficients on `phi`."""
+    def arguments(self, unit_coefficients: np.ndarray, psi: np.ndarray) -> sparse.csr_array:
+        """Return the matrix whose product with `phi` is the atoms' expected arguments at `psi`."""
         form = self._form
         # A part that reads a point is in just one line.
         signs = form.links.sum(axis=0)[form.entry_part]
         features = psi[form.pair_outcome[form.entry_pair]]
-        terms = signs * form.entry_weight * at_ones[form.entry_column] * features
-        places = self._factors[form.entry_column], form.pair_action[form.entry_pair]
+        terms = signs * form.entry_weight * unit_coefficients[form.entry_column] * features
+        places = self._entry_of_coefficient[form.entry_column], form.pair_action[form.entry_pair]
         shape = len(self.variables) + 1, form.actions.size
         return sparse.csr_array((terms, places), shape=shape)[:-1]
 
     def worst(self, arguments: np.ndarray) -> np.ndarray:
-        """The points at which each atom attains its value, given its `arguments`."""
+        """Return the points whose inner products with the atoms' `arguments` are largest."""
         points = np.zeros(len(arguments))
         for atom, atom_entries in self.entries.items():
             if atom.function == "max":

@@ -1,4 +1,4 @@
-"""What the provers share: the question that is asked of a spec, and what is known of its answer."""
+"""What the provers share: their budget of work, and the bounds on the AMF value found so far."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from omm_dsl.analysis.envelope import Region
-from omm_dsl.analysis.witnesses import Witness, Witnesses, situations
+from omm_dsl.analysis.witnesses import Witness, WitnessSearch, sample_games
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads
@@ -19,10 +19,11 @@ from omm_dsl.engine.inputs import Inputs
 from omm_dsl.language import tree
 
 DEFAULT_STEPS = 120_000
-# A search ends within these shares of a coordinate's range, and of a margin that the spec writes.
+# A search ends once its bounds are within this share of a coordinate's size, and within the second
+# share of any tolerance or limit in the spec.
 PRECISION = 1e-6
 MARGIN_PRECISION = 1e-3
-# The share of a coordinate's terms that floats may leave of a value that is exactly 0.
+# A value that is exactly 0 may come out as this share of the terms that cancel in it.
 ROUNDING = 1e-13
 
 
@@ -31,41 +32,55 @@ class Budget:
     """The work that the provers may still do.
 
     Work is counted in steps and not in seconds, so that verdicts repeat.
-
-    A budget may be a share of a `whole` one. It then ends when either does. So many steps of
-    surcharges are `waived`.
     """
 
     steps: int
+    # This is told of all the steps that are taken, to show progress.
     report: Callable[[int], None] = lambda _: None
-    whole: Budget | None = None
+    # A larger budget of which this is a share. Steps count against both, and either can run out.
+    parent: Budget | None = None
+    # How many steps of `charge_for_size` are still free.
     waived: int = 0
 
     def spend(self, steps: int) -> bool:
-        """Take some steps, and tell whether any are left."""
+        """Take some steps, and return whether any are left."""
         self.report(steps)
         self.steps -= steps
-        is_whole_left = self.whole is None or self.whole.spend(steps)
-        return is_whole_left and self.steps > 0
+        parent_has_steps = self.parent is None or self.parent.spend(steps)
+        return parent_has_steps and self.steps > 0
 
-    def surcharge(self, steps: int) -> None:
-        """Pay for the size of some work from the whole budget alone, which bounds the time.
+    def charge_for_size(self, steps: int) -> None:
+        """Take extra steps for a large computation, from the outermost budget alone.
 
-        A share sets how far a search goes before the next is tried, whatever the game's size.
+        The outermost budget bounds the time. A share only sets how far one search goes before the
+        next is tried, and that should not depend on the game's size.
         """
         self.report(steps)
-        if self.whole:
-            self.whole.surcharge(steps)
+        if self.parent:
+            self.parent.charge_for_size(steps)
         else:
             self.steps -= max(steps - self.waived, 0)
             self.waived = max(self.waived - steps, 0)
 
 
 class Question:
-    """What is the AMF value, over every context that agrees with `fixed`?
+    """The question of a subgame's AMF value, with the bounds on it that are proved so far.
 
-    `witnesses` prove its lower end, and `upper` is the least upper end that is proved so far.
-    `form` should come from `essentials`. `progress` takes the share done.
+    The value is the largest over the contexts that agree with `fixed`. `form` should come from
+    `essential_form`. `steps` is the budget, and `progress` is called with the share done.
+
+    Attributes
+    ----------
+    witnesses
+        The search for lower bounds. Its `value` is the best so far.
+    upper, trivial_upper
+        The best upper bound so far, and the one that the losses' ranges give with no search.
+    region
+        The set of contexts.
+    has_verdict
+        Whether the statements are requirements, which can be feasible or not, and not losses.
+    precision, rounding
+        How close the bounds must come for a search to stop, and what counts as exactly 0.
     """
 
     def __init__(
@@ -81,37 +96,40 @@ class Question:
         self._spent = 0
         self.has_verdict = Role.REQUIRE in form.roles
         self.precision = _precision(form) if self.has_verdict else PRECISION * form.magnitude
-        self.rounding = min(self.precision, ROUNDING * float(form.line_bulk.max()))
+        self.rounding = min(self.precision, ROUNDING * float(form.line_term_size.max()))
 
-        fixed = restated(fixed, form)
+        fixed = rebind(fixed, form)
         self.players = Players(form)
         # An objective's predictions have no part in the losses, and belong to the whole spec.
         self.inputs = Inputs(replace(form, predicted=[]))
-        self.witnesses = Witnesses(situations(self.players, self.inputs, fixed))
-        known = self.witnesses.candidates[0].context
+        self.witnesses = WitnessSearch(sample_games(self.players, self.inputs, fixed))
+        # Fixing the keys of an `each` also fixes which of its groups a round is in.
+        context = self.witnesses.games[0].context
         slots = [r.slot for r in form.registries if set(nodes.variables(*r.keys)) <= set(fixed)]
-        self.region = Region(fixed | {slot: known[slot] for slot in slots})
+        self.region = Region(fixed | {slot: context[slot] for slot in slots})
 
         # A closed coordinate counts as 0.
-        floors = [0.0] if form.layout.selectors else [s.floor for s in self.witnesses.candidates]
-        self.upper = self.ceiling = max(float(form.line_high.max()), *floors)
+        floors = [0.0] if form.layout.selectors else [game.floor for game in self.witnesses.games]
+        self.trivial_upper = max(float(form.line_high.max()), *floors)
+        self.upper = self.trivial_upper
 
     @property
     def is_proved(self) -> bool:
-        """Whether the upper end shows the requirements feasible, with nothing but rounding over."""
+        """Whether the requirements are proved feasible: the upper bound is 0 but for rounding."""
         return self.has_verdict and self.upper <= self.rounding
 
     @property
-    def is_open(self) -> bool:
+    def is_undecided(self) -> bool:
         """Whether there are requirements that are neither proved feasible nor in conflict."""
         return self.has_verdict and not (self.is_proved or self.witnesses.is_positive)
 
     @property
     def is_settled(self) -> bool:
-        return self.upper <= self.witnesses.value + self.precision and not self.is_open
+        """Whether the bounds have met, and any verdict is in."""
+        return self.upper <= self.witnesses.value + self.precision and not self.is_undecided
 
     def goal(self) -> float:
-        """The upper end at which a search may stop."""
+        """Return the upper bound at which a search may stop. It rises with the lower bound."""
         lower = self.witnesses.value
         if not self.has_verdict:
             return lower + self.precision
@@ -124,57 +142,72 @@ class Question:
         return self.witnesses.witness()
 
     def report(self, steps: int) -> None:
-        # The LMF value and the search for tolerances take about as much again.
+        """Count some steps as done, and call `progress`."""
+        # The LMF value and the search for tolerances take about as many steps again.
         self._spent += steps
         self.progress(min(self._spent / max(2 * self.steps, 1), 1.0))
 
     @property
-    def may_close(self) -> bool:
-        """Whether a coordinate may be open in one context and closed in another."""
-        return any(self.region.free(selector) for selector in self.form.layout.selectors)
+    def may_have_closed_lines(self) -> bool:
+        """Whether the free contexts affect which coordinates are open."""
+        return any(self.region.free_variables(selector) for selector in self.form.layout.selectors)
 
     @cached_property
-    def varies(self) -> bool:
-        """Whether some context has a game that no candidate's contains."""
+    def has_unsampled_games(self) -> bool:
+        """Whether some context may have a game that is not part of one of the witnesses' games."""
         form = self.form
-        parts = [*form.columns, *form.actions.features, *form.outcomes.atoms]
-        parts += [*form.action_constraints, *form.outcome_constraints]
-        has_all = any(len(s.lines) == len(form.layout.lines) for s in self.witnesses.candidates)
-        return any(map(self.region.free, parts)) or (self.may_close and not has_all)
+        expressions = [*form.columns, *form.actions.features, *form.outcomes.atoms]
+        expressions += [*form.action_constraints, *form.outcome_constraints]
+        if any(map(self.region.free_variables, expressions)):
+            return True
+        has_all_lines = (len(game.lines) == len(form.layout.lines) for game in self.witnesses.games)
+        return self.may_have_closed_lines and not any(has_all_lines)
 
 
 def _precision(form: Subgame) -> float:
-    """A requirement must not drown in the units of another, nor a margin in a wide domain."""
+    """Return the precision for requirements.
+
+    It is small beside the smallest line that can fail, so that one requirement's large units
+    cannot hide another. It is also small beside each *margin*, which is a tolerance or a term that
+    reads only the context, so that a wide domain cannot hide that.
+    """
     may_fail = form.line_high > 0
     lines = (line for line, fails in zip(form.layout.lines, may_fail, strict=True) if fails)
     instances = {line.instance for line in lines}
     margins = {abs(float(instance.tolerance)) for instance in instances}
     for value in {instance.value for instance in instances}:
-        known = ((c, term) for c, term in nodes.summands(value) if term.only(Reads.CONTEXT))
-        margins.update(abs(c) * max(map(abs, form.ranges(term))) for c, term in known)
+        limits = ((c, term) for c, term in nodes.summands(value) if term.only(Reads.CONTEXT))
+        margins.update(abs(c) * max(map(abs, form.ranges(term))) for c, term in limits)
     size = min(form.line_size[may_fail], default=form.magnitude)
-    # A margin that rounding would hide is none.
-    seen = (MARGIN_PRECISION * margin for margin in margins if margin > 10 * ROUNDING * size)
-    return float(min([PRECISION * size, *seen]))
+    # A margin as small as rounding errors is ignored.
+    by_margin = (MARGIN_PRECISION * margin for margin in margins if margin > 10 * ROUNDING * size)
+    return float(min([PRECISION * size, *by_margin]))
 
 
-def essentials(form: Form) -> Form:
-    """The form without whatever no loss or requirement depends on, which would only mislead."""
+def essential_form(form: Form) -> Form:
+    """Return the form of the spec without the statements that no loss or requirement needs.
+
+    Their variables would only enlarge the search, and clutter the witness.
+    """
     statements = form.program.statements
     reads = [_names_read(statement) for statement in statements]
-    kept = {k for k, statement in enumerate(statements) if _steers(statement)}
-    while more := _needed(statements, reads, kept) - kept:
+    kept = {k for k, statement in enumerate(statements) if _is_always_kept(statement)}
+    while more := _statements_needed(statements, reads, kept) - kept:
         kept |= more
     program = replace(form.program, statements=tuple(statements[k] for k in sorted(kept)))
-    harmless = tree.Param | tree.Set | tree.Let | tree.Emit | tree.Average
-    is_alike = all(isinstance(s, harmless) for k, s in enumerate(statements) if k not in kept)
-    is_asked = form.statements and declarations(program, "action")
-    return form_of(program) if is_asked and not is_alike else form
+    without_variables = tree.Param | tree.Set | tree.Let | tree.Emit | tree.Average
+    is_same_game = all(
+        isinstance(s, without_variables) for k, s in enumerate(statements) if k not in kept
+    )
+    has_game = form.statements and declarations(program, "action")
+    return form_of(program) if has_game and not is_same_game else form
 
 
-def _steers(statement: tree.Statement) -> bool:
-    is_asked = isinstance(statement, tree.Average) and statement.keyword != "track"
-    return is_asked or isinstance(statement, tree.Respond)
+def _is_always_kept(statement: tree.Statement) -> bool:
+    """Whether a statement is an average other than a `track`, or is a response."""
+    if isinstance(statement, tree.Average):
+        return statement.keyword != "track"
+    return isinstance(statement, tree.Respond)
 
 
 def _names_read(root: tree.Located) -> set[str]:
@@ -182,27 +215,41 @@ def _names_read(root: tree.Located) -> set[str]:
     return {part.name for part in tree.walk(root) if isinstance(part, readers)}
 
 
-def _needed(
+def _statements_needed(
     statements: tuple[tree.Statement, ...], reads: list[set[str]], kept: set[int]
 ) -> set[int]:
-    """The statements that the `kept` ones read, and those whose `where` may limit that."""
+    """Return the indices of the statements that the `kept` ones need.
+
+    Those are the statements that they read, and the declarations whose `where` constrains a
+    variable that they read. `reads` has the names that each statement reads.
+    """
     wanted = set().union(*(reads[k] for k in kept))
-    limited: set[str] = set()
+    # The wanted variables, and the `let`s that depend on them.
+    constrainable: set[str] = set()
     needed = set()
     for k, statement in enumerate(statements):
         is_variable = isinstance(statement, tree.Declaration | tree.Estimate)
         is_wanted = statement.name in wanted
-        if isinstance(statement, tree.Let) and reads[k] & limited or is_variable and is_wanted:
-            limited.add(statement.name)
+        is_dependent = isinstance(statement, tree.Let) and reads[k] & constrainable
+        if is_dependent or (is_variable and is_wanted):
+            constrainable.add(statement.name)
         if isinstance(statement, tree.Declaration) and statement.where:
-            is_wanted |= bool(_names_read(statement.where) & limited)
+            is_wanted |= bool(_names_read(statement.where) & constrainable)
         if is_wanted and not isinstance(statement, tree.Average | tree.Emit | tree.Prefer):
             needed.add(k)
     return needed
 
 
-def restated(fixed: Known, form: Form) -> Known:
-    """The values of those variables that `form` has, if under another compilation."""
-    form_variables = [form.round, *form.variables, *(registry.slot for registry in form.registries)]
-    by_place = {(variable.name, variable.span): variable for variable in form_variables}
-    return {by_place[key]: x for v, x in fixed.items() if (key := (v.name, v.span)) in by_place}
+def rebind(fixed: Known, form: Form) -> Known:
+    """Return the `fixed` values, keyed by the variables of `form`. Any that it lacks are dropped.
+
+    Each compilation makes new variables, so they are matched by name and place in the source.
+    """
+    variables = [form.round, *form.variables, *(registry.slot for registry in form.registries)]
+    by_place = {(variable.name, variable.span): variable for variable in variables}
+    rebound: Known = {}
+    for variable, value in fixed.items():
+        place = variable.name, variable.span
+        if place in by_place:
+            rebound[by_place[place]] = value
+    return rebound

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from omm_dsl.analysis.context_game import ContextGame
 from omm_dsl.analysis.envelope import Region
-from omm_dsl.analysis.situation import Situation
-from omm_dsl.analysis.witnesses import Witnesses
+from omm_dsl.analysis.witnesses import WitnessSearch
 from omm_dsl.compiler.elements import Application, Registry
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Variable
@@ -21,102 +21,114 @@ from omm_dsl.compiler.lowering.form import Subgame
 
 
 def out_of_reach(form: Subgame) -> list[Variable]:
-    """The variables that the game reads and that the adversary cannot hold at a value."""
-    moving = _moving(form)
-    parts = [*form.layout.selectors, *form.columns, *_shape_of_game(form)]
-    parts += [*form.action_constraints]
-    parts += [line.instance.value for line in form.layout.lines]
-    parts += [line.instance.gate for line in form.layout.lines]
-    return [variable for variable in nodes.variables(*parts) if variable in moving]
+    """Return the variables that the game reads and that the adversary cannot hold constant."""
+    uncontrolled = _uncontrolled(form)
+    expressions = [*form.layout.selectors, *form.columns, *_indispensable(form)]
+    expressions += [*form.action_constraints]
+    expressions += [line.instance.value for line in form.layout.lines]
+    expressions += [line.instance.gate for line in form.layout.lines]
+    return [variable for variable in nodes.variables(*expressions) if variable in uncontrolled]
 
 
-def repeatable(witnesses: Witnesses) -> Witnesses | None:
-    """Witnesses of a conflict that stands whatever is out of the adversary's reach, if found.
+def repeatable(witnesses: WitnessSearch) -> WitnessSearch | None:
+    """Return a witness of a conflict that the adversary can repeat, or None if none is found.
 
-    They are sought in easier games, which lack the coordinates and the limits on the action that
-    may change while the adversary repeats itself.
+    It is sought in games that are easier for the learner. They lack the coordinates, and the
+    limits on the action, that may change while the adversary repeats its moves.
     """
-    form = witnesses.situation.form
+    form = witnesses.best_game.form
     if not out_of_reach(form):
         return witnesses
-    situations = dict.fromkeys([witnesses.situation, *witnesses.candidates])
-    easier = Witnesses([game for each in situations for game in _easier_games(each)])
-    if not easier.candidates:
+    originals = dict.fromkeys([witnesses.best_game, *witnesses.games])
+    easier = WitnessSearch([game for original in originals for game in _easier_games(original)])
+    if not easier.games:
         return None
-    for game in easier.candidates:
-        # Only where it was found is the best outcome sure to be possible.
-        if game.context is witnesses.situation.context:
-            easier.consider(game, witnesses.outcome)
+    for game in easier.games:
+        # The best outcome is sure to be possible only in the context where it was found.
+        if game.context is witnesses.best_game.context:
+            easier.consider(game, witnesses.best_outcome)
         if not easier.is_positive:
-            easier.explore(game, 2)
-    easier.climb(6)
+            easier.explore(game, tries=2)
+    easier.climb(steps=6)
     return easier if easier.is_positive else None
 
 
-def _moving(form: Subgame) -> set[Variable]:
-    """`t`, what the learner makes from past rounds, and what is worked out from those."""
-    moving = {form.round}
+def _uncontrolled(form: Subgame) -> set[Variable]:
+    """Return `t`, the variables that come from past rounds, and those computed from them."""
+    uncontrolled = {form.round}
     for each in form.derived:
         if isinstance(each, Registry):
-            if _reads(each.keys, moving):
-                moving.add(each.slot)
-        elif not isinstance(each, Application) or _reads([each.value], moving):
-            moving.add(each.variable)
+            if _reads(each.keys, uncontrolled):
+                uncontrolled.add(each.slot)
+        elif not isinstance(each, Application) or _reads([each.value], uncontrolled):
+            uncontrolled.add(each.variable)
     # Other computed outcomes are taken to be free, and the witness says so.
     remembered = {memory.variable for memory in form.memories}
-    return moving | {y for y, node in form.computed.items() if _reads([node], remembered)}
+    return uncontrolled | {y for y, node in form.computed.items() if _reads([node], remembered)}
 
 
-def _reads(parts: Iterable[Node], variables: set[Variable]) -> bool:
-    return not variables.isdisjoint(nodes.variables(*parts))
+def _reads(expressions: Iterable[Node], variables: set[Variable]) -> bool:
+    """Whether any of the `expressions` reads any of the `variables`."""
+    return not variables.isdisjoint(nodes.variables(*expressions))
 
 
-def _shape_of_game(form: Subgame) -> list[Node]:
-    """What cannot be left out to make a game easier for the learner."""
+def _indispensable(form: Subgame) -> list[Node]:
+    """Return the expressions that cannot be dropped to make a game easier for the learner."""
     return [*form.actions.features, *form.outcomes.atoms, *form.outcome_constraints]
 
 
-def _easier_games(situation: Situation) -> Iterator[Situation]:
-    """Games that no later round undercuts, if the adversary repeats the rest of the context."""
-    form = situation.form
-    moving = _moving(form)
-    unpicked = moving - set(form.computed)
+def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
+    """Yield restrictions of a game that every later round is at least as hard as.
+
+    That holds if the adversary repeats the part of the context that it controls.
+    """
+    form = game.form
+    uncontrolled = _uncontrolled(form)
+    # The uncontrolled variables other than the computed outcomes.
+    evolving = uncontrolled - set(form.computed)
+    # The contexts of all later rounds.
     later = Region(
-        {variable: x for variable, x in situation.context.items() if variable not in moving},
-        {form.round: (situation.context[form.round], math.inf)},
+        {
+            variable: value
+            for variable, value in game.context.items()
+            if variable not in uncontrolled
+        },
+        {form.round: (game.context[form.round], math.inf)},
     )
 
     def may_change(node: Node) -> bool:
-        if not _reads([node], unpicked):
+        if not _reads([node], evolving):
             return False
         low, high = later.ranges(node)
         return low != high or any(variable.optional for variable in nodes.variables(node))
 
-    if _reads(_shape_of_game(form), unpicked):
+    if _reads(_indispensable(form), evolving):
         return
-    is_loose = _reads(form.actions.constraints, unpicked)
-    if is_loose and form.actions.atoms:
+    drops_constraints = _reads(form.actions.constraints, evolving)
+    if drops_constraints and form.actions.atoms:
         return
-    allowed = situation.allowed.copy()
+    allowed = game.allowed.copy()
     for action, test in enumerate(form.actions.joint.allowed or []):
         lasting = (part for part in nodes.conjuncts(test) if not may_change(part))
         allowed[action] = all(later.enclose(part)[1] > 0 for part in lasting)
 
-    changing = np.array([may_change(column) for column in form.columns])
-    in_part = np.bincount(form.entry_part, changing[form.entry_column], form.links.shape[1])
-    is_steady = abs(form.links) @ in_part == 0
+    changing = np.array([may_change(coefficient) for coefficient in form.columns])
+    changing_in_part = np.bincount(
+        form.entry_part, changing[form.entry_column], form.links.shape[1]
+    )
+    is_steady = abs(form.links) @ changing_in_part == 0
     selectors = list(form.layout.selectors)
     changing_selectors = {k for k, selector in enumerate(selectors) if may_change(selector)}
-    # The steady lines, by those of their selectors that may change.
+    # The lines whose losses do not change, grouped by those of their selectors that may.
     lines_of: dict[frozenset[int], list[int]] = {}
     for family in form.layout.families:
-        closers = frozenset(k for k, _ in family.axes if k in changing_selectors)
+        changing_of_family = frozenset(k for k, _ in family.axes if k in changing_selectors)
         for line in range(family.first_line, family.first_line + family.lines):
             instance = form.layout.lines[line].instance
-            is_computed = _reads([instance.gate, instance.value], moving - unpicked)
-            if situation.coordinate[line] >= 0 and is_steady[line] and not is_computed:
-                lines_of.setdefault(closers, []).append(line)
-    for closers, lines in lines_of.items():
-        # Coordinates that count in the very same rounds, as `t` decides, conflict over those.
-        if not _reads([selectors[k] for k in closers], moving - {form.round}):
-            yield situation.restricted(np.array(sorted(lines)), allowed, is_loose)
+            is_computed = _reads([instance.gate, instance.value], uncontrolled - evolving)
+            if game.coordinate[line] >= 0 and is_steady[line] and not is_computed:
+                lines_of.setdefault(changing_of_family, []).append(line)
+    for changing_of_family, lines in lines_of.items():
+        # If only `t` decides when these lines are open, they are open together, and conflict then.
+        if not _reads([selectors[k] for k in changing_of_family], uncontrolled - {form.round}):
+            yield game.restricted(np.array(sorted(lines)), allowed, drops_constraints)

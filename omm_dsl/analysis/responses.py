@@ -1,4 +1,9 @@
-"""`check` for a spec with responses: prove them right, or find a lottery at which they fail."""
+"""`check` for a spec with `respond` statements: prove them right, or find where they fail.
+
+A response is right if, against every mixed strategy of the adversary (a *lottery*), its action
+keeps each expected loss at most 0. The proof is by substitution. If that fails, the response is
+tried on random lotteries.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from omm_dsl.analysis.amf import Bracket
+from omm_dsl.analysis.context_game import ContextGame, LowerBound
 from omm_dsl.analysis.question import Question
-from omm_dsl.analysis.situation import Forced, Situation
 from omm_dsl.analysis.substitution import Substitution
 from omm_dsl.compiler.elements import Oracle
 from omm_dsl.compiler.expressions.nodes import Reads
@@ -18,7 +23,9 @@ from omm_dsl.compiler.expressions.values import FunctionError, Known
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.engine.responses.responder import Responder
 
+# What the budget is charged for trying one lottery.
 STEPS_FOR_A_SAMPLE = 40
+# Random lotteries are mixed from this many extreme outcomes at a time.
 EXTREMES = 16
 
 
@@ -48,18 +55,19 @@ class ResponseAnalysis(Question):
     @cached_property
     def amf(self) -> Bracket:
         form = self.form
-        candidates = self.witnesses.candidates
-        lower = max(max(s.floor, *form.line_low[s.lines], -math.inf) for s in candidates)
+        games = self.witnesses.games
+        lower = max(max(game.floor, *form.line_low[game.lines], -math.inf) for game in games)
         return Bracket(float(min(lower, self.upper)) + 0.0, self.upper + 0.0)
 
     @property
     def lmf(self) -> Bracket:
-        return Bracket(self.amf.lower, self.ceiling)
+        return Bracket(self.amf.lower, self.trivial_upper)
 
-    def sufficient_easing(self) -> None:
+    def sufficient_tolerance(self) -> None:
         return None
 
     def _by_substitution(self) -> float:
+        """Return the upper bound that substituting the responses proves, or infinity."""
         form = self.form
         if any(isinstance(response.value, Oracle) for response in form.responses):
             return math.inf
@@ -70,52 +78,58 @@ class ResponseAnalysis(Question):
 
     def _search(self, samples: int) -> None:
         """Try lotteries in each context, and then lotteries near the worst."""
-        candidates = self.witnesses.candidates
-        each = samples // (len(candidates) + 1)
-        for done, situation in enumerate(candidates, 1):
-            self._try(situation, self._lotteries(situation, each))
-            self.progress(done / (len(candidates) + 1))
+        games = self.witnesses.games
+        samples_per_game = samples // (len(games) + 1)
+        for done, game in enumerate(games, 1):
+            self._try_lotteries(game, self._random_lotteries(game, samples_per_game))
+            self.progress(done / (len(games) + 1))
             if self.fault:
                 break
-        self._try(self.witnesses.situation, self._nearby(self.witnesses.situation, each))
+        self._try_lotteries(
+            self.witnesses.best_game,
+            self._lotteries_near_worst(self.witnesses.best_game, samples_per_game),
+        )
 
-    def _extremes(self, situation: Situation) -> np.ndarray:
+    def _random_extremes(self, game: ContextGame) -> np.ndarray:
         directions = self._random.normal(size=(EXTREMES // 2, self.form.outcomes.size))
-        return np.array([situation.respond(each) for each in (*directions, *-directions)])
+        return np.array([game.best_response(each) for each in (*directions, *-directions)])
 
-    def _lotteries(self, situation: Situation, count: int) -> Iterator[np.ndarray]:
-        """Pure outcomes are not enough: a response can be right at all of them."""
-        extremes = self._extremes(situation)
+    def _random_lotteries(self, game: ContextGame, count: int) -> Iterator[np.ndarray]:
+        """Yield extreme outcomes, and `count` mixtures. A response may fail only at mixtures."""
+        extremes = self._random_extremes(game)
         yield from (extremes.mean(axis=0), *extremes)
         for number in range(count):
             if number % EXTREMES == 0:
-                extremes = self._extremes(situation)
-            some = extremes[self._random.integers(EXTREMES, size=2 + number % 7)]
-            yield self._random.dirichlet(np.ones(len(some))) @ some
+                extremes = self._random_extremes(game)
+            support = extremes[self._random.integers(EXTREMES, size=2 + number % 7)]
+            yield self._random.dirichlet(np.ones(len(support))) @ support
 
-    def _nearby(self, situation: Situation, count: int) -> Iterator[np.ndarray]:
-        extremes = self._extremes(situation)
+    def _lotteries_near_worst(self, game: ContextGame, count: int) -> Iterator[np.ndarray]:
+        extremes = self._random_extremes(game)
         for number in range(count):
-            psi = self.witnesses.outcome
+            psi = self.witnesses.best_outcome
             yield psi + self._random.random() ** 3 * (extremes[number % EXTREMES] - psi)
 
-    def _try(self, situation: Situation, lotteries: Iterator[np.ndarray]) -> None:
+    def _try_lotteries(self, game: ContextGame, lotteries: Iterator[np.ndarray]) -> None:
+        """Try the response at each lottery, keep the worst as the witness, and note any fault."""
         form = self.form
         responder = self._responder
         witnesses = self.witnesses
-        responder.begin(situation.context, situation.columns)
+        responder.begin(game.context, game.coefficients)
         for psi in lotteries:
             if witnesses.value == form.magnitude:
                 return
             try:
                 phi = responder.answer(psi)
             except FunctionError as error:
-                # A point that cannot be played counts as the largest loss that there is.
-                witnesses.keep(situation, psi, Forced(form.magnitude, np.zeros(0)))
+                # An action that cannot be played counts as the largest possible loss.
+                witnesses.keep(game, psi, LowerBound(form.magnitude, np.zeros(0)))
                 self.fault = str(error).replace("\n", " ")
                 return
-            losses = situation.losses(phi, psi)
-            worst = float(losses.max(initial=situation.floor))
-            blamed = np.eye(1, len(losses), int(losses.argmax()))[0] if len(losses) else losses
-            if witnesses.keep(situation, psi, Forced(worst, blamed)) and worst > self.precision:
+            losses = game.losses(phi, psi)
+            worst = float(losses.max(initial=game.floor))
+            weights = np.zeros(len(losses))
+            if len(losses):
+                weights[losses.argmax()] = 1.0
+            if witnesses.keep(game, psi, LowerBound(worst, weights)) and worst > self.precision:
                 self.fault = f"the response gave {responder.shown()}"

@@ -1,4 +1,9 @@
-"""Provers that know a good response: the mean, each action in turn, and the best one for regret."""
+"""Provers that guess the learner's best response to an announced outcome, and so need no search.
+
+- `by_the_mean` plays the outcome's mean, as a calibrated forecaster would.
+- `stage_by_stage` chooses several actions one after another.
+- `by_regret` plays the action of least expected cost.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -33,17 +37,25 @@ from omm_dsl.compiler.passes import (
 from omm_dsl.errors import OmmError, SpecError
 from omm_dsl.language import tree
 
+# The most joint values of the earlier actions that a stage is analysed at, one by one.
 MOST_EARLIER_VALUES = 100
-STEPS_OVER_THOSE_OF_A_PART = 40
+# Each analysis of a stage gets the question's budget divided by this.
+STAGE_DIVISOR = 40
+# The most linear programs that `offsets_among` solves.
 MOST_PROGRAMS = 1_500
-# Points this many times as far as the closest count as neighbours.
+# Points are neighbours within this many times the largest distance from a point to its nearest.
 REACH = 1.5
+# The statuses of scipy's `linprog`.
+OPTIMAL = 0
+INFEASIBLE = 2
+# An action's cost as the terms of a polynomial, so that equal costs compare equal.
 Cost = frozenset[object]
+# For each action, a lower and an upper bound on the value played less the mean.
 Offsets = dict[Variable, tuple[float, float]]
 
 
 def by_a_lottery_with_the_mean(question: Question) -> float:
-    """Losses that are affine in the action cannot tell a lottery from its mean."""
+    """Play a mixed strategy whose mean is the outcome's, if the losses are affine in the action."""
     form = question.form
     for _, instance, _ in form.layout.lines:
         is_affine = shape_in(instance.value, Reads.ACTION, form.ranges) is Curvature.AFFINE
@@ -55,11 +67,11 @@ def by_a_lottery_with_the_mean(question: Question) -> float:
 
 
 def by_the_mean(question: Question, mixes: bool = False) -> float:
-    """Play the mean of an outcome of the action's shape, or the legal point that is nearest.
+    """Play the mean of an outcome that has the action's shape, or the legal action nearest to it.
 
-    If the learner `mixes`, every point between the ends of a finite action is legal.
+    If the learner `mixes`, a finite action may take any value between its least and its greatest.
     """
-    if not question.is_open:
+    if not question.is_undecided:
         return math.inf
     form = question.form
     program = question.form.program
@@ -70,7 +82,7 @@ def by_the_mean(question: Question, mixes: bool = False) -> float:
         except OmmError:
             continue
         substitution = Substitution(elements, Ranges())
-        if (offsets := _offsets(form, elements, substitution, mixes)) is None:
+        if (offsets := _rounding_offsets(form, elements, substitution, mixes)) is None:
             continue
         substitution.move_by({v: ends for v, ends in offsets.items() if any(ends)})
         exact = [v for v in elements.declared(Reads.ACTION) if v not in offsets]
@@ -80,10 +92,13 @@ def by_the_mean(question: Question, mixes: bool = False) -> float:
     return math.inf
 
 
-def _offsets(
+def _rounding_offsets(
     form: Subgame, elements: Elements, substitution: Substitution, mixes: bool
 ) -> Offsets | None:
-    """How far each variable can be from its mean. Those of a simplex are the means themselves."""
+    """Return how far the nearest legal action can be from the mean, or None if that is unknown.
+
+    The entries of a simplex are left out, since they are played as the means themselves.
+    """
     actions = elements.declared(Reads.ACTION)
     joint = form.actions.joint
     means = {v: substitution.actions[nodes.var(v)] for v in actions}
@@ -95,35 +110,39 @@ def _offsets(
     finite = [v for v in actions if v.values]
     if not form.is_whole or len(joint) == math.prod(len(v.values or ()) for v in finite):
         return offsets
+    # A `where` rules out some joint values, so the finite actions are rounded together.
     unknowns = [means[v].value for v in finite if means[v].op == "var"]
-    whole = [
+    whole_simplices = [
         simplex
         for simplex in simplices(unknowns)
         if len(simplex) == unknowns[simplex[0]].simplex_size
     ]
-    is_plain = len(set(unknowns)) == len(finite)
+    if len(set(unknowns)) != len(finite):
+        whole_simplices = []
     points = np.column_stack([*joint.grid.values()])
     limits = np.array([ends[v] for v in finite])
-    found = offsets_among(points, limits, whole if is_plain else []) if len(joint) > 1 else None
-    return None if found is None else offsets | dict(zip(finite, map(tuple, found), strict=True))
+    joint_offsets = offsets_among(points, limits, whole_simplices) if len(joint) > 1 else None
+    if joint_offsets is None:
+        return None
+    return offsets | dict(zip(finite, map(tuple, joint_offsets), strict=True))
 
 
-def part_by_part(question: Question, upper_of: Callable[[Subgame, Known, int], float]) -> float:
-    """Let each action in turn meet the requirements that read no later one.
+def stage_by_stage(question: Question, upper_of: Callable[[Subgame, Known, int], float]) -> float:
+    """Let each action in turn meet the requirements that read it and no later action.
 
-    It must do so whatever the earlier ones are, and `upper_of` proves that as for a context.
+    It must do so whatever the earlier actions are, so its *stage* is a spec in which those are
+    contexts. `upper_of` bounds a stage's AMF value, given some fixed contexts and a budget.
     """
     form = question.form
-    steps = question.steps // STEPS_OVER_THOSE_OF_A_PART
+    steps = question.steps // STAGE_DIVISOR
     actions = declarations(form.program, "action")
-    if len(actions) < 2 or not (question.is_open and form.is_whole):
+    if len(actions) < 2 or not (question.is_undecided and form.is_whole):
         return math.inf
     place = {v: k for k, s in enumerate(actions) for v in form.arrays[s.name].variables}
     stage_of = {}
     for statement in form.statements:
-        read = nodes.variables(
-            *(x for instance in statement.instances for x in (instance.gate, instance.value))
-        )
+        roots = (node for each in statement.instances for node in (each.gate, each.value))
+        read = nodes.variables(*roots)
         stage_of[statement.name] = max((place.get(v, 0) for v in read), default=0)
     if len(set(stage_of.values())) < len(actions):
         return math.inf
@@ -131,53 +150,63 @@ def part_by_part(question: Question, upper_of: Callable[[Subgame, Known, int], f
     try:
         for stage, action in enumerate(actions):
             names = {name for name in stage_of if stage_of[name] == stage}
-            action_form = joint_form_of(_alone(form.program, action, names))
-            earlier = [v for s in actions[:stage] for v in action_form.arrays[s.name].variables]
-            is_limited = not set(earlier).isdisjoint(
-                nodes.variables(*action_form.action_constraints)
-            )
+            stage_form = joint_form_of(_stage_program(form.program, action, names))
+            earlier = [v for s in actions[:stage] for v in stage_form.arrays[s.name].variables]
+            constrained = nodes.variables(*stage_form.action_constraints)
+            is_limited = not set(earlier).isdisjoint(constrained)
             for fixed in _earlier_values(earlier):
-                # A context that leaves no action never comes, but an earlier action might.
-                if is_limited and not _has_a_sure_action(action_form, Region(fixed)):
+                # The analysis skips contexts that leave no legal action. An earlier action that
+                # leaves none must not be skipped, since the learner might choose it.
+                if is_limited and not _has_a_sure_action(stage_form, Region(fixed)):
                     return math.inf
-                if (upper := max(upper, upper_of(action_form, fixed, steps))) > question.precision:
+                upper = max(upper, upper_of(stage_form, fixed, steps))
+                if upper > question.precision:
                     return math.inf
     except OmmError:
         return math.inf
     return upper
 
 
-def _alone(program: tree.Program, action: tree.Declaration, names: set[str]) -> tree.Program:
-    """The spec of one action and some requirements, in which the other actions are contexts."""
+def _stage_program(
+    program: tree.Program, action: tree.Declaration, names: set[str]
+) -> tree.Program:
+    """Return the spec of one action and the named requirements. Other actions become contexts."""
 
     def kept() -> Iterator[tree.Statement]:
-        for s in program.statements:
-            if isinstance(s, tree.Declaration) and s.role == "action" and s is not action:
-                indices = blank_response(program, s).indices
+        for statement in program.statements:
+            if (
+                isinstance(statement, tree.Declaration)
+                and statement.role == "action"
+                and statement is not action
+            ):
+                indices = blank_response(program, statement).indices
                 unit = tree.Brackets((tree.Number(nodes.ZERO.value), tree.Number(nodes.ONE.value)))
-                domain = unit if len(indices) > len(s.indices) else s.domain
-                yield tree.Declaration(s.name, "context", indices, domain)
-            elif not isinstance(s, tree.Average | tree.Emit | tree.Prefer) or s.name in names:
-                yield s
+                domain = unit if len(indices) > len(statement.indices) else statement.domain
+                yield tree.Declaration(statement.name, "context", indices, domain)
+            elif (
+                not isinstance(statement, tree.Average | tree.Emit | tree.Prefer)
+                or statement.name in names
+            ):
+                yield statement
 
     return replace(program, statements=tuple(kept()))
 
 
 def _has_a_sure_action(form: Subgame, region: Region) -> bool:
-    """Whether some action provably keeps its `where` in all the region."""
+    """Whether some one action provably passes its `where` in all of a region."""
     actions = form.actions
     if actions.draws:
-        return bool(region.surely(actions.joint.allowed, actions.draws).any())
+        return bool(region.surely_hold(actions.joint.allowed, actions.draws).any())
     ends = np.array([(v.low, v.high) for v in actions.continuous], float).T
     for point in np.eye(ends.shape[1]) if actions.simplices else ends:
         at_point = Region(region.fixed | dict(zip(actions.continuous, point.tolist(), strict=True)))
-        if len(actions.simplices) < 2 and at_point.surely(actions.constraints, 0).all():
+        if len(actions.simplices) < 2 and at_point.surely_hold(actions.constraints, 0).all():
             return True
     return False
 
 
 def _earlier_values(earlier: list[Variable]) -> Iterator[Known]:
-    """Each value of the earlier actions, if they are few. Else the search must tell them apart."""
+    """Yield each joint value of the earlier finite actions, or just {} if they are too many."""
     finite = [v for v in earlier if v.values]
     domains = [v.column.values or () for v in finite]
     if math.prod(map(len, domains)) > MOST_EARLIER_VALUES:
@@ -187,7 +216,10 @@ def _earlier_values(earlier: list[Variable]) -> Iterator[Known]:
 
 
 def offset_in_domain(variable: Variable, low: float, high: float) -> tuple[float, float]:
-    """The ends of `nearest - mean` for a variable with no `where`, given the ends of the mean."""
+    """Return bounds on `nearest - mean`, for a mean from `low` to `high`.
+
+    `nearest` is the value in the variable's domain that is nearest to the mean.
+    """
     members = np.sort(variable.column.values or [0.0])
     half_gap = float(np.diff(members).max(initial=0.0)) / 2
     return min(variable.column.high - high, -half_gap), max(variable.column.low - low, half_gap)
@@ -196,38 +228,43 @@ def offset_in_domain(variable: Variable, low: float, high: float) -> tuple[float
 def offsets_among(
     points: np.ndarray, ends: np.ndarray, simplices: Sequence[Sequence[int]]
 ) -> np.ndarray | None:
-    """The same for some `points`, one to a row, where the means have `ends` and `simplices`.
+    """Return bounds on each entry of `nearest - mean`, where `nearest` is a row of `points`.
 
-    The means that are nearest to a point are nearer to it than to its neighbours. Over those, each
-    end is a linear program, and points whose surroundings are alike share it.
+    Each entry of the mean lies between its `ends`, and those in each of the `simplices` sum to 1.
+    The means that are nearest to a point form its Voronoi cell. Each bound over a cell is a linear
+    program, and cells of the same shape share it. Return None if the programs are too many or fail.
     """
     from scipy.optimize import linprog
     from scipy.spatial import KDTree
 
-    tree = KDTree(points)
-    (low, high) = ends.T
-    gap = tree.query(points, 2)[0][:, 1].max()
-    sums = np.array([np.isin(np.arange(len(ends)), simplex) for simplex in simplices]).reshape(
-        -1, len(ends)
-    )
+    index = KDTree(points)
+    low, high = ends.T
+    spacing = index.query(points, 2)[0][:, 1].max()
+    in_simplex = np.array(
+        [np.isin(np.arange(len(ends)), simplex) for simplex in simplices]
+    ).reshape(-1, len(ends))
     cells = {}
-    for point, near in zip(points, tree.query_ball_point(points, REACH * gap), strict=True):
+    for point, neighbours in zip(
+        points, index.query_ball_point(points, REACH * spacing), strict=True
+    ):
         # A bound that is far away is left out, which can only widen the cell.
         limits = np.array([low - point, high - point])
-        limits = np.where(limits * [[-1], [1]] < gap / 2, limits, [[-np.inf], [np.inf]])
-        cell = points[np.sort(near)] - point, limits, 1 - sums @ point
+        limits = np.where(limits * [[-1], [1]] < spacing / 2, limits, [[-np.inf], [np.inf]])
+        cell = points[np.sort(neighbours)] - point, limits, 1 - in_simplex @ point
         cells[tuple((part.round(12) + 0.0).tobytes() for part in cell)] = cell
         if 2 * len(cells) * len(ends) > MOST_PROGRAMS:
             return None
     offsets = np.zeros((len(ends), 2))
-    for steps, limits, totals in cells.values():
-        halfway = (steps**2).sum(axis=1) / 2
+    for to_neighbours, limits, totals in cells.values():
+        halfway = (to_neighbours**2).sum(axis=1) / 2
         for k, side in np.ndindex(offsets.shape):
             sign = 2 * side - 1
-            best = linprog(sign * np.eye(len(ends))[k], steps, halfway, sums, totals, limits.T)
-            if best.status == 0:
+            best = linprog(
+                sign * np.eye(len(ends))[k], to_neighbours, halfway, in_simplex, totals, limits.T
+            )
+            if best.status == OPTIMAL:
                 offsets[k, side] = max(offsets[k, side], -best.fun)
-            elif best.status != 2:
+            elif best.status != INFEASIBLE:
                 return None
     return offsets * [-1, 1]
 
@@ -240,49 +277,59 @@ def by_regret(question: Question) -> float:
 def is_regret(form: Subgame) -> bool:
     """Whether every line is `gate * (c(a) - c(b))` for one cost `c`, less its tolerance.
 
-    The gates must not read the outcome, and `b` must be playable whenever its line is open.
-    Then the action of least expected cost leaves no line above 0.
+    Here `a` is the action played and `b` is a *rival*. The gates must not read the outcome, and
+    `b` must be playable whenever its line is open. Then the action of least expected cost leaves
+    no line above 0.
     """
     if any(line.instance.gate.touches(Reads.OUTCOME) for line in form.layout.lines):
         return False
     try:
-        is_mixing = form.actions.is_lottery or form.actions.is_one_simplex
-        fits = _Costs(form).fits if is_mixing else partial(_fits_in_a_box, form)
-        return fits(False) or fits(True)
+        if form.actions.is_lottery or form.actions.is_one_simplex:
+            checker = _RegretChecker(form)
+            return checker.is_regret(rewards=False) or checker.is_regret(rewards=True)
+        return _is_regret_in_a_box(form, rewards=False) or _is_regret_in_a_box(form, rewards=True)
     except (NotFinite, SpecError):
         return False
 
 
-def _fits_in_a_box(form: Subgame, rewards: bool) -> bool:
-    """Whether each rival's cost is the learner's with some context put in for the action."""
-    sides = [tuple(_sides(line, rewards)) for line in form.layout.lines]
+def _is_regret_in_a_box(form: Subgame, rewards: bool) -> bool:
+    """`is_regret` for actions in intervals, where each rival is a legal function of the context."""
+    sides = [_sides(line, rewards) for line in form.layout.lines]
     if form.actions.draws or form.actions.constraints or form.actions.simplices:
         return False
-    for mine, theirs in sides:
+    for learner_cost, rival_cost in sides:
         rival: dict[Variable, Node] = {}
-        if mine != sides[0][0] or not _matches(mine, theirs, rival):
+        if learner_cost != sides[0][0] or not _matches(learner_cost, rival_cost, rival):
             return False
-        for action, stand_in in rival.items():
-            low, high = form.ranges(stand_in)
-            if not (
-                stand_in.only(Reads.CONTEXT)
-                and float(action.low) <= low <= high <= float(action.high)
-            ):
+        for action, played in rival.items():
+            low, high = form.ranges(played)
+            is_inside = float(action.low) <= low <= high <= float(action.high)
+            if not (played.only(Reads.CONTEXT) and is_inside):
                 return False
     return True
 
 
-def _matches(mine: Node, theirs: Node, rival: dict[Variable, Node]) -> bool:
-    if not mine.touches(Reads.ACTION):
-        return mine == theirs
-    if mine.op == "var":
-        return rival.setdefault(mine.value, theirs) == theirs
-    alike = (mine.op, mine.value, len(mine.args)) == (theirs.op, theirs.value, len(theirs.args))
-    return alike and all(_matches(a, b, rival) for a, b in zip(mine.args, theirs.args, strict=True))
+def _matches(learner_cost: Node, rival_cost: Node, rival: dict[Variable, Node]) -> bool:
+    """Whether `rival_cost` is `learner_cost` with an expression in place of each action.
+
+    Those expressions are added to `rival`.
+    """
+    if not learner_cost.touches(Reads.ACTION):
+        return learner_cost == rival_cost
+    if learner_cost.op == "var":
+        return rival.setdefault(learner_cost.value, rival_cost) == rival_cost
+    alike = (learner_cost.op, learner_cost.value, len(learner_cost.args)) == (
+        rival_cost.op,
+        rival_cost.value,
+        len(rival_cost.args),
+    )
+    return alike and all(
+        _matches(a, b, rival) for a, b in zip(learner_cost.args, rival_cost.args, strict=True)
+    )
 
 
-class _Costs:
-    """The costs of the actions, for the proof that a best response has no regret."""
+class _RegretChecker:
+    """Checks `is_regret` for finite actions, or for one simplex, whose corners are the actions."""
 
     def __init__(self, form: Subgame) -> None:
         self._form = form
@@ -291,67 +338,77 @@ class _Costs:
         self._costs: dict[tuple[Node, int], Cost] = {}
 
     def _cost(self, node: Node, action: int) -> Cost:
+        """Return an expression at one pure action, multiplied out."""
         action = action if node.touches(Reads.ACTION) else 0
         if (node, action) not in self._costs:
             space = self._form.actions
             corner = {variable: int(k == action) for k, variable in enumerate(space.continuous)}
-            at = (
-                nodes.substitute(node, corner, Reads.ACTION)
-                if corner
-                else space.joint.fix(node, action)
-            )
+            if corner:
+                at_action = nodes.substitute(node, corner, Reads.ACTION)
+            else:
+                at_action = space.joint.fix(node, action)
             self._expand.terms.begin()
-            self._costs[node, action] = frozenset(self._expand(at).items())
+            self._costs[node, action] = frozenset(self._expand(at_action).items())
         return self._costs[node, action]
 
-    def fits(self, rewards: bool) -> bool:
-        """With `rewards`, the learner's own term is the one that is subtracted."""
-        learner_costs: dict[int, Cost] = {}
-        compared = set[tuple[Node, Node]]()
+    def is_regret(self, rewards: bool) -> bool:
+        """Whether all lines give each action the same cost, and each rival's is a legal action's.
+
+        See `_sides` for `rewards`.
+        """
+        form = self._form
+        cost_of: dict[int, Cost] = {}
+        # The learner's costs, with their gates, that are already entered in `cost_of`.
+        entered = set[tuple[Node, Node]]()
         rivals = []
-        for line in self._form.layout.lines:
-            mine, theirs = _sides(line, rewards)
-            # A curved cost is not settled by its corners, so all lines must have the very same.
-            is_other = mine != next(iter(compared), (mine,))[0] or theirs.touches(Reads.ACTION)
-            if is_other and not self._form.actions.is_lottery:
-                return False
-            support = (
-                self._form.support(line.instance)
-                if self._form.actions.draws
-                else range(self._count)
-            )
-            if (mine, line.instance.gate) not in compared:
-                compared.add((mine, line.instance.gate))
-                if any(
-                    learner_costs.setdefault(a, self._cost(mine, a)) != self._cost(mine, a)
-                    for a in support
-                ):
+        for line in form.layout.lines:
+            learner_cost, rival_cost = _sides(line, rewards)
+            if not form.actions.is_lottery:
+                # A curved cost is not determined by its corners, so all lines must have the same.
+                is_different = any(learner_cost != other for other, _ in entered)
+                if is_different or rival_cost.touches(Reads.ACTION):
                     return False
-            swaps = support if theirs.touches(Reads.ACTION) else support[:1]
-            rivals += [(line, self._cost(theirs, a)) for a in swaps]
-        # An action that no gate lets through has a cost all the same, if it is written in general.
-        for mine, _ in compared:
-            if mine.touches(Reads.ACTION):
-                learner_costs = {
-                    a: self._cost(mine, a) for a in range(self._count) if a not in learner_costs
-                } | learner_costs
-                break
-        actions: dict[Cost, list[int]] = {}
-        for action, cost in learner_costs.items():
-            actions.setdefault(cost, []).append(action)
+            support = form.support(line.instance) if form.actions.draws else range(self._count)
+            if (learner_cost, line.instance.gate) not in entered:
+                entered.add((learner_cost, line.instance.gate))
+                for action in support:
+                    cost = self._cost(learner_cost, action)
+                    if cost_of.setdefault(action, cost) != cost:
+                        return False
+            # In swap regret the rival depends on the action. Otherwise any one action will do.
+            swapped = support if rival_cost.touches(Reads.ACTION) else support[:1]
+            rivals += [(line, self._cost(rival_cost, action)) for action in swapped]
+        # An action that passes no gate can still be a rival, if a formula gives its cost.
+        formula = next((node for node, _ in entered if node.touches(Reads.ACTION)), None)
+        if formula is not None:
+            for action in range(self._count):
+                if action not in cost_of:
+                    cost_of[action] = self._cost(formula, action)
+        actions_with: dict[Cost, list[int]] = {}
+        for action, cost in cost_of.items():
+            actions_with.setdefault(cost, []).append(action)
         return all(
-            any(self._playable(b, line) for b in actions.get(cost, ())) for line, cost in rivals
+            any(self._is_playable(action, line) for action in actions_with.get(cost, ()))
+            for line, cost in rivals
         )
 
-    def _playable(self, action: int, line: Line) -> bool:
+    def _is_playable(self, action: int, line: Line) -> bool:
+        """Whether a line's `when` includes every condition under which an action is allowed."""
         allowed = self._form.actions.joint.allowed
         given = {*nodes.conjuncts(line.instance.condition), *nodes.conjuncts(line.instance.gate)}
         return not allowed or given.issuperset(nodes.conjuncts(allowed[action]))
 
 
-def _sides(line: Line, rewards: bool) -> Iterator[Node]:
-    """The line as `mine - theirs`, split by the sign of each term."""
+def _sides(line: Line, rewards: bool) -> tuple[Node, Node]:
+    """Return the learner's cost and the rival's, whose difference is the line's value.
+
+    The learner's cost is the sum of the positive terms. If the line is written in `rewards`, as
+    `r(b) - r(a)`, it is the sum of the negative terms.
+    """
     terms = list(nodes.summands(line.instance.value, line.sign))
-    for sign in (1, -1):
-        keep = [nodes.scaled(sign * c, term) for c, term in terms if (c * sign > 0) != rewards]
-        yield make("add", *keep)
+
+    def side(sign: int) -> Node:
+        kept = [nodes.scaled(sign * c, term) for c, term in terms if (c * sign > 0) != rewards]
+        return make("add", *kept)
+
+    return side(1), side(-1)

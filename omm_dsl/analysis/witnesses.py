@@ -1,4 +1,9 @@
-"""The lower end of the AMF value: real contexts and outcomes, and what they force."""
+"""Lower bounds on the AMF value, by a local search for bad contexts and outcomes.
+
+A *witness* is a possible context and a mixed strategy of the adversary, with weights on the
+coordinates under which every action loses at least some value. The search can miss the worst case,
+but whatever it finds is a valid bound.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from omm_dsl.analysis.context_game import ContextGame, LowerBound, is_curved
 from omm_dsl.analysis.outcomes import moment_names
-from omm_dsl.analysis.situation import Forced, Situation, is_curved
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.expressions.values import FunctionError, Known
@@ -22,8 +27,10 @@ from omm_dsl.engine.inputs import Inputs
 from omm_dsl.engine.moves import as_row
 from omm_dsl.errors import DataError
 
+# Up to `TRIES` contexts are drawn, to find up to `CONTEXTS` different games.
 CONTEXTS = 12
 TRIES = 300
+# A coordinate is listed in a conflict if its weight is above this.
 SHARE_IN_CONFLICT = 1e-6
 # The shares of a value's terms that rounding, and a cone program, may get wrong.
 ROUNDING = 1e-12
@@ -34,13 +41,22 @@ SOLVING = 1e-7
 class Witness:
     """A context and an outcome against which some coordinate reaches `value`, whatever is played.
 
-    The outcome may be a mixture: `outcome` gives its expectations. `conflict` lists the coordinates
-    that cannot all do better, each with its `name`, `index` and `weight` in the proof. `computed`
-    names the computed outcomes that those read. Each is taken to be free in its whole domain.
-    If the conflict is not proved to last, `out_of_reach` names what the game reads and the
-    adversary cannot pick: a `previous`, a `total`, an estimate or `t`.
-
     For a spec with responses, it is where the response did worst, and `value` is what it lost.
+
+    Attributes
+    ----------
+    context, outcome
+        Their values by name. The outcome may be random, so `outcome` gives its expectations.
+    value
+        The loss that some coordinate reaches.
+    conflict
+        The coordinates that cannot all do better, each with its `name`, its `index` and its
+        `weight` in the proof.
+    computed
+        The computed outcomes that those coordinates read. Each is taken to be free in its domain.
+    out_of_reach
+        If the conflict is not proved to last, what the game reads and the adversary cannot pick:
+        a `previous`, a `total`, an estimate or `t`.
     """
 
     context: dict[str, Any]
@@ -51,185 +67,212 @@ class Witness:
     out_of_reach: tuple[str, ...] = ()
 
 
-def situations(players: Players, inputs: Inputs, fixed: Known) -> list[Situation]:
-    """Contexts that can occur and agree with `fixed`: at edges, at centres and at random."""
+def sample_games(players: Players, inputs: Inputs, fixed: Known) -> list[ContextGame]:
+    """Return the distinct games of a few possible contexts that agree with `fixed`.
+
+    The contexts are taken at the centres and the ends of their domains, and then at random.
+    """
     form = players.form
     random = np.random.default_rng(0)
     maker = ContextMaker(form, random)
-    number = form.round
-    atoms = [*form.actions.features, *form.outcomes.atoms]
-    atoms += [application.value for application in form.applications]
+    features = [*form.actions.features, *form.outcomes.atoms]
+    features += [application.value for application in form.applications]
     if form.actions.by_points:
-        atoms += map(nodes.var, maker.variables)
+        features += map(nodes.var, maker.variables)
     constraints = [*form.action_constraints, *form.outcome_constraints]
     keys = [key for registry in form.registries for key in registry.keys]
-    read = nodes.variables(*form.layout.selectors, *form.columns, *atoms, *constraints, *keys)
-    free = [v for v in read if v not in fixed and (v in maker.variables or v is number)]
-    rounds = itertools.cycle(
-        sorted({1.0} | {max(1.0, float(round(mark))) for mark in maker.landmarks(number)})
-    )
-    patterns = _patterns([v for v in free if v is not number])
-    shaping = [v for v in nodes.variables(*atoms, *constraints) if v in free]
-    distinct: dict[Any, Situation] = {}
+    read = nodes.variables(*form.layout.selectors, *form.columns, *features, *constraints, *keys)
+    free = [v for v in read if v not in fixed and (v in maker.variables or v is form.round)]
+    # These can change the game without changing its matrix.
+    outside_matrix = [v for v in nodes.variables(*features, *constraints) if v in free]
+
+    notable_rounds = {max(1.0, float(round(mark))) for mark in maker.landmarks(form.round)}
+    rounds = itertools.cycle(sorted({1.0} | notable_rounds))
+    patterns = _centres_and_ends([v for v in free if v is not form.round])
+    samples = itertools.islice(zip(maker, patterns, strict=False), TRIES if free else 1)
+    games: dict[Any, ContextGame] = {}
     failure = None
     tried = set[str]()
-    for context, pattern in itertools.islice(
-        zip(maker, patterns, strict=False), TRIES if free else 1
-    ):
-        values = {**context, **pattern, number: next(rounds), **fixed}
-        # As text, one blank equals another.
-        if (outline := repr([values[v] for v in free])) in tried:
+    for context, pattern in samples:
+        values = {**context, **pattern, form.round: next(rounds), **fixed}
+        # The values are compared as text, because NaN does not equal itself.
+        as_text = repr([values[v] for v in free])
+        if as_text in tried:
             continue
-        tried.add(outline)
+        tried.add(as_text)
         try:
-            situation = Situation(players, inputs, values)
-            pairs = situation.pairs
-            apart = [situation.context[v] for v in shaping]
-            apart += situation.at_ones.tolist() if form.required_atoms else []
-            key = (situation.lines.tobytes(), situation.floor, pairs.data.tobytes(), *apart)
-            if key not in distinct:
+            game = ContextGame(players, inputs, values)
+            others = [game.context[v] for v in outside_matrix]
+            if form.required_atoms:
+                others += game.unit_coefficients.tolist()
+            key = (game.lines.tobytes(), game.floor, game.pairs.data.tobytes(), *others)
+            if key not in games:
                 # This fails where no outcome is possible. It may take a solver, so it comes last.
-                situation.respond(np.zeros(form.outcomes.size))
-                distinct[key] = situation
+                game.best_response(np.zeros(form.outcomes.size))
+                games[key] = game
         except FunctionError:
             raise
         except DataError as error:
             failure = error
-        if len(distinct) >= CONTEXTS:
+        if len(games) >= CONTEXTS:
             break
-    if not distinct and failure:
+    if not games and failure:
         raise failure
-    return list(distinct.values())
+    return list(games.values())
 
 
-def _patterns(variables: list[Variable]) -> Iterator[Known]:
-    """First each declaration at its ends or centre, in turn with the others; then anything."""
+def _centres_and_ends(variables: list[Variable]) -> Iterator[Known]:
+    """Yield values that put each bounded real variable at its centre or at an end.
+
+    The entries of one array move together. After a few combinations it yields {} for ever.
+    """
     bounded = [v for v in variables if not v.values and np.isfinite(v.column.high - v.column.low)]
-    families = list(dict.fromkeys(v.name.partition("[")[0] for v in bounded))
-    for shares in itertools.islice(
-        itertools.product((0.5, 0.0, 1.0), repeat=len(families)), CONTEXTS - 3
-    ):
-        share = dict(zip(families, shares, strict=True))
-        yield {
-            v: float(v.low + share[v.name.partition("[")[0]] * (v.high - v.low)) for v in bounded
-        }
+    array_of = {v: v.name.partition("[")[0] for v in bounded}
+    arrays = list(dict.fromkeys(array_of.values()))
+    combinations = itertools.product((0.5, 0.0, 1.0), repeat=len(arrays))
+    # The last three games are left to random contexts.
+    for shares in itertools.islice(combinations, CONTEXTS - 3):
+        share_of = dict(zip(arrays, shares, strict=True))
+        yield {v: float(v.low + share_of[array_of[v]] * (v.high - v.low)) for v in bounded}
     yield from itertools.repeat({})
 
 
-class Witnesses:
-    """Keeps the best witness of those it is shown. Up to `doubt` of its `value` may be error."""
+class WitnessSearch:
+    """Searches some `games` for witnesses, and keeps the best.
 
-    def __init__(self, candidates: list[Situation]) -> None:
-        self.candidates = candidates
+    `value` is the best lower bound so far. Up to `error` of it may be numerical error.
+    """
+
+    def __init__(self, games: list[ContextGame]) -> None:
+        self.games = games
         self.value = -np.inf
-        self.doubt = 0.0
-        self._best: tuple[Situation, np.ndarray, Forced] | None = None
+        self.error = 0.0
+        self._best: tuple[ContextGame, np.ndarray, LowerBound] | None = None
         self._random = np.random.default_rng(0)
 
     @property
     def is_positive(self) -> bool:
-        return self.value > self.doubt
+        """Whether the lower bound is above 0 by more than its numerical error."""
+        return self.value > self.error
 
     @property
-    def situation(self) -> Situation:
-        return self._best[0] if self._best else self.candidates[0]
+    def best_game(self) -> ContextGame:
+        """The game of the best witness, or the first game if there is no witness yet."""
+        return self._best[0] if self._best else self.games[0]
 
     @property
-    def outcome(self) -> np.ndarray:
+    def best_outcome(self) -> np.ndarray:
+        """The `psi` of the best witness."""
         assert self._best is not None
         return self._best[1]
 
-    def consider(self, situation: Situation, psi: np.ndarray) -> None:
-        situation = situation.facing(psi, self.value)
-        self.keep(situation, psi, situation.forced(psi))
+    def consider(self, game: ContextGame, psi: np.ndarray) -> None:
+        """Compute the lower bound that `psi` proves in a game, and keep it if it is the best."""
+        game = game.at_worst_points(psi, self.value)
+        self.keep(game, psi, game.lower_bound(psi))
 
-    def keep(self, situation: Situation, psi: np.ndarray, forced: Forced) -> bool:
-        """Tell if it is the best so far. One that is surely positive beats any that is not."""
-        rounding = 1e-12 * abs(forced.value) + 1e-15 * situation.form.magnitude
-        is_higher = forced.value > self.value + rounding
-        if not is_higher and (self.is_positive or forced.value <= 0):
+    def keep(self, game: ContextGame, psi: np.ndarray, bound: LowerBound) -> bool:
+        """Keep a witness if it is the best so far, and return whether it is.
+
+        A bound that is positive beyond its error beats any that is not. Otherwise the higher wins.
+        """
+        rounding = 1e-12 * abs(bound.value) + 1e-15 * game.form.magnitude
+        is_higher = bound.value > self.value + rounding
+        if not is_higher and (self.is_positive or bound.value <= 0):
             return False
-        doubt = _doubt(situation, psi, forced)
-        if is_best := (forced.value > doubt, is_higher) > (self.is_positive, False):
-            self.value = forced.value
-            self.doubt = doubt
-            self._best = (situation, psi, forced)
-        return is_best
+        error = _numerical_error(game, psi, bound)
+        is_positive = bound.value > error
+        is_best = is_higher if is_positive == self.is_positive else is_positive
+        if is_best:
+            self.value = bound.value
+            self.error = error
+            self._best = (game, psi, bound)
+        return bool(is_best)
 
-    def explore(self, situation: Situation, tries: int) -> None:
-        """Try the outcomes that are highest and lowest, random extreme ones, and mixtures."""
-        size = situation.form.outcomes.size
+    def explore(self, game: ContextGame, tries: int) -> None:
+        """Try the highest and the lowest outcome, `tries` random extreme ones, and mixtures."""
+        size = game.form.outcomes.size
         directions = [np.ones(size), -np.ones(size), *self._random.normal(size=(tries, size))]
-        extremes = np.array([situation.respond(direction) for direction in directions])
+        extremes = np.array([game.best_response(direction) for direction in directions])
         mixtures = [
             extremes[:2].mean(axis=0),
             *(self._random.dirichlet(np.ones(len(extremes)), tries) @ extremes),
         ]
         for psi in np.unique(np.vstack([extremes, mixtures]), axis=0):
-            self.consider(situation, psi)
+            self.consider(game, psi)
 
     def climb(self, steps: int) -> None:
-        """Move the best outcome towards the one that is worst for the lines now in conflict."""
-        share = 1.0
+        """Improve the best witness by hill climbing.
+
+        Each step moves its outcome towards the adversary's best response to the learner's
+        strategy and the dual weights. A step that fails makes the next one shorter.
+        """
+        step_size = 1.0
         for _ in range(steps):
-            if not self._best or not len(self._best[2].weights):
+            if not self._best:
                 return
-            (situation, psi, forced) = self._best
+            game, psi, bound = self._best
+            if not len(bound.weights):
+                return
             before = self.value
-            _, phi = situation.least(situation.against(psi))
-            target = situation.respond(forced.weights @ situation.under(phi))
-            self.consider(situation, psi + share * (target - psi))
-            share = share if self.value > before else share / 3
+            _, phi = game.minimise_worst(game.losses_at_outcome(psi))
+            target = game.best_response(bound.weights @ game.losses_under_strategy(phi))
+            self.consider(game, psi + step_size * (target - psi))
+            if not self.value > before:
+                step_size /= 3
 
     def line_weights(self) -> np.ndarray:
+        """Return the best witness's weight on each of the subgame's lines."""
         assert self._best is not None
-        situation, _, forced = self._best
-        return np.bincount(situation.lines, forced.weights, len(situation.coordinate))
+        game, _, bound = self._best
+        return np.bincount(game.lines, bound.weights, len(game.coordinate))
 
     def witness(self) -> Witness:
+        """Return the best witness, in the spec's own names."""
         assert self._best is not None
-        situation, psi, forced = self._best
-        form = situation.form
+        game, psi, bound = self._best
+        form = game.form
         conflict = []
         read = set()
-        for k in np.argsort(-forced.weights, kind="stable"):
-            if forced.weights[k] > SHARE_IN_CONFLICT:
-                line, index = form.layout.locate(int(situation.coordinate[situation.lines[k]]))
+        for k in np.argsort(-bound.weights, kind="stable"):
+            if bound.weights[k] > SHARE_IN_CONFLICT:
+                line, index = form.layout.locate(int(game.coordinate[game.lines[k]]))
                 read.update(nodes.variables(line.instance.gate, line.instance.value))
-                named = situation.groups.named(index)
+                named = game.groups.named(index)
                 conflict.append(
                     {
                         "name": line.statement.name,
                         "index": named,
-                        "weight": float(forced.weights[k]),
+                        "weight": float(bound.weights[k]),
                     }
                 )
-        context = as_row(situation.context, Reads.CONTEXT, form)
+        context = as_row(game.context, Reads.CONTEXT, form)
         context = {k: v.isoformat() if hasattr(v, "isoformat") else v for k, v in context.items()}
         limits = [*form.action_constraints, *form.outcome_constraints]
         if form.round in nodes.variables(*form.layout.selectors, *form.columns, *limits):
-            context["t"] = int(situation.context[form.round])
+            context["t"] = int(game.context[form.round])
         computed = tuple(variable.name for variable in form.computed if variable in read)
-        return Witness(context, _expectations(situation, psi), self.value, conflict, computed)
+        return Witness(context, _expectations(game, psi), self.value, conflict, computed)
 
 
-def _doubt(situation: Situation, psi: np.ndarray, forced: Forced) -> float:
-    """How much of a forced value may be rounding, or a solver's tolerance."""
-    if not len(forced.weights):
+def _numerical_error(game: ContextGame, psi: np.ndarray, bound: LowerBound) -> float:
+    """Return how much of a bound may be due to rounding, or to a cone solver's tolerance."""
+    if not len(bound.weights):
         return 0.0
-    form = situation.form
-    weights = forced.weights
-    solved = weights @ form.line_size[situation.lines] if form.outcomes.is_curved else 0.0
+    form = game.form
+    weights = bound.weights
+    solved_size = weights @ form.line_size[game.lines] if form.outcomes.is_curved else 0.0
     if is_curved(form.actions) and not form.actions.by_points:
-        costs = (weights @ situation.against(psi))[1 + form.actions.draws :]
-        solved += abs(costs) @ [np.ptp(form.ranges(node)) for node in form.actions.features]
-    return float(ROUNDING * weights @ form.line_bulk[situation.lines] + SOLVING * solved)
+        costs = (weights @ game.losses_at_outcome(psi))[1 + form.actions.draws :]
+        solved_size += abs(costs) @ [np.ptp(form.ranges(node)) for node in form.actions.features]
+    return float(ROUNDING * weights @ form.line_term_size[game.lines] + SOLVING * solved_size)
 
 
-def _expectations(situation: Situation, psi: np.ndarray) -> dict[str, Any]:
-    space = situation.form.outcomes
+def _expectations(game: ContextGame, psi: np.ndarray) -> dict[str, Any]:
+    """Return the entries of `psi` by name, for `Witness.outcome`."""
+    space = game.form.outcomes
     linear = zip(space.linear, psi[1:], strict=False)
-    expectations = {v.name: _tidy(x, scales.unit((v.low, v.high))) for v, x in linear}
+    expectations = {v.name: _rounded(x, scales.unit((v.low, v.high))) for v, x in linear}
     unit = scales.unit((space.edges[0], space.edges[-1]))
     names = dict(zip(space.runs, moment_names(space), strict=True))
     is_all_zero = not any(psi[feature] for feature in space.runs.values())
@@ -237,9 +280,10 @@ def _expectations(situation: Situation, psi: np.ndarray) -> dict[str, Any]:
         _, _, power = run
         # Events of no chance are left out, unless that would leave nothing.
         if psi[feature] or is_all_zero or (space.pieces == 1 and not space.joint.variables):
-            expectations[names[run]] = _tidy(psi[feature], unit**power)
+            expectations[names[run]] = _rounded(psi[feature], unit**power)
     return expectations
 
 
-def _tidy(value: float, unit: float) -> float:
+def _rounded(value: float, unit: float) -> float:
+    """Return a value rounded to about a billionth of its `unit`."""
     return round(float(value), 9 - round(math.log10(unit)))

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import linprog, minimize_scalar
 
 import omm_dsl as omm
-from omm_dsl.analysis.situation import Situation
+from omm_dsl.analysis.context_game import ContextGame
 from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.contexts import ContextMaker
 from omm_dsl.engine.inputs import Inputs
@@ -46,9 +46,10 @@ def test_calibration_has_its_closed_form(r):
         1 / minimize_scalar(lambda y: (1 / abs(grid - y)).sum(), bounds=ends, method="bounded").fun
         for ends in itertools.pairwise(grid)
     )
-    found = omm.loads(CALIBRATION, r=r).check()
-    assert contains(found.amf, value)
-    assert (found.verdict, found.coordinates) == (None, 4 * (r + 1))
+    checked = omm.loads(CALIBRATION, r=r).check()
+    assert contains(checked.amf, value)
+    assert checked.verdict is None
+    assert checked.coordinates == 4 * (r + 1)
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 6, 12])
@@ -58,18 +59,22 @@ def test_the_order_of_play_matters(d):
         outcome y: simplex(1..{d})
         loss short[i in 1..{d}]: y[i] - x[i]
     """)
-    found = spec.check()
-    assert contains(found.amf, 0) and contains(found.lmf, 1 - 1 / d)
+    checked = spec.check()
+    assert contains(checked.amf, 0)
+    assert contains(checked.lmf, 1 - 1 / d)
 
 
 def test_a_conflict_is_named_with_an_outcome_that_shows_it():
-    found = omm.loads(WISHFUL).check()
-    assert found.verdict == "infeasible"
-    assert {member["name"] for member in found.witness.conflict} == {"honest", "upbeat"}
-    y, grid = found.witness.outcome["y"], np.linspace(0, 1, 6)
+    checked = omm.loads(WISHFUL).check()
+    assert checked.verdict == "infeasible"
+    assert {member["name"] for member in checked.witness.conflict} == {"honest", "upbeat"}
+    y = checked.witness.outcome["y"]
+    grid = np.linspace(0, 1, 6)
     rows = [*np.diag(grid - y - 0.1), *np.diag(y - grid - 0.1), 0.6 - grid]
-    assert least_largest(np.array(rows)) == pytest.approx(found.amf.lower)
-    assert "'honest'" in str(found) and "'upbeat'" in str(found) and "y = 0" in str(found)
+    assert least_largest(np.array(rows)) == pytest.approx(checked.amf.lower)
+    assert "'honest'" in str(checked)
+    assert "'upbeat'" in str(checked)
+    assert "y = 0" in str(checked)
 
 
 def test_the_suggested_tolerances_are_enough():
@@ -82,7 +87,8 @@ def test_the_suggested_tolerances_are_enough():
 
 def test_the_worst_adversary_breaks_a_conflict():
     certificate = omm.loads(WISHFUL).simulate(3000).certificate
-    assert not certificate.holds and not certificate.guaranteed
+    assert not certificate.holds
+    assert not certificate.guaranteed
 
 
 def test_a_search_that_runs_out_is_undecided_and_repeats():
@@ -114,13 +120,14 @@ def test_feasibility_turns_on_the_tolerance(outcome, wish, enough, too_little):
 
 
 def test_regret_is_proved_at_any_size():
-    found = omm.loads("""
+    checked = omm.loads("""
         set A = 1..200
         action a: A
         outcome cost[k in A]: [0, 1]
         require regret[k in A]: mean(cost[a]) <= mean(cost[k])
     """).check()
-    assert found.verdict == "feasible" and contains(found.lmf, 1 - 1 / 200)
+    assert checked.verdict == "feasible"
+    assert contains(checked.lmf, 1 - 1 / 200)
 
 
 @pytest.mark.parametrize(
@@ -185,9 +192,11 @@ def least_largest(rows):
 @pytest.mark.parametrize("seed", range(12))
 def test_brackets_contain_the_brute_force_value_of_a_random_game(seed):
     random = np.random.default_rng(seed)
-    d, actions, outcomes = random.integers(1, 4), random.integers(1, 5), random.integers(2, 4)
+    d = random.integers(1, 4)
+    actions = random.integers(1, 5)
+    outcomes = random.integers(2, 4)
     table = random.integers(-5, 6, (d, actions, outcomes))
-    found = omm.loads(f"""
+    checked = omm.loads(f"""
         param pay[j in 1..{d}, i in 1..{actions}, k in 1..{outcomes}] = {table.tolist()}
         action a: 1..{actions}
         outcome y: 1..{outcomes}
@@ -197,9 +206,10 @@ def test_brackets_contain_the_brute_force_value_of_a_random_game(seed):
     counts = itertools.product(range(steps + 1), repeat=outcomes)
     value = max(least_largest(table @ np.array(c) / steps) for c in counts if sum(c) == steps)
     # The value is Lipschitz in the mixture, so the grid misses the top by little.
-    assert value <= found.amf.upper + 1e-7 and found.amf.lower <= value + 10 / steps
-    assert found.amf.upper - found.amf.lower < 0.01
-    assert contains(found.lmf, least_largest(table.transpose(0, 2, 1).reshape(-1, actions)))
+    assert value <= checked.amf.upper + 1e-7
+    assert checked.amf.lower <= value + 10 / steps
+    assert checked.amf.upper - checked.amf.lower < 0.01
+    assert contains(checked.lmf, least_largest(table.transpose(0, 2, 1).reshape(-1, actions)))
 
 
 @pytest.mark.parametrize(("top", "verdict"), [(1, "feasible"), (2, "infeasible")])
@@ -216,15 +226,18 @@ def test_a_continuous_forecast_can_match_only_the_rivals_it_can_copy(top, verdic
 @pytest.mark.parametrize("seed", seeds(10, 20))
 def test_no_round_of_a_random_spec_forces_more_than_the_upper_end(seed):
     spec = omm.loads(random_spec(seed))
-    found, form = spec.check(steps=1500), spec.compiled.form
-    assert found.amf.lower <= found.amf.upper <= found.lmf.upper + 1e-6 * form.magnitude
-    players, inputs, random = Players(form), Inputs(form), np.random.default_rng(seed)
+    checked = spec.check(steps=1500)
+    form = spec.compiled.form
+    assert checked.amf.lower <= checked.amf.upper <= checked.lmf.upper + 1e-6 * form.magnitude
+    players = Players(form)
+    inputs = Inputs(form)
+    random = np.random.default_rng(seed)
     for context in itertools.islice(ContextMaker(form, random), 5):
-        situation = Situation(players, inputs, context | {form.round: 1.0})
-        extremes = [situation.respond(way) for way in random.normal(size=(3, form.outcomes.size))]
+        game = ContextGame(players, inputs, context | {form.round: 1.0})
+        extremes = [game.best_response(way) for way in random.normal(size=(3, form.outcomes.size))]
         for mixture in random.dirichlet([0.3] * 3, 4):
-            forced = situation.forced(mixture @ np.array(extremes)).value
-            assert forced <= found.amf.upper + 1e-6 * form.magnitude
+            forced = game.lower_bound(mixture @ np.array(extremes)).value
+            assert forced <= checked.amf.upper + 1e-6 * form.magnitude
 
 
 def test_a_witness_against_a_smooth_outcome_is_itself_smooth():
@@ -246,18 +259,20 @@ def test_a_witness_against_a_smooth_outcome_is_itself_smooth():
 )
 def test_a_requirement_that_never_applies_is_feasible(requirement, context):
     spec = omm.loads(f"context x: [0, 1]\ncontext z: [0, 1]\naction a: {{0, 1}}\n{requirement}")
-    found = spec.check(context)
-    assert found.verdict == "feasible" and contains(found.amf, 0) and contains(found.lmf, 0)
+    checked = spec.check(context)
+    assert checked.verdict == "feasible"
+    assert contains(checked.amf, 0)
+    assert contains(checked.lmf, 0)
 
 
 def test_the_only_sure_action_may_cost_nothing():
-    found = omm.loads("""
+    checked = omm.loads("""
         context x: bool
         action a: {0, 1} where a <= x
         outcome y: smooth(0, 1, 2)
         loss r: a * (y <= 0.5)
     """).check()
-    assert contains(found.amf, 0)
+    assert contains(checked.amf, 0)
 
 
 def test_a_witness_lists_its_events_in_order():
@@ -267,4 +282,5 @@ def test_a_witness_lists_its_events_in_order():
         require right: mean(a == y) >= 0.9
     """)
     events = list(spec.check().witness.outcome)
-    assert len(events) > 1 and events == sorted(events)
+    assert len(events) > 1
+    assert events == sorted(events)

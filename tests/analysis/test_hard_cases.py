@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import omm_dsl as omm
-from omm_dsl.analysis import lottery
+from omm_dsl.analysis import fixed_strategy
 from omm_dsl.analysis.question import Question
 
 RESTED = "action take: bool where not (take and previous(take, false));"
@@ -32,18 +32,18 @@ def test_an_objective_with_subgames_leaves_the_value_alone(requirement, verdict,
         f"action a: bool;action b: bool;outcome y: bool{sight};"
         f"maximize mean(a and y) + mean(b);require r: {requirement}"
     )
-    found = spec.check()
-    assert found.verdict == verdict
-    assert (found.amf.lower, found.amf.upper) == pytest.approx((value, value))
+    checked = spec.check()
+    assert checked.verdict == verdict
+    assert (checked.amf.lower, checked.amf.upper) == pytest.approx((value, value))
 
 
 def test_what_the_learner_meets_is_not_called_infeasible():
     spec = loads(RESTED + "maximize mean(take);require busy: mean(take) >= 0.3")
     assert spec.run({"row": np.arange(100)}).actions["take"].mean() == 0.5
-    found = spec.check()
-    assert found.verdict == "undecided"
-    assert found.amf.lower == pytest.approx(0.3)
-    assert "the adversary cannot pick 'previous(take, false)'" in words(found)
+    checked = spec.check()
+    assert checked.verdict == "undecided"
+    assert checked.amf.lower == pytest.approx(0.3)
+    assert "the adversary cannot pick 'previous(take, false)'" in words(checked)
     assert "no guarantee is proved" in words(spec.explain())
 
 
@@ -62,9 +62,9 @@ def test_what_the_learner_meets_is_not_called_infeasible():
     ],
 )
 def test_a_conflict_that_the_adversary_cannot_repeat_proves_nothing(text):
-    found = loads(text).check(steps=2000)
-    assert found.verdict == "undecided"
-    assert found.witness.out_of_reach
+    checked = loads(text).check(steps=2000)
+    assert checked.verdict == "undecided"
+    assert checked.witness.out_of_reach
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_a_conflict_that_the_adversary_cannot_repeat_proves_nothing(text):
     ],
 )
 def test_a_conflict_that_needs_no_memory_stands(text, value):
-    found = loads(text).check(steps=2000)
-    assert found.verdict == "infeasible"
-    assert found.witness.value == pytest.approx(value)
+    checked = loads(text).check(steps=2000)
+    assert checked.verdict == "infeasible"
+    assert checked.witness.value == pytest.approx(value)
 
 
 ENVY = (
@@ -109,30 +109,30 @@ TRIAL = (
     ],
 )
 def test_a_lottery_that_makes_every_loss_0_is_found(text):
-    found = loads(text).check()
-    assert found.verdict == "feasible"
-    assert (found.lmf.lower, found.lmf.upper) == pytest.approx((0, 0), abs=1e-12)
+    checked = loads(text).check()
+    assert checked.verdict == "feasible"
+    assert (checked.lmf.lower, checked.lmf.upper) == pytest.approx((0, 0), abs=1e-12)
 
 
 @pytest.mark.parametrize("outcomes", [1, 12])
 def test_a_lottery_is_valued_in_its_worst_context(outcomes):
     question = Question(loads(TRIAL.format(outcomes)).compiled.form, {})
     fair_coin = np.array([1, 0.5, 0.5])
-    assert lottery._worst_loss(question, fair_coin) == pytest.approx(0.2 * outcomes)
+    assert fixed_strategy._worst_loss(question, fair_coin) == pytest.approx(0.2 * outcomes)
 
 
 def test_a_coin_that_a_where_forbids_proves_nothing():
-    found = loads(
+    checked = loads(
         "context x: [0, 1];action a: {-1, 1} where a > 0 or x < 0.999;require r: mean(x * a) == 0"
     ).check(steps=2000)
-    assert found.verdict == "infeasible"
+    assert checked.verdict == "infeasible"
 
 
 @pytest.mark.parametrize("domain", ["{0, 1}", "[0, 1]"])
 def test_a_mixture_that_serves_all_contexts_is_found_without_splitting_them(domain):
-    found = loads(
+    checked = loads(
         f"context z[i in 1..6]: {domain};action p: grid(0, 1, 5);outcome y: [0, 1];"
         "require r[i in 1..6]: mean(z[i] * clip(p - y, -0.2, 0.2)) == 0 within 0.01"
     ).check(steps=4000)
-    assert found.verdict == "feasible"
-    assert found.amf.upper == pytest.approx(-0.01)
+    assert checked.verdict == "feasible"
+    assert checked.amf.upper == pytest.approx(-0.01)

@@ -19,7 +19,7 @@ from omm_dsl.language.parser import parse
 from tests.seeds import seeds
 
 DOMAINS = {"{0, 1}": [0, 1], "grid(0, 1, 2)": [0, 0.5, 1], "[0, 1]": [0, 0.25, 0.5, 0.75, 1]}
-SHORTCUTS = [amf.by_regret, amf.by_the_mean, amf.by_parts]
+SHORTCUTS = [amf.by_regret, amf.by_the_mean, amf.by_stages]
 CONTEXTS = [0, 0.5, 1]
 # For a player's first move U, and for its second move V.
 FIRST = ["U <= 0.5", "U >= x", "U <= x", "U >= 0.5"]
@@ -38,7 +38,8 @@ def random_game(seed):
         for name, wheres in ((first, FIRST), (second, SECOND)):
             where = rng.choice(wheres) if rng.random() < 0.4 else "True"
             variables[name] = rng.choice(domains), where.replace("U", first).replace("V", second)
-    is_finite, requirements = variables["a"][0] != "[0, 1]", []
+    is_finite = variables["a"][0] != "[0, 1]"
+    requirements = []
     kind = rng.choice(["regret", "forecast", "any"])
     for action, outcome in rng.choice([["ay"], ["ay", "bz"], ["ay", "by"]]):
         gate = rng.choice(GATES + [f"{action} == 1", "a == 0"] * is_finite)
@@ -91,7 +92,8 @@ def tables(variables, requirements):
     """For each context that can occur, the losses by outcome, requirement and action."""
     lines = [compile(f"({g}) * ({loss} - {w})", "", "eval") for g, loss, w in requirements]
     for x in CONTEXTS:
-        actions, outcomes = moves(variables, "ab", x), moves(variables, "yz", x)
+        actions = moves(variables, "ab", x)
+        outcomes = moves(variables, "yz", x)
         if actions and outcomes:
             columns = {name: np.array([a[name] for a in actions]) for name in "ab"}
             rows = [[eval(line, {}, columns | y) for line in lines] for y in outcomes]
@@ -100,7 +102,8 @@ def tables(variables, requirements):
 
 def most_forced(game):
     """The most that some lotteries of outcomes force. The AMF value is at least this."""
-    forced, rng = [], np.random.default_rng(0)
+    forced = []
+    rng = np.random.default_rng(0)
     for table in tables(*game):
         mixed = rng.dirichlet(np.full(len(table), 0.5 / len(table)), 40)
         forced += [*values_of(np.concatenate([table, np.tensordot(mixed, table, 1)]))]
@@ -131,14 +134,17 @@ def test_no_shortcut_claims_less_than_brute_force_finds(batch):
 @pytest.mark.parametrize("seed", seeds(6, 200))
 def test_the_brackets_and_the_verdict_agree_with_brute_force(seed):
     game = random_game(seed)
-    least, most, text = most_forced(game), lmf_value(game), written(*game)
-    found = amf.Apart(omm.loads(text).compiled.form, {}, 600)
-    assert found.amf.lower <= most + 1e-6 and least <= found.amf.upper + 1e-6, text
+    least = most_forced(game)
+    most = lmf_value(game)
+    text = written(*game)
+    checked = amf.SpecAnalysis(omm.loads(text).compiled.form, {}, 600)
+    assert checked.amf.lower <= most + 1e-6, text
+    assert least <= checked.amf.upper + 1e-6, text
     # Ends that cross are both dropped, which would hide an unsound one.
-    assert found.amf.lower >= found.worst.witnesses.value - 1e-6, text
-    assert found.lmf.lower - 1e-6 <= most <= found.lmf.upper + 1e-6, text
-    assert found.verdict != "feasible" or least <= 1e-7, text
-    assert found.verdict != "infeasible" or most > 1e-7, text
+    assert checked.amf.lower >= checked.worst.witnesses.value - 1e-6, text
+    assert checked.lmf.lower - 1e-6 <= most <= checked.lmf.upper + 1e-6, text
+    assert checked.verdict != "feasible" or least <= 1e-7, text
+    assert checked.verdict != "infeasible" or most > 1e-7, text
 
 
 def check(text, **params):
@@ -154,23 +160,24 @@ def check(text, **params):
     ],
 )
 def test_a_later_where_binds_an_earlier_action(later, verdict):
-    found = check(
+    checked = check(
         f"context x: bool;action a: [0, 1];action b: {later};outcome y: [0, 1];outcome z: [0, 1];"
         "require one when x: mean(a) >= mean(y) - mean(z);require two: mean(b) <= 1"
     )
-    assert found.verdict == verdict
+    assert checked.verdict == verdict
 
 
 @pytest.mark.parametrize(
     "where", ["use[1] <= 0.2", "use[1] == 0.2", "use[1] <= cap", "use[1]^2 <= 0.04"]
 )
 def test_a_where_on_an_outcome_hides_no_conflict(where):
-    found = check(
+    checked = check(
         "context cap: [0, 0.2];action a: 1..2;outcome cost[i in 1..2]: [0, 1];"
         f"outcome use[i in 1..2]: [0, 1] where {where};require budget: mean(use[a]) <= 0.5;"
         "require regret[i in 1..2]: mean(cost[a]) <= mean(cost[i])"
     )
-    assert found.verdict == "infeasible" and found.witness.outcome["use[1]"] <= 0.2 + 1e-6
+    assert checked.verdict == "infeasible"
+    assert checked.witness.outcome["use[1]"] <= 0.2 + 1e-6
 
 
 @pytest.mark.parametrize(
@@ -190,8 +197,10 @@ def test_what_no_requirement_reads_changes_nothing(extra, top):
     )
     plain = check(text)
     assert plain.verdict == ("feasible" if top == 1 else "infeasible")
-    found = check(text + extra)
-    assert (found.verdict, found.amf, found.witness) == (plain.verdict, plain.amf, plain.witness)
+    checked = check(text + extra)
+    assert checked.verdict == plain.verdict
+    assert checked.amf == plain.amf
+    assert checked.witness == plain.witness
 
 
 def test_a_fixed_context_outlasts_what_is_left_out():
@@ -207,6 +216,9 @@ def test_a_fixed_context_outlasts_what_is_left_out():
 
 def test_a_witness_says_that_it_takes_a_computed_outcome_as_free():
     text = "observe raw: real;action a: bool;outcome y: [0, 1]{};require low: mean(y) <= 0.6"
-    computed, given = check(text.format(" = clip(raw, 0, 0.5)")), check(text.format(""))
-    assert computed.witness.computed == ("y",) and "computed outcome 'y'" in computed.conflict()
-    assert given.witness.computed == () and "computed" not in given.conflict()
+    computed = check(text.format(" = clip(raw, 0, 0.5)"))
+    given = check(text.format(""))
+    assert computed.witness.computed == ("y",)
+    assert "computed outcome 'y'" in computed.conflict()
+    assert given.witness.computed == ()
+    assert "computed" not in given.conflict()

@@ -39,18 +39,19 @@ def assert_brackets(bracket, value, size, width=1e-4):
     ],
 )
 def test_values_follow_the_unit(text, value, degree, unit):
-    found, size = loads(f"param U = {unit};{text}").check(), float(unit) ** degree
-    assert_brackets(found.amf, value * size, size)
-    assert_brackets(found.lmf, value * size, size)
-    assert found.verdict in (None, "feasible")
+    checked = loads(f"param U = {unit};{text}").check()
+    size = float(unit) ** degree
+    assert_brackets(checked.amf, value * size, size)
+    assert_brackets(checked.lmf, value * size, size)
+    assert checked.verdict in (None, "feasible")
 
 
 @pytest.mark.parametrize("unit", UNITS)
 def test_a_where_binds_in_any_unit(unit):
     text = "context x: [0, U];action p: [0, U] where p >= x;require r: mean(p) <= U / 2"
-    found = loads(f"param U = {unit};{text}").check(steps=3000)
-    assert found.verdict == "infeasible"
-    assert found.amf.lower == pytest.approx(float(unit) / 2, rel=1e-5, abs=0)
+    checked = loads(f"param U = {unit};{text}").check(steps=3000)
+    assert checked.verdict == "infeasible"
+    assert checked.amf.lower == pytest.approx(float(unit) / 2, rel=1e-5, abs=0)
 
 
 @pytest.mark.parametrize("backend", ["clarabel", "scs", "ecos"])
@@ -63,7 +64,8 @@ def test_play_follows_the_unit(unit, start, backend):
     )
     result = spec.run({"y": start + unit * np.linspace(0, 1, 20)}, backend=backend)
     assert (result.actions["p"].to_numpy() - start) / unit == pytest.approx(0.3, abs=1e-4)
-    assert result.certificate.holds and result.certificate.guaranteed
+    assert result.certificate.holds
+    assert result.certificate.guaranteed
 
 
 @pytest.mark.parametrize("cap", [0, 0.5, 5e5])
@@ -153,14 +155,15 @@ def test_a_conflict_that_is_small_beside_its_domain_is_never_feasible(text, shar
     text = text.replace("FAIR", "outcome y: [0, U];require fair: mean(p) == mean(y)")
     spec = f"param U = {unit};param D = U * {{}};{text}"
     assert loads(spec.format(share)).check(steps=10_000).verdict != "feasible"
-    found = loads(spec.format(0)).check(steps=10_000)
-    assert found.verdict == "feasible" and found.amf.lower <= 0
+    checked = loads(spec.format(0)).check(steps=10_000)
+    assert checked.verdict == "feasible"
+    assert checked.amf.lower <= 0
 
 
 @pytest.mark.parametrize("unit", ["1e-6", "1", "1e9"])
 def test_a_search_does_not_stop_short_of_a_small_conflict(unit):
-    found = loads(
+    checked = loads(
         f"param U = {unit};set P = grid(0, U, 4);action p: P;outcome y: [0, U];"
         "require r[v in P] when p == v: mean(p) == mean(y) within U / 8 - U * 1e-7"
     ).check()
-    assert found.verdict == "infeasible"
+    assert checked.verdict == "infeasible"

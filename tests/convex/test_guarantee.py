@@ -42,9 +42,11 @@ def test_the_promise_covers_every_map_of_actions(delay):
     learner = omm.loads(SWAP).learner()
     actions, costs = duel(learner, spiteful(0), 3000, delay)
     rounds = np.arange(3000)
-    own = costs[rounds, actions[:, 0] - 1].mean()
+    learner_cost = costs[rounds, actions[:, 0] - 1].mean()
     maps = itertools.product(range(3), repeat=3)
-    regrets = [own - costs[rounds, np.array(each)[actions[:, 0] - 1]].mean() for each in maps]
+    regrets = [
+        learner_cost - costs[rounds, np.array(each)[actions[:, 0] - 1]].mean() for each in maps
+    ]
 
     certificate = learner.certificate()
     (entry,) = certificate.results
@@ -106,11 +108,11 @@ def test_each_group_and_forecast_has_an_entry_of_its_own_rounds(delay):
     rows = forecasting(2000)
     result = omm.loads(CALIBRATION).run(rows, delay=delay)
     rows["p"] = np.asarray(result.actions["p"])
-    groups = {"everyone": rows} | {f"region={k}": own for k, own in rows.groupby("region")}
+    groups = {"everyone": rows} | {f"region={k}": subset for k, subset in rows.groupby("region")}
     wanted = {
-        (name, v): np.linalg.norm(own[["x_1", "x_2"]].mul(own.y - v, axis=0).mean())
+        (name, v): np.linalg.norm(subset[["x_1", "x_2"]].mul(subset.y - v, axis=0).mean())
         for name, group in groups.items()
-        for v, own in group.groupby("p")
+        for v, subset in group.groupby("p")
     }
 
     certificate = result.certificate
@@ -145,9 +147,11 @@ def test_a_max_may_hold_losses_that_are_curved_in_the_action():
     f = random.random((60, 2))
     y = random.random(60) < f[:, 0]
     result = spec.run(table("f", f).assign(y=y.astype(int)))
-    own = ((np.asarray(result.actions["p"]) - y) ** 2).mean()
+    learner_error = ((np.asarray(result.actions["p"]) - y) ** 2).mean()
     (entry,) = result.certificate.results
-    assert entry.mean == pytest.approx(own - ((f - y[:, None]) ** 2).mean(axis=0).min(), abs=1e-6)
+    assert entry.mean == pytest.approx(
+        learner_error - ((f - y[:, None]) ** 2).mean(axis=0).min(), abs=1e-6
+    )
     assert result.certificate.guaranteed
 
 
@@ -173,8 +177,8 @@ def test_a_response_serves_a_convex_requirement():
     rows = result.transcript
     errors = rows[["p_1", "p_2"]].to_numpy() - rows[["y_1", "y_2"]].to_numpy()
     for entry in result.certificate.results:
-        own = (rows.p_1 >= 0.5) == entry.index["b"]
-        assert entry.left == pytest.approx(np.linalg.norm(errors[own].mean(axis=0)))
+        in_bucket = (rows.p_1 >= 0.5) == entry.index["b"]
+        assert entry.left == pytest.approx(np.linalg.norm(errors[in_bucket].mean(axis=0)))
     assert result.certificate.guaranteed
     assert spec.check().verdict == "feasible"
 
@@ -214,7 +218,8 @@ def test_noise_in_many_dimensions_is_not_called_a_miss():
     (pool,) = certificate.by_group["r"]
     assert entry.mean > 0.2
     assert entry.difference_low < 0
-    assert (entry.verdict, pool.verdict) == ("unclear", "unclear")
+    assert entry.verdict == "unclear"
+    assert pool.verdict == "unclear"
 
 
 def test_a_convex_requirement_that_reads_no_outcome_waits_beside_one_that_is_known():

@@ -135,5 +135,7 @@ def test_the_builder_takes_a_norm_of_means(is_array, order):
 def test_the_range_of_a_loss_is_that_of_its_function_and_not_of_its_terms():
     (swap,) = omm.loads(SWAP).check().statements
     (near,) = omm.loads(TARGET).check().statements
-    assert (swap.coordinates, swap.low, swap.high) == (1, -1, 1)
+    assert swap.coordinates == 1
+    assert swap.low == -1
+    assert swap.high == 1
     assert near.high == pytest.approx(math.sqrt(8) - 0.1)

@@ -25,7 +25,10 @@ def entries(learner):
 
 
 def points(learner):
-    return {k: np.concatenate(own).tolist() for k, own in learner.surrogate(ROWS[0]).points.items()}
+    return {
+        k: np.concatenate(points).tolist()
+        for k, points in learner.surrogate(ROWS[0]).points.items()
+    }
 
 
 @pytest.mark.parametrize("text", [CALIBRATION, CALIBRATION + OBJECTIVE])

@@ -1,1 +1,1 @@
-"""From a checked spec to its normal form."""
+"""Lowering: from a checked spec to its normal form. Read `form.py` first, and then `lower.py`."""

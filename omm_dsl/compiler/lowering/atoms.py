@@ -1,4 +1,9 @@
-"""How large the convex atoms of a requirement can be in one round, and what their points cost."""
+"""Bounds for requirements with convex atoms: the range of a loss, and the regret of its points.
+
+An *atom* is a `norm` or a `max` of means. It equals the largest inner product of those means with
+a *point* of the unit ball, or of the simplex. The learner plays each round at one point, which
+makes the loss linear, and moves the point by online gradient ascent.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +20,12 @@ from omm_dsl.compiler.expressions.ranges import Interval, Ranges
 from omm_dsl.compiler.lowering.joint import Joint
 from omm_dsl.errors import SpecError
 
-# Of the unit ball, and of the simplex.
+# The diameters of the sets of points: the unit ball, and the simplex.
 DIAMETERS = {"norm": 2.0, "max": math.sqrt(2)}
 
 
 def enclose(instance: Instance, joint: Joint, support: Sequence[int], ranges: Ranges) -> Interval:
-    """The range of an instance's value, over all its points and the actions of its `support`."""
+    """Return bounds on an instance's value, at all points and all actions of its `support`."""
     for atom in instance.atoms:
         if not math.isfinite(radius(atom, ranges)):
             fix = "Keep what it averages within bounds with `clip`, or narrow the domains."
@@ -35,48 +40,54 @@ def enclose(instance: Instance, joint: Joint, support: Sequence[int], ranges: Ra
         for atom in instance.atoms:
             if joint.fix(atom.when, number) == nodes.FALSE:
                 continue
-            ends = [ranges(joint.fix(argument, number)) for argument in atom.arguments]
+            box = [ranges(joint.fix(argument, number)) for argument in atom.arguments]
             if atom.function == "norm":
-                low -= _length(ends, 0.0)
-                high += _length(ends, 0.0)
+                low -= _farthest_distance(box, 0.0)
+                high += _farthest_distance(box, 0.0)
             else:
-                low += min(end[0] for end in ends)
-                high += max(end[1] for end in ends)
+                low += min(interval[0] for interval in box)
+                high += max(interval[1] for interval in box)
         least = min(least, low)
         most = max(most, high)
     return (least, most) if sign > 0 else (-most, -least)
 
 
 def radius(atom: Atom, ranges: Ranges) -> float:
-    """`R`: a bound on the length of what one round adds to an atom's arguments.
+    """Return `R`, a bound on the length of the gradient that one round gives an atom's point.
 
-    A point of the simplex cannot move along (1, ..., 1), so for a "max" that part is left out.
+    The gradient is the vector of the atom's arguments. A point of the simplex cannot move along
+    (1, ..., 1), so for a "max" a multiple of that vector is subtracted first.
     """
-    ends = [ranges(argument) for argument in atom.arguments]
-    if not all(math.isfinite(high - low) for low, high in ends):
+    box = [ranges(argument) for argument in atom.arguments]
+    if not all(math.isfinite(high - low) for low, high in box):
         return math.inf
     if atom.function != "max":
-        return _length(ends, 0.0)
-    return _length(ends, sum(low + high for low, high in ends) / (2 * len(ends)))
+        return _farthest_distance(box, 0.0)
+    return _farthest_distance(box, sum(low + high for low, high in box) / (2 * len(box)))
 
 
 def regret_bound(diameter: Any, squares: Any) -> Any:
-    """The most that a point's ascent can fall short of the best point: `sqrt(2) D sqrt(Q)`."""
+    """Return `sqrt(2) D sqrt(Q)`, the regret bound of gradient ascent with adaptive steps.
+
+    `D` is the `diameter` of the set, and `Q` is `squares`, the sum of the squared gradient lengths.
+    """
     return diameter * np.sqrt(2 * squares)
 
 
 def planned_regret(instance: Instance, joint: Joint, ranges: Ranges, rounds: int) -> float:
-    """The most that the bounds of an instance's points can come to, if no outcome is late."""
+    """Return a bound on the total regret of an instance's points, if no outcome is late."""
     diameters = np.array([DIAMETERS[atom.function] for atom in instance.atoms])
     squares = rounds * np.array([radius(atom, ranges) ** 2 for atom in instance.atoms])
-    # Atoms that no one action reaches share out the rounds, which Cauchy and Schwarz can use.
+    # A round adds only to the atoms whose `when` its action passes. That bounds the sum of all the
+    # atoms' squares, and the Cauchy-Schwarz inequality then bounds the sum of their regrets.
     by_action = np.zeros(len(joint))
     for atom, square in zip(instance.atoms, squares, strict=True):
         by_action[joint.where(atom.when)] += square
-    apart = regret_bound(diameters, squares).sum()
-    return float(min(apart, regret_bound(np.linalg.norm(diameters), by_action.max())))
+    separately = regret_bound(diameters, squares).sum()
+    together = regret_bound(np.linalg.norm(diameters), by_action.max())
+    return float(min(separately, together))
 
 
-def _length(ends: Sequence[Interval], centre: float) -> float:
-    """How far a point of a box can be from (centre, ..., centre)."""
-    return math.hypot(*(max(high - centre, centre - low) for low, high in ends))
+def _farthest_distance(box: Sequence[Interval], centre: float) -> float:
+    """Return the largest distance from (centre, ..., centre) to a point of a box."""
+    return math.hypot(*(max(high - centre, centre - low) for low, high in box))

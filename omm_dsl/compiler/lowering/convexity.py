@@ -1,4 +1,8 @@
-"""Refusing a loss whose convexity or concavity is not proved, and looking for a counterexample."""
+"""The error for a loss whose convexity or concavity is not proved.
+
+A random search for a counterexample decides whether the message says "is not convex" or "could
+not be proved convex".
+"""
 
 from __future__ import annotations
 
@@ -11,20 +15,22 @@ from omm_dsl.base import limits
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.expressions.ranges import Curvature, Interval, Ranges
-from omm_dsl.compiler.lowering.joint import as_a_grid, shape_in, simplices
+from omm_dsl.compiler.lowering.joint import grid_advice, shape_in, simplices
 from omm_dsl.errors import Diagnostic, Span, SpecError
 from omm_dsl.tables.columns import Kind
 
+# The search tries this many random chords on each of at most this many losses.
 CHORDS = 500
 MOST_LOSSES_TRIED = 20
+# A function counts as above a chord only beyond this share of its largest term.
 ROUNDING = 1e-9
 
 
 class ShapeNotProved(SpecError):
     """A loss is not proved convex in a continuous action, or concave in a continuous outcome.
 
-    `player` says which, `factor` is the part of it that bends, and `source` is what was multiplied
-    out to give that factor.
+    `player` says which of the two. `factor` is the offending factor, and `source` is the
+    expression that was multiplied out to give it.
     """
 
     def __init__(
@@ -34,7 +40,7 @@ class ShapeNotProved(SpecError):
         self.source = source
         self._span = span
         self._variable = next(v for v in nodes.variables(factor) if v.sort is player)
-        super().__init__(self._cause("could not be proved"), span, as_a_grid(self._variable))
+        super().__init__(self._cause("could not be proved"), span, grid_advice(self._variable))
 
     def is_refuted(self, losses: list[Node]) -> bool:
         """Whether there is a counterexample among some losses, so that no proof can exist."""
@@ -42,15 +48,15 @@ class ShapeNotProved(SpecError):
         return any(_rises_above_a_chord(nodes.scaled(sign, x), self.player) for x in losses)
 
     def suspects(self, losses: Iterable[Node]) -> list[Node]:
-        """The first few of some losses that read the variable in question."""
+        """Return the first few of the `losses` that read the offending variable."""
         reading = (loss for loss in losses if self._variable in nodes.variables(loss))
         return list(islice(reading, MOST_LOSSES_TRIED))
 
     def as_refuted(self) -> Diagnostic:
-        return Diagnostic(self._cause("is not"), self._span, as_a_grid(self._variable))
+        return Diagnostic(self._cause("is not"), self._span, grid_advice(self._variable))
 
     def as_unproved(self, losses: list[Node], ranges: Ranges) -> Diagnostic:
-        """The finding where there is no counterexample. The losses may be convex as written."""
+        """Return the diagnostic for when no counterexample was found."""
         outcomes = [v for v in nodes.variables(*losses) if v.sort is Reads.CONTINUOUS_OUTCOME]
         shapes = (shape_in(loss, self.player, ranges) for loss in losses)
         is_action = self.player is Reads.CONTINUOUS_ACTION
@@ -59,7 +65,7 @@ class ShapeNotProved(SpecError):
                 f"this is convex in '{self._variable.name}', but it does not split into convex "
                 f"functions of that times functions of the continuous outcome '{outcomes[0].name}'"
             )
-            return Diagnostic(cause, self._span, as_a_grid(outcomes[0]))
+            return Diagnostic(cause, self._span, grid_advice(outcomes[0]))
         return self.diagnostics[0]
 
     def _cause(self, verb: str) -> str:
@@ -76,7 +82,10 @@ class ShapeNotProved(SpecError):
 
 
 def _rises_above_a_chord(function: Node, player: Reads) -> bool:
-    """Whether some random chord, along a player's variables, shows a function not to be convex."""
+    """Whether a function is above the midpoint of some random chord, and so is not convex.
+
+    The two ends of a chord differ only in the variables of one `player`.
+    """
     random = np.random.default_rng(0)
     variables = [v for v in nodes.variables(function) if v.kind is not Kind.TEXT]
     start = _random_points(variables, random)
@@ -100,7 +109,7 @@ def _rises_above_a_chord(function: Node, player: Reads) -> bool:
 def _random_points(
     variables: list[Variable], random: np.random.Generator
 ) -> dict[Variable, np.ndarray]:
-    """Values from the declared domains, one for each chord."""
+    """Return `CHORDS` random values of each variable, from its domain."""
     points = {}
     for variable in variables:
         if variable.values:

@@ -24,32 +24,44 @@ FINITE = int(Reads.FINITE_ACTION | Reads.FINITE_OUTCOME)
 
 
 class Joint:
-    """The tuples of some finite variables that pass `where`. With no variables there is one.
+    """The tuples of values of some finite variables that pass their `where`.
 
-    `allowed` is None unless the context narrows them; then it has a condition for each tuple.
+    With no variables there is one, the empty tuple. A tuple's *number* is its index in `tuples`.
+
+    Attributes
+    ----------
+    grid
+        For each variable, an array of its value in each tuple.
+    allowed
+        For each tuple, the condition on the context under which it may be played. It is None if
+        no `where` reads the context.
     """
 
     def __init__(self, variables: Sequence[Variable], constraints: Sequence[Node]) -> None:
         self.variables = list(variables)
-        fixed = [test for test in constraints if not test.touches(Reads.CONTEXT)]
-        self._set(_candidates(self.variables, fixed))
-        if fixed:
-            self._set([self.tuples[k] for k in self.where(nodes.make("and", *fixed))])
+        constant_tests = [test for test in constraints if not test.touches(Reads.CONTEXT)]
+        self._set_tuples(_candidates(self.variables, constant_tests))
+        if constant_tests:
+            self._set_tuples(
+                [self.tuples[k] for k in self.where(nodes.make("and", *constant_tests))]
+            )
         if not self.tuples:
-            raise SpecError("this `where` leaves nothing to choose", fixed[-1].span, "Loosen it.")
+            raise SpecError(
+                "this `where` leaves nothing to choose", constant_tests[-1].span, "Loosen it."
+            )
         if len(self.tuples) > limits.JOINT_VALUES:
-            raise _too_many(variables[-1])
+            raise _too_many_error(variables[-1])
         self.allowed: list[Node] | None = None
-        if moving := [test for test in constraints if test.touches(Reads.CONTEXT)]:
-            test = nodes.make("and", *moving)
+        if context_tests := [test for test in constraints if test.touches(Reads.CONTEXT)]:
+            test = nodes.make("and", *context_tests)
             numbers = range(len(self))
-            self.allowed = [self.fix(test, k) for k in budget.paced(numbers, moving[0].span)]
+            self.allowed = [self.fix(test, k) for k in budget.paced(numbers, context_tests[0].span)]
 
-    def _set(self, tuples: list[tuple[Value, ...]]) -> None:
+    def _set_tuples(self, tuples: list[tuple[Value, ...]]) -> None:
         self.tuples = tuples
         self._numbers: dict[Variable, dict[Any, list[int]]] = {}
         self.grid: dict[Variable, Any] = {
-            variable: _grid(variable, [t[k] for t in tuples])
+            variable: _as_array(variable, [t[k] for t in tuples])
             for k, variable in enumerate(self.variables)
         }
 
@@ -57,16 +69,16 @@ class Joint:
         return len(self.tuples)
 
     def where(self, test: Node) -> list[int]:
-        """The numbers of the tuples for which a condition on these variables holds."""
+        """Return the numbers of the tuples for which a condition on these variables holds."""
         if test.op == "eq":
             for named, value in (test.args, test.args[::-1]):
                 if named.op == "var" and value.constant:
-                    return self._by_value(named.value).get(_key(value.value), [])
+                    return self._numbers_by_value(named.value).get(_key(value.value), [])
         passing = np.flatnonzero(np.broadcast_to(evaluate(test, self.grid), len(self)))
         budget.spend(test.size * len(self) // 5000 + len(passing) // 10, test.span)
         return passing.tolist()
 
-    def _by_value(self, variable: Variable) -> dict[Any, list[int]]:
+    def _numbers_by_value(self, variable: Variable) -> dict[Any, list[int]]:
         if variable not in self._numbers:
             by_value = self._numbers[variable] = {}
             place = self.variables.index(variable)
@@ -75,17 +87,17 @@ class Joint:
         return self._numbers[variable]
 
     def fix(self, node: Node, number: int) -> Node:
-        """`node` at one tuple."""
+        """Return `node` with the values of one tuple in place of the variables."""
         values = dict(zip(self.variables, self.tuples[number], strict=True))
         return nodes.substitute(node, values, FINITE)
 
 
 def _key(value: Value) -> Any:
-    """A fraction's own hash is slow."""
+    """Return a dictionary key for a value. A fraction's own hash is slow."""
     return value.as_integer_ratio() if type(value) is Fraction else value
 
 
-def _too_many(last: Variable) -> SpecError:
+def _too_many_error(last: Variable) -> SpecError:
     return SpecError(
         f"the finite variables up to '{last.name}' have more than "
         f"{limits.JOINT_VALUES:,} joint values, which is the limit",
@@ -95,41 +107,44 @@ def _too_many(last: Variable) -> SpecError:
 
 
 def _candidates(variables: list[Variable], tests: list[Node]) -> list[tuple[Value, ...]]:
-    """The tuples that the tests may let through, found without listing all the others.
+    """Return tuples that include all those that pass the `tests`.
 
-    They grow a variable at a time. Interval arithmetic drops each start that no ending can save.
+    A small product of domains is listed whole. Otherwise the tuples grow by a variable at a time,
+    and interval arithmetic prunes each prefix that no completion can make pass.
     """
     domains = [v.values or () for v in variables]
     span = variables[-1].span if variables else None
     if (size := math.prod(map(len, domains))) <= limits.JOINT_VALUES:
         budget.spend(size * len(variables) // 4, span)
         return list(itertools.product(*domains))
+    # For each variable so far, a row with the index of its value in each surviving prefix.
     places = np.zeros((0, 1), np.int32)
     reads = {t: set(nodes.variables(t)) for t in tests}
     for count, (variable, domain) in enumerate(zip(variables, domains, strict=True), 1):
         size = places.shape[1] * len(domain)
         if size * count > limits.SEARCHED_VALUES:
-            raise _too_many(variable)
+            raise _too_many_error(variable)
         newest = np.tile(np.arange(len(domain), dtype=np.int32), places.shape[1])
         places = np.vstack([places.repeat(len(domain), axis=1), newest])
-        if its_tests := [test for test in tests if variable in reads[test]]:
+        if new_tests := [test for test in tests if variable in reads[test]]:
             known = {
-                v: _grid(v, v.values or ())[at] for v, at in zip(variables, places, strict=False)
+                v: _as_array(v, v.values or ())[at]
+                for v, at in zip(variables, places, strict=False)
             }
             ranges = Ranges({v: (x, x) for v, x in known.items()})
-            for test in its_tests:
+            for test in new_tests:
                 passes = evaluate(test, known) if reads[test] <= known.keys() else ranges(test)[1]
                 budget.spend(test.size * size // 5000, test.span)
                 newest = np.where(passes > 0, newest, -1)
             places = places[:, newest >= 0]
-        is_open = any(not read.isdisjoint(variables[count:]) for read in reads.values())
-        if places.shape[1] > limits.JOINT_VALUES and not is_open:
-            raise _too_many(variable)
+        may_shrink = any(not read.isdisjoint(variables[count:]) for read in reads.values())
+        if places.shape[1] > limits.JOINT_VALUES and not may_shrink:
+            raise _too_many_error(variable)
     budget.spend(places.size // 4, span)
     return [tuple(map(getitem, domains, at)) for at in places.T.tolist()]
 
 
-def _grid(variable: Variable, values: Sequence[Value]) -> np.ndarray:
+def _as_array(variable: Variable, values: Sequence[Value]) -> np.ndarray:
     return np.array(values, object if variable.kind is Kind.TEXT else float)
 
 
@@ -139,11 +154,15 @@ def is_on_reals(test: Node) -> bool:
 
 
 def shape_in(node: Node, player: Reads, ranges: Ranges) -> Curvature:
+    """Return the curvature that an expression is proved to have in one player's move."""
     return curvature(node, lambda part: part.touches(player), ranges)
 
 
 def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node:
-    """Where `source` spells an atom that bends the wrong way, or the product that gave it."""
+    """Return the subexpression of `source` to underline for an `atom` of the wrong curvature.
+
+    It is the atom itself if `source` has it, or else a product that may have expanded to it.
+    """
     read = set(nodes.variables(atom))
     bent = [
         part
@@ -156,12 +175,13 @@ def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node
 
 
 def excess(test: Node) -> Node:
+    """Return `left - right` for a comparison."""
     left, right = test.args
     return nodes.minus(left, right)
 
 
 def convex_constraints(tests: Sequence[Node], player: Reads, ranges: Ranges) -> list[Node]:
-    """Check that each condition describes a closed convex set."""
+    """Return the `tests`, after checking that each describes a closed convex set."""
     for test in tests:
         if test.op == "lt":
             raise SpecError(
@@ -177,8 +197,8 @@ def convex_constraints(tests: Sequence[Node], player: Reads, ranges: Ranges) -> 
     return list(tests)
 
 
-def as_a_grid(variable: Variable) -> str:
-    """The usual way out for a continuous variable: a finite one may enter a loss in any way."""
+def grid_advice(variable: Variable) -> str:
+    """Return the advice to make a variable finite, since a finite one may enter a loss anyhow."""
     name = variable.name.partition("[")[0]
     if variable.simplex:
         return f"Declare `{name}` over a finite set; a lottery over that set is a simplex too."
@@ -186,7 +206,7 @@ def as_a_grid(variable: Variable) -> str:
 
 
 def simplices(variables: Sequence[Variable]) -> list[list[int]]:
-    """The places of the variables that make up each simplex."""
+    """Return, for each simplex, the indices of its entries in `variables`."""
     places: dict[str, list[int]] = {}
     for place, variable in enumerate(variables):
         if variable.simplex:

@@ -1,4 +1,4 @@
-"""What can be told of the lines beforehand: which read no outcome, and which oppose each other."""
+"""Facts about the lines that need no data: which read no outcome, and which oppose each other."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from omm_dsl.compiler.expressions.nodes import Reads, const, make
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.errors import SpecError
 
-# Two lines that are proportional at so many random points are proportional everywhere.
+# Two lines that are proportional at this many random points are taken to be so everywhere.
 POINTS = 6
 
 
 def known_lines(form: Form) -> np.ndarray:
-    """For each line, whether it is a requirement whose loss and `when` read no outcome.
+    """Return, for each line, whether it is a requirement whose loss and `when` read no outcome.
 
-    One with convex atoms is left out, since its points move only when a play is settled.
+    A line with convex atoms is never known, since its points move only when a play is settled.
     """
     is_known = np.zeros(len(form.layout.lines), bool)
     for number, (statement, instance, _) in enumerate(form.layout.lines):
@@ -32,9 +32,10 @@ def known_lines(form: Form) -> np.ndarray:
 
 
 def lost_plays_can_bias(form: Form) -> bool:
-    """Whether the bets would lean to one side if plays were lost.
+    """Whether dropping the plays whose outcomes never came could bias the rule's bets.
 
-    A play with nothing to see is never lost. That is harmless if its every loss is 0.
+    Under partial feedback, a play that observes nothing has no outcome to lose. So whether a play
+    can be lost depends on its action. That is harmless if every loss of such a play is 0.
     """
     sees_something = form.sees_something
     if not sees_something.touches(Reads.ACTION):
@@ -43,20 +44,21 @@ def lost_plays_can_bias(form: Form) -> bool:
         cases = list(cases_of([sees_something], None))
     except SpecError:
         return True
-    blind = [case for case in cases if not nodes.replaced(sees_something, case).value]
+    unobserved = [case for case in cases if not nodes.replaced(sees_something, case).value]
     for instance in (each for statement in form.statements for each in statement.instances):
         counts = make("and", instance.condition, instance.gate)
         loss = make("add", make("abs", instance.value), const(instance.tolerance))
         counted = make("if", counts, loss, nodes.ZERO)
-        if any(nodes.replaced(counted, case) != nodes.ZERO for case in blind):
+        if any(nodes.replaced(counted, case) != nodes.ZERO for case in unobserved):
             return True
     return False
 
 
 def gaps(form: Form) -> np.ndarray:
-    """For each line, the distance to the nearest limit on the other side of the same mean.
+    """Return, for each line, the distance to the nearest opposite limit on the same mean.
 
-    It is in the line's own units, and infinite if there is no such limit.
+    For `mean(x) <= 5` beside `mean(x) >= 3` it is 2. The distance is in the line's own units, and
+    is infinite if there is no opposite limit.
     """
     distances = np.full(len(form.layout.lines), math.inf)
     for subgame in form.subgames:
@@ -65,10 +67,11 @@ def gaps(form: Form) -> np.ndarray:
 
 
 def _gaps_within(form: Subgame) -> np.ndarray:
+    """Return `gaps` for one subgame. Lines are compared by their values at random points."""
     parts = _parts_at_random(form)
     losses = form.links @ parts
     gates = parts[form.line_gate]
-    # A loss is its mean's term less its limit, and both count only where the gate is open.
+    # Write each loss as `term - limit * gate`, with the term orthogonal to the gate.
     limits = -(losses * gates).sum(axis=1) / np.maximum((gates**2).sum(axis=1), 1e-300)
     terms = losses + limits[:, None] * gates
     sizes = np.linalg.norm(terms, axis=1)
@@ -94,22 +97,19 @@ def _gaps_within(form: Subgame) -> np.ndarray:
 
 
 def _parts_at_random(form: Subgame) -> np.ndarray:
-    """The value of each part, with a column for each of some random strategies and contexts."""
+    """Return a matrix of each part's value at each of `POINTS` random strategies and contexts."""
     random = np.random.default_rng(0)
     actions = form.actions
     part_values = np.zeros((len(form.part_start) - 1, POINTS))
     for point in range(POINTS):
-        phi, psi, columns = (
+        phi, psi, coefficients = (
             np.r_[1.0, random.random(size - 1)]
             for size in (actions.size, form.outcomes.size, len(form.columns))
         )
-        for places in (
-            [*range(actions.draws)],
-            *(np.add(actions.draws, x) for x in actions.simplices),
-        ):
+        simplices = [np.add(actions.draws, simplex) for simplex in actions.simplices]
+        for places in [list(range(actions.draws)), *simplices]:
             on_simplex = 1 + np.array(places, int)
             phi[on_simplex] /= phi[on_simplex].sum()
-        part_values[:, point] = form.part_pairs(columns) @ (
-            phi[form.pair_action] * psi[form.pair_outcome]
-        )
+        pairs = phi[form.pair_action] * psi[form.pair_outcome]
+        part_values[:, point] = form.part_pairs(coefficients) @ pairs
     return part_values

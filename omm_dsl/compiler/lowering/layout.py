@@ -1,8 +1,15 @@
-"""Number the coordinates, without building an object for each.
+"""Number the coordinates of the loss vector, without building an object for each.
 
-A *line* is an instance with a sign. A *family* is a run of lines that one context condition opens,
-repeated for every tuple of slots of its group members. A round opens at most one block of each.
-The families of different members share their lines, unless an instance names its own `members`.
+A *line* is an instance with a sign, and a *coordinate* is a line in one tuple of groups. A `Member`
+is a set of disjoint groups, and its *slot* is the number of the group that a round is in, or -1.
+
+A *family* is a run of lines that have the same condition on the context and the same members. It
+has a *block* of coordinates, one for each line, for every tuple of slots. So in a round at most
+one block of each family counts, or is *open*, and it starts at
+
+    first_coordinate + sum of slot * stride
+
+Families that differ only in their members share their lines, unless an instance names its members.
 """
 
 from __future__ import annotations
@@ -42,22 +49,29 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    """Consecutive lines that one condition opens, repeated for each tuple of groups."""
+    """Consecutive lines that have one condition, repeated for each tuple of groups."""
 
     first_coordinate: int
     first_line: int
+    # The number of lines, which is the length of a block.
     lines: int
     members: tuple[Member, ...]
-    # Each selector that must not be -1, and how many coordinates one step of it skips.
+    # Pairs of a selector's number and its stride. No block is open if any of the selectors is -1.
     axes: tuple[tuple[int, int], ...]
 
     @property
     def blocks(self) -> int:
+        """The number of blocks."""
         return math.prod(len(member.labels) for member in self.members)
 
 
 class Layout:
-    """The numbering of a spec's lines and coordinates."""
+    """The numbering of a spec's lines and coordinates.
+
+    `size` is the number of coordinates, and `sizes` has that for each statement. `selectors`
+    numbers the expressions of the context that choose the open blocks. A selector is a member's
+    slot, or a condition written as 0 where it holds and -1 where it fails.
+    """
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.lines: list[Line] = []
@@ -72,25 +86,33 @@ class Layout:
         self._starts = [family.first_coordinate for family in self.families]
 
     def _add(self, statement: Statement) -> None:
-        runs: dict[tuple[Node, tuple[Member, ...] | None], list[Line]] = defaultdict(list)
+        """Append the lines and the families of one statement."""
+        lines_by_condition: dict[tuple[Node, tuple[Member, ...] | None], list[Line]] = defaultdict(
+            list
+        )
         for instance in statement.instances:
-            runs[instance.condition, instance.members] += (
+            lines_by_condition[instance.condition, instance.members] += (
                 Line(statement, instance, sign) for sign in instance.signs
             )
-        choices = [groups.members for groups in statement.axes.values()]
-        copies = len({members for _, members in runs})
-        count = sum(map(len, runs.values())) // copies
-        count_coordinates(self.size, count, statement.axes.values(), statement.span)
-        tests = len(self.families) + math.prod(map(len, choices)) * len(runs) // copies
-        if tests > (most := limits.INSTANCES):
+        members_by_axis = [groups.members for groups in statement.axes.values()]
+        copies = len({members for _, members in lines_by_condition})
+        line_count = sum(map(len, lines_by_condition.values())) // copies
+        count_coordinates(self.size, line_count, statement.axes.values(), statement.span)
+        family_count = (
+            len(self.families)
+            + math.prod(map(len, members_by_axis)) * len(lines_by_condition) // copies
+        )
+        if family_count > (most := limits.INSTANCES):
             cause = f"this tests more than {most:,} conditions a round, which is the limit"
             raise SpecError(
                 cause, statement.span, "Write groups that exclude each other with `each`."
             )
-        for (condition, named_members), lines in runs.items():
-            for members in (
-                itertools.product(*choices) if named_members is None else [named_members]
-            ):
+        for (condition, named_members), lines in lines_by_condition.items():
+            if named_members is None:
+                member_tuples = list(itertools.product(*members_by_axis))
+            else:
+                member_tuples = [named_members]
+            for members in member_tuples:
                 axes = [(slot_of(condition), 0)]
                 stride = len(lines)
                 for member in reversed(members):
@@ -109,7 +131,7 @@ class Layout:
 
     @cached_property
     def members(self) -> list[Member]:
-        """The groups that some index runs over."""
+        """The sets of groups that some index runs over."""
         all_members = [member for family in self.families for member in family.members]
         for line in self.lines:
             all_members += (
@@ -119,10 +141,9 @@ class Layout:
 
     @cached_property
     def terms(self) -> np.ndarray:
-        """Each line's sign, and below it its tolerance."""
-        return (
-            np.array([(x.sign, x.instance.tolerance) for x in self.lines], float).reshape(-1, 2).T
-        )
+        """An array of two rows: each line's sign, and each line's tolerance."""
+        by_line = [(line.sign, line.instance.tolerance) for line in self.lines]
+        return np.array(by_line, float).reshape(-1, 2).T
 
     @cached_property
     def is_equality(self) -> np.ndarray:
@@ -136,7 +157,10 @@ class Layout:
         return np.concatenate([np.zeros(0, np.int64), *runs])
 
     def opened(self, family: Family, selectors: np.ndarray) -> np.ndarray:
-        """For each round, the first coordinate of the family's open block, or -1."""
+        """Return, for each round, the first coordinate of the family's open block, or -1.
+
+        `selectors` has a row for each selector, with its value in each round.
+        """
         first = np.full(selectors.shape[1], float(family.first_coordinate))
         for selector, stride in family.axes:
             slot = selectors[selector]
@@ -144,7 +168,7 @@ class Layout:
         return first.astype(np.int64)
 
     def locate(self, coordinate: int) -> tuple[Line, dict[str, Any]]:
-        """A coordinate's line and its indices, in the order in which they were written."""
+        """Return a coordinate's line, and its indices in the order in which they were written."""
         family = self.families[bisect.bisect_right(self._starts, coordinate) - 1]
         block, place = divmod(coordinate - family.first_coordinate, family.lines)
         line = self.lines[family.first_line + place]
@@ -155,7 +179,10 @@ class Layout:
         return line, index
 
     def grid(self, statement: Statement) -> tuple[list[Line], np.ndarray]:
-        """A statement's lines, and its coordinates by line and then by the group on each axis."""
+        """Return a statement's lines, and its coordinates in an array.
+
+        The array is indexed by line, and then by the group on each of the statement's axes.
+        """
         line_numbers = [k for k, line in enumerate(self.lines) if line.statement is statement]
         # The copies of the lines for other members follow those for the first, in the same order.
         first = statement.instances[0].members

@@ -1,4 +1,12 @@
-"""The steps from a checked spec to its normal form."""
+"""Turn a checked spec into its normal form, which `form.py` describes.
+
+The actions are first split into independent subgames. In each, `Lowering` multiplies the losses
+out into products of context, action and outcome, chooses the features, checks that the losses are
+convex in the action, concave in the outcome and bounded, and packs them into arrays.
+
+An *instance* is a statement at one tuple of its indices. Its *gate* is the part of its `when`
+that reads the action or the outcome.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +24,7 @@ from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, as_float
 from omm_dsl.compiler.expressions.ranges import Interval, Ranges, times
 from omm_dsl.compiler.lowering import atoms
-from omm_dsl.compiler.lowering.acceptance import Entries, Judge
+from omm_dsl.compiler.lowering.acceptance import Entries, PartChecker
 from omm_dsl.compiler.lowering.convexity import ShapeNotProved
 from omm_dsl.compiler.lowering.form import Form, Subgame, offsets
 from omm_dsl.compiler.lowering.independence import independent_specs
@@ -29,6 +37,7 @@ from omm_dsl.compiler.lowering.starts import start_features
 from omm_dsl.errors import Diagnostic, SpecError
 
 Result = TypeVar("Result")
+# An instance as a weighted sum of parts.
 Links = list[tuple[Fraction, Part]]
 WIDEST_RANGE = 1e100
 # Floats hold 16 digits, so this leaves 7 of a coordinate whose terms cancel.
@@ -36,15 +45,19 @@ MOST_CANCELLATION = 1e9
 
 
 def lower(checked: Checked, ranges: Ranges) -> Form:
-    """The normal form, with a subgame for each set of actions that nothing ties to the others."""
+    """Return the normal form, with a subgame for each independent set of actions."""
     specs = independent_specs(checked)
-    form = _lower_apart(checked, specs, ranges) if specs[1:] else lower_jointly(checked, ranges)
+    if len(specs) > 1:
+        form = _lower_separately(checked, specs, ranges)
+    else:
+        form = lower_jointly(checked, ranges)
     if form.objective:
         predict_outcomes(form)
     return form
 
 
-def _lower_apart(checked: Checked, specs: list[Checked], ranges: Ranges) -> Form:
+def _lower_separately(checked: Checked, specs: list[Checked], ranges: Ranges) -> Form:
+    """Lower each of the independent `specs` as a subgame, and join them into one form."""
     layout = Layout(checked.statements)
     track_layout = Layout(checked.tracks)
     subgames = []
@@ -58,14 +71,14 @@ def _lower_apart(checked: Checked, specs: list[Checked], ranges: Ranges) -> Form
             mistakes += [mistake for mistake in error.diagnostics if mistake not in mistakes]
     if mistakes:
         raise SpecError.of(mistakes)
-    numbers = {(line.instance, line.sign): k for k, line in enumerate(layout.lines)}
-    low, high = np.zeros((2, len(numbers)))
-    for each in subgames:
-        lines = np.array([numbers[x.instance, x.sign] for x in each.layout.lines], np.int64)
-        each.whole_lines = lines
-        each.is_whole = False
-        low[lines] = each.line_low
-        high[lines] = each.line_high
+    number_of = {(line.instance, line.sign): k for k, line in enumerate(layout.lines)}
+    low, high = np.zeros((2, len(number_of)))
+    for subgame in subgames:
+        numbers = [number_of[line.instance, line.sign] for line in subgame.layout.lines]
+        subgame.whole_lines = np.array(numbers, np.int64)
+        subgame.is_whole = False
+        low[subgame.whole_lines] = subgame.line_low
+        high[subgame.whole_lines] = subgame.line_high
     return Form(
         **_elements(checked),
         ranges=ranges,
@@ -78,10 +91,10 @@ def _lower_apart(checked: Checked, specs: list[Checked], ranges: Ranges) -> Form
 
 
 def lower_jointly(checked: Checked, ranges: Ranges) -> Subgame:
-    """The normal form of a spec as one game.
+    """Return the normal form of a spec as one game.
 
-    A loss is multiplied out, so that its terms cancel. If that does not prove it convex, it is
-    tried again with its even powers kept whole.
+    Each loss is multiplied out, so that its terms cancel. If the result is not proved convex, the
+    spec is lowered again with the even powers of that loss left unexpanded.
     """
     whole_powers: set[Node] = set()
     while True:
@@ -95,16 +108,18 @@ def lower_jointly(checked: Checked, ranges: Ranges) -> Subgame:
 
 
 def _elements(checked: Checked) -> dict[str, Any]:
+    """Return the fields that a `Form` copies from the checked spec."""
     return {each.name: getattr(checked, each.name) for each in fields(Elements)}
 
 
 class Lowering:
     """Turns a checked spec into the normal form of one subgame.
 
-    `run` calls the other public methods, each of which is one pass.
+    `run` calls the other public methods, each of which is one pass. The passes note the first
+    mistake of each statement and go on, so that one error can report them all.
 
-    A statement's first mistake is noted and the others go on, so that one error can report them
-    all. `suspect_powers` collects the even powers in what was not proved convex.
+    The even powers in `whole_powers` are not multiplied out. `suspect_powers` collects the even
+    powers of the losses that were not proved convex, for `lower_jointly` to try again.
     """
 
     def __init__(self, checked: Checked, ranges: Ranges, whole_powers: set[Node]) -> None:
@@ -120,18 +135,20 @@ class Lowering:
             self.list_actions()
             self.split_instances()
             self.choose_outcome_features()
-            self.judge_instances()
+            self.check_instances()
             return self.flatten()
         except SpecError as error:
-            raise SpecError.of(self._found() or self._explain(error, self._losses())) from None
+            mistakes = self._noted_mistakes() or self._diagnose(error, self._losses())
+            raise SpecError.of(mistakes) from None
 
     def _losses(self) -> Iterator[Node]:
         if self._checked.preference:
             yield self._checked.preference
         for statement in self._checked.statements:
-            yield from _signed(statement.instances)
+            yield from _signed_losses(statement.instances)
 
-    def _explain(self, error: SpecError, losses: Iterable[Node]) -> list[Diagnostic]:
+    def _diagnose(self, error: SpecError, losses: Iterable[Node]) -> list[Diagnostic]:
+        """Return an error's diagnostics. For unproved convexity, seek a counterexample first."""
         if not isinstance(error, ShapeNotProved):
             return error.diagnostics
         suspects = error.suspects(losses)
@@ -141,8 +158,12 @@ class Lowering:
             self.suspect_powers |= even_powers(error.source)
         return [error.as_unproved(suspects, self._ranges)]
 
-    def _found(self) -> list[Diagnostic]:
-        return [mistake for o in self._checked.statements for mistake in self._mistakes.get(o, ())]
+    def _noted_mistakes(self) -> list[Diagnostic]:
+        """Return the mistakes noted so far, in the order of their statements."""
+        mistakes: list[Diagnostic] = []
+        for statement in self._checked.statements:
+            mistakes += self._mistakes.get(statement, [])
+        return mistakes
 
     def number_coordinates(self) -> None:
         self._layout = Layout(self._checked.statements)
@@ -153,62 +174,72 @@ class Lowering:
 
     def split_instances(self) -> None:
         """Write the instances, the preference and the responses' means as sums of products."""
-        self._splitter = splitter = Splitter(self._actions, self._ranges, self._whole_powers)
+        splitter = Splitter(self._actions, self._ranges, self._whole_powers)
+        self._splitter = splitter
         for statement in self._checked.statements:
-            splitter.foresee(statement)
+            splitter.refuse_if_too_large(statement)
         self._instances = self._for_each_instance(self._split)
-        wish = self._checked.preference
-        self._preference = splitter.part(wish, nodes.TRUE, wish.span) if wish else None
+        preference = self._checked.preference
+        self._preference: Part | None = None
+        if preference:
+            self._preference = splitter.part(preference, nodes.TRUE, preference.span)
         self._products = _products(splitter.parts.values())
-        answers = (node for response in self._checked.responses for node in response.expressions)
-        means = (node for node in nodes.descend(*answers) if node.op == "mean")
+        responses = self._checked.responses
+        expressions = (node for response in responses for node in response.expressions)
+        means = (node for node in nodes.descend(*expressions) if node.op == "mean")
         self._means = {mean: splitter.part(mean.args[0], nodes.TRUE, mean.span) for mean in means}
-        self._openers = {instance: self._opener(instance) for instance in self._instances}
+        self._gate_features = {
+            instance: self._gate_feature(instance) for instance in self._instances
+        }
         self._parts = list(splitter.parts.values())
 
-    def _opener(self, instance: Instance) -> int:
-        """The feature of a point that says whether the instance's gate can let it through."""
+    def _gate_feature(self, instance: Instance) -> int:
+        """Return the instance's entry of `Subgame.line_opener`, adding a feature if needed."""
         gates = nodes.conjuncts(instance.gate) if self._actions.by_points else []
         tests = [test for test in gates if not test.touches(Reads.OUTCOME)]
         return self._actions.feature(nodes.make("and", *tests)) if tests else 0
 
     def choose_outcome_features(self) -> None:
-        """A response may read only what the losses read: the game's dual fixes nothing else."""
+        """Choose `psi`, and check that each `mean` of a response is determined by it.
 
-        def with_means(*parts: Part) -> OutcomeSpace:
+        A response answers the adversary's mixed strategy. The game's dual solution gives that only
+        as the means of the features that the losses read, so a response may need no others.
+        """
+
+        def space_with(*parts: Part) -> OutcomeSpace:
             return OutcomeSpace(self._checked, self._products | _products(parts), self._ranges)
 
-        self._outcomes = space = with_means()
-        if self._means:
-            self._outcomes = with_means(*self._means.values())
+        of_losses = space_with()
+        self._outcomes = space_with(*self._means.values()) if self._means else of_losses
         for mean, part in self._means.items():
-            is_new = not space.tells_as_much(self._outcomes) and not space.tells_as_much(
-                with_means(part)
-            )
-            atoms = {space.convex_features.index(atom) + 1 for atom in space.atoms}
-            if is_new or any(
-                atoms & self._outcomes.combinations[t.outcome].keys() for t in part.terms
-            ):
+            needs_more = False
+            if not of_losses.has_same_structure(self._outcomes):
+                needs_more = not of_losses.has_same_structure(space_with(part))
+            concave = {of_losses.convex_features.index(atom) + 1 for atom in of_losses.atoms}
+            combinations = (self._outcomes.combinations[term.outcome] for term in part.terms)
+            if needs_more or any(concave & combination.keys() for combination in combinations):
                 raise SpecError(
                     "this is not affine in what the requirements read of the outcome",
                     mean.span,
                     "Take the `mean` of the outcome as they read it, and work on that.",
                 )
 
-    def judge_instances(self) -> None:
+    def check_instances(self) -> None:
         """Refuse what is not convex, concave or bounded, and find each instance's range."""
-        self._judge = judge = Judge(self._actions, self._outcomes, self._ranges)
-        self._entries = [judge.entries(part) for part in self._parts]
-        enclosed = [judge.enclose(entries) for entries in self._entries]
-        self._enclosures = [x for x, _ in enclosed]
-        self._bulks = [x for _, x in enclosed]
-        self._instance_ranges = self._for_each_instance(self._accept)
+        self._checker = PartChecker(self._actions, self._outcomes, self._ranges)
+        self._entries = [self._checker.entries(part) for part in self._parts]
+        enclosed = [self._checker.enclose(entries) for entries in self._entries]
+        self._part_ranges = [interval for interval, _ in enclosed]
+        self._term_sizes = [size for _, size in enclosed]
+        self._instance_ranges = self._for_each_instance(self._check_and_enclose)
         if self._mistakes:
-            raise SpecError.of(self._found())
+            raise SpecError.of(self._noted_mistakes())
         if preference := self._preference:
-            judge.check_curvature(preference, self._entries[preference.number], [1])
+            self._checker.check_curvature(preference, self._entries[preference.number], [1])
 
     def flatten(self) -> Subgame:
+        """Pack the results of the other passes into a `Subgame`."""
+        gate_features = [self._gate_features[line.instance] for line in self._layout.lines]
         return Subgame(
             **_elements(self._checked),
             whole_lines=np.arange(len(self._layout.lines)),
@@ -222,14 +253,15 @@ class Lowering:
             supports={
                 instance.gate: self._splitter.support(instance.gate) for instance in self._instances
             },
-            part_bulk=np.array(self._bulks),
+            part_term_size=np.array(self._term_sizes),
             means={mean: part.number for mean, part in self._means.items()},
-            line_opener=np.array([self._openers[x.instance] for x in self._layout.lines], np.int64),
+            line_opener=np.array(gate_features, np.int64),
             **_flat_entries(self._entries),
             **self._flat_lines(),
         )
 
     def _start(self) -> list[Node]:
+        """Return `Subgame.start`, which is empty unless the responses' start is preferred."""
         if not self._checked.start_has_room:
             return []
         try:
@@ -237,7 +269,8 @@ class Lowering:
         except budget.TooMuchWork:
             raise
         except SpecError:
-            # Written out it is too large, or a constant one is no member. The responder copes.
+            # The expressions are too large, or a constant start is outside the action's set.
+            # The `Responder` then evaluates the start in Python.
             return []
 
     def _for_each_instance(
@@ -254,64 +287,80 @@ class Lowering:
                     latest = [instance]
                     results[instance] = step(statement, instance)
             except SpecError as error:
-                findings = self._explain(error, _signed(latest))
+                findings = self._diagnose(error, _signed_losses(latest))
                 self._mistakes[statement] = [each.or_at(statement.span) for each in findings]
                 if isinstance(error, budget.TooMuchWork):
                     raise
         return results
 
     def _split(self, statement: Statement, instance: Instance) -> tuple[Links, Part]:
+        """Return an instance as a weighted sum of parts, and the part that equals its gate."""
         gate = self._splitter.part(nodes.ONE, instance.gate, statement.span)
         return self._splitter.links(instance.value, instance.gate, statement.span), gate
 
-    def _accept(self, statement: Statement, instance: Instance) -> Interval:
-        """Check an instance, and enclose its value by its expansion and by its spelling."""
+    def _check_and_enclose(self, statement: Statement, instance: Instance) -> Interval:
+        """Check an instance's curvature and size, and return an interval that holds its value.
+
+        Interval arithmetic is applied to the instance as written and as multiplied out. Either can
+        be the tighter, so the two intervals are intersected.
+        """
         links, _ = self._instances[instance]
+        # The shared parts come first, and are not curved.
         _, rest = links[-1]
-        self._judge.check_curvature(rest, self._entries[rest.number], instance.signs)
-        weighted = [(as_float(c), part.number) for c, part in links]
-        terms = [times((c, c), self._enclosures[number]) for c, number in weighted]
+        self._checker.check_curvature(rest, self._entries[rest.number], instance.signs)
+        weighted = [(as_float(weight), part.number) for weight, part in links]
+        terms = [times((weight, weight), self._part_ranges[number]) for weight, number in weighted]
         support = self._splitter.support(instance.gate)
         if instance.atoms:
             low, high = atoms.enclose(instance, self._actions.joint, support, self._ranges)
         else:
             low, high = self._splitter.enclose(instance.value, instance.gate)
-        low = max(low, sum(t[0] for t in terms))
-        high = min(high, sum(t[1] for t in terms))
+        low = max(low, sum(term[0] for term in terms))
+        high = min(high, sum(term[1] for term in terms))
         size = max(-low, high, as_float(instance.tolerance))
         if not size < WIDEST_RANGE:
             cause = f"the range of '{statement.name}' is wider than {WIDEST_RANGE:g}, the limit"
             raise SpecError(cause, statement.span, "Narrow the domains.")
-        bulk = max(abs(c) * self._bulks[number] for c, number in weighted)
-        if support and low < high and bulk > MOST_CANCELLATION * size:
+        term_size = max(abs(weight) * self._term_sizes[number] for weight, number in weighted)
+        if support and low < high and term_size > MOST_CANCELLATION * size:
             raise SpecError(
-                f"'{statement.name}' is a small difference of terms as large as {bulk:.2g}, "
+                f"'{statement.name}' is a small difference of terms as large as {term_size:.2g}, "
                 "so rounding would swamp it",
                 statement.span,
                 "Measure its numbers from a nearby origin, so that their domains start near 0.",
             )
-        # Rounding can cross the ends of a constant, and an instance that never counts has no value.
-        return (min(low, high), max(low, high)) if support else (0.0, 0.0)
+        if not support:
+            # No action passes the gate, so the instance never counts.
+            return 0.0, 0.0
+        # If the value is constant, rounding can leave `low` above `high`.
+        return min(low, high), max(low, high)
 
     def _flat_lines(self) -> dict[str, Any]:
+        """Return the fields of `Subgame` for the lines, `gate * (sign * value - tolerance)`."""
         weights: list[float] = []
         parts: list[int] = []
         starts = [0]
         ends = []
         gates = []
         for _, instance, sign in self._layout.lines:
-            (links, gate) = self._instances[instance]
+            links, gate = self._instances[instance]
             tolerance = as_float(instance.tolerance)
-            for c, part in (*[(sign * as_float(c), part) for c, part in links], (-tolerance, gate)):
-                if c and part.terms:
-                    weights.append(c)
+            signed_links = [(sign * as_float(weight), part) for weight, part in links]
+            for weight, part in [*signed_links, (-tolerance, gate)]:
+                if weight and part.terms:
+                    weights.append(weight)
                     parts.append(part.number)
             starts.append(len(parts))
             low, high = self._instance_ranges[instance]
-            low, high = (low, high) if sign > 0 else (-high, -low)
+            if sign < 0:
+                low, high = -high, -low
             low = low - tolerance
             high = high - tolerance
-            ends.append((low, high) if instance.gate == nodes.TRUE else (min(low, 0), max(high, 0)))
+            if instance.gate != nodes.TRUE:
+                # The loss is 0 where the gate fails.
+                low = min(low, 0)
+                high = max(high, 0)
+            ends.append((low, high))
             gates.append(gate.number)
         arrays = np.array(weights, float), np.array(parts, np.int64), np.array(starts, np.int64)
         lows, highs = np.array(ends, float).reshape(-1, 2).T.copy()
@@ -323,30 +372,39 @@ class Lowering:
         }
 
 
-def _signed(instances: Iterable[Instance]) -> Iterator[Node]:
-    """The losses of some instances' coordinates, apart from their tolerances."""
+def _signed_losses(instances: Iterable[Instance]) -> Iterator[Node]:
+    """Yield `gate * sign * value` for each sign of each instance."""
     for instance in instances:
         for sign in instance.signs:
             yield nodes.make("mul", instance.gate, nodes.scaled(sign, instance.value))
 
 
 def _products(parts: Iterable[Part]) -> dict[Product, None]:
+    """Return the functions of the outcome that some parts use, as an ordered set."""
     return dict.fromkeys(term.outcome for part in parts for term in part.terms)
 
 
 def _flat_entries(parts: Sequence[Entries]) -> dict[str, Any]:
-    pairs = sorted({(a, b) for entries in parts for a, b, _ in entries})
-    pair_of = {pair: number for number, pair in enumerate(pairs)}
+    """Return the fields of `Subgame` for the pairs, the coefficients and the entries."""
+    pairs = sorted({(action, outcome) for entries in parts for action, outcome, _ in entries})
+    pair_numbers = {pair: number for number, pair in enumerate(pairs)}
     actions, outcomes = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
-    columns: dict[Node, int] = {nodes.ONE: 0}
-    flat = [item for entries in parts for item in entries.items()]
-    numbers = [columns.setdefault(column, len(columns)) for (_, _, column), _ in flat]
+    coefficient_numbers: dict[Node, int] = {nodes.ONE: 0}
+    entry_pair = []
+    entry_coefficient = []
+    entry_weight = []
+    for entries in parts:
+        for (action, outcome, coefficient), weight in entries.items():
+            entry_pair.append(pair_numbers[action, outcome])
+            number = coefficient_numbers.setdefault(coefficient, len(coefficient_numbers))
+            entry_coefficient.append(number)
+            entry_weight.append(weight)
     return {
-        "columns": list(columns),
+        "columns": list(coefficient_numbers),
         "pair_action": actions,
         "pair_outcome": outcomes,
         "part_start": offsets(map(len, parts)),
-        "entry_pair": np.array([pair_of[a, b] for (a, b, _), _ in flat], np.int64),
-        "entry_column": np.array(numbers, np.int64),
-        "entry_weight": np.array([weight for _, weight in flat]),
+        "entry_pair": np.array(entry_pair, np.int64),
+        "entry_column": np.array(entry_coefficient, np.int64),
+        "entry_weight": np.array(entry_weight),
     }

@@ -1,4 +1,9 @@
-"""Split each instance into parts: sums of context times action times outcome, stored once."""
+"""Write each instance as a weighted sum of *parts*.
+
+A part is a sum of terms, each a product of functions of the context, the action and the outcome.
+It is stored once, however many instances use it. In a regret, for example, every instance shares
+the learner's cost. Finite actions are handled by expanding the expression at each of them.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, make
 from omm_dsl.compiler.expressions.ranges import Curvature, Interval, Ranges
 from omm_dsl.compiler.lowering.convexity import ShapeNotProved
-from omm_dsl.compiler.lowering.joint import as_a_grid, curved_part, shape_in
+from omm_dsl.compiler.lowering.joint import curved_part, grid_advice, shape_in
 from omm_dsl.compiler.lowering.polynomial import (
     Expander,
     Monomial,
@@ -26,27 +31,32 @@ from omm_dsl.compiler.lowering.spaces import ActionSpace, Product, product_of
 from omm_dsl.errors import Span, SpecError
 from omm_dsl.tables.columns import Kind
 
+# What the compiler's budget is charged for visiting one joint action.
 STEPS_PER_ACTION = 2
+# An inner product with more terms than this is a part of its own.
 LONG_SUM = 50
-CERTAIN: Product = (nodes.ONE, nodes.ONE)
+# The function of the outcome that is always 1.
+NO_OUTCOME: Product = (nodes.ONE, nodes.ONE)
 MOVES = (Reads.CONTINUOUS_ACTION, Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME)
-# From so many joint actions on, it pays to share a match among instances, and to make a template.
+# From this many joint actions on, a match such as `a == y` is a part of its own.
 ACTIONS_FOR_A_MATCH = 64
+# From this many on, an expression gets a `Template`, once it is needed at one action in 50.
 ACTIONS_FOR_A_TEMPLATE = 500
+ACTIONS_PER_USE = 50
 
 
 class Term(NamedTuple):
-    """One product in a loss: `coefficient * column(context) * phi[action] * outcome`."""
+    """One product in a loss: `weight * coefficient(context) * phi[action] * outcome`."""
 
     action: int
-    column: Node
+    coefficient: Node
     outcome: Product
-    coefficient: Fraction
+    weight: Fraction
 
 
 @dataclass(eq=False)
 class Part:
-    """A sum of terms that is stored once, however many instances use it."""
+    """A sum of terms that is stored once. `source` is the expression that it was expanded from."""
 
     number: int
     terms: list[Term]
@@ -54,6 +64,7 @@ class Part:
     span: Span | None
 
 
+# A weighted sum of expressions, each of which will be one part.
 Pieces = list[tuple[Fraction, Node]]
 
 
@@ -68,31 +79,36 @@ class Splitter:
         self._factors: dict[Monomial, tuple[int, int, Node, Product]] = {}
         self._supports: dict[Node, list[int]] = {}
         self._shareable: dict[Node, bool] = {}
-        self._known_pieces: dict[tuple[Node, bool], Pieces] = {}
+        self._cached_pieces: dict[tuple[Node, bool], Pieces] = {}
         self._uses = Counter[Node]()
         self._templates: dict[Node, Template | None] = {}
 
     def links(self, value: Node, gate: Node, span: Span | None) -> list[tuple[Fraction, Part]]:
-        """`gate * value` as a weighted sum of parts.
+        """Return `gate * value` as a weighted sum of parts.
 
-        A choice among outcomes, such as `cost[a]`, is a part that all instances share, and
-        so are a long inner product and a match such as `a == y`. All else stays together, so that
-        it can cancel.
+        Three kinds of summand get a part of their own, which other instances can share: an outcome
+        that the action selects, such as `cost[a]`, a long inner product, and a match such as
+        `a == y`. The other summands stay together in the last part, so that they can cancel.
         """
         return [(c, self.part(term, gate, span)) for c, term in self._pieces(value, gate)]
 
     def _pieces(self, value: Node, gate: Node) -> Pieces:
-        key = value, (is_large := len(self.support(gate)) >= ACTIONS_FOR_A_MATCH)
-        if key not in self._known_pieces:
-            self._known_pieces[key] = (is_large and _around_a_match(value)) or self._cut(value)
-        return self._known_pieces[key]
+        has_many_actions = len(self.support(gate)) >= ACTIONS_FOR_A_MATCH
+        key = value, has_many_actions
+        if key not in self._cached_pieces:
+            pieces = _separate_match(value) if has_many_actions else []
+            self._cached_pieces[key] = pieces or self._separate_shared(value)
+        return self._cached_pieces[key]
 
-    def _cut(self, value: Node) -> Pieces:
+    def _separate_shared(self, value: Node) -> Pieces:
+        """Return each summand that instances can share, and then the sum of the others."""
         shared: Pieces = []
         rest: Pieces = []
-        for c, term in nodes.summands(value, Fraction(1), self._is_shared):
-            is_shared = self._is_shared(term) and isinstance(c, Fraction)
-            (shared if is_shared else rest).append((c, term))
+        for weight, term in nodes.summands(value, Fraction(1), self._is_shared):
+            if self._is_shared(term) and isinstance(weight, Fraction):
+                shared.append((weight, term))
+            else:
+                rest.append((weight, term))
         if shared:
             value = make("add", *(nodes.scaled(*term) for term in rest), span=value.span)
         return [*shared, (Fraction(1), value)]
@@ -102,31 +118,30 @@ class Splitter:
             self._shareable[node] = _is_choice(node) or _is_inner_product(node)
         return self._shareable[node]
 
-    def foresee(self, statement: Statement) -> None:
+    def refuse_if_too_large(self, statement: Statement) -> None:
         """Refuse at once a statement that has too much to expand for every joint action."""
         steps: dict[tuple[Node, Node], int] = {}
         for instance in budget.paced(statement.instances, statement.span):
             for _, piece in self._pieces(instance.value, instance.gate):
                 if piece.touches(Reads.FINITE_ACTION):
-                    steps[piece, instance.gate] = STEPS_PER_ACTION * len(
-                        self._reach(piece, instance.gate)
-                    )
+                    actions = self._nonzero_actions(piece, instance.gate)
+                    steps[piece, instance.gate] = STEPS_PER_ACTION * len(actions)
         budget.foresee(sum(steps.values()), statement.span)
 
     def support(self, gate: Node) -> list[int]:
-        """The joint actions that the gate's tests on actions alone let through."""
+        """Return the joint actions that pass the gate's tests of the finite actions alone."""
         if (allowed := self._supports.get(gate)) is None:
             tests = [test for test in nodes.conjuncts(gate) if test.only(Reads.FINITE_ACTION)]
             allowed = self._supports[gate] = self.actions.joint.where(make("and", *tests))
         return allowed
 
-    def _reach(self, value: Node, gate: Node) -> list[int]:
-        """The joint actions at which `gate * value` may be other than 0."""
+    def _nonzero_actions(self, value: Node, gate: Node) -> list[int]:
+        """Return the joint actions at which `gate * value` may be other than 0."""
         is_test = value.op == "eq" and value.only(Reads.FINITE_ACTION)
         return self.support(make("and", gate, value) if is_test else gate)
 
     def enclose(self, value: Node, gate: Node) -> Interval:
-        """An instance's range as it is written, at its action if the gate lets just one through."""
+        """Return bounds on `value` as written. If one action passes the gate, they are for that."""
         support = self.support(gate)
         if len(support) != 1:
             return self.ranges(value)
@@ -135,32 +150,38 @@ class Splitter:
         return self.ranges(self.actions.joint.fix(value, support[0]))
 
     def part(self, value: Node, gate: Node, span: Span | None) -> Part:
+        """Return the part that equals `gate * value`, and create it if it is new."""
         if not (part := self.parts.get((value, gate))):
             terms = self._terms(value, gate, span)
             part = self.parts[value, gate] = Part(len(self.parts), terms, value, span)
         return part
 
     def _terms(self, value: Node, gate: Node, span: Span | None) -> list[Term]:
+        """Return the terms of `gate * value`."""
+        # The gate's tests of the finite actions pick the support. The others join the expression.
         tests = [test for test in nodes.conjuncts(gate) if not test.only(Reads.FINITE_ACTION)]
-        gated = (
-            make("if", make("and", *tests), value, nodes.ZERO, span=value.span) if tests else value
-        )
-        support = self._reach(value, gate)
+        gated = value
+        if tests:
+            gated = make("if", make("and", *tests), value, nodes.ZERO, span=value.span)
+        support = self._nonzero_actions(value, gate)
         joint = self.actions.joint
         if gated is nodes.ONE and len(support) < len(joint):
             budget.spend(STEPS_PER_ACTION * len(support), span)
-            return [Term(1 + number, nodes.ONE, CERTAIN, nodes.ONE.value) for number in support]
+            return [Term(1 + number, nodes.ONE, NO_OUTCOME, nodes.ONE.value) for number in support]
         if len(support) == len(joint) and not gated.touches(Reads.FINITE_ACTION):
-            return self._split(self._expanded(gated, 0, span), gated, 0, span)
+            return self._as_terms(self._expanded(gated, 0, span), gated, 0, span)
         terms: list[Term] = []
+        # For each term in a continuous action, the number of joint finite actions that have it.
         continuous: dict[Term, int] = {}
         template = self._template(gated, len(support))
         for number in budget.paced(support, span) if len(support) > 1 else support:
-            fixed = gated if template else joint.fix(gated, number)
-            polynomial = (
-                template.at(number) if template else self._expanded(fixed, 1 + number, span)
-            )
-            for term in self._split(polynomial, fixed, 1 + number, span):
+            if template:
+                source = gated
+                polynomial = template.at(number)
+            else:
+                source = joint.fix(gated, number)
+                polynomial = self._expanded(source, 1 + number, span)
+            for term in self._as_terms(polynomial, source, 1 + number, span):
                 if term.action == 1 + number:
                     terms.append(term)
                 else:
@@ -169,16 +190,19 @@ class Splitter:
             raise SpecError(
                 "here a finite action changes what a continuous action does, which is not convex",
                 value.span or span,
-                as_a_grid(self.actions.continuous[0]),
+                grid_advice(self.actions.continuous[0]),
             )
         return [*terms, *continuous]
 
     def _template(self, node: Node, actions: int) -> Template | None:
-        """One is made once an expression has been wanted for a fair share of many actions."""
+        """Return the template of an expression that is needed at so many more `actions`.
+
+        Return None if the expression has no template, or has not yet been needed often enough.
+        """
         if node not in self._templates:
             self._uses[node] += actions
             size = len(self.actions.joint)
-            if size < ACTIONS_FOR_A_TEMPLATE or self._uses[node] < size // 50:
+            if size < ACTIONS_FOR_A_TEMPLATE or self._uses[node] < size // ACTIONS_PER_USE:
                 return None
             try:
                 self._templates[node] = Template(node, self.actions.joint, self._expand)
@@ -186,34 +210,39 @@ class Splitter:
                 self._templates[node] = None
         return self._templates[node]
 
-    def _expanded(self, node: Node, drawn: int, span: Span | None) -> Polynomial:
+    def _expanded(self, node: Node, action_index: int, span: Span | None) -> Polynomial:
         self._expand.terms.begin()
         try:
             return self._expand(node)
         except NotFinite as failure:
-            raise self._infinite(failure.node.span or span, drawn) from None
+            raise self._infinite_error(failure.node.span or span, action_index) from None
 
-    def _split(
-        self, polynomial: Polynomial, source: Node, drawn: int, span: Span | None
+    def _as_terms(
+        self, polynomial: Polynomial, source: Node, action_index: int, span: Span | None
     ) -> list[Term]:
+        """Return a polynomial's monomials as terms.
+
+        `action_index` is the index in `phi` of the finite action at which the polynomial was
+        expanded, or 0 if there is none.
+        """
         budget.spend(STEPS_PER_ACTION + 3 * len(polynomial), span)
         terms = []
-        for monomial, coefficient in polynomial.items():
+        for monomial, weight in polynomial.items():
             if monomial not in self._factors:
                 self._factors[monomial] = self._factorise(monomial, source, span)
-            action, sign, column, outcome = self._factors[monomial]
-            terms.append(
-                Term(action or drawn, column, outcome, coefficient if sign > 0 else -coefficient)
-            )
+            action, sign, coefficient, outcome = self._factors[monomial]
+            if sign < 0:
+                weight = -weight
+            terms.append(Term(action or action_index, coefficient, outcome, weight))
         return terms
 
-    def _infinite(self, span: Span | None, drawn: int) -> SpecError:
-        if not drawn:
+    def _infinite_error(self, span: Span | None, action_index: int) -> SpecError:
+        if not action_index:
             return SpecError(
                 "this is not a finite number", span, "Look for a `log(0)` or a `1 / 0`."
             )
         joint = self.actions.joint
-        values = zip(joint.variables, joint.tuples[drawn - 1], strict=True)
+        values = zip(joint.variables, joint.tuples[action_index - 1], strict=True)
         at = ", ".join(f"{variable.name} = {label(value)}" for variable, value in values)
         fix = "Leave that point out, as in `grid(0.01, 0.99, 98)`."
         return SpecError(f"this is not bounded: it has no finite value at {at}", span, fix)
@@ -221,6 +250,11 @@ class Splitter:
     def _factorise(
         self, monomial: Monomial, source: Node, span: Span | None
     ) -> tuple[int, int, Node, Product]:
+        """Return a monomial's factors: an index in `phi`, a sign, a coefficient and an outcome.
+
+        The index is 0 if the monomial reads no continuous action. The sign is -1 if its function
+        of the action is concave, since `phi` then holds the negative of that function.
+        """
         atoms = [self._expand.atoms[number] for number in monomial]
         for atom in atoms:
             if not atom.only(Reads.FINITE_OUTCOME):
@@ -229,21 +263,23 @@ class Splitter:
             product_of([atom for atom in atoms if atom.touches(sort)]) for sort in MOVES
         )
         context = [atom for atom in atoms if atom.only(Reads.CONTEXT)]
+        # Conditions become an `if`, which is 0 where they fail even if the amount is blank there.
         guards = [atom for atom in context if atom.kind is Kind.BOOL and atom.args]
         amount = product_of([atom for atom in context if atom not in guards])
-        column = make("if", make("and", *guards), amount, nodes.ZERO) if guards else amount
-        self._check_bounded(column, span)
+        coefficient = make("if", make("and", *guards), amount, nodes.ZERO) if guards else amount
+        self._check_bounded(coefficient, span)
         if action.constant:
-            return 0, 1, column, (finite, rest)
+            return 0, 1, coefficient, (finite, rest)
         if self.actions.by_points:
-            return self.actions.feature(action), 1, column, (finite, rest)
+            return self.actions.feature(action), 1, coefficient, (finite, rest)
         shape = shape_in(action, Reads.CONTINUOUS_ACTION, self.ranges)
         if not shape:
             raise not_convex(action, source, self.ranges)
         sign = 1 if Curvature.CONVEX in shape else -1
-        return self.actions.feature(nodes.scaled(sign, action)), sign, column, (finite, rest)
+        return self.actions.feature(nodes.scaled(sign, action)), sign, coefficient, (finite, rest)
 
     def _check_bounded(self, atom: Node, span: Span | None) -> None:
+        """Raise a SpecError if an atom is unbounded. It points at the innermost cause."""
         if atom.kind is Kind.BOOL or self.ranges.bounded(atom):
             return
         culprit = atom
@@ -262,25 +298,29 @@ class Splitter:
         raise SpecError(cause, culprit.span or span, fix)
 
 
-def _around_a_match(value: Node) -> Pieces:
-    """The pieces of a sum that reads the action only in one match, such as `a == y`; else none."""
+def _separate_match(value: Node) -> Pieces:
+    """Split a sum into a match, such as `a == y`, and a rest that does not read the action.
+
+    Return [] if the sum is not of that form.
+    """
     terms = list(nodes.summands(value, Fraction(1)))
-    moving = [(c, term) for c, term in terms if term.touches(Reads.FINITE_ACTION)]
-    if len(moving) != 1 or not value.only(Reads.FINITE_ACTION | Reads.FINITE_OUTCOME):
+    with_action = [(weight, term) for weight, term in terms if term.touches(Reads.FINITE_ACTION)]
+    if len(with_action) != 1 or not value.only(Reads.FINITE_ACTION | Reads.FINITE_OUTCOME):
         return []
-    c, match = moving[0]
-    if match.op not in ("eq", "ne") or match.depth > 2 or not isinstance(c, Fraction):
+    weight, match = with_action[0]
+    if match.op not in ("eq", "ne") or match.depth > 2 or not isinstance(weight, Fraction):
         return []
     rest = [nodes.scaled(factor, term) for factor, term in terms if term is not match]
-    # Two values differ far more often than they match.
+    # Write `a != y` as `1 - (a == y)`, which has far fewer nonzero terms.
     if match.op == "ne":
-        rest = [*rest, nodes.const(c)]
-        c = -c
+        rest = [*rest, nodes.const(weight)]
+        weight = -weight
         match = make("eq", *match.args, span=match.span)
-    return [(c, match), (Fraction(1), make("add", *rest, span=value.span))]
+    return [(weight, match), (Fraction(1), make("add", *rest, span=value.span))]
 
 
 def _is_choice(node: Node) -> bool:
+    """Whether an expression is an outcome that a finite action selects, such as `cost[a]`."""
     by_action = node.op == "pick" and node.args[0].only(Reads.FINITE_ACTION)
     return (
         by_action and node.depth == 2 and not node.touches(Reads.CONTEXT | Reads.CONTINUOUS_ACTION)
@@ -288,6 +328,8 @@ def _is_choice(node: Node) -> bool:
 
 
 def _is_inner_product(node: Node) -> bool:
+    """Whether an expression is a long sum of continuous actions times continuous outcomes."""
+
     def is_pair(term: Node) -> bool:
         sorts = sorted(f.reads if f.op == "var" else 0 for f in nodes.factors(term))
         return sorts == [Reads.CONTINUOUS_ACTION, Reads.CONTINUOUS_OUTCOME]
@@ -296,5 +338,6 @@ def _is_inner_product(node: Node) -> bool:
 
 
 def not_convex(factor: Node, source: Node, ranges: Ranges) -> ShapeNotProved:
+    """Return the error for a `factor` of `source` that is not proved convex in the action."""
     place = curved_part(source, factor, Reads.CONTINUOUS_ACTION, ranges)
     return ShapeNotProved(Reads.CONTINUOUS_ACTION, factor, place.span, source)

@@ -1,4 +1,9 @@
-"""Expand an expression into an exact polynomial whose atoms each belong to one side of the game."""
+"""Multiply an expression out into a polynomial with exact rational coefficients.
+
+The polynomial's indeterminates are called *atoms* here. An atom is a variable, or a subexpression
+that is not expanded further, such as `exp(x)` or `y <= 3`. No atom reads both an action and an
+outcome, so each monomial is a product of functions of the context, the action and the outcome.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ from omm_dsl.base import limits
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, const, make
 from omm_dsl.compiler.expressions.ranges import Interval, Ranges, may_be_blank
-from omm_dsl.compiler.lowering.joint import Joint, as_a_grid
+from omm_dsl.compiler.lowering.joint import Joint, grid_advice
 from omm_dsl.errors import SpecError
 from omm_dsl.tables.columns import Kind
 
@@ -21,12 +26,16 @@ from omm_dsl.tables.columns import Kind
 Monomial = tuple[int, ...]
 Polynomial = dict[Monomial, Fraction]
 UNIT: Polynomial = {(): Fraction(1)}
+# The two players' continuous moves. A loss must be convex in the first and concave in the second.
 PLAYERS = (Reads.CONTINUOUS_ACTION, Reads.CONTINUOUS_OUTCOME)
+# A linear form with more terms than this stays one atom when it is multiplied by another.
 LONGEST_EXPANDED_FORM = 12
-FAR = 100
+# A finite set is measured from its low end if that is this many widths from 0.
+FAR_IN_WIDTHS = 100
 
 
 def total(polynomials: Iterable[Polynomial]) -> Polynomial:
+    """Return the sum of some polynomials."""
     result: Polynomial = {}
     for polynomial in polynomials:
         for monomial, coefficient in polynomial.items():
@@ -39,31 +48,37 @@ def scale(polynomial: Polynomial, factor: Fraction | int) -> Polynomial:
 
 
 def times_fraction(a: Fraction, b: Fraction) -> Fraction:
-    """Most factors are 1, and looking is ten times as fast as multiplying."""
-    return b if a.as_integer_ratio() == (1, 1) else a if b.as_integer_ratio() == (1, 1) else a * b
+    """Return `a * b`. Most factors are 1, and testing for that is far faster than multiplying."""
+    if a.as_integer_ratio() == (1, 1):
+        return b
+    if b.as_integer_ratio() == (1, 1):
+        return a
+    return a * b
 
 
 class NotFinite(Exception):
-    """A constant such as `log(0)` turned up."""
+    """Raised when an expression holds a constant that is not finite, such as `log(0)`."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
 
 class Expander:
-    """Expands expressions in which the finite actions have been given values.
+    """Expands expressions into polynomials. Their finite actions must already have values.
 
-    The products in `whole_powers` are not multiplied out. See `even_powers`.
+    `atoms` lists the atoms met so far, and monomials hold indices into it. `terms` limits the work.
+    The expressions in `whole_powers` keep their even powers unexpanded: see `even_powers`.
     """
 
     def __init__(self, whole_powers: Set[Node] = frozenset()) -> None:
         self._whole_powers = whole_powers
         self.atoms: list[Node] = []
         self._numbers: dict[Node, int] = {}
-        self._known: dict[Node, Polynomial] = {}
+        self._cache: dict[Node, Polynomial] = {}
         self.terms = budget.Terms()
 
     def __call__(self, node: Node) -> Polynomial:
+        """Return the polynomial of `node`, with its quadratic forms written as sums of squares."""
         polynomial = self._expand(node)
         for player in PLAYERS:
             if node.touches(player) and max(map(len, polynomial), default=0) > 1:
@@ -71,10 +86,11 @@ class Expander:
         return polynomial
 
     def _atom(self, node: Node) -> Polynomial:
+        """Return the polynomial that consists of `node` as one atom."""
         number = self._numbers.setdefault(node, len(self.atoms))
         if number == len(self.atoms):
             self.atoms.append(node)
-        # The latest spelling is in the statement that a message would be about.
+        # Equal nodes may have different spans. An error should point into the current statement.
         self.atoms[number] = node
         return {(number,): nodes.ONE.value}
 
@@ -87,20 +103,20 @@ class Expander:
             if origin := _origin(node.value):
                 return self._atom(nodes.minus(node, const(origin), node.span)) | {(): origin}
             return self._atom(node)
-        if node not in self._known:
-            self._known[node] = self._by_operation(node)
-        return self._known[node]
+        if node not in self._cache:
+            self._cache[node] = self._expand_operation(node)
+        return self._cache[node]
 
-    def _by_operation(self, node: Node) -> Polynomial:
+    def _expand_operation(self, node: Node) -> Polynomial:
         op = node.op
         args = node.args
         budget.spend(len(args), node.span)
         if node in self._whole_powers:
-            return self._keeping_powers(node)
+            return self._expand_keeping_powers(node)
         if op == "add":
             return total(map(self._expand, args))
         if op == "mul":
-            # A player's factors go first, so that a square shows wherever its halves stand.
+            # Put each player's factors side by side, so that `_multiply` sees their squares.
             ordered = sorted(nodes.factors(node), key=lambda f: [not f.touches(p) for p in PLAYERS])
             return self._product(map(self._expand, ordered), node)
         if op == "pow" and args[1].constant and args[1].value in range(limits.DEGREE + 1):
@@ -108,12 +124,7 @@ class Expander:
         if node.only(Reads.CONTEXT) or node.only(Reads.FINITE_OUTCOME):
             return self._atom(node)
         if op == "if":
-            test = self._expand(args[0])
-            # A guard must stay whole to hide the blanks behind it.
-            whole = args[0].only(Reads.CONTEXT) and may_be_blank(args[2])
-            other = self._atom(make("not", args[0])) if whole else total([UNIT, scale(test, -1)])
-            branches = zip((test, other), args[1:], strict=True)
-            return total(self._product([c, self._expand(arg)], node) for c, arg in branches)
+            return self._expand_if(node)
         if op == "pick":
             tests = (make("eq", args[0], const(key), span=node.span) for key in node.value)
             cases = zip(tests, args[1:], strict=True)
@@ -125,30 +136,52 @@ class Expander:
         if op == "or":
             return self._expand(make("not", make("and", *(make("not", arg) for arg in args))))
         if node.touches(Reads.FINITE_OUTCOME):
-            return self._by_cases(node, Reads.FINITE_OUTCOME)
+            return self._expand_by_cases(node, Reads.FINITE_OUTCOME)
         if all(map(node.touches, PLAYERS)):
-            return self._by_cases(node, Reads.CONTINUOUS_ACTION)
+            return self._expand_by_cases(node, Reads.CONTINUOUS_ACTION)
         return self._atom(node)
 
-    def _keeping_powers(self, node: Node) -> Polynomial:
-        """Expand a product with each even power of the actions as one atom for each outcome."""
+    def _expand_if(self, node: Node) -> Polynomial:
+        """Expand `a if test else b` as `test * a + (1 - test) * b`."""
+        test, if_true, if_false = node.args
+        holds = self._expand(test)
+        if test.only(Reads.CONTEXT) and may_be_blank(if_false):
+            # `1 - test` would leave a term in which no condition guards the blank value.
+            fails = self._atom(make("not", test))
+        else:
+            fails = total([UNIT, scale(holds, -1)])
+        first = self._product([holds, self._expand(if_true)], node)
+        second = self._product([fails, self._expand(if_false)], node)
+        return total([first, second])
+
+    def _expand_keeping_powers(self, node: Node) -> Polynomial:
+        """Expand `node`, but keep each even power of the actions as an atom.
+
+        A power that reads a finite outcome gives one atom for each value of that outcome.
+        """
         if _is_even_power(node):
             if node.touches(Reads.FINITE_OUTCOME):
-                return self._by_cases(node, Reads.FINITE_OUTCOME, self._keeping_powers)
-            # Multiplied out, the terms with a continuous outcome are separable.
+                return self._expand_by_cases(
+                    node, Reads.FINITE_OUTCOME, self._expand_keeping_powers
+                )
+            # A power that reads a continuous outcome must be multiplied out to be separable.
             if not node.touches(Reads.CONTINUOUS_OUTCOME):
                 return self._atom(node)
         if node.op == "mul" and (powers := _repeats_as_powers(node)):
-            return self._product(map(self._keeping_powers, powers), node)
+            return self._product(map(self._expand_keeping_powers, powers), node)
         return self._expand(node)
 
-    def _by_cases(
+    def _expand_by_cases(
         self, node: Node, sort: Reads, expand: Callable[[Node], Polynomial] | None = None
     ) -> Polynomial:
-        """Split on a variable over a finite set: an outcome, or an action that has a response."""
+        """Expand `node` as the sum, over the values `v` of a variable `x`, of `(x == v) * node(v)`.
+
+        `x` is the first variable of this `sort` that has a finite set. It is an outcome, or an
+        action that has a response. `expand` replaces the usual expansion of each case.
+        """
         finite = next((v for v in nodes.variables(node) if v.sort is sort and v.values), None)
         if finite is None:
-            raise _inseparable(node)
+            raise _inseparable_error(node)
         cases = []
         for value in budget.paced(finite.values or (), node.span):
             test = make("eq", nodes.var(finite), const(value), span=node.span)
@@ -165,11 +198,13 @@ class Expander:
             return right
         for player in PLAYERS:
             if node.touches(player) and self._reads(left, player) and self._reads(right, player):
-                left, right = (self._keep_whole(side, player, node) for side in (left, right))
+                left = self._linear_form_as_atom(left, player, node)
+                right = self._linear_form_as_atom(right, player, node)
         self.terms.spend(len(left) * len(right), node.span)
         result: Polynomial = defaultdict(Fraction)
         for first, a in left.items():
             for second, b in right.items():
+                # A condition is 0 or 1, so it equals its own square.
                 kept = [k for k in second if k not in first or self.atoms[k].kind is not Kind.BOOL]
                 result[tuple(sorted((*first, *kept)))] += a * b
         longest = max(map(len, result), default=0)
@@ -180,28 +215,33 @@ class Expander:
     def _reads(self, polynomial: Polynomial, sorts: int) -> bool:
         return any(self.atoms[k].touches(sorts) for monomial in polynomial for k in monomial)
 
-    def _keep_whole(self, polynomial: Polynomial, player: Reads, node: Node) -> Polynomial:
-        """Make one atom of a form such as `z . w`: multiplied out, its square would hide."""
+    def _linear_form_as_atom(self, polynomial: Polynomial, player: Reads, node: Node) -> Polynomial:
+        """Return `polynomial` with its terms that are linear in a player's move as one atom.
+
+        The square of a form such as `z . w` is plainly convex, but its expansion is not. A short
+        form with constant coefficients is left alone, as `_complete_squares` recovers its square.
+        """
         form = {}
         for monomial, coefficient in polynomial.items():
-            # A point must stay a coefficient, since only the loop knows it.
+            # The point of a `norm` or `max` must stay in a coefficient: only the kernel knows it.
             if any(self.atoms[k].op == "var" and self.atoms[k].value.is_point for k in monomial):
                 continue
             moves = [self.atoms[k] for k in monomial if not self.atoms[k].only(Reads.CONTEXT)]
             if len(moves) == 1 and moves[0].op == "var" and moves[0].only(player):
                 form[monomial] = coefficient
         with_context = len(form) > 1 and self._reads(form, Reads.CONTEXT)
-        moved = {k for monomial in form for k in monomial if self.atoms[k].touches(player)}
-        # The powers of one outcome need no shape: the adversary plays its moments.
-        if player is Reads.CONTINUOUS_OUTCOME and len(moved) == 1:
+        player_atoms = {k for monomial in form for k in monomial if self.atoms[k].touches(player)}
+        # The powers of a single outcome need not be concave, as each becomes a feature in `psi`.
+        if player is Reads.CONTINUOUS_OUTCOME and len(player_atoms) == 1:
             return polynomial
         if not with_context and len(form) <= LONGEST_EXPANDED_FORM:
             return polynomial
-        lead = form[min(form)]
-        whole = self._atom(self._node_of(scale(form, 1 / lead), node))
-        return total([polynomial, scale(form, -1), scale(whole, lead)])
+        leading = form[min(form)]
+        atom = self._atom(self._node_of(scale(form, 1 / leading), node))
+        return total([polynomial, scale(form, -1), scale(atom, leading)])
 
     def _node_of(self, polynomial: Polynomial, source: Node) -> Node:
+        """Return a polynomial as an expression, with the span of `source`."""
         terms = (
             make("mul", const(polynomial[monomial]), *(self.atoms[k] for k in monomial))
             for monomial in sorted(polynomial)
@@ -210,46 +250,49 @@ class Expander:
 
     def _complete_squares(self, polynomial: Polynomial, player: Reads) -> Polynomial:
         """Rewrite each quadratic form in a player's variables as a signed sum of squares."""
+        # The quadratic form that multiplies each product of other atoms.
         forms: dict[Monomial, Polynomial] = defaultdict(dict)
         for monomial, coefficient in polynomial.items():
-            player_atoms = tuple(k for k in monomial if self.atoms[k].touches(player))
-            if len(player_atoms) == 2 and all(
-                self.atoms[k].op in ("var", "add") for k in player_atoms
-            ):
-                forms[tuple(k for k in monomial if k not in player_atoms)][player_atoms] = (
-                    coefficient
-                )
+            pair = tuple(k for k in monomial if self.atoms[k].touches(player))
+            if len(pair) == 2 and all(self.atoms[k].op in ("var", "add") for k in pair):
+                others = tuple(k for k in monomial if k not in pair)
+                forms[others][pair] = coefficient
         for others, form in forms.items():
             if any(i != j for i, j in form):
                 change = total([self._as_squares(form), scale(form, -1)])
-                moved = {
-                    tuple(sorted(others + player_atoms)): c for player_atoms, c in change.items()
-                }
-                polynomial = total([polynomial, moved])
+                times_others = {tuple(sorted(others + pair)): c for pair, c in change.items()}
+                polynomial = total([polynomial, times_others])
         return polynomial
 
     def _as_squares(self, form: Polynomial) -> Polynomial:
+        """Complete the squares of a quadratic form, one pivot at a time (Lagrange's reduction).
+
+        Each square is of a new atom, a linear form. Cross terms remain if no pivot is left.
+        """
         squares = []
         while pivots := [i for i, j in form if i == j]:
             pivot = min(pivots)
             weight = form[pivot, pivot]
-            root: Polynomial = {
-                (i + j - pivot,): c / weight / (1 if i == j else 2)
-                for (i, j), c in form.items()
-                if pivot in (i, j)
-            }
-            pairs = (
+            # `weight * root^2` has the same terms in the pivot as the form has.
+            root: Polynomial = {}
+            for (i, j), coefficient in form.items():
+                if i == j == pivot:
+                    root[pivot,] = coefficient / weight
+                elif pivot in (i, j):
+                    other = j if i == pivot else i
+                    root[other,] = coefficient / weight / 2
+            minus_square = (
                 {tuple(sorted(a + b)): -weight * root[a] * root[b]} for a in root for b in root
             )
             self.terms.spend(len(root) ** 2, self.atoms[pivot].span)
-            form = total([form, *pairs])
-            (atom,) = self._atom(self._node_of(root, self.atoms[pivot]))
-            squares.append({atom + atom: weight})
+            form = total([form, *minus_square])
+            (monomial,) = self._atom(self._node_of(root, self.atoms[pivot]))
+            squares.append({monomial + monomial: weight})
         return total([form, *squares])
 
 
 def even_powers(node: Node) -> set[Node]:
-    """The parts of an expression that raise a function of the continuous actions to an even power.
+    """Return the subexpressions that raise a function of the continuous actions to an even power.
 
     Multiplying one out lets terms cancel, but it can hide that the power is convex: of
     `(p * y + q)^2` it leaves `2 * p * q * y`.
@@ -270,7 +313,7 @@ def _is_even_power(node: Node) -> bool:
 
 
 def _repeats_as_powers(product: Node) -> list[Node]:
-    """The factors of a product, with `x * x` as `x^2`. Empty unless that gives an even power."""
+    """Return a product's factors with `x * x` as `x^2`, or [] if that gives no even power."""
     powers = []
     has_even_power = False
     for factor, count in Counter(nodes.factors(product)).items():
@@ -281,14 +324,14 @@ def _repeats_as_powers(product: Node) -> list[Node]:
 
 
 def _origin(variable: nodes.Variable) -> Fraction | None:
-    """Where to measure a finite set from, if it lies so far from 0 that its powers would cancel."""
+    """Return a finite set's low end, if that is so far from 0 that powers would cancel badly."""
     if not variable.values or variable.kind is not Kind.NUMBER:
         return None
-    is_far = abs(variable.low) > FAR * max(variable.high - variable.low, 1)
+    is_far = abs(variable.low) > FAR_IN_WIDTHS * max(variable.high - variable.low, 1)
     return Fraction(variable.low) if is_far and not variable.sort & Reads.ACTION else None
 
 
-def _inseparable(node: Node) -> SpecError:
+def _inseparable_error(node: Node) -> SpecError:
     def mixed(part: Node) -> bool:
         return all(map(part.touches, PLAYERS)) and part.op not in ("add", "mul")
 
@@ -299,35 +342,38 @@ def _inseparable(node: Node) -> SpecError:
         f"this is not separable: it does not split into functions of '{action.name}' times "
         f"functions of '{outcome.name}', and both are continuous",
         culprit.span,
-        as_a_grid(action),
+        grid_advice(action),
     )
 
 
 class NoTemplate(Exception):
-    """The expression has to be multiplied out for each action in turn."""
+    """Raised when an expression has no `Template`, and must be expanded for each action."""
 
 
 class Template:
-    """An expression multiplied out once for all the joint actions.
+    """An expression that is multiplied out once, and then evaluated at each joint finite action.
 
-    That needs the actions to enter only as coefficients, as in `(p - y)^2` but not in `y <= p`.
+    Each subexpression that reads only the finite actions is replaced by a stand-in variable. This
+    works if the stand-ins end up as plain factors, as in `(p - y)^2` but not in `y <= p`.
     """
 
     def __init__(self, node: Node, joint: Joint, expand: Expander) -> None:
         continuous = [v for v in nodes.variables(node) if v.sort & Reads.CONTINUOUS]
-        # The squares of several continuous variables are arranged by their coefficients.
+        # How squares are completed depends on the coefficients, and so on the action.
         if len(continuous) > 1 or node.touches(Reads.CONTINUOUS_ACTION):
             raise NoTemplate
         self._joint = joint
         self._stand_ins = dict[Node, Node]()
-        self._collect(node)
+        self._add_stand_ins(node)
         self._node = nodes.replaced(node, self._stand_ins)
-        self._values = {v: self._listed(part) for part, v in self._stand_ins.items()}
+        self._values = {v: self._values_by_action(part) for part, v in self._stand_ins.items()}
         expand.terms.begin()
         try:
             polynomial = expand(self._node)
         except NotFinite:
             raise NoTemplate from None
+        # For each monomial without the stand-ins: the terms of its coefficient. A term is a
+        # constant and some factors, and each factor lists its value at every joint action.
         self._terms: dict[Monomial, list[tuple[Fraction, list[list[Fraction]]]]] = defaultdict(list)
         for monomial, coefficient in polynomial.items():
             atoms = {k: expand.atoms[k] for k in monomial}
@@ -337,7 +383,7 @@ class Template:
             factors = [self._values[atoms[k]] for k in monomial if k not in rest]
             self._terms[rest].append((coefficient, factors))
 
-    def _collect(self, node: Node) -> None:
+    def _add_stand_ins(self, node: Node) -> None:
         """Give a stand-in to each part that reads the finite actions alone."""
         if not node.touches(Reads.FINITE_ACTION) or node in self._stand_ins:
             return
@@ -349,16 +395,16 @@ class Template:
         if not (node.op in ("add", "mul") or is_power or is_guarded):
             raise NoTemplate
         for arg in node.args:
-            self._collect(arg)
+            self._add_stand_ins(arg)
 
-    def _listed(self, part: Node) -> list[Fraction]:
-        """Its value at each joint action."""
+    def _values_by_action(self, part: Node) -> list[Fraction]:
+        """Return the value of a subexpression at each joint action."""
         joint = self._joint
         if part.op == "var":
             place = joint.variables.index(part.value)
             values = [joint_action[place] for joint_action in joint.tuples]
         elif part.op == "mul" and len(part.args) == 2 and part.args[0] == nodes.MINUS_ONE:
-            values = [-value for value in self._listed(part.args[1])]
+            values = [-value for value in self._values_by_action(part.args[1])]
         else:
             values = [joint.fix(part, number).value for number in range(len(joint))]
         if not all(type(value) is Fraction for value in values):
@@ -366,25 +412,25 @@ class Template:
         return values  # type: ignore[return-value]
 
     def at(self, number: int) -> Polynomial:
-        """The polynomial for one joint action."""
+        """Return the polynomial at the joint action with this number."""
         polynomial: Polynomial = {}
         for monomial, terms in self._terms.items():
             for coefficient, factors in terms:
                 for values in factors:
                     coefficient = times_fraction(coefficient, values[number])
-                polynomial[monomial] = (
-                    polynomial[monomial] + coefficient if monomial in polynomial else coefficient
-                )
-        return {
-            monomial: coefficient for monomial, coefficient in polynomial.items() if coefficient
-        }
+                if monomial in polynomial:
+                    polynomial[monomial] += coefficient
+                else:
+                    polynomial[monomial] = coefficient
+        return {monomial: c for monomial, c in polynomial.items() if c}
 
     def enclose(self, number: int) -> Interval:
-        """The range of the expression as it is written, for one joint action."""
+        """Return bounds on the expression as it is written, at one joint action."""
         low, high = self._ranges
         return low[number], high[number]
 
     @cached_property
     def _ranges(self) -> list[list[float]]:
+        """The lower bounds at all the joint actions, and the upper bounds."""
         box = {v.value: (np.array(values, float),) * 2 for v, values in self._values.items()}
         return [np.broadcast_to(end, len(self._joint)).tolist() for end in Ranges(box)(self._node)]

@@ -1,6 +1,8 @@
-"""An objective needs the outcome predicted. Find or make an estimate for each of its features.
+"""Predict `psi` from the context, so that the learner can optimise an objective against it.
 
-The estimates know nothing of each other, so they are then made the features of one lottery.
+Each feature gets an estimate: one that the spec declares, or else a new one. The estimates are
+fitted separately, so they may contradict each other. They are then clipped and scaled towards the
+means of one distribution. `spaces.py` defines the mixture, its cases and its runs.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from omm_dsl.compiler.checking.estimates import make_estimate, refuse_too_many
 from omm_dsl.compiler.elements import Estimate, label
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, const, make
-from omm_dsl.compiler.lowering.form import Explored, Form, Subgame
+from omm_dsl.compiler.lowering.form import ExploredFeature, Form, Subgame
 from omm_dsl.compiler.lowering.spaces import OutcomeSpace
 from omm_dsl.errors import SpecError
 from omm_dsl.tables.columns import Kind
@@ -24,7 +26,7 @@ TINY = const(Fraction(1, 10**12))
 
 
 def predict_outcomes(form: Form) -> None:
-    """Fill each subgame's `predicted`, and add to the form the estimates that this takes."""
+    """Set each subgame's `predicted` and `explored`, and add the new estimates to the form."""
     assert form.objective
     predictor = _Predictor(form)
     for subgame in form.subgames:
@@ -36,15 +38,15 @@ def predict_outcomes(form: Form) -> None:
         predicted = [nodes.ONE] + [nodes.ZERO] * (outcomes.size - 1)
         for place in used:
             predicted[place] = predictor.predicted(subgame, place)
-        _fit_convex_set(outcomes, predicted, used)
+        _reconcile_convex_set(outcomes, predicted, used)
         runs = {run: place for run, place in outcomes.runs.items() if place in used}
-        _fit_mixture(outcomes, predicted, runs)
+        _reconcile_mixture(outcomes, predicted, runs)
         subgame.predicted = predicted
     refuse_too_many([each for each in form.estimates if not each.statement], form.objective.span)
 
 
 def automatic_inputs(form: Form) -> tuple[Node, ...]:
-    """What an estimate that is made for an objective is given, beside every group.
+    """Return the contexts that a new estimate gets as inputs. It also gets every group.
 
     A text that is the key of an `each` is left out, since its groups say the same.
     """
@@ -64,27 +66,29 @@ class _Predictor:
         self._estimates = {e.target: e for e in reversed(form.estimates) if e.level is None}
 
     def predicted(self, subgame: Subgame, place: int) -> Node:
-        """A prediction of the feature of the outcome at some `place`."""
+        """Return an expression that predicts `psi[place]`."""
         form = self._form
         outcomes = subgame.outcomes
-        name, target, offset = _feature(outcomes, place)
+        name, target, offset = _describe_feature(outcomes, place)
         low, high = form.ranges(target)
         if low == high:
             return make("add", const(low), offset)
         if target not in self._estimates:
-            self._estimates[target] = self._make(name, target)
+            self._estimates[target] = self._add_estimate(name, target)
         estimate = self._estimates[target]
         if estimate not in form.predictions.values():
             form.predictions[name] = estimate
-        # An estimate that hears only of the actions played must try the others now and then.
+        # Under bandit feedback the action decides what is observed, so the learner must explore.
         if form.sight_of(target).touches(Reads.ACTION):
             run = _run_at(outcomes, place)
             source = place if run is None else outcomes.size + run[0]
             is_case = run is not None and _is_whole_case(outcomes, run)
-            subgame.explored.append(Explored(place, estimate, float(offset.value), source, is_case))
+            subgame.explored.append(
+                ExploredFeature(place, estimate, float(offset.value), source, is_case)
+            )
         return make("add", nodes.var(estimate.variable), offset)
 
-    def _make(self, name: str, target: Node) -> Estimate:
+    def _add_estimate(self, name: str, target: Node) -> Estimate:
         form = self._form
         title = f"mean({name})"
         if any(variable.name == title for variable in form.made):
@@ -96,21 +100,21 @@ class _Predictor:
         return estimate
 
 
-def _share_out(predicted: list[Node], places: list[int], are_all: bool) -> None:
-    """Scale exclusive chances to sum to 1, or to at most 1 unless they `are_all` that can be."""
+def _normalise(predicted: list[Node], places: list[int], is_exhaustive: bool) -> None:
+    """Scale the probabilities of exclusive events to sum to at most 1, or to 1 if exhaustive."""
     if len(places) < 2:
         return
     total = make("add", *(predicted[place] for place in places))
-    factor = make("inverse", make("max", total, TINY if are_all else nodes.ONE))
+    factor = make("inverse", make("max", total, TINY if is_exhaustive else nodes.ONE))
     for place in places:
         predicted[place] = make("mul", predicted[place], factor)
 
 
-def _fit_convex_set(outcomes: OutcomeSpace, predicted: list[Node], used: list[int]) -> None:
-    """Make each simplex sum to 1, and keep each concave atom under its value at the means."""
+def _reconcile_convex_set(outcomes: OutcomeSpace, predicted: list[Node], used: list[int]) -> None:
+    """Normalise each simplex, and apply Jensen's inequality to each concave atom."""
     for simplex in outcomes.simplices:
         places = [1 + k for k in simplex if 1 + k in used]
-        _share_out(predicted, places, are_all=len(places) == len(simplex))
+        _normalise(predicted, places, is_exhaustive=len(places) == len(simplex))
     linear = enumerate(outcomes.linear, 1)
     means = {nodes.var(variable): predicted[place] for place, variable in linear if place in used}
     for place, atom in enumerate(outcomes.atoms, 1 + len(outcomes.linear)):
@@ -119,10 +123,14 @@ def _fit_convex_set(outcomes: OutcomeSpace, predicted: list[Node], used: list[in
             predicted[place] = make("min", predicted[place], at_means)
 
 
-def _fit_mixture(outcomes: OutcomeSpace, predicted: list[Node], runs: dict[Run, int]) -> None:
-    """Make the cases exclusive, and each one's distribution function rise to its chance."""
+def _reconcile_mixture(outcomes: OutcomeSpace, predicted: list[Node], runs: dict[Run, int]) -> None:
+    """Make the predicted runs consistent.
+
+    The probabilities of the joint values are normalised. Within each, the scalar's distribution
+    function is made to rise, and to stay below that joint value's probability.
+    """
     cases = [place for run, place in runs.items() if _is_whole_case(outcomes, run)]
-    _share_out(predicted, cases, are_all=len(cases) == len(outcomes.joint))
+    _normalise(predicted, cases, is_exhaustive=len(cases) == len(outcomes.joint))
     by_case: dict[int, list[Run]] = defaultdict(list)
     for run in sorted(runs):
         by_case[run[0]].append(run)
@@ -131,33 +139,41 @@ def _fit_mixture(outcomes: OutcomeSpace, predicted: list[Node], runs: dict[Run, 
         chance = predicted[runs[whole]] if whole in runs else nodes.ONE
         below = nodes.ZERO
         for run in case_runs:
-            if run[2] == 0 and run != whole:
+            _, _, power = run
+            if power == 0 and run != whole:
                 below = make("min", make("max", predicted[runs[run]], below), chance)
                 predicted[runs[run]] = below
         for power in {run[2] for run in case_runs} - {0}:
             moments = [run for run in case_runs if run[2] == power]
-            _fit_moments(outcomes, predicted, runs, moments, chance)
+            _reconcile_moments(outcomes, predicted, runs, moments, chance)
 
 
-def _fit_moments(
+def _reconcile_moments(
     outcomes: OutcomeSpace,
     predicted: list[Node],
     runs: dict[Run, int],
     moments: list[Run],
     chance: Node,
 ) -> None:
-    """Keep what each stretch of the scalar adds to a moment within what its mass can add."""
+    """Clip the predicted `moments`, which are the runs of one power in one joint value, in order.
+
+    From one run to the next, the moment grows by the probability of the interval between their
+    ends, times some value that the power takes there. `chance` is the joint value's probability.
+    """
     first, _, power = moments[0]
     edges = outcomes.edges
     start = edges[0]
     before = nodes.ZERO
     mass_before: Node | None = nodes.ZERO
     for run in moments:
-        end = edges[run[1] - first + 1]
-        values = [start**power, end**power, *([Fraction(0)] if start < 0 < end else [])]
+        _, last, _ = run
+        end = edges[last - first + 1]
+        values = [start**power, end**power]
+        if start < 0 < end:
+            values.append(Fraction(0))
         mass = None
-        if (first, run[1], 0) in runs:
-            mass = predicted[runs[first, run[1], 0]]
+        if (first, last, 0) in runs:
+            mass = predicted[runs[first, last, 0]]
         elif end == edges[-1] and len(outcomes.joint) == 1:
             mass = nodes.ONE
         if mass is None or mass_before is None:
@@ -175,7 +191,7 @@ def _fit_moments(
 
 
 def _run_at(outcomes: OutcomeSpace, place: int) -> Run | None:
-    """The feature at some `place`, if it is one of the mixture."""
+    """Return the run that `psi[place]` is, or None for a feature of the convex set."""
     number = place - 1 - len(outcomes.convex_features)
     return list(outcomes.runs)[number] if number >= 0 else None
 
@@ -186,8 +202,8 @@ def _is_whole_case(outcomes: OutcomeSpace, run: Run) -> bool:
     return power == 0 and last - first == outcomes.pieces - 1
 
 
-def _feature(outcomes: OutcomeSpace, place: int) -> tuple[str, Node, Node]:
-    """A feature's name, and the feature as a function of the outcome plus a constant."""
+def _describe_feature(outcomes: OutcomeSpace, place: int) -> tuple[str, Node, Node]:
+    """Return the name of `psi[place]`, and a target and a constant offset whose sum it is."""
     if place <= len(convex := outcomes.convex_features):
         node = convex[place - 1]
         names = ", ".join(variable.name for variable in nodes.variables(node))
@@ -199,8 +215,8 @@ def _feature(outcomes: OutcomeSpace, place: int) -> tuple[str, Node, Node]:
         case = outcomes.joint.tuples[first // outcomes.pieces]
         for variable, value in zip(outcomes.joint.variables, case, strict=True):
             is_true = variable.kind is Kind.BOOL and value
-            x = nodes.var(variable)
-            tests.append(x if is_true else make("eq", x, const(value, variable.kind)))
+            outcome = nodes.var(variable)
+            tests.append(outcome if is_true else make("eq", outcome, const(value, variable.kind)))
             words.append(f"{variable.name} == {label(value, variable.kind)}")
     if (scalar := outcomes.scalar) and last - first < len(outcomes.cuts):
         cut = outcomes.cuts[last - first]

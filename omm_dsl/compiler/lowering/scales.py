@@ -14,21 +14,27 @@ COMFORT = 10
 
 
 def origin(ends: Interval) -> float:
-    """The end nearest to 0 of an interval that is further from 0 than it is wide, else 0."""
+    """Return the value to measure an interval from.
+
+    That is 0, unless the interval is further from 0 than it is wide. Then it is the nearer end.
+    """
     low, high = ends
     nearest = min(max(0, low), high)
     return nearest if abs(nearest) > high - low else 0
 
 
 def unit(ends: Interval, start: float = 0.0) -> float:
+    """Return the unit for an interval: its largest distance from `start`, or 1 if that will do."""
     size = float(max(abs(ends[0] - start), abs(ends[1] - start)))
-    return size if 0 < size < math.inf and not 1 / COMFORT <= size <= COMFORT else 1.0
+    is_ordinary = 1 / COMFORT <= size <= COMFORT
+    return size if 0 < size < math.inf and not is_ordinary else 1.0
 
 
 def constraint_unit(test: Node, player: Reads, ranges: Ranges) -> float:
-    """How far a player can move the two sides of a `where` apart."""
+    """Return the unit for a `where`: the widest range of any term that a `player` moves."""
     terms = [(c, term) for c, term in nodes.summands(excess(test)) if term.touches(player)]
     if any(term.touches(Reads.CONTEXT) for _, term in terms):
         # A context's domain may be far wider than its value in a round.
         terms = [(1, nodes.var(v)) for v in nodes.variables(test) if v.sort & player]
-    return unit((0, max(abs(float(c)) * (ranges(t)[1] - ranges(t)[0]) for c, t in terms)))
+    widths = (abs(float(c)) * (ranges(term)[1] - ranges(term)[0]) for c, term in terms)
+    return unit((0, max(widths)))

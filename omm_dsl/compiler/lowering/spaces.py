@@ -1,11 +1,17 @@
-"""The two sides of the normal form: the features `psi` of an outcome, and `phi` of an action.
+"""The two players' sets of moves, and their features: `psi` of an outcome, and `phi` of an action.
 
-The set of the adversary's expected features is a product of two factors.
+The adversary's mixed strategy matters only through the mean of `psi`. The outcomes fall into two
+sets, which the adversary plays independently.
 
-- A *mixture* over cases. A case is a joint value of the finite outcomes that must be listed,
-  with one piece of the scalar outcome in which losses are piecewise polynomial. Each feature is
-  a power of that scalar, measured from `origin`, on a run of cases.
-- A *convex set* of the other outcomes, with concave atoms of them.
+- The *convex set* has the outcomes in which the losses are affine or concave. The adversary gains
+  nothing by randomising these, so it picks one point. The features are the outcomes themselves,
+  and the concave functions of them that the losses use, which are called `atoms`.
+- The *mixture* has the other outcomes, over which the adversary plays a distribution. They are
+  some finite outcomes, and at most one real outcome, the *scalar*. Breakpoints cut the scalar's
+  interval into *pieces*, on each of which the losses are polynomials. A *case* is a joint value
+  of the finite outcomes with one piece, and has the number `joint value * pieces + piece`. A
+  feature is a *run* `(first, last, power)`. It equals `(scalar - origin)^power` in the cases
+  from `first` to `last`, and 0 in the others.
 """
 
 from __future__ import annotations
@@ -34,15 +40,32 @@ from omm_dsl.tables.columns import Kind
 
 # A function of the outcome is a product of one factor in the finite outcomes and one in the rest.
 Product = tuple[Node, Node]
+# A linear combination of the features: a weight for each of some indices in `psi`.
 Combination = dict[int, Fraction]
-# Within a piece the adversary may put mass anywhere, so smooth powers need fine pieces.
+# Smoothness limits only the mass of a whole piece. So if the losses read powers of a smooth
+# outcome, its interval is cut into at least this many.
 SMOOTH_PIECES = 100
 
 
 class OutcomeSpace:
     """The adversary's moves, and their feature vector `psi`.
 
-    `psi` is 1, the `linear` outcomes, the concave `atoms`, then the mixture's features.
+    `psi` is 1, the `linear` outcomes, the concave `atoms`, and then the `runs`.
+
+    Attributes
+    ----------
+    linear, simplices, constraints
+        The outcomes of the convex set, the indices in `linear` of each simplex, and the `where`.
+    joint
+        The joint values of the mixture's finite outcomes.
+    scalar, degree, origin
+        The mixture's real outcome, its highest power, and the value that it is measured from.
+    cuts, pieces
+        The scalar's breakpoints in order, and the number of pieces, which is one more.
+    runs
+        The index in `psi` of each feature of the mixture.
+    combinations
+        Each of the given `products` as a linear combination of the features.
     """
 
     def __init__(self, elements: Elements, products: Collection[Product], ranges: Ranges) -> None:
@@ -79,18 +102,20 @@ class OutcomeSpace:
         self._features = {nodes.var(v): 1 + place for place, v in enumerate(self.linear)}
         self.combinations: dict[Product, Combination] = {}
         for product in products:
-            if not self._is_mixed(product):
+            if not self._needs_mixture(product):
                 self.combinations[product] = self._in_convex_set(product)
         self.runs: dict[tuple[int, int, int], int] = {}
-        for product in budget.paced([p for p in products if self._is_mixed(p)], self._span):
+        for product in budget.paced([p for p in products if self._needs_mixture(p)], self._span):
             self.combinations[product] = self._in_mixture(product)
 
     @property
     def atoms(self) -> list[Node]:
+        """The concave functions of the outcome that are features."""
         return list(self._features)[len(self.linear) :]
 
     @property
     def convex_features(self) -> list[Node]:
+        """The features of the convex set: the `linear` outcomes, and then the `atoms`."""
         return list(self._features)
 
     @property
@@ -99,6 +124,7 @@ class OutcomeSpace:
 
     @property
     def is_curved(self) -> bool:
+        """Whether the convex set is more than a product of intervals and simplices."""
         return bool(self.constraints or self.atoms)
 
     @property
@@ -115,15 +141,16 @@ class OutcomeSpace:
 
     @property
     def base(self) -> Node:
-        """The quantity whose powers are features."""
-        return (
-            nodes.minus(nodes.var(self.scalar), nodes.const(self.origin))
-            if self.scalar
-            else nodes.ZERO
-        )
+        """`scalar - origin`, whose powers are features."""
+        if self.scalar is None:
+            return nodes.ZERO
+        return nodes.minus(nodes.var(self.scalar), nodes.const(self.origin))
 
-    def tells_as_much(self, other: OutcomeSpace) -> bool:
-        """Whether a lottery for this space settles the features of one with more products."""
+    def has_same_structure(self, other: OutcomeSpace) -> bool:
+        """Whether two spaces have the same cases, the same degree and the same convex features.
+
+        A mixed strategy for one of them then determines the mean of the other's `psi`.
+        """
 
         def structure(space: OutcomeSpace) -> tuple[object, ...]:
             scalar = space.scalar, space.degree, space.cuts
@@ -132,21 +159,26 @@ class OutcomeSpace:
         return structure(self) == structure(other)
 
     def _choose_scalar(self, products: Collection[Product]) -> None:
-        """Find the one outcome, if any, of which the adversary must play whole distributions."""
-        reasons: dict[Variable, Node] = {}
-        reading: dict[Variable, list[Node]] = defaultdict(list)
+        """Choose the scalar, if any, and write each function of it as piecewise powers."""
+        # The outcomes that are smooth or do not enter linearly, each with a factor that shows it.
+        candidates: dict[Variable, Node] = {}
+        factors_of: dict[Variable, list[Node]] = defaultdict(list)
         for finite, rest in products:
             for variable in nodes.variables(rest):
-                reading[variable].append(rest)
+                factors_of[variable].append(rest)
                 if variable.peak or rest.op != "var" or not finite.constant:
-                    reasons.setdefault(variable, rest)
-        bound = set(nodes.variables(*self.constraints))
-        for variable in sorted(reasons, key=lambda v: not v.peak):
-            factors = reading[variable]
+                    candidates.setdefault(variable, rest)
+        constrained = set(nodes.variables(*self.constraints))
+        for variable in sorted(candidates, key=lambda v: not v.peak):
+            factors = factors_of[variable]
             try:
-                if self.scalar or variable.simplex or variable in bound:
-                    raise NotPiecewise(reasons[variable])
-                if len(reasons) > 1 and not variable.peak and self._bends_one_way(factors):
+                if self.scalar or variable.simplex or variable in constrained:
+                    raise NotPiecewise(candidates[variable])
+                if (
+                    len(candidates) > 1
+                    and not variable.peak
+                    and self._are_convex_or_concave(factors)
+                ):
                     continue
                 self._powers = {rest: cut_powers(rest, variable) for rest in factors}
                 self.scalar = variable
@@ -159,7 +191,7 @@ class OutcomeSpace:
                         "Compute an outcome that holds the difference, and compare it with a grid.",
                     ) from None
 
-    def _bends_one_way(self, factors: list[Node]) -> bool:
+    def _are_convex_or_concave(self, factors: list[Node]) -> bool:
         return all(shape_in(factor, Reads.CONTINUOUS_OUTCOME, self._ranges) for factor in factors)
 
     def _all_cuts(self) -> list[Cut]:
@@ -172,11 +204,12 @@ class OutcomeSpace:
             raise SpecError(cause, self.scalar.span, "Use coarser sets.")
         return sorted(cuts, key=lambda cut: (nodes.as_float(cut.at), cut))
 
-    def _is_mixed(self, product: Product) -> bool:
+    def _needs_mixture(self, product: Product) -> bool:
         finite, rest = product
         return rest in self._powers or any(v in self.joint.grid for v in nodes.variables(finite))
 
     def _in_convex_set(self, product: Product) -> Combination:
+        """Return a product in the convex set's features, adding an atom if one is needed."""
         finite, rest = product
         factor = rest if finite.constant else finite
         if factor.constant or factor in self._features:
@@ -195,6 +228,7 @@ class OutcomeSpace:
         return {self._features.setdefault(atom, 1 + len(self._features)): Fraction(sign)}
 
     def _in_mixture(self, product: Product) -> Combination:
+        """Return a product in the mixture's features, adding the runs that are needed."""
         finite, rest = product
         if not rest.constant and rest not in self._powers:
             raise SpecError(
@@ -209,14 +243,17 @@ class OutcomeSpace:
         budget.spend(len(cases) * (1 + len(powers)), self._span)
         for number in budget.paced(cases, self._span):
             values = zip(self.joint.variables, self.joint.tuples[number], strict=True)
-            weight = (
-                nodes.ONE.value if is_test or finite == nodes.ONE else _value(finite, dict(values))
-            )
+            if is_test or finite == nodes.ONE:
+                weight = nodes.ONE.value
+            else:
+                weight = _value(finite, dict(values))
+            if not weight:
+                continue
             first = number * self.pieces
-            for (cut, power), coefficient in powers.items() if weight else ():
+            for (cut, power), coefficient in powers.items():
                 run = (first, first + self._piece_of[cut], power)
-                certain = run == (0, len(self.joint) * self.pieces - 1, 0)
-                feature = 0 if certain else self.runs.setdefault(run, self.size)
+                is_always_one = run == (0, len(self.joint) * self.pieces - 1, 0)
+                feature = 0 if is_always_one else self.runs.setdefault(run, self.size)
                 combination[feature] = times_fraction(weight, coefficient)
         return combination
 
@@ -230,7 +267,10 @@ def _value(node: Node, values: dict[Variable, nodes.Value]) -> Fraction:
 
 
 def _must_be_listed(products: Collection[Product], tests: list[Node]) -> set[Variable]:
-    """The finite outcomes in which some loss is not affine. The rest never need enumerating."""
+    """Return the finite outcomes of the mixture.
+
+    They are those that a `where` reads, or in which some loss is not affine.
+    """
     listed = {v for v in nodes.variables(*tests) if v.sort is Reads.FINITE_OUTCOME}
     for finite, rest in products:
         read = nodes.variables(finite) if finite.reads else []
@@ -241,7 +281,7 @@ def _must_be_listed(products: Collection[Product], tests: list[Node]) -> set[Var
 
 
 def product_of(factors: list[Node]) -> Node:
-    """The product of atoms, with repeats written as powers so that their curvature shows."""
+    """Return a product, with repeated factors written as powers so that their curvature shows."""
     if len(factors) < 2:
         return factors[0] if factors else nodes.ONE
     span = next((factor.span for factor in factors if factor.span), None)
@@ -253,11 +293,22 @@ def product_of(factors: list[Node]) -> Node:
 class ActionSpace:
     """The learner's moves, and their feature vector `phi`.
 
-    `phi` is 1, a probability for each joint finite action, the continuous actions, then atoms.
+    `phi` is 1, a probability for each joint finite action, the continuous actions, and then the
+    `atoms`. An atom is a convex or affine function of the continuous actions and the context.
 
-    An atom is a convex or affine function of the continuous actions and the context. With
-    responses the learner plays `by_points`: nothing is listed, an atom is any bounded function,
-    and `conditions` has the part of `where` that is about finite sets.
+    Attributes
+    ----------
+    by_points
+        Whether the spec has responses. The learner then mixes a few of the actions that they give.
+        No action is listed, all count as continuous, and an atom may be any bounded function.
+    conditions
+        With responses, the parts of `where` that read no real-valued action.
+    joint, draws
+        The joint values of the finite actions, and their number, or 0 if no action is finite.
+    continuous, simplices, constraints
+        The continuous actions, the indices in `continuous` of each simplex, and their `where`.
+    features
+        The index in `phi` of each continuous action and each atom.
     """
 
     def __init__(self, elements: Elements, ranges: Ranges) -> None:
@@ -283,7 +334,7 @@ class ActionSpace:
             self.feature(node)
 
     def feature(self, node: Node) -> int:
-        """The place in `phi` of a continuous action or an atom, which is added if it is new."""
+        """Return the index in `phi` of a continuous action or an atom, and add it if it is new."""
         return self.features.setdefault(node, 1 + self.draws + len(self.features))
 
     @property
@@ -296,7 +347,7 @@ class ActionSpace:
 
     @property
     def is_lottery(self) -> bool:
-        """Whether `phi` after its 1 is just one probability vector."""
+        """Whether `phi`, after its leading 1, is just one probability vector."""
         return not self.continuous or (
             self.is_one_simplex and self.size == 1 + len(self.continuous)
         )

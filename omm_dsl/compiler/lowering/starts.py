@@ -1,4 +1,4 @@
-"""The point at which a search for responses starts, as expressions of the context."""
+"""The action that the `start` clauses of the responses give, as expressions of the context."""
 
 from __future__ import annotations
 
@@ -13,27 +13,33 @@ SIMPLEX_ROUNDING = Fraction(1, 10**12)
 
 
 def start_features(elements: Elements, actions: ActionSpace) -> list[Node]:
-    """`phi` at the `start`, whose leading 1 is 0 in a round where that point cannot be played.
+    """Return an expression of the context for each entry of `phi` at the responses' `start`.
 
-    With these the kernel plays a safe start by itself. It is empty if Python must find the start.
+    The first entry, usually the constant 1, is here the condition that the start can be played.
+    With these the kernel can play a safe start without calling Python. The list is empty unless
+    every response gives its start as expressions.
     """
     starts: dict[Node, Node] = {}
     for response in elements.responses:
         if not isinstance(response.start, tuple):
             return []
         for variable, value in zip(response.action.variables, response.start, strict=True):
-            starts[nodes.var(variable)] = (
-                nodes.replaced(value, starts) if value.touches(nodes.Reads.ACTION) else value
-            )
+            if value.touches(nodes.Reads.ACTION):
+                # A start may read the earlier actions.
+                value = nodes.replaced(value, starts)
+            starts[nodes.var(variable)] = value
     if not starts:
         return []
     tests = list(elements.action_constraints)
     for variable in actions.continuous:
-        x = nodes.var(variable)
+        action = nodes.var(variable)
         if variable.values:
-            tests.append(make("member", x, value=Positions(variable.values)))
+            tests.append(make("member", action, value=Positions(variable.values)))
         else:
-            tests += make("le", const(variable.low), x), make("le", x, const(variable.high))
+            tests += (
+                make("le", const(variable.low), action),
+                make("le", action, const(variable.high)),
+            )
     for places in actions.simplices:
         gap = make("add", nodes.MINUS_ONE, *(nodes.var(actions.continuous[k]) for k in places))
         tests.append(make("le", make("abs", gap), const(SIMPLEX_ROUNDING)))
