@@ -337,9 +337,12 @@ def by_finer_branch_and_bound(question: Question) -> float:
     """If the upper bound is within `precision` of 0, search a little more for a small conflict."""
     if not (question.is_undecided and question.upper <= question.precision):
         return math.inf
-    search = RegionSearch(
-        question, lambda: question.rounding if question.is_undecided else question.upper
-    )
+
+    def goal() -> float:
+        # Once a conflict is found, the search may stop at once.
+        return question.rounding if question.is_undecided else question.upper
+
+    search = RegionSearch(question, goal)
     return search.upper(question.upper, Budget(question.steps // TIGHTENING_DIVISOR))
 
 
@@ -364,9 +367,8 @@ def by_finer_corners(analysis: ConvexAnalysis) -> float:
     """Like `by_corners`, but with polytopes that fit the balls more closely than boxes do."""
     if not (analysis.is_undecided and any(map(has_a_closer_fit, analysis.form.required_atoms))):
         return math.inf
-    return _upper_from_corners(
-        analysis.analyse_linear(at_corners(analysis.form, is_fine=True)), analysis
-    )
+    corners = analysis.analyse_linear(at_corners(analysis.form, is_fine=True))
+    return _upper_from_corners(corners, analysis)
 
 
 def _upper_from_corners(corners: Analysis | None, analysis: ConvexAnalysis) -> float:
@@ -376,9 +378,8 @@ def _upper_from_corners(corners: Analysis | None, analysis: ConvexAnalysis) -> f
     upper = corners.amf.upper
     corner_witnesses = corners.witnesses
     # An outcome carries over where both games have the same features of it.
-    if corner_witnesses.is_positive and _outcome_features(corners.form) == _outcome_features(
-        analysis.form
-    ):
+    has_same_features = _outcome_features(corners.form) == _outcome_features(analysis.form)
+    if corner_witnesses.is_positive and has_same_features:
         game = ContextGame(analysis.players, analysis.inputs, corner_witnesses.best_game.context)
         analysis.witnesses.consider(game, corner_witnesses.best_outcome)
     return upper

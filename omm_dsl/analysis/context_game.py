@@ -85,13 +85,10 @@ class ContextGame:
         self.groups = SeenGroups(form)
         self.groups.admit(self.groups.assign(self.context, 1, lambda _: place))
         self._points = form.made_by(PointSpace)
-        point_entries = [
-            *self._points.variables,
-            *(entry for atom in form.objective_atoms for entry in atom.point),
-        ]
-        row = inputs.of_context(
-            self.context | dict.fromkeys(point_entries, 1.0), 1, lambda _: place
-        )
+        objective_entries = [entry for atom in form.objective_atoms for entry in atom.point]
+        unit_points = dict.fromkeys([*self._points.variables, *objective_entries], 1.0)
+        # The values of the selectors, the coefficients, and the conditions of both `where`s.
+        row = inputs.of_context(self.context | unit_points, 1, lambda _: place)
         self.coordinate = np.full(len(form.layout.lines), -1)
         open_count = 0
         for family in reversed(form.layout.families):
@@ -125,9 +122,8 @@ class ContextGame:
         space = self._points
         game = self
         if space.variables:
-            game = self._with_points(
-                space.worst(space.arguments(self.unit_coefficients, psi) @ phi)
-            )
+            arguments = space.arguments(self.unit_coefficients, psi) @ phi
+            game = self._with_points(space.worst(arguments))
         return game.pairs @ (phi[form.pair_action] * psi[form.pair_outcome])
 
     def at_worst_points(self, psi: np.ndarray, to_beat: float) -> ContextGame:

@@ -281,9 +281,8 @@ class BranchAndBound:
 
     def _push(self, corners: list[Corner], upper: float) -> None:
         """Bound a simplex by its best pure action, and then close it or put it on the heap."""
-        by_action = self._envelope.worst_by_action(
-            np.max([corner.bounds for corner in corners], axis=0)
-        )
+        at_worst_corner = np.max([corner.bounds for corner in corners], axis=0)
+        by_action = self._envelope.worst_by_action(at_worst_corner)
         upper = min(upper, float(by_action.min()))
         if upper <= self._goal():
             self._largest_closed = max(self._largest_closed, upper)
@@ -304,9 +303,8 @@ class BranchAndBound:
         self._visit(centre)
         if len(corners) * bounds.size <= LARGEST_PROGRAM:
             upper = min(upper, self._bound_by_mixing(bounds))
-        points = (
-            np.array([corner.mixture for corner in corners]) @ self._cover.corners / self._widths
-        )
+        mixtures = np.array([corner.mixture for corner in corners])
+        points = mixtures @ self._cover.corners / self._widths
         lengths = np.linalg.norm(points[:, None] - points, axis=2)
         if upper <= self._goal() or lengths.max() < FINEST:
             self._largest_closed = max(self._largest_closed, upper)

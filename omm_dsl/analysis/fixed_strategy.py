@@ -40,6 +40,7 @@ def by_fixed_strategy(question: Question) -> float:
     open_games = [game for game in games if len(game.lines)]
     if not (allowed.any() and open_games):
         return math.inf
+    # Only this game's set of actions is used. The cuts come from all the games.
     solver_game = open_games[0].restricted(open_games[0].lines, allowed)
     budget = Budget(question.steps // BUDGET_DIVISOR)
     phi = solver_game.even_mixture()

@@ -196,9 +196,8 @@ def essential_form(form: Form) -> Form:
         kept |= more
     program = replace(form.program, statements=tuple(statements[k] for k in sorted(kept)))
     without_variables = tree.Param | tree.Set | tree.Let | tree.Emit | tree.Average
-    is_same_game = all(
-        isinstance(s, without_variables) for k, s in enumerate(statements) if k not in kept
-    )
+    dropped = (statement for k, statement in enumerate(statements) if k not in kept)
+    is_same_game = all(isinstance(statement, without_variables) for statement in dropped)
     has_game = form.statements and declarations(program, "action")
     return form_of(program) if has_game and not is_same_game else form
 

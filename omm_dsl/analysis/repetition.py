@@ -78,23 +78,17 @@ def _indispensable(form: Subgame) -> list[Node]:
 
 
 def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
-    """Yield restrictions of a game that every later round is at least as hard as.
+    """Yield versions of a game without the lines and the constraints that may change later.
 
-    That holds if the adversary repeats the part of the context that it controls.
+    If the adversary repeats the contexts that it controls, a conflict in one of these recurs.
     """
     form = game.form
     uncontrolled = _uncontrolled(form)
     # The uncontrolled variables other than the computed outcomes.
     evolving = uncontrolled - set(form.computed)
+    repeated = {v: value for v, value in game.context.items() if v not in uncontrolled}
     # The contexts of all later rounds.
-    later = Region(
-        {
-            variable: value
-            for variable, value in game.context.items()
-            if variable not in uncontrolled
-        },
-        {form.round: (game.context[form.round], math.inf)},
-    )
+    later = Region(repeated, {form.round: (game.context[form.round], math.inf)})
 
     def may_change(node: Node) -> bool:
         if not _reads([node], evolving):
@@ -113,9 +107,8 @@ def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
         allowed[action] = all(later.enclose(part)[1] > 0 for part in lasting)
 
     changing = np.array([may_change(coefficient) for coefficient in form.columns])
-    changing_in_part = np.bincount(
-        form.entry_part, changing[form.entry_column], form.links.shape[1]
-    )
+    parts = form.links.shape[1]
+    changing_in_part = np.bincount(form.entry_part, changing[form.entry_column], parts)
     is_steady = abs(form.links) @ changing_in_part == 0
     selectors = list(form.layout.selectors)
     changing_selectors = {k for k, selector in enumerate(selectors) if may_change(selector)}

@@ -240,13 +240,11 @@ def offsets_among(
     index = KDTree(points)
     low, high = ends.T
     spacing = index.query(points, 2)[0][:, 1].max()
-    in_simplex = np.array(
-        [np.isin(np.arange(len(ends)), simplex) for simplex in simplices]
-    ).reshape(-1, len(ends))
+    indicators = [np.isin(np.arange(len(ends)), simplex) for simplex in simplices]
+    in_simplex = np.array(indicators).reshape(-1, len(ends))
     cells = {}
-    for point, neighbours in zip(
-        points, index.query_ball_point(points, REACH * spacing), strict=True
-    ):
+    neighbourhoods = index.query_ball_point(points, REACH * spacing)
+    for point, neighbours in zip(points, neighbourhoods, strict=True):
         # A bound that is far away is left out, which can only widen the cell.
         limits = np.array([low - point, high - point])
         limits = np.where(limits * [[-1], [1]] < spacing / 2, limits, [[-np.inf], [np.inf]])
@@ -318,14 +316,12 @@ def _matches(learner_cost: Node, rival_cost: Node, rival: dict[Variable, Node]) 
         return learner_cost == rival_cost
     if learner_cost.op == "var":
         return rival.setdefault(learner_cost.value, rival_cost) == rival_cost
-    alike = (learner_cost.op, learner_cost.value, len(learner_cost.args)) == (
-        rival_cost.op,
-        rival_cost.value,
-        len(rival_cost.args),
-    )
-    return alike and all(
-        _matches(a, b, rival) for a, b in zip(learner_cost.args, rival_cost.args, strict=True)
-    )
+    if (learner_cost.op, learner_cost.value) != (rival_cost.op, rival_cost.value):
+        return False
+    if len(learner_cost.args) != len(rival_cost.args):
+        return False
+    pairs = zip(learner_cost.args, rival_cost.args, strict=True)
+    return all(_matches(learner_arg, rival_arg, rival) for learner_arg, rival_arg in pairs)
 
 
 class _RegretChecker:

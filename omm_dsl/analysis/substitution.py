@@ -79,9 +79,8 @@ class Substitution:
         assumed = make("and", instance.condition, *other_tests)
 
         def upper_of(node: Node, goal: float) -> float:
-            return self._upper_expectation(
-                make("if", outcome_test, node, nodes.ZERO), goal, assumed
-            )
+            gated = make("if", outcome_test, node, nodes.ZERO)
+            return self._upper_expectation(gated, goal, assumed)
 
         if instance.atoms and (bound := _bound_atom_by_atom(instance, upper_of)) <= goal:
             return [bound]

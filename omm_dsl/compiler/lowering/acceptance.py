@@ -89,17 +89,19 @@ class PartChecker:
             if last - first < len(self.outcomes.cuts):
                 at = self.outcomes.cuts[last - first].at - self.outcomes.origin
                 jumps[action, coefficient, last, at].append(weight * float(at**power))
-        # An irrational breakpoint is rounded, which leaves a trace of a jump.
+        # The terms that end at a cut must cancel there. They do so only nearly if the cut is an
+        # irrational number that was rounded.
         has_jump = any(abs(sum(terms)) > 1e-9 * sum(map(abs, terms)) for terms in jumps.values())
-        if has_jump and (y := self.outcomes.scalar):
-            steps = nodes.CONDITIONS | {"floor", "bucket", "argmax"}
+        if has_jump and (scalar := self.outcomes.scalar):
+            discontinuous = nodes.CONDITIONS | {"floor", "bucket", "argmax"}
             culprit = nodes.smallest(
-                part.source, lambda n: n.op in steps and n.touches(Reads.CONTINUOUS_OUTCOME)
+                part.source, lambda n: n.op in discontinuous and n.touches(Reads.CONTINUOUS_OUTCOME)
             )
             raise SpecError(
-                f"the loss jumps as '{y.name}' varies, and an adversary could sit on the jump",
+                f"the loss jumps as '{scalar.name}' varies, and an adversary could sit on the jump",
                 culprit.span or part.span,
-                f"Declare `{y.name}` as `smooth({float(y.low):g}, {float(y.high):g}, peak)`.",
+                f"Declare `{scalar.name}` as "
+                f"`smooth({float(scalar.low):g}, {float(scalar.high):g}, peak)`.",
             )
 
     def check_curvature(self, part: Part, entries: Entries, signs: Iterable[int]) -> None:
@@ -149,10 +151,8 @@ class PartChecker:
             weights: dict[Node, Interval] = defaultdict(lambda: (0.0, 0.0))
             for weight, coefficient, other in terms:
                 low, high = times((float(sign * weight),) * 2, value_of[other])
-                weights[coefficient] = (
-                    weights[coefficient][0] + low,
-                    weights[coefficient][1] + high,
-                )
+                low_so_far, high_so_far = weights[coefficient]
+                weights[coefficient] = (low_so_far + low, high_so_far + high)
             least = sum(times(w, self.ranges(coefficient))[0] for coefficient, w in weights.items())
             if least < -rounding:
                 return True

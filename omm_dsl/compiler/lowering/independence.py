@@ -52,9 +52,8 @@ def independent_specs(checked: Checked) -> list[Checked]:
     leaders = list(dict.fromkeys(ties[v] for v in sorted(actions, key=lambda v: not v.values)))
 
     def leader_of(*roots: Node) -> Variable:
-        return next(
-            (ties[variable] for variable in _variables_read(roots, Reads.ACTION)), leaders[0]
-        )
+        read = _variables_read(roots, Reads.ACTION)
+        return ties[read[0]] if read else leaders[0]
 
     instances_of: dict[Variable, set[Instance]] = defaultdict(set)
     for instance in instances:
