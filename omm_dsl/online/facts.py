@@ -1,6 +1,7 @@
-"""What a certificate states, as plain data. Its words are made in `present/`.
+"""The facts that a certificate states, as plain data. `present/` turns them into words.
 
-A field with `repr=False` serves only those words, and is left out of JSON and frames.
+A field with `repr=False` serves only `present/`, and is left out of JSON and frames. Users' pickles
+hold these classes and their fields by name, so a new field needs a plain default.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from omm_dsl.analysis.check import Check
 from omm_dsl.base.display import title
+from omm_dsl.engine.rules.rule import Caveats
 from omm_dsl.language import tree
 from omm_dsl.online.arrivals import Suspect
 from omm_dsl.online.sample import Spread
@@ -22,7 +24,8 @@ from omm_dsl.online.smoothness import Crowding
 Verdict = Literal["met", "unclear", "missed"]
 # From best to worst.
 VERDICTS: tuple[Verdict, ...] = ("met", "unclear", "missed")
-# Without a backlog, a bound says something after about so many rounds.
+# An average of fewer rounds is too small to judge. Without a backlog, a bound starts to say
+# something at about this number.
 ENOUGH_ROUNDS = 50
 
 
@@ -96,32 +99,35 @@ class Entry(Track):
     tolerance: float = 0.0
     verdict: Verdict | None = None
     price: float | None = None
-    # The most plays that waited on it at once.
+    # The most plays that waited on the coordinate at once.
     backlog: int = field(default=1, repr=False)
-    # Whether the learner's side is the right one, and whether the other side is a constant.
+    # Whether the learner's side, which depends on the action, is written on the right.
     is_reversed: bool = field(default=False, repr=False)
+    # Whether the other side is a constant.
     has_level: bool = field(default=False, repr=False)
-    # The action's name, if the learner's side is just that, and is held against an outcome.
+    # For a forecast, the action's name: the learner's side is that action alone, and the other
+    # side reads an outcome.
     chosen: str = field(default="", repr=False)
     # Whether the sides are the learner's score and a rival's.
     has_rival: bool = field(default=False, repr=False)
+    # Whether the comparison or its `when` reads an outcome.
     reads_outcome: bool = field(default=True, repr=False)
     # The most that one round's difference can be in size.
     range: float = field(default=math.inf, repr=False)
 
     @property
     def is_small(self) -> bool:
-        """Whether it has too few rounds to be judged. One that is missed has had enough."""
+        """Whether the entry has too few rounds to be judged. A missed entry always has enough."""
         return self.rounds < ENOUGH_ROUNDS and self.verdict != "missed"
 
     @property
     def noise(self) -> float:
-        """How far noise alone can move it: half the width of the interval."""
+        """How far noise alone can move the mean: half the width of the interval."""
         return 0.0 if self.difference_high is None else self.difference_high - self.mean
 
     @property
     def excess(self) -> float:
-        """By how much it is outside the tolerance. It is negative inside."""
+        """By how much the mean is outside the tolerance. It is negative inside."""
         size = {"<=": self.mean, ">=": -self.mean, "==": abs(self.mean)}[self.relation]
         return size - self.tolerance
 
@@ -130,10 +136,21 @@ class Entry(Track):
 class GroupResult(Entry):
     """A comparison in one group, pooled over the values of the action that its `when` picks.
 
-    A pooled `==` has a `gap`, the average size of its parts' differences, by which it is judged.
-    If one coordinate has a worse verdict than the pool, that is the `part`, and it decides.
-    Other indices, such as a region or a level of coverage, are never pooled. A group then has
-    several `cases`, and its result is the worst of them.
+    The coordinates that are pooled are the pool's parts. Other indices, such as a region or a level
+    of coverage, are never pooled. Each of their values makes a case, and the group's result is its
+    worst case.
+
+    Attributes
+    ----------
+    group
+        The group's name.
+    gap, gap_noise
+        For a pooled `==`, the average size of its parts' differences, by which it is judged; and
+        how far noise alone can move that.
+    part
+        A part whose verdict is worse than the pool's, if there is one. It decides the verdict.
+    coordinates
+        The numbers of the parts.
     """
 
     group: str = ""
@@ -141,6 +158,7 @@ class GroupResult(Entry):
     gap_noise: float = 0.0
     part: Entry | None = None
     coordinates: tuple[int, ...] = ()
+    # The group's cases, worst first, if it has more than one.
     cases: tuple[GroupResult, ...] = field(default=(), repr=False)
     # The values of the indices that tell this case from the group's others.
     case: tuple[Any, ...] = field(default=(), repr=False)
@@ -148,7 +166,7 @@ class GroupResult(Entry):
     pooled_verdict: Verdict | None = field(default=None, repr=False)
     # Whether its group is that of all rounds.
     is_overall: bool = field(default=False, repr=False)
-    # If its rival has the best score of several over the same rounds, their number.
+    # The number of rivals, if they share their rounds and this result's rival scored best.
     best_of: int = field(default=1, repr=False)
 
     @property
@@ -166,7 +184,7 @@ class GroupResult(Entry):
 
 
 class Stretch(NamedTuple):
-    """Some rounds, in the order in which their outcomes came, with the dates of its ends."""
+    """The rounds `first` to `last`, counted as their outcomes came, with the dates of both ends."""
 
     first: int
     last: int
@@ -197,7 +215,7 @@ class Window:
     bound: float | None
     holds: bool
     coordinate: int = field(default=0, repr=False)
-    # If its sum is more than noise would give in any stretch, the part that stands out most.
+    # If the sum is more than noise would give in any stretch: the rounds that stand out most.
     peak: Stretch | None = field(default=None, repr=False, compare=False)
     dates: tuple[datetime, datetime] | None = field(default=None, repr=False, compare=False)
 
@@ -213,7 +231,11 @@ class Window:
 
 
 class Cap(NamedTuple):
-    """A `total` that limits an action: how much is `used`, of a `limit` if that is a constant."""
+    """A `total` that an action's `where` reads.
+
+    `used` is its value, and `limit` is its cap if that is a constant. It `restarts` if it begins
+    again in each period.
+    """
 
     total: str
     used: float
@@ -222,7 +244,10 @@ class Cap(NamedTuple):
 
 
 class Extremes(NamedTuple):
-    """A threshold on the outcome that was nearly always `low` or `high`, the ends of its domain."""
+    """An action that is a threshold on an outcome, and was mostly played at an end of its domain.
+
+    The ends are `low` and `high`, and `share` is the share of the rounds at either.
+    """
 
     action: str
     low: float
@@ -231,7 +256,11 @@ class Extremes(NamedTuple):
 
 
 class Silence(NamedTuple):
-    """A requirement whose `when` last held in the round `last`, or for 0 never."""
+    """A requirement whose `when` has stopped holding.
+
+    `last` is the last round in which it held, or 0 if it never did. `reads_action` is whether the
+    `when` depends on the action.
+    """
 
     name: str
     last: int
@@ -240,39 +269,59 @@ class Silence(NamedTuple):
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What else was seen that bears on the verdicts and the guarantee. Integers count rounds."""
+    """Everything else about a run that bears on the verdicts and the guarantee."""
 
-    # What the rule and the schedule say of themselves: faults void the guarantee, remarks do not.
-    faults: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    caveats: Caveats = Caveats()
+    # The plays issued since the spec took effect.
     issued: int = 0
     has_responses: bool = False
+    # The rounds whose search for responses ran out of steps.
     exhausted: int = 0
+    # The rounds in which no backend's strategy passed verification.
     unverified: int = 0
     # The outcome that is declared `smooth`, and where the data contradict that.
     smooth: str | None = None
     crowding: Crowding | None = None
-    # An action that the lost plays share, and whether only some actions' plays could be lost.
+    # An action that the lost plays share, which suggests that being lost depends on the action.
     suspect: Suspect | None = None
+    # Whether a learner lost plays under a `seen when` that lets only some actions' plays be lost.
     lost_in_sight: bool = False
-    # The rounds to which no statement applied, and those in which the favourite was not played.
+    # The same for an audit, whose alarm may then be false.
+    is_audit_biased: bool = False
+    # Whether plays wait under a `seen when`, while plays with nothing to observe settle at once.
+    waits_unevenly: bool = False
+    # Where the batch column first repeated a key or ran backwards, as the schedule has saved it.
+    batch_disorder: str | None = None
+    # The rounds in the objective's mean. They are fewer than all if it was stated later.
+    objective_rounds: int = 0
+    # Under an objective, the rounds in which no safe action kept every known limit.
+    past_limit: int = 0
+    # The rounds to which no statement applied.
     idle: int = 0
+    # The rounds in which the favourite was not played.
     overruled: int = 0
     silences: list[Silence] = field(default_factory=list)
+    # The groups that the spec names, and that have had no round.
     empty_groups: list[str] = field(default_factory=list)
-    # By name: how often a track had no value, and how often an emit was infinite, out of how many.
+    # For each track, the rounds in which it had no value.
     undefined: dict[str, int] = field(default_factory=dict)
+    # For each emit, the rounds in which it was infinite, and out of how many.
     infinite: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # In an audit: what losses are held against, and the actions that were off their grids.
+    # In an audit of losses, the value that they are held against.
     level: float | None = None
+    # In an audit, the rows whose action was off its grid.
     rounded: int = 0
     # The rounds that a wrapper played anew, because they matched no prediction that it had served.
     unserved: int = 0
     alarm_date: datetime | None = None
     caps: tuple[Cap, ...] = ()
     extremes: tuple[Extremes, ...] = ()
-    # From a run's sample, the widths of the intervals that it gave.
+    # The widths of the intervals that a run gave, from its sample of rounds.
     widths: tuple[Spread, ...] = ()
+    # Only pickles of earlier releases fill these two, with finished sentences. A fault voids the
+    # guarantee, and a remark does not.
+    faults: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -318,12 +367,12 @@ class Facts:
 
     @cached_property
     def conflict(self) -> Check | None:
-        """What `check` finds, if the run shows signs of a conflict and it can show why."""
+        """The result of `check`, if the run shows signs of a conflict and `check` confirms it."""
         return self.makers["conflict"]()
 
     @cached_property
     def memo(self) -> dict[str, Any]:
-        # What `present/` has worked out from a statement's many groups, by the statement's name.
+        # A cache in which `present/` keeps each statement's sorted cases, by the statement's name.
         return {}
 
     def __getstate__(self) -> dict[str, Any]:

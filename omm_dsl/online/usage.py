@@ -1,4 +1,8 @@
-"""What a learner did with its actions: how much of a cap it used, and if it kept to extremes."""
+"""Two facts about a learner's actions: how much of each cap they used, and if they kept to extremes.
+
+A *cap* is a limit on a running `total`, stated in an action's `where`. A *threshold* is an action
+that a requirement compares with an outcome, as `q` is in `y <= q`.
+"""
 
 from __future__ import annotations
 
@@ -17,30 +21,34 @@ from omm_dsl.tables.columns import Kind
 
 # With fewer values than this, the ends of a domain are ordinary choices.
 LEAST_VALUES = 5
-# A threshold that is at the ends in this share of the rounds says little of most outcomes.
-MOSTLY = 0.8
+# A threshold that is at the ends in this share of the rounds says little about most outcomes.
+EXTREME_SHARE = 0.8
 
 
 def caps(session: Session) -> tuple[Cap, ...]:
-    """Each `total` that an action's `where` reads."""
+    """Return a `Cap` for each `total` that an inequality in an action's `where` reads."""
     form = session.form
     tests = [node for node in nodes.descend(*form.action_constraints) if node.op in ("le", "lt")]
     totals = session.sequence.memories.capture(session.machine)
-    found = []
+    all_caps = []
     for memory in form.memories:
-        own = [test for test in tests if memory.variable in nodes.variables(test)]
-        if own and memory.variable.is_total:
-            total = totals[memory.variable.name]
-            limits = [_limit(test, memory) for test in own]
+        tests_on_total = [test for test in tests if memory.variable in nodes.variables(test)]
+        if tests_on_total and memory.variable.is_total:
+            limits = [_limit(test, memory) for test in tests_on_total]
             limit = None if None in limits else min(filter(None, limits), default=0.0)
+            # A total is kept as a rounded sum, and the error of that rounding.
+            total = totals[memory.variable.name]
             used = total["rounded"] + total["error"]
-            found.append(Cap(memory.variable.name, used, limit, memory.key is not None))
-    return tuple(found)
+            all_caps.append(Cap(memory.variable.name, used, limit, memory.key is not None))
+    return tuple(all_caps)
 
 
 def _limit(test: Node, memory: Memory) -> float | None:
-    """The constant in a test that says `total + what this round adds <= constant`, in any order."""
-    own_terms = set(nodes.variables(memory.value))
+    """Return the constant of a `test` that says `total + what this round adds <= constant`.
+
+    The terms may stand in any order. If the test has another form, return None.
+    """
+    added_variables = set(nodes.variables(memory.value))
     slope = 0.0
     constant = 0.0
     for factor, term in nodes.summands(nodes.minus(test.args[0], test.args[1])):
@@ -48,45 +56,48 @@ def _limit(test: Node, memory: Memory) -> float | None:
             constant += float(factor * term.value)
         elif term == nodes.var(memory.variable):
             slope += float(factor)
-        elif not own_terms.issuperset(nodes.variables(term)):
+        elif not added_variables.issuperset(nodes.variables(term)):
             return None
     return -constant / slope if slope > 0 and constant <= 0 else None
 
 
 def extremes(session: Session) -> tuple[Extremes, ...]:
-    """The thresholds on an outcome that were mostly played at the ends of their domains.
+    """Return the thresholds that were mostly played at the ends of their domains.
 
-    Those that are drawn together, as an interval's two ends are, count only if all of them were.
+    Thresholds that are drawn together, such as an interval's two ends, count only if all were.
     """
     drawn = [game for game in session.form.subgames if game.actions.draws]
-    found: list[Extremes] = []
+    extreme: list[Extremes] = []
     # An audit keeps no counts.
     for game, counts in zip(drawn, session.tallies.arrivals.counts, strict=False):
         if counts[SETTLED].sum() < ENOUGH_ROUNDS:
             continue
         shares = counts[SETTLED] / counts[SETTLED].sum()
-        scales = {
-            variable: _at_ends(variable, values, shares)
+        by_action = {
+            variable: _share_at_ends(variable, values, shares)
             for variable, values in game.actions.joint.grid.items()
             if variable.kind is Kind.NUMBER and len(variable.values or ()) >= LEAST_VALUES
         }
-        if any(each.share >= MOSTLY for each in scales.values()):
+        if any(each.share >= EXTREME_SHARE for each in by_action.values()):
             thresholds = set(_thresholds(session.form))
-            own = [each for variable, each in scales.items() if variable in thresholds]
-            if all(each.share >= MOSTLY for each in own):
-                found += own
-    return tuple(found)
+            candidates = [each for variable, each in by_action.items() if variable in thresholds]
+            if all(each.share >= EXTREME_SHARE for each in candidates):
+                extreme += candidates
+    return tuple(extreme)
 
 
-def _at_ends(variable: Variable, values: np.ndarray, shares: np.ndarray) -> Extremes:
-    """`values` and `shares` have an action's value in each joint action, and how often that was."""
+def _share_at_ends(variable: Variable, values: np.ndarray, shares: np.ndarray) -> Extremes:
+    """Return how often an action was at its lowest or highest value.
+
+    For each joint action, `values` has this action's value, and `shares` its share of the rounds.
+    """
     low = float(values.min())
     high = float(values.max())
     return Extremes(variable.name, low, high, shares[(values == low) | (values == high)].sum())
 
 
 def _thresholds(form: Form) -> Iterator[Variable]:
-    """The actions that a requirement compares with an outcome, as in `y <= q`."""
+    """Yield the actions that a statement compares with an outcome, as in `y <= q`."""
     values = (instance.value for each in form.statements for instance in each.instances)
     for node in nodes.descend(*values):
         if node.op in ("le", "lt") and node.touches(Reads.OUTCOME):

@@ -1,8 +1,13 @@
-"""From a layout's sums to its entries and their verdicts, one by one and in each group.
+"""Makes a certificate's entries from the coordinates' sums, and gives each its verdict.
 
-Coordinates that share out the rounds by the value of an action, as those of calibration do, are
-pooled. Of rivals, such as several experts, the hardest to beat speaks for all. Any other index,
-such as a region or a level of coverage, makes cases that are judged apart.
+An entry is "met" if its mean is within the tolerance, "missed" if it is outside by more than noise
+explains, and otherwise "unclear". Within a group, a statement's coordinates are combined by the
+kind of index that tells them apart:
+
+- *Parts* split the rounds by the value of an action, as `v` does in `when p == v`. They are
+  averaged into one *pool*.
+- *Rivals*, such as several experts, share their rounds. The hardest to beat stands for them all.
+- Any other index, such as a region or a level of coverage, makes *cases*, which are judged apart.
 """
 
 from __future__ import annotations
@@ -28,71 +33,88 @@ from omm_dsl.tables.columns import Kind
 
 Key = TypeVar("Key", bound=Hashable)
 
-# One coordinate that had rounds. Its losses are at most `range` in size, and their `squares` are
-# summed. It may average `limit` beyond its tolerance, and could average `highest` at worst.
-# What is not known, or not promised, is NaN.
+# The numbers of one coordinate that had rounds. Any that is not known or not promised is NaN.
+#   mean, left, right   the averages of `left - right` and of each side, or `mean` of a loss
+#   squares, range      the sum of the squared losses, and a bound on the size of one loss
+#   limit               the bound on the average loss, in which the tolerance is already taken off
+#   used                the share of the bound's slack that is used
+#   highest             the largest loss that a round can have
+#   price               the Lagrange multiplier, under an objective
+#   backlog             the most plays that waited on the coordinate at once
 SUMS = record("mean left right squares range limit used highest price", "coordinate rounds backlog")
+# Whatever becomes known only after the action.
 REVEALED = Reads.OUTCOME | Reads.OBSERVED
 
 
 def severity(entry: Entry) -> tuple[bool, int, bool, float]:
-    """A key that sorts from best to worst: by broken bound, verdict, enough rounds, and size."""
+    """Return a key that sorts entries from best to worst.
+
+    It compares whether the bound is broken, then the verdict, then whether there are enough rounds,
+    and then the excess.
+    """
     deciding = entry.deciding if isinstance(entry, GroupResult) else entry
     verdict = VERDICTS.index(entry.verdict or "met")
     return entry.holds is False, verdict, not deciding.is_small, deciding.excess
 
 
-def _judge(entry: Entry, squares: float) -> Verdict:
-    """Whether an entry is met, missed, or unclear because noise could explain its excess."""
+def _verdict(entry: Entry, squares: float) -> Verdict:
+    """Return "met", "missed", or "unclear" if noise could explain the entry's excess."""
     # Sides that are equal can differ by the rounding of their sums.
     rounding = 1e-9 * math.sqrt(squares / entry.rounds) + 1e-12 * abs(entry.left or 0.0)
     if entry.excess <= (rounding if math.isfinite(rounding) else 0.0):
         return "met"
-    # A bound allows for noise too, and under delays it can be the narrower of the two.
+    # A broken bound is a miss: it allows for noise too, and under delays may be the narrower.
     return "missed" if entry.excess > entry.noise or entry.holds is False else "unclear"
 
 
-def _by(key: Callable[[int], Key], places: Iterable[int]) -> dict[Key, list[int]]:
-    """The places, grouped by a key."""
+def _group_by(key: Callable[[int], Key], rows: Iterable[int]) -> dict[Key, list[int]]:
     by_key = defaultdict(list)
-    for place in places:
-        by_key[key(place)].append(place)
+    for row in rows:
+        by_key[key(row)].append(row)
     return by_key
 
 
 class Condition(NamedTuple):
-    """An instance's `when`, taken apart.
+    """An instance's `when`, with the constants taken out of its tests `something == constant`.
 
-    `pooled` has the values of the action that it picks, and `fixed` the other values that it picks,
-    such as a region. Instances with the same `form` and other values never count in one round.
+    Attributes
+    ----------
+    pattern
+        The `when` without those constants. Two instances with the same pattern and different
+        constants never count in the same round.
+    pooled
+        The constants that are values of an action, and over which results are pooled.
+    fixed
+        The other constants, such as a region.
     """
 
-    form: Hashable
+    pattern: Hashable
     pooled: tuple[Node, ...]
     fixed: tuple[Node, ...]
 
     @classmethod
     def of(cls, instance: Instance) -> Condition:
-        form: list[Any] = [instance.index.get("link")]
+        # The links of a chain such as `a <= b <= c` are never pooled together.
+        pattern: list[Any] = [instance.index.get("link")]
         pooled: list[Node] = []
         fixed: list[Node] = []
         for test in (*nodes.conjuncts(instance.condition), *nodes.conjuncts(instance.gate)):
-            values = [arg for arg in test.args if arg.constant]
-            if test.op != "eq" or not values:
-                form.append(test)
+            constants = [arg for arg in test.args if arg.constant]
+            if test.op != "eq" or not constants:
+                pattern.append(test)
                 continue
-            form.append(tuple(arg for arg in test.args if not arg.constant))
-            # Regrets add up over any actions. Errors are averaged only along a scale of numbers.
-            adds_up = _is_contest(instance) or values[0].kind is Kind.NUMBER
-            if test.touches(Reads.ACTION) and adds_up:
-                pooled += values
+            pattern.append(tuple(arg for arg in test.args if not arg.constant))
+            # Regrets add up over any actions. Other differences are pooled only over numbers.
+            can_pool = _has_rival(instance) or constants[0].kind is Kind.NUMBER
+            if test.touches(Reads.ACTION) and can_pool:
+                pooled += constants
             else:
-                fixed += values
-        return cls(tuple(form), tuple(pooled), tuple(fixed))
+                fixed += constants
+        return cls(tuple(pattern), tuple(pooled), tuple(fixed))
 
 
-def _is_contest(instance: Instance) -> bool:
-    """Whether it holds the learner's score against a rival's, and not against a limit."""
+def _has_rival(instance: Instance) -> bool:
+    """Whether the instance compares the learner's score with a rival's, and not with a limit."""
     return (
         instance.relation != "=="
         and all(side.touches(REVEALED) for side in instance.sides)
@@ -101,32 +123,36 @@ def _is_contest(instance: Instance) -> bool:
 
 
 def _case_indices(conditions: dict[Instance, Condition]) -> list[str]:
-    """Of one statement's indices, those whose values are judged apart. Groups are left out."""
+    """Return the indices of one statement whose values make cases. Groups are left out."""
     first = next(iter(conditions))
     names = [name for name, value in first.index.items() if not isinstance(value, GroupLabel)]
 
-    def follows(name: str, key: Callable[[Condition], Hashable]) -> bool:
-        """Whether instances that agree on the `key` agree on this index."""
+    def is_determined(name: str, by: Callable[[Condition], Hashable]) -> bool:
+        """Whether instances that agree on `by(condition)` also agree on the index `name`."""
         values: dict[Hashable, Any] = {}
-        return all(
-            values.setdefault(key(condition), instance.index[name]) == instance.index[name]
-            for instance, condition in conditions.items()
-        )
+        for instance, condition in conditions.items():
+            if values.setdefault(by(condition), instance.index[name]) != instance.index[name]:
+                return False
+        return True
 
-    varying = [name for name in names if not follows(name, lambda _: None)]
-    if any(map(_is_contest, conditions)):
-        return [name for name in varying if follows(name, lambda c: c.fixed)]
-    return [
-        name
-        for name in varying
-        if follows(name, lambda c: (c.form, c.fixed)) or not follows(name, lambda c: c)
-    ]
+    varying = [name for name in names if not is_determined(name, lambda _: None)]
+    if any(map(_has_rival, conditions)):
+        # Any other index picks a rival or a part.
+        return [name for name in varying if is_determined(name, lambda when: when.fixed)]
+    cases = []
+    for name in varying:
+        is_same_in_a_pool = is_determined(name, lambda when: (when.pattern, when.fixed))
+        is_outside_the_when = not is_determined(name, lambda when: when)
+        if is_same_in_a_pool or is_outside_the_when:
+            cases.append(name)
+    return cases
 
 
-class Judge:
-    """Makes entries from a copy of some `SUMS`, in their order, when they are first asked for.
+class EntryMaker:
+    """Makes the entries of some `SUMS`, in their order, when they are first asked for.
 
-    `backlog` is the most plays that ever waited at once, on all coordinates together.
+    `backlog` is the most plays that ever waited at once, on all coordinates together. In the methods,
+    a *row* is an index into the sums.
     """
 
     def __init__(
@@ -137,57 +163,60 @@ class Judge:
         self._sums = sums
         self._log_odds = -math.log(delta)
         self._backlog = backlog
-        # For each place in the sums that has an entry: its instance, and the names of its groups.
+        # `_entries` fills these for each row that has an entry: its instance, the names of its
+        # groups, and whether those are the group of all rounds.
         self._instances: dict[int, Instance] = {}
         self._group_names: dict[int, tuple[str, ...]] = {}
         self._overall: set[int] = set()
 
     def entries(self) -> list[Any]:
+        """Return an `Entry` for each coordinate, or a `Track` if it is a track that compares nothing."""
         return list(self._entries.values())
 
     def by_group(self) -> dict[str, list[GroupResult]]:
+        """Return for each statement that compares two sides its result in each group."""
         entries = self._entries
-        compared = (k for k in entries if self._instances[k].sides)
-        statements = _by(lambda k: entries[k].name, compared)
-        return {name: self._groups_of(places) for name, places in statements.items()}
+        comparisons = (row for row in entries if self._instances[row].sides)
+        by_statement = _group_by(lambda row: entries[row].name, comparisons)
+        return {name: self._statement_results(rows) for name, rows in by_statement.items()}
 
-    def _groups_of(self, places: list[int]) -> list[GroupResult]:
-        """One statement's result in each group, worst first."""
-        instances = dict.fromkeys(self._instances[k] for k in places)
+    def _statement_results(self, rows: list[int]) -> list[GroupResult]:
+        """Return one statement's result in each group, worst first."""
+        instances = dict.fromkeys(self._instances[row] for row in rows)
         conditions = {instance: Condition.of(instance) for instance in instances}
-        apart = _case_indices(conditions)
+        case_indices = _case_indices(conditions)
 
-        def case_of(k: int) -> tuple[Any, ...]:
-            return tuple(self._instances[k].index[name] for name in apart)
+        def case_of(row: int) -> tuple[Any, ...]:
+            return tuple(self._instances[row].index[name] for name in case_indices)
 
         results = []
-        for group in _by(self._group_names.__getitem__, places).values():
+        for group_rows in _group_by(self._group_names.__getitem__, rows).values():
             cases = [
-                self._case(case, members, conditions)
-                for case, members in _by(case_of, group).items()
+                self._case_result(case, case_rows, conditions)
+                for case, case_rows in _group_by(case_of, group_rows).items()
             ]
             cases.sort(key=severity, reverse=True)
             results.append(replace(cases[0], cases=tuple(cases)) if len(cases) > 1 else cases[0])
         return sorted(results, key=severity, reverse=True)
 
-    def _case(
-        self, case: tuple[Any, ...], places: list[int], conditions: dict[Instance, Condition]
+    def _case_result(
+        self, case: tuple[Any, ...], rows: list[int], conditions: dict[Instance, Condition]
     ) -> GroupResult:
-        """The result of one case in one group: that of its worst pool."""
-        when = {k: conditions[self._instances[k]] for k in places}
-        pools = [
-            self._pooled(list(_by(lambda k: when[k].pooled, alike).values()))
-            for alike in _by(lambda k: (when[k].form, when[k].fixed), places).values()
-        ]
+        """Return the result of one case in one group, which is that of its worst pool."""
+        when = {row: conditions[self._instances[row]] for row in rows}
+        pools = []
+        for pool_rows in _group_by(lambda row: (when[row].pattern, when[row].fixed), rows).values():
+            parts = _group_by(lambda row: when[row].pooled, pool_rows)
+            pools.append(self._pool_result(list(parts.values())))
         worst = max(pools, key=severity)
-        is_overall = places[0] in self._overall
-        best_of = len(places) if self._has_best_rival(worst, places) else 1
+        is_overall = rows[0] in self._overall
+        best_of = len(rows) if self._has_best_rival(worst, rows) else 1
         return replace(worst, case=case, is_overall=is_overall, best_of=best_of)
 
-    def _has_best_rival(self, result: GroupResult, places: list[int]) -> bool:
-        """Whether all the places hold one score against rivals, of which the result's did best."""
-        scores = {self._instances[k].sides[result.is_reversed] for k in places}
-        entries = [self._entries[k] for k in places]
+    def _has_best_rival(self, result: GroupResult, rows: list[int]) -> bool:
+        """Whether the `rows` all compare one score with rivals, and the result's rival did best."""
+        scores = {self._instances[row].sides[result.is_reversed] for row in rows}
+        entries = [self._entries[row] for row in rows]
         return (
             result.has_rival
             and len(scores) == 1
@@ -196,58 +225,70 @@ class Judge:
 
     @cached_property
     def _entries(self) -> dict[int, Any]:
+        """The entries, by their rows."""
         sums = self._sums
         entries: dict[int, Any] = {}
-        seen = set()
+        entered = set()
         noises = self._noise(sums["squares"], sums["range"], sums["backlog"], sums["rounds"])
-        shape = cache(_shape)
-        pinned = cache(_pinned_action)
+        # These are the same in every group, of which there may be very many.
+        kind_fields = cache(_kind_fields)
+        pinned_action = cache(_pinned_action)
         is_square = cache(_is_square)
-        for k, j in enumerate(sums["coordinate"].tolist()):
-            (statement, instance, sign), index = self._layout.locate(j)
-            # The two sides of an `==` are neighbours, and the first to come speaks for both.
-            if (first := j - (sign != instance.signs[0])) in seen:
+        for row, coordinate in enumerate(sums["coordinate"].tolist()):
+            (statement, instance, sign), index = self._layout.locate(coordinate)
+            # An `==` has two neighbouring coordinates. Only the earlier row gets an entry.
+            first_of_pair = coordinate if sign == instance.signs[0] else coordinate - 1
+            if first_of_pair in entered:
                 continue
-            seen.add(first)
+            entered.add(first_of_pair)
             named = self._groups.named(index)
-            row = dict(zip(SUMS.names or (), sums.item(k), strict=True))
+            numbers = dict(zip(SUMS.names or (), sums.item(row), strict=True))
             groups = {name: x for name, x in index.items() if isinstance(x, GroupLabel)}
-            self._instances[k] = instance
-            self._group_names[k] = tuple(named[name] for name in groups)
+            self._instances[row] = instance
+            self._group_names[row] = tuple(named[name] for name in groups)
             if all(group.member.slot.constant for group in groups.values()):
-                self._overall.add(k)
-            # A loss has no other side, and its bound is on the square itself.
+                self._overall.add(row)
+            # A loss is never shown as a root, because its bound is on the square itself.
             has_root = statement.role is not Role.LOSS and is_square(instance)
-            average = Track(statement.name, named, row["rounds"], row["mean"], is_square=has_root)
+            average = Track(
+                statement.name, named, numbers["rounds"], numbers["mean"], is_square=has_root
+            )
             if instance.sides:
-                measured = _measured(row, noises.item(k)) | shape(instance, pinned(statement))
-                entry = Entry(**vars(average), **_promised(row, instance), **measured)
-                entries[k] = replace(entry, verdict=_judge(entry, row["squares"]))
+                entry = Entry(
+                    **vars(average),
+                    **_bound_fields(numbers, instance),
+                    **_interval_fields(numbers, noises.item(row)),
+                    **kind_fields(instance, pinned_action(statement)),
+                )
+                entries[row] = replace(entry, verdict=_verdict(entry, numbers["squares"]))
             elif statement.role is Role.TRACK:
-                entries[k] = average
+                entries[row] = average
             else:
-                entries[k] = Entry(**vars(average), **_promised(row, instance))
+                entries[row] = Entry(**vars(average), **_bound_fields(numbers, instance))
         return entries
 
     def _noise(
-        self, squares: Any, size: Any, backlog: Any, rounds: Any, choices: float = 0.0
+        self, squares: Any, ranges: Any, backlog: Any, rounds: Any, log_choices: float = 0.0
     ) -> np.ndarray:
-        """The largest average that noise gives, in the worst of `exp(choices)` choices."""
+        """Return how far noise alone can move an average, by Theorem 17 of docs/theory.md.
+
+        If the average was picked as the worst of `exp(log_choices)`, a union bound covers them all.
+        """
         # A track's values may be infinite.
         with np.errstate(invalid="ignore", over="ignore"):
-            squares, size, backlog = np.atleast_1d(squares, size, backlog)
-            noise = largest_noise(squares, size, backlog, self._log_odds + choices) / rounds
+            squares, ranges, backlog = np.atleast_1d(squares, ranges, backlog)
+            noise = largest_noise(squares, ranges, backlog, self._log_odds + log_choices) / rounds
             # An average and its expectation are both within the range.
-            return np.minimum(noise, 2 * size)
+            return np.minimum(noise, 2 * ranges)
 
-    def _pooled(self, parts: list[list[int]]) -> GroupResult:
-        """The result of pooling some parts, each represented by its worst rival.
+    def _pool_result(self, parts: list[list[int]]) -> GroupResult:
+        """Return the result of pooling some parts, each represented by its hardest rival.
 
-        Each of the `parts` has rounds of its own, and lists the rivals that share them.
+        Each of the `parts` lists the rows of its rivals. No round counts in two parts.
         """
         entries = self._entries
-        chosen = [max(rivals, key=lambda k: severity(entries[k])) for rivals in parts]
-        worst = max((entries[k] for k in chosen), key=severity)
+        chosen = [max(rivals, key=lambda row: severity(entries[row])) for rivals in parts]
+        worst = max((entries[row] for row in chosen), key=severity)
         result = GroupResult(
             **vars(worst),
             group=" & ".join(self._group_names[chosen[0]]),
@@ -255,19 +296,25 @@ class Judge:
         )
         if len(parts) == 1:
             return result
-        result = self._averaged(result, chosen, sum(math.log(len(rivals)) for rivals in parts))
-        # Noise takes some parts of an `==` outside the tolerance, and the gap has counted that.
-        is_counted = result.gap is not None and worst.verdict != "missed"
-        if not is_counted and severity(worst)[:2] > severity(result)[:2]:
+        log_choices = sum(math.log(len(rivals)) for rivals in parts)
+        result = self._averaged(result, chosen, log_choices)
+        # Noise takes some parts of an `==` outside the tolerance, and the gap already counts that.
+        is_in_gap = result.gap is not None and worst.verdict != "missed"
+        # Only the broken bound and the verdict are compared, which are the first two of the key.
+        has_worse_part = severity(worst)[:2] > severity(result)[:2]
+        if has_worse_part and not is_in_gap:
             result = replace(
                 result, verdict=worst.verdict, part=worst, pooled_verdict=result.verdict
             )
         return replace(result, holds=worst.holds)
 
-    def _averaged(self, result: GroupResult, chosen: list[int], choices: float) -> GroupResult:
-        """The `result` with the averages of some parts, and the verdict that those alone give."""
-        parts = [self._entries[k] for k in chosen]
-        sums = self._sums[chosen]
+    def _averaged(self, result: GroupResult, rows: list[int], log_choices: float) -> GroupResult:
+        """Return the `result` with the averages over the parts in `rows`, and the verdict on those.
+
+        Each part weighs as much as it has rounds.
+        """
+        parts = [self._entries[k] for k in rows]
+        sums = self._sums[rows]
         rounds = int(sums["rounds"].sum())
 
         def average(values: list[Any]) -> Any:
@@ -275,9 +322,11 @@ class Judge:
 
         names = ("mean", "left", "right", "bound", "tolerance")
         means = {name: average([getattr(part, name) for part in parts]) for name in names}
+        # No more plays waited on the pool than on all its parts, or on all coordinates.
         backlog = int(max(sums["backlog"].max(), min(sums["backlog"].sum(), self._backlog)))
-        spread = (sums["squares"].sum(), sums["range"].max(), backlog, rounds)
-        noise = self._noise(*spread, choices).item()
+        squares = sums["squares"].sum()
+        noise_terms = (squares, sums["range"].max(), backlog, rounds)
+        noise = self._noise(*noise_terms, log_choices).item()
         result = replace(
             result,
             index={k: v for k, v in result.index.items() if all(p.index[k] == v for p in parts)},
@@ -292,33 +341,35 @@ class Judge:
             **means,
         )
         if result.relation == "==":
-            # The gap gives each part the sign that is worst, which is one more choice for each.
-            signs = (len(parts) - 1) * math.log(2)
-            gap_noise = self._noise(*spread, choices + signs).item()
+            # The gap takes each part with its worse sign, so the union bound covers the signs too.
+            log_signs = (len(parts) - 1) * math.log(2)
+            gap_noise = self._noise(*noise_terms, log_choices + log_signs).item()
             result = replace(result, gap=average([abs(p.mean) for p in parts]), gap_noise=gap_noise)
-        result = replace(result, verdict=_judge(result, spread[0]))
+        result = replace(result, verdict=_verdict(result, squares))
         if result.bound is not None and result.excess + result.tolerance > abs(result.bound):
             result = replace(result, holds=False, verdict="missed")
         return result
 
 
-def _promised(sums: dict[str, Any], instance: Instance) -> dict[str, Any]:
-    """The fields of an entry that say what the rule promises, and whether that holds."""
+def _bound_fields(sums: dict[str, Any], instance: Instance) -> dict[str, Any]:
+    """Return the fields of an `Entry` that give the rule's bound, and whether it holds."""
     tolerance = float(instance.tolerance)
     fields = {"relation": instance.relation, "tolerance": tolerance, "backlog": sums["backlog"]}
     fields["price"] = None if math.isnan(sums["price"]) else sums["price"]
-    if math.isnan(limit := sums["limit"]):
+    limit = sums["limit"]
+    if math.isnan(limit):
         return fields | {"bound": None, "holds": None, "used": None, "vacuous": False}
+    sign = -1 if instance.relation == ">=" else 1
     return fields | {
-        "bound": (-1 if instance.relation == ">=" else 1) * (limit + tolerance),
+        "bound": sign * (limit + tolerance),
         "holds": sums["used"] <= 1,
         "used": sums["used"],
         "vacuous": limit >= sums["highest"],
     }
 
 
-def _measured(sums: dict[str, Any], noise: float) -> dict[str, Any]:
-    """A comparison's sides, where they are on record, and the interval of their difference."""
+def _interval_fields(sums: dict[str, Any], noise: float) -> dict[str, Any]:
+    """Return the fields of an `Entry` that give its interval, and its two sides if they are known."""
     fields = {
         "difference_low": sums["mean"] - noise,
         "difference_high": sums["mean"] + noise,
@@ -329,23 +380,31 @@ def _measured(sums: dict[str, Any], noise: float) -> dict[str, Any]:
     return fields
 
 
-def _shape(instance: Instance, pinned: Node | None) -> dict[str, Any]:
-    """The fields of an entry that say what kind of comparison it is."""
+def _kind_fields(instance: Instance, pinned: Node | None) -> dict[str, Any]:
+    """Return the fields of an `Entry` that say what kind of comparison it is.
+
+    A constant side is read as the action `pinned`, if there is one: see `_pinned_action`.
+    """
     left, right = (pinned if pinned and side.constant else side for side in instance.sides)
     is_reversed = not left.touches(Reads.ACTION) and (left.constant or right.touches(Reads.ACTION))
-    subject, other = (right, left) if is_reversed else (left, right)
-    is_forecast = subject.op == "var" and subject.touches(Reads.ACTION) and other.touches(REVEALED)
+    learner_side = right if is_reversed else left
+    other_side = left if is_reversed else right
+    is_bare_action = learner_side.op == "var" and learner_side.touches(Reads.ACTION)
+    is_forecast = is_bare_action and other_side.touches(REVEALED)
     return {
         "is_reversed": is_reversed,
-        "has_level": other.constant,
-        "chosen": subject.value.name if is_forecast else "",
-        "has_rival": _is_contest(instance),
+        "has_level": other_side.constant,
+        "chosen": learner_side.value.name if is_forecast else "",
+        "has_rival": _has_rival(instance),
         "reads_outcome": instance.value.touches(REVEALED) or instance.gate.touches(REVEALED),
     }
 
 
 def _pinned_action(statement: Statement) -> Node | None:
-    """The action for which a constant side stands, as `v` does in `when p == v: mean(y) == v`."""
+    """Return the action that a constant side stands for in all of a statement's instances, if any.
+
+    In `when p == v: mean(y) == v`, the constant `v` stands for the action `p`.
+    """
 
     def candidates(instance: Instance) -> Iterable[Node]:
         if instance.relation != "==" or instance.value.touches(Reads.ACTION):
@@ -364,7 +423,10 @@ def _pinned_action(statement: Statement) -> Node | None:
 
 
 def _is_square(instance: Instance) -> bool:
-    """Whether each side is the square of an error, in an outcome that has units of its own."""
+    """Whether each side is a square that reads an outcome whose domain reaches beyond [-1, 1].
+
+    Such an outcome is taken to have units, in which the root of a squared error is easier to read.
+    """
 
     def is_squared_error(node: Node) -> bool:
         if node.op != "pow" or node.args[1] != nodes.const(2):

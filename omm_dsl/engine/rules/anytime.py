@@ -1,4 +1,24 @@
-"""The rule `anytime`: betting at many rates, for any number of rounds and any delay."""
+"""The default weight rule, `anytime`: each coordinate bets, at 16 rates, that its loss is positive.
+
+The symbols are those of docs/theory.md, under "The rule `anytime`". A coordinate's loss, less the
+round's shift, is divided by its range `B` to give `xi` in [-1, 1]. At each rate `lambda` the
+coordinate has a wealth `W`, which starts at its prior `pi`. Without delays, a round is:
+
+    weight   q = sum over the rates of lambda * W / B
+    play     a safe strategy: the weighted loss has a mean of at most 0, whatever the outcome
+    update   W = max(W * (1 + lambda * xi), floor), at each rate
+
+Safe play keeps the bets from winning on average, so with probability `1 - delta` the sum of all
+wealth stays under a ceiling `K` (Theorem 5). A coordinate whose losses had a large sum would be
+richer than that, and this bounds the sum (Theorem 7). No horizon is needed.
+
+A play that waits for its outcome holds a stake of `lambda * W`, and returns it times `1 + xi`. The
+potential is all the wealth plus all the stakes. A `prefer` or an objective gets room: its favourite
+move counts as safe though it may lose a little, and the ceiling is raised to match.
+
+The updates are compiled, in `kernel/betting.py`. This module allocates their arrays, computes the
+bounds from them, and saves and restores them.
+"""
 
 from __future__ import annotations
 
@@ -9,27 +29,36 @@ import numpy as np
 
 from omm_dsl.base import limits
 from omm_dsl.base.options import Options
-from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.rules.betting_bounds import RESERVE, largest_sum, log_ceiling
-from omm_dsl.engine.rules.rule import Promise, Rule, Saved, Wording, fill, late_notes
+from omm_dsl.engine.rules.betting_bounds import (
+    RESERVE,
+    largest_sum,
+    log_ceiling,
+    log_ceiling_with_room,
+)
+from omm_dsl.engine.rules.earlier_bounds import EarlierBounds
+from omm_dsl.engine.rules.rule import Caveats, Rule, Saved, TotalBound, fill
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import betting
 from omm_dsl.kernel.arrays import AT_WORST, NO_STAKE, State
-from omm_dsl.kernel.betting import FLOOR_MOVES, PAST_BOUNDS, PSI, RATES, STAKE_COST, Bets
+from omm_dsl.kernel.betting import FLOOR_MOVES, PSI, RATES, STAKE_COST, Bets
 
+# The fields of a coordinate's backlog that hold its counts as of its last settlement.
 SETTLED_BACKLOG = ("settled_waiting", "settled_most")
-# After a change of spec, a wealth starts as if it had had its old mean loss for so many rounds,
-# but not below its floor.
-HEAD_START = 200
-LEAST_START = 1 / (FLOOR_MOVES + 1) ** 2
+# After a change of spec, wealth starts at `pi * exp(ROUNDS_CARRIED_OVER * old mean of xi)`.
+ROUNDS_CARRIED_OVER = 200
+# The least share of its prior at which a wealth may start. It is that of the first floor.
+LEAST_START_SHARE = 1 / (FLOOR_MOVES + 1) ** 2
 
 
 def line_prior(form: Form) -> np.ndarray:
-    """Each line's prior `pi`: equal for each statement, and in it for each coordinate and rate."""
+    """Return for each line the prior `pi`: the first wealth of one coordinate at one rate.
+
+    The priors sum to 1. Statements get equal shares, which their coordinates and rates split evenly.
+    """
     sizes = form.layout.sizes
-    shares = [len(sizes) * sizes[line.statement] * len(RATES) for line in form.layout.lines]
-    return 1 / np.array(shares, float)
+    divisors = [len(sizes) * sizes[line.statement] * len(RATES) for line in form.layout.lines]
+    return 1 / np.array(divisors, float)
 
 
 class Anytime(Rule):
@@ -48,7 +77,6 @@ class Anytime(Rule):
         self._ranges = form.line_range if ranges is None else ranges
         self._prior = line_prior(form)
         self.gives_room = (form.has_preference or form.start_has_room) and ranges is None
-        self._restarted_after = 0
 
     def start(self, state: State) -> None:
         super().start(state)
@@ -57,47 +85,62 @@ class Anytime(Rule):
         terms["prior"] = self._prior
         terms["high"] = self.form.line_high
         terms["per_range"] = 1 / self._ranges
-        self._past = np.zeros(size, PAST_BOUNDS)
+        self._earlier = EarlierBounds(size)
         # The share of its prior with which each coordinate's wealth started.
-        self._starts = np.ones(size)
+        self._start_shares = np.ones(size)
         self._bets = Bets(
             ceiling=1 / self.options.delta,
-            # With no room at the ceiling, one group at risk would overrule the favourite in all,
-            # and only an action whose loss is 0 might be safe. The theory has the amounts.
-            least_room=(1 / self.options.delta + RESERVE) * (1.0 if self.form.objective else 0.5),
+            least_room=self._least_room(),
             wealth=np.repeat(self._prior[self.lines, None], len(RATES), axis=1),
             terms=terms,
             backlog=np.zeros(size, betting.BACKLOG),
             overlap=np.zeros((size, 3, len(RATES))),
-            past_bounds=self._past,
+            past_bounds=self._earlier.by_coordinate,
             stakes=np.zeros(0, betting.STAKE),
             amounts=np.zeros((0, len(RATES))),
             pool=np.zeros(1, betting.POOL),
         )
-        self._most_stakes = len(state.touched)
+        # Stakes live in one pool. Each waiting play has a linked list of them, and the unused
+        # stakes form one more list. The pool starts empty, and `reserve_stakes` enlarges it.
+        self._stakes_per_play = len(state.touched)
         self._pool = self._bets.pool[0]
         self._pool.free = NO_STAKE
-        self._spare: Any = self._bets.pool["spare"].data
+        # A memoryview of the number of unused stakes, which is quicker to read than the record.
+        self._spare_count: Any = self._bets.pool["spare"].data
         self.link(self._bets, learn=betting.learn, wait=betting.wait, allow=betting.allow)
         state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.lines]
-        self.totals.potential = self.totals.peak = 1.0
+        self.totals.potential = 1.0
+        self.totals.peak = 1.0
+
+    def _least_room(self) -> float:
+        """Return the room that a favourite has even when the potential is at `1 / delta`.
+
+        Without it, one group at risk would overrule the favourite in every group. In the theory it
+        is `c` under an objective (Theorem 10), and otherwise `c / 2` (Theorem 9).
+        """
+        c = 1 / self.options.delta + RESERVE
+        return c if self.form.objective else c / 2
 
     def start_like(self, old: Rule) -> None:
-        """Lower the starting wealth of each statement whose every mean was inside under `old`.
+        """After a change of spec, lower the first wealth of the statements that `old` had met.
 
-        Otherwise a requirement that was long met would steer the actions again.
+        Otherwise a requirement that was long met would steer the actions again. A statement is
+        judged by its worst coordinate, and keeps its whole prior if that had no negative mean.
         """
         accounts = old.state.accounts
-        worst = dict[str, float]()
+        worst_means = dict[str, float]()
         for j in np.flatnonzero(accounts["rounds"]):
             name = old.form.layout.lines[old.lines[j]].statement.name
             mean = accounts["total"][j] / accounts["rounds"][j] / old.ranges[old.lines[j]]
-            worst[name] = max(worst.get(name, -1.0), min(mean, 0.0))
-        means = np.array([worst.get(line.statement.name, 0.0) for line in self.form.layout.lines])
-        self._starts = np.maximum(np.exp(HEAD_START * means), LEAST_START)[self.lines]
-        self._bets.wealth[:] *= self._starts[:, None]
-        self.state.weights[:] *= self._starts
-        self.totals.potential = self.totals.peak = self._bets.wealth.sum() or 1.0
+            worst_means[name] = max(worst_means.get(name, -1.0), min(mean, 0.0))
+        lines = self.form.layout.lines
+        means = np.array([worst_means.get(line.statement.name, 0.0) for line in lines])
+        shares = np.maximum(np.exp(ROUNDS_CARRIED_OVER * means), LEAST_START_SHARE)
+        self._start_shares = shares[self.lines]
+        self._bets.wealth[:] *= self._start_shares[:, None]
+        self.state.weights[:] *= self._start_shares
+        self.totals.potential = self._bets.wealth.sum() or 1.0
+        self.totals.peak = self.totals.potential
 
     @property
     def ranges(self) -> np.ndarray:
@@ -105,15 +148,16 @@ class Anytime(Rule):
 
     @property
     def has_squares(self) -> bool:
-        return not self._restarted_after
+        return not self._earlier.restarted_after
 
     @property
     def can_settle_at_once(self) -> bool:
+        # Once two plays have waited on one coordinate, its bound needs every play to pay a stake.
         return not (self.totals["waiting"] or self._pool["has_overlapped"])
 
     def reserve_stakes(self, plays: int) -> None:
-        needed = plays * self._most_stakes
-        if self._spare[0] >= needed:
+        needed = plays * self._stakes_per_play
+        if self._spare_count[0] >= needed:
             return
         held = len(self._bets.stakes) - int(self._pool.spare)
         if held >= limits.STAKES:
@@ -122,130 +166,131 @@ class Anytime(Rule):
                 f"{limits.STAKES:,} stakes.\nGive them their outcomes, `abandon` them, or set "
                 "`expire`."
             )
-        self._grow(max(min(2 * len(self._bets.stakes), limits.STAKES), held) + needed)
+        doubled = min(2 * len(self._bets.stakes), limits.STAKES)
+        self._grow_pool(max(doubled, held) + needed)
 
-    def _grow(self, size: int) -> None:
-        """Enlarge the pool of stakes to `size`."""
+    def _grow_pool(self, size: int) -> None:
+        """Enlarge the pool to `size` stakes, and put the new stakes first on the unused list."""
         bets = self._bets
-        old = len(self._bets.stakes)
+        old_size = len(bets.stakes)
         stakes = np.zeros(size, betting.STAKE)
         amounts = np.zeros((size, len(RATES)))
-        stakes[:old] = bets.stakes
-        amounts[:old] = bets.amounts
-        stakes["following"][old:] = np.r_[old + 1 : size, self._pool.free]
-        self._pool.free = old
-        self._pool.spare += size - old
-        self._bets = Bets(*bets[:-2], stakes, amounts)
+        stakes[:old_size] = bets.stakes
+        amounts[:old_size] = bets.amounts
+        stakes["following"][old_size:] = np.r_[old_size + 1 : size, self._pool.free]
+        self._pool.free = old_size
+        self._pool.spare += size - old_size
+        self._bets = bets._replace(stakes=stakes, amounts=amounts)
         self.packed.refill(self._bets)
 
     @property
     def log_ceiling(self) -> float:
-        return self._log_ceiling(float(self.totals.unsure)) + float(self.totals["slippage"])
+        """`ln K`, plus the slippage: what inexact solvers have given away (Proposition 16)."""
+        return self._log_ceiling_after(float(self.totals.unsure)) + float(self.totals["slippage"])
 
-    def _log_ceiling(self, unsure: float) -> float:
+    def _log_ceiling_after(self, unsure_rounds: float) -> float:
+        """Return `ln K` after so many rounds that could have taken the potential past `1 / delta`."""
         if not self.gives_room:
             return log_ceiling(self.options.delta)
-        return log_ceiling(self.options.delta, unsure, has_objective=bool(self.form.objective))
+        return log_ceiling_with_room(self.options.delta, unsure_rounds, bool(self.form.objective))
 
-    def promise(self, coordinates: np.ndarray) -> Promise:
+    def total_bound(self, coordinates: np.ndarray) -> TotalBound:
+        """Return the bound of Theorem 7 over all of each coordinate's settlements."""
         accounts = self.state.accounts[coordinates]
         bets = self._bets
-        curvature: Any = 0.0
+        delay_curvature: Any = 0.0
         if self._pool["has_overlapped"]:
-            curvature = np.outer(bets.backlog["settled_waiting"][coordinates], STAKE_COST)
-            curvature += bets.overlap[coordinates, betting.ALL_ROUNDS]
-        lightness = -np.log(self._starts[coordinates])
-        slack = self._slack(coordinates, lightness, accounts["squares"], curvature)
-        if self._restarted_after:
-            slack = slack * (accounts["moves"] > 0) + self._past["slack"][coordinates]
-        return Promise(accounts["shifts"], slack)
+            # The theory's `-w ln(1 - lambda)` for the plays that wait, and its sum of `e`.
+            delay_curvature = np.outer(bets.backlog["settled_waiting"][coordinates], STAKE_COST)
+            delay_curvature += bets.overlap[coordinates, betting.ALL_ROUNDS]
+        log_handicap = -np.log(self._start_shares[coordinates])
+        slack = self._slack(coordinates, log_handicap, accounts["squares"], delay_curvature)
+        slack = self._earlier.add_to_slack(coordinates, slack, accounts["moves"])
+        return TotalBound(accounts["shifts"], slack)
 
     def backlogs(self, coordinates: np.ndarray) -> np.ndarray:
         return np.maximum(self._bets.backlog["settled_most"][coordinates], 1)
 
     def window_bounds(self, coordinates: np.ndarray) -> np.ndarray:
+        """Return the bound of Theorem 7 over each coordinate's window of largest sum."""
         accounts = self.state.accounts[coordinates]
-        past = self._past[coordinates]
-        floor = 2 * np.log(np.maximum(accounts["moves"], FLOOR_MOVES) + 1)
-        overlap = self._bets.overlap[coordinates, betting.WORST_WINDOW]
-        bounds = self._slack(coordinates, floor, accounts["worst_squares"], overlap)
-        is_older = accounts["worst_sum"] == past["window_sum"]
-        return np.where(is_older, past["window_bound"], bounds)
+        # A window may start with the wealth at its floor, `pi / (max(n, 3) + 1)^2` after n moves.
+        log_handicap = 2 * np.log(np.maximum(accounts["moves"], FLOOR_MOVES) + 1)
+        delay_curvature = self._bets.overlap[coordinates, betting.WORST_WINDOW]
+        bounds = self._slack(coordinates, log_handicap, accounts["worst_squares"], delay_curvature)
+        return self._earlier.window_bounds(coordinates, bounds, accounts["worst_sum"])
 
     def _slack(
         self,
         coordinates: np.ndarray,
-        extra: float | np.ndarray,
+        log_handicap: np.ndarray,
         squares: np.ndarray,
-        overlap: np.ndarray,
+        delay_curvature: np.ndarray,
     ) -> np.ndarray:
-        """The bound on a sum of losses less their shifts, given the sum of their `squares`."""
+        """Return `B * S`: the largest sum of losses, less shifts, that the ceiling allows.
+
+        `S` solves the theory's inequality (2), in which `W0` is the wealth at the start:
+
+            sum over the usable rates of W0 * exp(lambda * S - curvature) = K
+
+        `log_handicap` is `ln(pi / W0)`, and `squares` sums the squares of the same losses. The
+        curvature at a rate is `psi(lambda) * squares / B^2` plus the `delay_curvature`.
+        """
         lines = self.lines[coordinates]
         ranges = self._ranges[lines]
-        curvature = np.outer(squares / ranges**2, PSI) + overlap
+        curvature = np.outer(squares / ranges**2, PSI) + delay_curvature
         if self._pool["has_overlapped"]:
-            # At a rate too high for the backlog, the curvature would only track the total.
-            too_high = np.outer(self._bets.backlog["settled_most"][coordinates] + 1, RATES[:-1]) > 1
-            curvature[:, :-1][too_high] = np.inf
-        log_level = self.log_ceiling + extra - np.log(self._prior[lines])
+            # With a backlog M, a rate is usable if `lambda * (M + 1) <= 1` or it is the lowest.
+            # The wealth at the other rates has been dropped, so the sum leaves them out.
+            backlogs = self._bets.backlog["settled_most"][coordinates]
+            is_unusable = np.outer(backlogs + 1, RATES[:-1]) > 1
+            curvature[:, :-1][is_unusable] = np.inf
+        log_level = self.log_ceiling + log_handicap - np.log(self._prior[lines])
         return ranges * largest_sum(log_level, curvature)
 
     def planned_slack(self, rounds: int) -> np.ndarray:
-        ceiling = self._log_ceiling(rounds)
-        return self._ranges * largest_sum(ceiling - np.log(self._prior), rounds * PSI[None])
+        # The worst case without delays: every `xi^2` is 1, and every round raises the ceiling.
+        log_level = self._log_ceiling_after(rounds) - np.log(self._prior)
+        return self._ranges * largest_sum(log_level, rounds * PSI[None])
 
-    def remarks(self) -> list[str]:
-        notes = []
-        if self.totals.log_scale > 1:
-            notes.append(
-                "The potential grew past 1e100 and was rescaled: the bounds are not being kept."
-            )
-        if self._restarted_after:
-            notes.append(
-                f"The weights restarted after round {self._restarted_after:,}, when an older state "
-                "was opened. Each bound is the sum of one for the rounds before and one for those "
-                "since, and each of the two has the stated probability."
-            )
-        return notes
-
-    def broken_premises(self) -> list[str]:
-        # Only a state from a release without stakes can have late plays.
-        return late_notes(int(self.totals.late))
-
-    def wording(self) -> Wording:
-        excess = "loss" if Role.LOSS not in self.form.roles else "loss less the game's value"
-        return Wording(
-            f"Under the rule anytime, each coordinate bets its wealth W on r, its {excess}, "
-            "at several rates. A floor keeps the wealth from vanishing.",
-            "q[j] ~ sum over k of eta[j, k] * W[j, k],  W[j, k] *= 1 + eta[j, k] * r[j]",
-            r"q_j \propto \sum_k \eta_{jk} W_{jk}, \quad "
-            r"W_{jk} \leftarrow W_{jk} (1 + \eta_{jk} r_j)",
+    def caveats(self) -> Caveats:
+        return Caveats(
+            # This rule makes no play late, but a state of format 1 may have counted some.
+            late_plays=int(self.totals.late),
+            was_rescaled=bool(self.totals.log_scale > 1),
+            restarted_after=self._earlier.restarted_after,
         )
 
     def capture(self, plays: np.ndarray) -> Saved:
         bets = self._bets
-        saved = Saved({"restarted_after": self._restarted_after})
-        saved.by_coordinate = {"wealth": bets.wealth, "most_waiting": bets.backlog["most"]}
+        saved = Saved()
+        saved.by_coordinate["wealth"] = bets.wealth
+        saved.by_coordinate["most_waiting"] = bets.backlog["most"]
         saved.by_coordinate["ranges"] = self._ranges[self.lines]
         if self._pool["has_overlapped"]:
             saved.by_coordinate["overlap"] = bets.overlap
             saved.by_coordinate |= {name: bets.backlog[name] for name in SETTLED_BACKLOG}
-        if (self._starts < 1).any():
-            saved.by_coordinate["starts"] = self._starts
-        if self._restarted_after:
-            saved.by_coordinate |= {f"earned_{f}": self._past[f] for f in PAST_BOUNDS.names or ()}
-        owners, places = self._chains(plays["stake"])
+        if (self._start_shares < 1).any():
+            saved.by_coordinate["starts"] = self._start_shares
+        self._earlier.add_to_saved(saved)
+        owners, places = self._list_stakes(plays["stake"])
         saved.arrays = {
+            # These four have a row for each stake.
             "rounds": plays["number"][owners],
             "coordinates": bets.stakes["coordinate"][places],
             "weights": bets.stakes["weight"][places],
             "amounts": bets.amounts[places],
+            # The plays that were already waiting when a state of format 1 restarted its wealth.
             "unstaked_rounds": plays["number"][plays["stake"] == AT_WORST],
         }
         return saved
 
-    def _chains(self, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Whose each stake is and where it lies, play by play in the order of their chains."""
+    def _list_stakes(self, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Walk the linked lists of stakes that begin at `heads`, which has an entry for each play.
+
+        Return for each stake the index of its play, and its place in the pool. The stakes come play
+        by play, each play's in the order of its list.
+        """
         owners = [np.flatnonzero(heads >= 0)]
         places = [heads[heads >= 0]]
         while len(places[-1]):
@@ -259,26 +304,26 @@ class Anytime(Rule):
         bets = self._bets
         arrays = saved.by_coordinate
         fill(bets.wealth, arrays["wealth"], "wealths", least=math.ulp(0))
-        self._keep_ranges(arrays["ranges"])
+        self._restore_ranges(arrays["ranges"])
         if "starts" in arrays:
-            fill(self._starts, arrays["starts"], "starting wealths", least=LEAST_START)
+            fill(self._start_shares, arrays["starts"], "starting wealths", least=LEAST_START_SHARE)
         fill(bets.backlog["most"], arrays["most_waiting"], "backlogs", least=0)
         self._pool["has_overlapped"] = (bets.backlog["most"] > 1).any()
         if self._pool["has_overlapped"]:
             fill(bets.overlap, arrays["overlap"], "curvatures")
             for name in SETTLED_BACKLOG:
                 fill(bets.backlog[name], arrays[name], "backlogs", least=0)
-        self._restarted_after = int(saved.fields["restarted_after"])
-        if self._restarted_after:
-            for name in PAST_BOUNDS.names or ():
-                fill(self._past[name], arrays[f"earned_{name}"], "earlier bounds", least=0)
+        self._earlier.restore(saved)
         self._restore_stakes(saved, plays)
-        whole = self._bets.wealth.sum() + saved.arrays["amounts"].sum()
-        if len(self.lines) and not math.isclose(whole, self.totals.potential, rel_tol=1e-3):
+        potential = self._bets.wealth.sum() + saved.arrays["amounts"].sum()
+        if len(self.lines) and not math.isclose(potential, self.totals.potential, rel_tol=1e-3):
             raise ValueError("its wealths do not add up to its potential")
 
-    def _keep_ranges(self, saved: np.ndarray) -> None:
-        """The bounds hold only for the `B` of the earlier bets, even if a tighter one is known."""
+    def _restore_ranges(self, saved: np.ndarray) -> None:
+        """Go on with the `saved` ranges, even if the compiler now finds tighter ones.
+
+        The bounds hold only for the `B` with which the earlier bets were made.
+        """
         self._ranges = self._ranges.copy()
         self._ranges[self.lines] = saved
         # Coordinates share lines, so this fails if two of one line were saved with other ranges.
@@ -287,13 +332,15 @@ class Anytime(Rule):
         fill(self._bets.terms["per_range"], 1 / self._ranges, "ranges", least=math.ulp(0))
 
     def _restore_stakes(self, saved: Saved, plays: np.ndarray) -> None:
+        """Put the saved stakes at the start of the pool, and link each play to its stakes."""
         rounds = saved.arrays["rounds"]
         coordinates = saved.arrays["coordinates"]
         count = len(rounds)
         if not np.isin(rounds, plays["number"]).all() or (np.diff(rounds) < 0).any():
             raise ValueError("it has stakes that belong to no waiting play")
         if len(plays):
-            self._grow(count + 1)
+            # Each new stake is linked to the next, and the last one stays unused.
+            self._grow_pool(count + 1)
         plays["stake"][np.isin(plays["number"], saved.arrays["unstaked_rounds"])] = AT_WORST
         if not count:
             return

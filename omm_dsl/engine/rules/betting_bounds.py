@@ -1,4 +1,4 @@
-"""The bounds that betting proves, as formulas. docs/theory.md has the proofs."""
+"""The formulas of the bounds that betting proves. docs/theory.md has the symbols and the proofs."""
 
 from __future__ import annotations
 
@@ -12,32 +12,41 @@ from omm_dsl.kernel.betting import PSI, RATES
 RESERVE = 0.5
 # The sum of 1 / ((n + 2) ln^2(n + 2)) over n >= 1 is under this.
 SERIES_SUM = 1.07
+# Any number of steps gives a valid bound in `largest_sum`, and more steps only tighten it.
 NEWTON_STEPS = 3
 
 
-def log_ceiling(delta: float, unsure: float | None = None, has_objective: bool = False) -> float:
-    """`ln K`: the free wealth stays under K, with probability `1 - delta`.
+def log_ceiling(delta: float) -> float:
+    """Return `ln K` of Theorem 5: with probability `1 - delta`, the free wealth stays under K."""
+    return math.log((1 + RESERVE) / delta)
 
-    With a favourite, `unsure` counts the rounds that could have taken the potential past
+
+def log_ceiling_with_room(delta: float, unsure_rounds: float, has_objective: bool) -> float:
+    """Return `ln K` for a learner whose favourite has room: Theorem 9, or with an objective 10.
+
+    `unsure_rounds` is the theory's N: the rounds that could have taken the potential past
     `1 / delta`. An objective's wider room lets each of them add twice as much.
     """
-    if unsure is None:
-        return math.log((1 + RESERVE) / delta)
+    log_c = math.log(1 / delta + RESERVE)
+    if not unsure_rounds:
+        return log_c
     factor = 2 * SERIES_SUM if has_objective else SERIES_SUM
-    risk = factor * (unsure + 2) * math.log(unsure + 2) ** 2 / delta if unsure else 0.0
-    return math.log(1 / delta + RESERVE) + math.log1p(risk)
+    growth = factor * (unsure_rounds + 2) * math.log(unsure_rounds + 2) ** 2 / delta
+    return log_c + math.log1p(growth)
 
 
 def largest_sum(log_level: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """For each row, the S at which `sum over rates of exp(rate * S - curvature) = exp(log_level)`.
+    """Solve `sum over rates of exp(rate * S - curvature) = exp(log_level)` for S, from above.
 
-    An infinite curvature leaves its rate out.
+    `curvature` has a row for each equation and a column for each rate. An infinite entry leaves its
+    rate out of the sum.
     """
     # With the rates first, each sum over them runs along whole rows, which is faster.
     costs = log_level + np.ascontiguousarray(curvature.T)
     rates = RATES[:, None]
+    # Any one term gives an upper bound on S. Start from the best of them.
     sums = (costs / rates).min(axis=0)
-    # The logarithm of the sum is convex, so Newton's steps come from above, and each is a bound.
+    # Newton's method on the logarithm of the sum. That is convex, so no step goes below the root.
     for _ in range(NEWTON_STEPS):
         terms = np.exp(rates * sums - costs)
         total = terms.sum(axis=0)
@@ -48,10 +57,12 @@ def largest_sum(log_level: np.ndarray, curvature: np.ndarray) -> np.ndarray:
 def largest_noise(
     squares: np.ndarray, ranges: np.ndarray, backlogs: np.ndarray, log_odds: float
 ) -> np.ndarray:
-    """How far a sum of terms within `ranges` can stray from the sum of their conditional means.
+    """Return how far a sum of losses can be from the sum of their conditional means: Theorem 17.
 
-    Each mean is given what was known when its round was played, and up to `backlogs` rounds waited
-    at once. It holds on both sides and at all times, but for a chance of `exp(-log_odds)`.
+    The losses are at most `ranges` in size, `squares` sums their squares, and up to `backlogs` plays
+    waited at once. Each mean is given what was known when its play was issued. The result is the
+    half-width of a confidence sequence: it holds on both sides and at all times, but for a chance of
+    `exp(-log_odds)`.
     """
     log_level = log_odds + np.log(2 * len(RATES) * (backlogs + 1.0))
     waiting = backlogs - 1

@@ -1,11 +1,11 @@
-"""From `rule=` to a rule."""
+"""Turns the option `rule=` into a rule."""
 
 from __future__ import annotations
 
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules.anytime import Anytime
-from omm_dsl.engine.rules.custom import Custom
+from omm_dsl.engine.rules.custom import PythonRule
 from omm_dsl.engine.rules.fixed import Fixed
 from omm_dsl.engine.rules.rule import Rule
 from omm_dsl.errors import OmmError
@@ -13,18 +13,22 @@ from omm_dsl.errors import OmmError
 BUILT_IN: dict[str, type[Rule]] = {"anytime": Anytime, "fixed": Fixed}
 
 
+def _rule_class(options: Options) -> type[Rule]:
+    return BUILT_IN[options.rule] if isinstance(options.rule, str) else PythonRule
+
+
 def describe_rule(form: Form, options: Options) -> Rule:
-    """The rule that the options name, whether or not it can play this form."""
-    return (BUILT_IN[options.rule] if isinstance(options.rule, str) else Custom)(form, options)
+    """Return the rule that the options name, without checking that it can play this form."""
+    return _rule_class(options)(form, options)
 
 
 def make_rule(form: Form, options: Options) -> Rule:
-    """The rule that the options name. It is an error if it cannot play this form."""
-    kind = BUILT_IN[options.rule] if isinstance(options.rule, str) else Custom
-    if form.has_preference and not kind.allows_favourite:
+    """Return the rule that the options name. It is an error if it cannot play this form."""
+    rule_class = _rule_class(options)
+    if form.has_preference and not rule_class.allows_favourite:
         word = form.objective.role if form.objective else "prefer"
         raise OmmError(f"`{word}` needs the rule 'anytime'. Use that rule, or remove `{word}`.")
-    return kind(form, options)
+    return rule_class(form, options)
 
 
 def plans_ahead(options: Options) -> bool:

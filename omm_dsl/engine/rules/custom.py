@@ -11,7 +11,7 @@ import numpy as np
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules import rule
-from omm_dsl.engine.rules.rule import Arrays, Promise, Saved, Wording
+from omm_dsl.engine.rules.rule import Arrays, Caveats, Saved, TotalBound
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import outside
 from omm_dsl.kernel.arrays import State
@@ -48,20 +48,23 @@ class Rule(Protocol):
     name: str
 
     def start(self, setting: Setting) -> Arrays:
-        """The state before the first round, for the coordinates of this `setting`."""
+        """Return the state before the first round, for the coordinates of this `setting`."""
 
     def weights(self, state: Arrays, t: int) -> np.ndarray:
-        """Each coordinate's weight in round `t`, from 1. It must not change the `state`."""
+        """Return each coordinate's weight in round `t`, from 1, without changing the `state`."""
 
     def update(self, state: Arrays, losses: np.ndarray) -> None:
         """Change the `state` by one round's `losses`, which are 0 where a coordinate was closed."""
 
     def bound(self, state: Arrays, t: int) -> np.ndarray | float | None:
-        """The most that each total should be in this `state`, after `t` rounds; or None."""
+        """Return the bound that is claimed on each total in this `state` after `t` rounds, or None."""
 
 
-class Custom(rule.Rule):
-    """A user's rule of either kind. Only the user can vouch for it, so nothing is guaranteed."""
+class PythonRule(rule.Rule):
+    """Adapts a user's rule to the engine: a function of the totals, or a plugin that follows `Rule`.
+
+    Only the user can vouch for such a rule, so nothing is guaranteed.
+    """
 
     is_in_python = True
 
@@ -81,24 +84,28 @@ class Custom(rule.Rule):
         super().start(state)
         form = self.form
         options = self.options
+        # The compiled loop leaves each round's losses here, for `after_settling`.
         self._losses = np.zeros(len(self.lines))
         self.link(outside.Outside(self._losses), learn=outside.learn)
-        self.totals.potential = self.totals.peak = 1.0
-        self._learnt = 0
-        self._own: Arrays = {}
+        self.totals.potential = 1.0
+        self.totals.peak = 1.0
+        self._rounds_learnt = 0
+        self._plugin_state: Arrays = {}
         if self._plugin:
-            ends = form.line_low[self.lines], form.line_high[self.lines]
-            self._own = self._plugin.start(Setting(*ends, options.delta, options.horizon))
-            if not isinstance(self._own, dict):
+            low = form.line_low[self.lines]
+            high = form.line_high[self.lines]
+            setting = Setting(low, high, options.delta, options.horizon)
+            self._plugin_state = self._plugin.start(setting)
+            if not isinstance(self._plugin_state, dict):
                 raise OmmError(f"The rule '{self.name}' must start with a dict of arrays.")
 
     def before_play(self) -> None:
         t = int(self.totals.issued) + 1
         if self._plugin:
-            answer = self._plugin.weights(self._own, t)
+            answer = self._plugin.weights(self._plugin_state, t)
         else:
             answer = self._function(self.state.accounts["total"].copy(), t)
-        weights = self._checked(answer, t)
+        weights = self._checked_weights(answer, t)
         if weights.any():
             # Dividing by the largest first keeps the sum finite.
             weights = weights / weights.max()
@@ -106,8 +113,8 @@ class Custom(rule.Rule):
         else:
             self.state.weights[:] = 1 / len(weights)
 
-    def _checked(self, answer: Any, t: int) -> np.ndarray:
-        """The rule's answer for round `t` as an array of weights, or else an error."""
+    def _checked_weights(self, answer: Any, t: int) -> np.ndarray:
+        """Return the rule's `answer` for round `t` as an array, or raise if it is no valid weights."""
         size = len(self.lines)
         opening = f"In round {t:,} the rule gave"
         try:
@@ -130,59 +137,56 @@ class Custom(rule.Rule):
         return weights
 
     def after_settling(self) -> None:
-        if self._plugin and self._learnt < self.totals.settled:
+        if self._plugin and self._rounds_learnt < self.totals.settled:
             losses = self._losses.copy()
             self._losses[:] = 0.0
-            self._learnt = int(self.totals.settled)
-            self._plugin.update(self._own, losses)
+            self._rounds_learnt = int(self.totals.settled)
+            self._plugin.update(self._plugin_state, losses)
 
     @property
     def log_potential(self) -> None:
         return None
 
-    def promise(self, coordinates: np.ndarray) -> Promise | None:
-        bound = self._plugin.bound(self._own, int(self.totals.settled)) if self._plugin else None
-        if bound is None:
+    def total_bound(self, coordinates: np.ndarray) -> TotalBound | None:
+        if not self._plugin:
             return None
-        if np.shape(bound) not in ((), self.lines.shape) or not np.isfinite(bound).all():
+        claimed = self._plugin.bound(self._plugin_state, int(self.totals.settled))
+        if claimed is None:
+            return None
+        if np.shape(claimed) not in ((), self.lines.shape) or not np.isfinite(claimed).all():
             raise OmmError(
                 f"The bound of the rule '{self.name}' must be None, a finite number, or one for "
                 f"each of the {len(self.lines):,} coordinates."
             )
-        bounds = np.broadcast_to(np.asarray(bound, float), self.lines.shape)[coordinates]
-        # `used` is a share of the slack, which must then be positive.
+        bounds = np.broadcast_to(np.asarray(claimed, float), self.lines.shape)[coordinates]
+        # `allowances` divides by the slack, so split the bound into a base and a positive slack.
         slack = np.maximum(abs(bounds), 1e-9 * self.form.magnitude)
-        return Promise(bounds - slack, slack)
+        return TotalBound(bounds - slack, slack)
 
     def planned_slack(self, rounds: int) -> np.ndarray:
         raise OmmError("A rule from Python has no proved bound. Use 'anytime' or 'fixed' here.")
 
-    def broken_premises(self) -> list[str]:
-        if self.promise(np.zeros(0, int)) is None:
-            return ["The weights came from a rule in Python, for which no bound is proved."]
-        return [f"The bounds are those that the rule '{self.name}' claims. They are not proved."]
-
-    def wording(self) -> Wording:
-        return Wording(
-            "A rule in Python gives the weights, from the coordinates' losses so far.",
-            "q ~ rule(totals, t)",
-            r"q \propto \mathrm{rule}\Bigl(\sum_{s < t} \ell^s, t\Bigr)",
-        )
+    def caveats(self) -> Caveats:
+        return Caveats(is_unproved=True)
 
     def capture(self, plays: np.ndarray) -> Saved:
         saved = Saved()
-        for name, value in self._own.items():
+        for name, value in self._plugin_state.items():
             array = np.asarray(value)
             if array.dtype == object or not str(name).isidentifier():
                 raise OmmError(
                     f"The rule's state cannot be saved because of {name!r}.\n"
                     "Keep only arrays of numbers in it, under plain names."
                 )
-            by_coordinate = array.shape[:1] == self.lines.shape
-            (saved.by_coordinate if by_coordinate else saved.arrays)[f"own_{name}"] = array
+            if array.shape[:1] == self.lines.shape:
+                saved.by_coordinate[f"own_{name}"] = array
+            else:
+                saved.arrays[f"own_{name}"] = array
         return saved
 
     def restore(self, saved: Saved, plays: np.ndarray) -> None:
         arrays = saved.by_coordinate | saved.arrays
-        self._own = {name.removeprefix("own_"): np.array(array) for name, array in arrays.items()}
-        self._learnt = int(self.totals.settled)
+        self._plugin_state = {
+            name.removeprefix("own_"): np.array(array) for name, array in arrays.items()
+        }
+        self._rounds_learnt = int(self.totals.settled)

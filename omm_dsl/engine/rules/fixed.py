@@ -1,4 +1,8 @@
-"""The rule `fixed`: the exponential weights of Lee, Noarov, Pai and Roth, for a known horizon."""
+"""The rule `fixed`: the exponential weights of Lee, Noarov, Pai and Roth, for a known horizon.
+
+A coordinate's weight is `exp(eta * total loss)`. The update is in `kernel/exponential.py`, and the
+bound is Theorem 3 of docs/theory.md.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +10,9 @@ import math
 
 import numpy as np
 
-from omm_dsl.base.display import counted
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.rules.rule import Promise, Rule, Saved, Wording, fill, late_notes
+from omm_dsl.engine.rules.rule import Caveats, Rule, Saved, TotalBound, fill
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import exponential
 from omm_dsl.kernel.arrays import State
@@ -27,26 +30,27 @@ class Fixed(Rule):
             raise OmmError("The rule 'fixed' needs the number of rounds. Pass `horizon=`.")
         self._horizon = options.horizon
         self._batch_size = options.batch_size or 1
-        self._plan(form.magnitude)
+        self._tune(form.magnitude)
 
-    def _plan(self, magnitude: float) -> None:
-        """Set the learning rate and the bound, for losses whose size is at most `magnitude`."""
+    def _tune(self, magnitude: float) -> None:
+        """Set the learning rate and the slack, for losses whose size is at most `magnitude`."""
         form = self.form
-        options = self.options
         self._magnitude = magnitude
+        # Batches of D rounds put D * T in the place of the horizon T: Corollary 4.
         rounds = self._batch_size * self._horizon
         log_size = math.log(form.layout.size or 1)
-        self._rate = math.sqrt(log_size / (4 * rounds)) / magnitude
+        self.learning_rate = math.sqrt(log_size / (4 * rounds)) / magnitude
         slack = 4 * math.sqrt(rounds * log_size)
         if form.is_drawn or form.smooth:
-            slack += math.sqrt(2 * rounds * math.log(1 / options.delta))
+            # Azuma's inequality covers the gap between the losses and their expectations.
+            slack += math.sqrt(2 * rounds * math.log(1 / self.options.delta))
         self._slack = magnitude * slack
 
     def start(self, state: State) -> None:
         super().start(state)
         size = len(self.lines)
         self._arrays = exponential.Exponential(
-            self._rate,
+            self.learning_rate,
             self._batch_size,
             np.zeros(1, exponential.BATCH),
             np.zeros(size, exponential.UNLEARNT),
@@ -55,15 +59,18 @@ class Fixed(Rule):
         self.link(self._arrays, learn=exponential.learn, wait=exponential.wait)
         self._batch = self._arrays.batch[0]
         state.weights[:] = 1.0
-        self.totals.potential = self.totals.peak = size
+        self.totals.potential = size
+        self.totals.peak = size
 
     @property
     def log_potential(self) -> float:
+        """The logarithm of the mean weight, which starts at 0."""
         return math.log(self.totals.potential / len(self.lines)) + float(self.totals.log_scale)
 
-    def promise(self, coordinates: np.ndarray) -> Promise:
+    def total_bound(self, coordinates: np.ndarray) -> TotalBound:
         ones = np.ones(len(coordinates))
-        return Promise(ones * self._batch["values"], ones * (self._slack + self.totals.slippage))
+        shifts = self._batch["values"]
+        return TotalBound(ones * shifts, ones * (self._slack + self.totals.slippage))
 
     @property
     def has_squares(self) -> bool:
@@ -72,38 +79,30 @@ class Fixed(Rule):
     def planned_slack(self, rounds: int) -> np.ndarray:
         return np.full(len(self.form.layout.lines), self._slack)
 
-    def broken_premises(self) -> list[str]:
-        notes = late_notes(int(self.totals.late))
-        if notes:
-            notes[0] += " Use the rule 'anytime', or declare a batch with `batch=` or `--batch`."
-        if self.totals.settled > self._horizon:
-            notes.append(f"The rule 'fixed' was set for {counted(self._horizon, 'round')} only.")
-        return notes
-
-    def wording(self) -> Wording:
-        rate = f"{self._rate:.4g}"
-        return Wording(
-            "Under the rule fixed, a weight grows with its coordinate's total loss:",
-            f"q[j] ~ exp(eta * total[j]),  eta = sqrt(ln(d) / (4 T C^2)) = {rate}",
-            r"q_j \propto \exp\Bigl(\eta \sum_{s < t} \ell_j^s\Bigr), \quad "
-            rf"\eta = \sqrt{{\ln d / (4 T C^2)}} = \text{{{rate}}}",
+    def caveats(self) -> Caveats:
+        is_past_horizon = self.totals.settled > self._horizon
+        return Caveats(
+            late_plays=int(self.totals.late),
+            passed_horizon=self._horizon if is_past_horizon else None,
         )
 
     def capture(self, plays: np.ndarray) -> Saved:
         batch = self._batch
+        fields = {name: batch[name].item() for name in ("values", "closed", "before")}
+        fields["magnitude"] = self._magnitude
+        # The losses of the open batch have not moved the weights yet.
         return Saved(
-            {name: batch[name].item() for name in ("values", "closed", "before")}
-            | {"magnitude": self._magnitude},
-            {"unlearnt": self._arrays.unlearnt["loss"]},
-            {"coordinates": self._arrays.members[: batch.members]},
+            fields,
+            by_coordinate={"unlearnt": self._arrays.unlearnt["loss"]},
+            arrays={"coordinates": self._arrays.members[: batch.members]},
         )
 
     def restore(self, saved: Saved, plays: np.ndarray) -> None:
-        # The weights so far were made with this `C`, even if a tighter one is known.
+        # The weights so far were made with the saved magnitude, so a tighter one may not be used.
         if not 0 < saved.fields["magnitude"] < math.inf:
             raise ValueError("its magnitude is impossible")
-        self._plan(float(saved.fields["magnitude"]))
-        self._arrays = self._arrays._replace(rate=self._rate)
+        self._tune(float(saved.fields["magnitude"]))
+        self._arrays = self._arrays._replace(rate=self.learning_rate)
         self.packed.refill(self._arrays)
         arrays = self._arrays
         members = saved.arrays["coordinates"]

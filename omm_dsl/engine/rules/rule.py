@@ -1,4 +1,8 @@
-"""What the rest of the package asks of a weight rule."""
+"""The base class of the weight rules, and the records that a rule hands to the other packages.
+
+A *coordinate* is one of the losses that the learner keeps small. A *line* is a coordinate apart
+from its groups: the coordinates of a line differ only in their groups, and share their constants.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omm_dsl.base.display import counted
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.points import Points
@@ -19,24 +22,52 @@ from omm_dsl.kernel.jit import Packed, link
 Arrays = dict[str, np.ndarray]
 
 
-class Promise(NamedTuple):
-    """A rule's bound on each of some coordinates: `total <= base + slack`."""
+class TotalBound(NamedTuple):
+    """A rule's bound on some coordinates' total losses: `total <= base + slack`.
+
+    Under the built-in rules, `base` is the sum of the rounds' shifts, which is 0 for requirements.
+    """
 
     base: np.ndarray
     slack: np.ndarray
 
 
-class Wording(NamedTuple):
-    """How `explain` describes a rule: a sentence, then a formula as text and as LaTeX."""
+@dataclass(frozen=True)
+class Caveats:
+    """The facts about a rule that void or qualify its bounds. `present/wording.py` words them.
 
-    sentence: str
-    text: str
-    latex: str
+    Attributes
+    ----------
+    late_plays
+        The plays that were issued before outcomes were known that the rule needed first.
+    passed_horizon
+        The number of rounds that the rule was set for, if more than that were settled.
+    is_unproved
+        Whether the rule is a user's, for which nothing is proved.
+    was_rescaled
+        Whether the potential grew so large that the wealth was rescaled.
+    restarted_after
+        The round after which opening an older state restarted the weights, or 0.
+    """
+
+    late_plays: int = 0
+    passed_horizon: int | None = None
+    is_unproved: bool = False
+    was_rescaled: bool = False
+    restarted_after: int = 0
+
+    @property
+    def voids_guarantee(self) -> bool:
+        return self.late_plays > 0 or self.passed_horizon is not None or self.is_unproved
 
 
 @dataclass
 class Saved:
-    """One component of a saved state: JSON, arrays with a row for each coordinate, and others."""
+    """One component of a saved state.
+
+    `fields` are written as JSON. The arrays in `by_coordinate` have a row for each coordinate, and
+    those in `arrays` may have any shape.
+    """
 
     fields: dict[str, Any] = field(default_factory=dict)
     by_coordinate: Arrays = field(default_factory=dict)
@@ -46,21 +77,30 @@ class Saved:
 class Rule(ABC):
     """A weight rule. It turns the coordinates' past losses into weights, and bounds their totals.
 
-    A new rule only describes: `start` gives it the state that it then owns with the engine.
-    `compiled` has the functions that the loop calls, and `packed` the arrays that they work on.
+    Until `start` is called, a rule has no arrays, which is enough for `check` and `explain`.
+
+    Attributes
+    ----------
+    state, totals
+        The arrays that the rule shares with the engine, and their record of the learner's counters.
+    lines
+        The number of each coordinate's line.
+    points
+        The points at which convex functions of means are linearized.
+    compiled, packed
+        The compiled functions that the loop calls, and the rule's arrays on which they work.
     """
 
     name: str
     compiled: Update
     packed: Packed[Any]
-    # Whether it lets a preferred strategy be played while its worst case is within an allowance,
-    # which is called the room.
+    # Whether the rule can give room: an amount that a preferred move may lose and still be safe.
     allows_favourite = False
-    # Whether it does so for this spec.
+    # Whether the rule gives room under this spec.
     gives_room = False
-    # Whether it can learn from a play at once, if no requirement reads an outcome.
+    # Whether the weights can move as soon as a play is issued, if no requirement reads an outcome.
     can_score_at_issue = False
-    # Whether it must be told the number of rounds and the size of a batch beforehand.
+    # Whether the rule must be told the number of rounds and the size of a batch beforehand.
     plans_ahead = False
     # Whether the loop must stop in every round, for `before_play` and `after_settling`.
     is_in_python = False
@@ -70,18 +110,22 @@ class Rule(ABC):
         self.options = options
 
     def start(self, state: State) -> None:
-        """Set the first weights and the potential, and make `compiled`."""
+        """Attach the rule to a `state`. A subclass also sets the first weights, and calls `link`."""
         self.state = state
         self.totals = state.totals[0]
         self.lines = self.form.layout.line_numbers
         self.points = Points(self.form)
 
     def link(self, arrays: tuple[Any, ...], **entries: Any) -> None:
-        """Make `compiled` from the rule's own `arrays`, and an entry for some of its fields."""
+        """Set `packed` from the rule's `arrays`, and `compiled` from its kernel functions.
+
+        The keys of `entries` are fields of `Update`: "learn", and optionally "wait" and "allow".
+        """
         self.packed = Packed(arrays)
         state = Packed(self.state)
         play = np.zeros(1, PLAY)[0]
         verdict = np.zeros(1, VERDICT)[0]
+        # Each function is compiled for the types of these sample arguments.
         examples = {"learn": (play, 0), "wait": (play, 0), "allow": (verdict,)}
         linked = {
             name: link(function, self.packed, state, *examples[name])
@@ -90,105 +134,112 @@ class Rule(ABC):
         self.compiled = Update(**linked)
 
     @abstractmethod
-    def promise(self, coordinates: np.ndarray) -> Promise | None:
-        """The bound on some coordinates' totals, if the rule has one."""
+    def total_bound(self, coordinates: np.ndarray) -> TotalBound | None:
+        """Return the bound on some coordinates' total losses, or None if the rule has no bound."""
+
+    @property
+    def has_bounds(self) -> bool:
+        return self.total_bound(np.zeros(0, int)) is not None
 
     def sums(self) -> np.ndarray:
-        """Each coordinate's total. With atoms, it is the rounds times the function of the means."""
+        """Return each coordinate's total loss.
+
+        For a convex function of means, that is the number of rounds times the function's value.
+        """
         return self.state.accounts["total"] + self.points.regrets(np.arange(len(self.lines)))
 
     def allowances(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The most that each of some coordinates' `sums` may be, and the share of its slack spent.
+        """Return the bound on each of some coordinates' `sums`, and the share of its slack used.
 
-        Under a rule that has no bound, the first is NaN and the average stands in for the second.
+        A share above 1 means a broken bound. Under a rule that has no bounds, the bound is NaN, and
+        the average loss takes the place of the share, so that coordinates can still be ranked.
         """
         totals = self.state.accounts["total"][coordinates] + self.points.regrets(coordinates)
         rounds = self.state.accounts["rounds"][coordinates]
-        if (promise := self.promise(coordinates)) is None:
+        bound = self.total_bound(coordinates)
+        if bound is None:
             return np.full(len(coordinates), np.nan), totals / np.maximum(rounds, 1)
         # Sums of floats are not exact, and a bound can be tight: allow for their rounding.
         rounding = 1e-9 * self.form.line_range[self.lines[coordinates]] * np.maximum(rounds, 1)
-        slack = promise.slack + self.points.bounds(coordinates)
-        return promise.base + slack, (totals - promise.base) / (slack + rounding)
+        slack = bound.slack + self.points.bounds(coordinates)
+        return bound.base + slack, (totals - bound.base) / (slack + rounding)
 
     def backlogs(self, coordinates: np.ndarray) -> np.ndarray:
-        """At least the most plays that had waited on each at once, when it was last settled."""
+        """Return an upper bound on each coordinate's backlog, which is at least 1.
+
+        The backlog is the most plays that had waited on a coordinate at once, by its last settlement.
+        """
         return np.full(len(coordinates), max(int(self.totals["backlog"]), 1))
 
     def window_bounds(self, coordinates: np.ndarray) -> np.ndarray | None:
-        """The bound on the sum in each one's worst window, if the rule has one."""
+        """Return the bound on the summed loss in each coordinate's worst window, if there is one."""
         return None
 
     @property
     def ranges(self) -> np.ndarray:
-        """`B` for each line."""
+        """For each line, `B`: a bound on the size of a round's loss less the round's shift."""
         return self.form.line_range
 
     @property
     def has_squares(self) -> bool:
-        """Whether the accounts have the square of each round's loss, and not of a batch's."""
+        """Whether the accounts' `squares` sum the square of every round's loss.
+
+        They do not if they square whole batches, or if they have been restarted.
+        """
         return True
 
     @abstractmethod
     def planned_slack(self, rounds: int) -> np.ndarray:
-        """For each line, the most slack that so many rounds can need."""
+        """Return for each line the most slack that its bound can have after so many `rounds`."""
 
-    @abstractmethod
-    def wording(self) -> Wording: ...
-
-    def broken_premises(self) -> list[str]:
-        """Why nothing is guaranteed, as far as the rule is the cause."""
-        return []
-
-    def remarks(self) -> list[str]:
-        """What a reader should know that does not void the guarantee."""
-        return []
+    def caveats(self) -> Caveats:
+        """Return whatever about the rule voids or qualifies its bounds, as things stand."""
+        return Caveats()
 
     @property
     def log_potential(self) -> float | None:
+        """The logarithm of the potential, or None if the rule has no potential."""
         return math.log(self.totals.potential) + float(self.totals.log_scale)
 
     @property
     def log_ceiling(self) -> float | None:
-        """The level under which the potential stays, if the rule has one."""
+        """The logarithm of the ceiling that the bounds rest on, or None if the rule has none."""
         return None
 
     @property
     def can_settle_at_once(self) -> bool:
-        """Whether a round may now be drawn and settled in one event."""
+        """Whether the next round may be issued and settled in one event, and so never wait."""
         return not self.totals.waiting
 
     def reserve_stakes(self, plays: int) -> None:  # noqa: B027
-        """Prepare for so many more plays to wait."""
+        """Allocate whatever the rule must store for so many more waiting `plays`."""
 
     def before_play(self) -> None:  # noqa: B027
-        """Bring the weights up to date."""
+        """Set the weights for the next play. Only a rule in Python needs this."""
 
     def after_settling(self) -> None:  # noqa: B027
-        """Learn what the loop has just settled."""
+        """Learn from the play that has just been settled. Only a rule in Python needs this."""
 
     @abstractmethod
     def capture(self, plays: np.ndarray) -> Saved:
-        """Its own state, with whatever it holds for these waiting plays."""
+        """Return the rule's state for saving, with whatever it holds for these waiting `plays`."""
 
     @abstractmethod
     def restore(self, saved: Saved, plays: np.ndarray) -> None:
-        """Take back what `capture` gave. Contents that cannot be right are a ValueError.
+        """Load a state that `capture` returned. Raise ValueError if its contents are impossible.
 
-        `saved.arrays["coordinates"]`, if there is one, holds today's numbers of coordinates.
+        If there is a `saved.arrays["coordinates"]`, it has been renumbered for the present layout.
         """
 
 
 def fill(target: np.ndarray, source: np.ndarray, name: str, least: float = -math.inf) -> None:
-    """Copy a saved array into its place. Compiled code trusts these, so each is checked first."""
+    """Copy a saved array into `target`, or raise a ValueError that calls the array `name`.
+
+    Compiled code trusts its arrays, so the shape and the type must fit, and every value must be
+    finite and at least `least`.
+    """
     if source.shape != target.shape or not np.can_cast(source.dtype, target.dtype):
         raise ValueError(f"its {name} do not fit its spec")
     if not (np.isfinite(source) & (source >= least)).all():
         raise ValueError(f"its {name} hold an impossible value")
     target[...] = source
-
-
-def late_notes(late: int) -> list[str]:
-    """The sentence about plays that came before earlier outcomes were known, if any did."""
-    cause = "came before earlier outcomes were known, so nothing is guaranteed"
-    return [f"{counted(late, 'action')} {cause}."] if late else []
