@@ -110,7 +110,7 @@ def _has_broken_premise(circumstances: Circumstances) -> bool:
 
 
 def _conflict(form: Form, results: EntryMaker, has_unmet: bool, is_learner: bool) -> Check | None:
-    """Return the result of `check`, if the run shows signs of a conflict and `check` confirms it."""
+    """Return the result of `check`, if the run suggests a conflict and `check` confirms it."""
     if has_unmet:
         return quick_check(form) if quick_check(form).conflict() else None
     # A favourite's room can keep every round safe for a long time, though the requirements clash.
@@ -406,8 +406,8 @@ def _peak_of_window(steps: list[Step], coordinate: int, first: int, last: int) -
     """Return the first and last round of the part of a window that stands out most.
 
     The window of largest sum takes in any quiet time that happened to lean the same way. So this
-    finds the two of the run's recorded `steps` between which `sum / sqrt(rounds)` is largest. If the
-    steps do not cover the window finely enough, it returns the whole window.
+    finds the two of the run's recorded `steps` between which `sum / sqrt(rounds)` is largest. If
+    the steps do not cover the window finely enough, it returns the whole window.
     """
     inside = [step for step in steps if first - 1 <= step.settled <= last]
     if len(inside) < 3 or steps[0].settled >= first:

@@ -89,7 +89,7 @@ class NoiseWidener:
 
 
 def _widened(entry: EntryType, regret: float) -> EntryType:
-    """Return the entry with `regret / rounds` more noise, which may turn "missed" into "unclear"."""
+    """Return the entry with `regret / rounds` more noise, which can make a miss "unclear"."""
     if not regret:
         return entry
     noise = entry.noise + regret / entry.rounds

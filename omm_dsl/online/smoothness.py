@@ -102,8 +102,8 @@ def crowded_interval(table: np.ndarray, peak: float) -> tuple[int, int, int] | N
     """Find a run of bins that is too full, in a table with a histogram in each row.
 
     Return the row, the run's first bin and the bin after its last, or else None. `peak` is the
-    largest density allowed, as a multiple of the uniform one. This is a Chernoff test on each dyadic
-    run of each row, with a union bound at the level `SIGNIFICANCE`.
+    largest density allowed, as a multiple of the uniform one. This is a Chernoff test on each
+    dyadic run of each row, with a union bound at the level `SIGNIFICANCE`.
     """
     rows = np.flatnonzero(table.any(axis=1))
     sums = table[rows]

@@ -1,4 +1,4 @@
-"""Two facts about a learner's actions: how much of each cap they used, and if they kept to extremes.
+"""Facts on a learner's actions: how much of each cap they used, and if they kept to extremes.
 
 A *cap* is a limit on a running `total`, stated in an action's `where`. A *threshold* is an action
 that a requirement compares with an outcome, as `q` is in `y <= q`.

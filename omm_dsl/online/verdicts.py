@@ -151,8 +151,8 @@ def _case_indices(conditions: dict[Instance, Condition]) -> list[str]:
 class EntryMaker:
     """Makes the entries of some `SUMS`, in their order, when they are first asked for.
 
-    `backlog` is the most plays that ever waited at once, on all coordinates together. In the methods,
-    a *row* is an index into the sums.
+    `backlog` is the most plays that ever waited at once, on all coordinates together. In the
+    methods, a *row* is an index into the sums.
     """
 
     def __init__(
@@ -170,7 +170,7 @@ class EntryMaker:
         self._overall: set[int] = set()
 
     def entries(self) -> list[Any]:
-        """Return an `Entry` for each coordinate, or a `Track` if it is a track that compares nothing."""
+        """Return an `Entry` for each coordinate, or a `Track` for a track that compares nothing."""
         return list(self._entries.values())
 
     def by_group(self) -> dict[str, list[GroupResult]]:
@@ -369,7 +369,7 @@ def _bound_fields(sums: dict[str, Any], instance: Instance) -> dict[str, Any]:
 
 
 def _interval_fields(sums: dict[str, Any], noise: float) -> dict[str, Any]:
-    """Return the fields of an `Entry` that give its interval, and its two sides if they are known."""
+    """Return the fields of an `Entry` that give its interval, and its sides if they are known."""
     fields = {
         "difference_low": sums["mean"] - noise,
         "difference_high": sums["mean"] + noise,

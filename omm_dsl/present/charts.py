@@ -1,4 +1,7 @@
-"""A chart is panels that can be drawn together in one figure, or one by one on a page."""
+"""The classes of charts, their colours, and helpers for their axes.
+
+A chart is a list of panels. They are drawn together in one figure, or one by one on the report.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +22,17 @@ from matplotlib.ticker import FuncFormatter
 
 from omm_dsl.base.display import clipped
 
-INK, MUTED = "#1c2733", "#5b6875"
-BLUE, BAND, FAINT = "#1f63ad", "#c3dbf3", "#edf0f3"
-GREEN, AMBER, RED = "#1b7245", "#855000", "#c0302b"
+INK = "#1c2733"  # text
+MUTED = "#5b6875"  # axes, labels and targets
+BLUE = "#1f63ad"  # data
+BAND = "#c3dbf3"  # what a bound allows
+FAINT = "#edf0f3"  # grids, and bounds that say nothing yet
+GREEN = "#1b7245"  # met
+AMBER = "#855000"  # within noise
+RED = "#c0302b"  # missed
 # Matplotlib would otherwise typeset whatever a user's name has between two dollar signs.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+# A panel's usual size in inches, and the most panels side by side in a figure.
 WIDTH = 3.9
 HEIGHT = 2.9
 COLUMNS = 3
@@ -31,15 +40,18 @@ COLUMNS = 3
 
 @dataclass(frozen=True)
 class Panel:
-    """`result` says in words what it shows, for readers who cannot see it."""
+    """One plot, which `draw` puts on the axes that it is given.
+
+    `description` says in words what the plot shows, for readers who cannot see it.
+    """
 
     title: str
     draw: Callable[[Axes], None]
     height: float = HEIGHT
-    result: str = ""
+    description: str = ""
     width: float = WIDTH
 
-    def onto(self, axes: Axes) -> None:
+    def draw_onto(self, axes: Axes) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(MUTED)
         axes.tick_params(color=MUTED, labelcolor=INK, labelsize=9)
@@ -53,20 +65,23 @@ class Panel:
         self.draw(axes)
 
     def svg(self) -> str:
-        """A `data:` address. The words stay text, so that the browser's fonts draw any script."""
+        """Return the panel as SVG in a `data:` URL. Words stay text, so any alphabet will show."""
         figure = Figure((self.width, self.height), layout="constrained")
         file = io.BytesIO()
-        self.onto(figure.subplots())
+        self.draw_onto(figure.subplots())
         settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "omm"}
         with matplotlib.rc_context(settings), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
             figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-        return _address("image/svg+xml", file.getvalue())
+        return _data_url("image/svg+xml", file.getvalue())
 
 
 @dataclass(frozen=True)
 class Chart:
-    """`left_out` says in words what did not fit."""
+    """Some panels with a heading and a caption.
+
+    `name` is its key among a run's figures, and `left_out` says in words what did not fit.
+    """
 
     name: str
     heading: str
@@ -81,7 +96,7 @@ class Chart:
         height = max(panel.height for panel in self.panels)
         figure = NotebookFigure((width, height * rows + 1.0), layout="constrained")
         for place, panel in enumerate(self.panels, 1):
-            panel.onto(figure.add_subplot(rows, columns, place))
+            panel.draw_onto(figure.add_subplot(rows, columns, place))
         heading = textwrap.fill(clipped(self.heading, 160), int(width * 10))
         figure.suptitle(heading, fontsize=11, color=INK, **LITERAL)
         caption = textwrap.fill(f"{self.caption} {self.left_out}", int(width * 14))
@@ -90,27 +105,27 @@ class Chart:
 
 
 class NotebookFigure(Figure):
-    """Notebooks show a plain figure only once pyplot has been set up."""
+    """A figure that a notebook shows even if pyplot has not been set up."""
 
     def _repr_png_(self) -> bytes:
         return _png(self)
 
 
 class Figures(dict[str, Figure]):
-    """As the last value of a notebook's cell, it shows every figure."""
+    """Figures by name. A notebook shows them all when this is the last value of a cell."""
 
     def _repr_html_(self) -> str:
         return "".join(
-            f'<p><img alt="{escape(name)}" src="{_address("image/png", _png(figure))}"></p>'
+            f'<p><img alt="{escape(name)}" src="{_data_url("image/png", _png(figure))}"></p>'
             for name, figure in self.items()
         )
 
 
-def figures(some: Sequence[Chart]) -> dict[str, Figure]:
-    return Figures({chart.name: chart.figure() for chart in some})
+def figures(charts: Sequence[Chart]) -> dict[str, Figure]:
+    return Figures({chart.name: chart.figure() for chart in charts})
 
 
-def label(axes: Axes, x: str, y: str) -> None:
+def label_axes(axes: Axes, x: str, y: str) -> None:
     axes.set_xlabel(clipped(x, 44), fontsize=9.5, color=MUTED, **LITERAL)
     axes.set_ylabel(textwrap.fill(clipped(y, 44), 26), fontsize=9.5, color=MUTED, **LITERAL)
 
@@ -130,14 +145,16 @@ def legend_above(axes: Axes, columns: int = 3) -> None:
 
 
 def rounds_axis(axes: Axes) -> None:
+    """Give the x axis ticks at whole rounds, with commas in their numbers."""
     axes.locator_params(axis="x", nbins=5, integer=True)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
 
 
 def _png(figure: Figure) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png")
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
     return file.getvalue()
 
 
-def _address(kind: str, content: bytes) -> str:
+def _data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

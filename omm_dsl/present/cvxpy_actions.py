@@ -1,4 +1,7 @@
-"""The learner's side of a round in cvxpy: a variable for each action, and losses in those."""
+"""The learner's side of a round in cvxpy: the actions' variables, and the losses in those.
+
+A loss is linear in `phi`, the vector of the action's features. Its first entry is the constant 1.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,7 @@ class Coefficient(cp.Constant):
 
 
 class _NamingTranslator(Translator):
-    """Writes what reads only the context as a constant that is named as in the spec."""
+    """Translates expressions to cvxpy, and names the context's constants as the spec does."""
 
     def known(self, node: Node) -> Any:
         assert self._context is not None
@@ -46,8 +49,8 @@ class _NamingTranslator(Translator):
         return cp.Constant(float(np.nan_to_num(evaluate(node, self._context))), name=name)
 
 
-class Actions:
-    """The variables of some subgames of a `form` in one `context`, and their `constraints`."""
+class ActionVariables:
+    """Makes cvxpy variables for a `form`'s actions in one `context`, and collects `constraints`."""
 
     def __init__(self, form: Form, context: Values) -> None:
         self._form = form
@@ -56,11 +59,11 @@ class Actions:
         self.constraints: list[Any] = []
 
     def continuous(self, array: Array) -> cp.Variable:
-        """The variable of a continuous declaration. Subgames that split an array share it."""
+        """Return a continuous declaration's variable. Subgames that split an array share it."""
         if array.name in self._continuous:
             return self._continuous[array.name]
-        low = _same([each.column.low for each in array.variables])
-        high = _same([each.column.high for each in array.variables])
+        low = _one_number_if_equal([each.column.low for each in array.variables])
+        high = _one_number_if_equal([each.column.high for each in array.variables])
         # The bounds are constraints too, to be printed. Some solvers want them on the variable.
         if array.shape:
             keys = [key[0] if len(key) == 1 else key for key in array.keys]
@@ -81,17 +84,18 @@ class Actions:
         return variable
 
     def lottery(self, subgame: Subgame, allowed: np.ndarray) -> LabelledVariable:
-        """A probability for each joint value of a subgame's finite actions."""
+        """Return a vector of probabilities for the joint values of a subgame's finite actions."""
         joint = subgame.actions.joint
-        columns = [present(x, v.kind, is_whole(v)).tolist() for v, x in joint.grid.items()]
-        labels = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-        lottery = LabelledVariable(self._name(joint.variables), labels, [0, 1])
+        values = [present(x, v.kind, is_whole(v)).tolist() for v, x in joint.grid.items()]
+        labels = values[0] if len(values) == 1 else list(zip(*values, strict=True))
+        lottery = LabelledVariable(self._lottery_name(joint.variables), labels, [0, 1])
         self.constraints += [lottery >= 0, cp.sum(lottery) == 1]
         if joint.allowed:
             self.constraints.append(lottery <= cp.Constant(allowed.astype(float), name="allowed"))
         return lottery
 
-    def _name(self, variables: list[Variable]) -> str:
+    def _lottery_name(self, variables: list[Variable]) -> str:
+        """Return the name of a lottery over some variables. A whole array goes by its name."""
         names = []
         for variable in variables:
             array = self.array_of(variable)
@@ -100,6 +104,7 @@ class Actions:
         return names[0] if len(names) == 1 else f"({', '.join(names)})"
 
     def array_of(self, variable: Variable) -> Array:
+        """Return the array that a variable belongs to. A lone variable is an array of one."""
         name = variable.name.partition("[")[0]
         return self._form.arrays.get(name) or Array(name, (variable,), ((),))
 
@@ -107,15 +112,20 @@ class Actions:
         return _NamingTranslator(subgame.actions.continuous, point, subgame.ranges, self._context)
 
 
-class Strategy:
-    """A subgame's strategy, which turns coefficients on `phi` into cvxpy expressions.
+class FeatureExpressions:
+    """A subgame's `phi` in cvxpy, from which it makes an expression for any coefficients on `phi`.
 
-    A convex function of the actions is written out where it is used. That needs a coefficient of
-    at least 0, so those at the `signed` places of `phi` get a variable that bounds them instead.
+    A feature that is a convex function of the actions is written out where it is used. That is
+    convex only with a coefficient of at least 0. So a feature at one of the `signed` places of
+    `phi`, whose coefficient may have either sign, is replaced by a variable that bounds it above.
     """
 
     def __init__(
-        self, actions: Actions, subgame: Subgame, allowed: np.ndarray, signed: Collection[int] = ()
+        self,
+        actions: ActionVariables,
+        subgame: Subgame,
+        allowed: np.ndarray,
+        signed: Collection[int] = (),
     ) -> None:
         space = subgame.actions
         # Vectors of variables, and single expressions, each with its places in `phi`.
@@ -126,14 +136,16 @@ class Strategy:
             self._vectors.append(([*range(1, 1 + space.draws)], actions.lottery(subgame, allowed)))
         places = {v: k for k, v in enumerate(space.continuous, 1 + space.draws)}
         entries: dict[Variable, Any] = {}
-        for array in {(a := actions.array_of(v)).name: a for v in space.continuous}.values():
+        arrays = {array.name: array for array in map(actions.array_of, space.continuous)}
+        for array in arrays.values():
             variable = actions.continuous(array)
-            own = {v: k for k, v in enumerate(array.variables) if v in places}
-            entries |= {v: variable[k] if array.shape else variable for v, k in own.items()}
-            if array.shape and len(own) == variable.size:
-                self._vectors.append(([places[v] for v in own], variable))
+            # The subgame may have only some of the array's entries.
+            indices = {v: k for k, v in enumerate(array.variables) if v in places}
+            entries |= {v: variable[k] if array.shape else variable for v, k in indices.items()}
+            if array.shape and len(indices) == variable.size:
+                self._vectors.append(([places[v] for v in indices], variable))
             else:
-                self._scalars += [(places[v], entries[v]) for v in own]
+                self._scalars += [(places[v], entries[v]) for v in indices]
 
         translate = actions.translator(subgame, [entries[v] for v in space.continuous])
         for test in space.constraints:
@@ -148,11 +160,11 @@ class Strategy:
             self._scalars.append((space.features[atom], value))
 
     def loss(self, name: str, coefficients: np.ndarray) -> Any:
-        """`coefficients @ phi`, in which a vector of coefficients bears the `name`."""
+        """Return `coefficients @ phi`. A vector of coefficients is printed as `name`."""
         return self._expression(name, np.array(coefficients, float), Coefficient)
 
     def losses(self, name: str, table: Any) -> Any:
-        """`table @ phi`, which has a loss for each row of the table."""
+        """Return `table @ phi`, which has a loss for each row of the table."""
         table = sparse.csc_array(table)
         if np.prod(table.shape) <= MOST_DENSE_ENTRIES:
             table = table.toarray()
@@ -160,6 +172,8 @@ class Strategy:
         return self._expression(name, table, lambda x: cp.Constant(x, name=f"{name}_{next(count)}"))
 
     def _expression(self, name: str, table: Any, constant: Any) -> Any:
+        """Return `table @ phi`. `constant` makes the constant for a single feature's factor."""
+
         def column(place: int) -> np.ndarray:
             if sparse.issparse(table):
                 return table[:, [place]].toarray()[:, 0]
@@ -188,10 +202,10 @@ class Strategy:
 
 
 def total(terms: Sequence[Any]) -> Any:
-    """The sum of some expressions, without the 0 with which `sum` would start."""
+    """Return the sum of some expressions, without the leading 0 that `sum` would add."""
     return sum(terms[1:], terms[0])
 
 
-def _same(values: list[float]) -> Any:
-    """One number if all are equal, which prints more plainly."""
+def _one_number_if_equal(values: list[float]) -> Any:
+    """Return one number if all values are equal, which prints more plainly, or else an array."""
     return values[0] if len(set(values)) == 1 else np.array(values)

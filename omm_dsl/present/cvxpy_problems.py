@@ -1,5 +1,9 @@
 """A round's surrogate game and its AMF subproblem, as cvxpy problems for people to read and change.
 
+The game is `min over phi, max over psi, of phi @ M @ psi`, where `phi` and `psi` are the expected
+features of the action and of the outcome. The functions `_over_...` write the inner maximum as a
+convex expression, each for one kind of outcome. Their `slopes` is M transposed.
+
 The backends solve the same game in a form that is compiled once, in `engine/backends/conic.py`.
 """
 
@@ -20,7 +24,7 @@ from omm_dsl.compiler.expressions.values import row_of
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.backends.protocol import Game
 from omm_dsl.errors import OmmError
-from omm_dsl.present.cvxpy_actions import Actions, Strategy, total
+from omm_dsl.present.cvxpy_actions import ActionVariables, FeatureExpressions, total
 from omm_dsl.tables.cells import show_value
 
 # Up to so many outcomes or coordinates are written out one by one. More make a matrix.
@@ -30,7 +34,10 @@ _ATOMS: dict[str, Any] = {"norm": cp.norm, "max": cp.max}
 
 
 class SurrogateProblem(cp.Problem):
-    """A surrogate game. `points` has, by coordinate, the point of each of its convex atoms."""
+    """A surrogate game as a cvxpy problem.
+
+    `points` has, by coordinate, the slopes with which each convex function of means is linearized.
+    """
 
     points: dict[str, list[np.ndarray]]
 
@@ -49,17 +56,17 @@ def refuse_responses(form: Form, wanted: str) -> None:
 
 
 def surrogate_problem(form: Form, games: Sequence[tuple[Game, float]]) -> SurrogateProblem:
-    """Minimise the worst case of the weighted loss.
+    """Return the problem of minimising the worst case of the weighted loss.
 
     Each subgame's `Game` comes with the factor that gives its payoffs for weights that sum to 1.
     """
-    actions = Actions(form, games[0][0].context)
+    actions = ActionVariables(form, games[0][0].context)
     worst_cases = [_worst_case(actions, game, unit) for game, unit in games]
     return SurrogateProblem(cp.Minimize(total(worst_cases)), actions.constraints)
 
 
-def _worst_case(actions: Actions, game: Game, unit: float) -> Any:
-    """The most that the adversary can make a subgame's weighted loss, as a convex expression."""
+def _worst_case(actions: ActionVariables, game: Game, unit: float) -> Any:
+    """Return the worst case of a subgame's weighted loss, as a convex expression in the action."""
     subgame = game.players.form
     space = subgame.outcomes
     # Row b holds the coefficients on `phi` of the outcome's feature b.
@@ -70,47 +77,51 @@ def _worst_case(actions: Actions, game: Game, unit: float) -> Any:
     if not outcomes.why_no_extremes(subgame):
         count = math.prod(map(outcomes.length, outcomes.extreme_axes(subgame)))
         if count <= MOST_OUTCOMES:
-            return _over_a_few(Strategy(actions, subgame, game.allowed), game, slopes)
+            return _over_extremes(FeatureExpressions(actions, subgame, game.allowed), game, slopes)
 
+    # The features of the action whose coefficients depend on the outcome.
     signed = set(subgame.pair_action[subgame.pair_outcome > 0].tolist())
-    strategy = Strategy(actions, subgame, game.allowed, signed)
+    features = FeatureExpressions(actions, subgame, game.allowed, signed)
     is_plainly_smooth = space.degree == 0 and len(space.joint) == 1
     if space.is_curved or space.degree > 1 or (space.is_smooth and not is_plainly_smooth):
-        return _over_a_convex_set(strategy, game, slopes)
-    terms = [_over_cases(strategy, game, slopes)]
-    return total(terms + _over_intervals_and_simplices(strategy, game, slopes))
+        return _over_a_convex_set(features, game, slopes)
+    terms = [_over_cases(features, game, slopes)]
+    return total(terms + _over_intervals_and_simplices(features, game, slopes))
 
 
-def _over_a_few(strategy: Strategy, game: Game, slopes: sparse.csr_array) -> Any:
-    """The largest of the losses at the extreme outcomes."""
+def _over_extremes(features: FeatureExpressions, game: Game, slopes: sparse.csr_array) -> Any:
+    """Return the largest of the losses at the extreme outcomes, of which there are only a few."""
     subgame = game.players.form
     extremes = outcomes.extremes(subgame, game.context)
     losses = []
     for place in range(outcomes.length(extremes)):
         outcome = row_of(extremes, place)
         psi = outcomes.features(subgame.outcomes, {**game.context, **outcome})
-        # One entry of a simplex tells the rest.
-        shown = [_assigned(v, x) for v, x in outcome.items() if x or not v.simplex]
-        losses.append(strategy.loss(f"loss({', '.join(shown)})" if shown else "loss", psi @ slopes))
+        # A corner of a simplex is named by its one entry that is not 0.
+        shown = [_assignment(v, x) for v, x in outcome.items() if x or not v.simplex]
+        losses.append(features.loss(f"loss({', '.join(shown)})" if shown else "loss", psi @ slopes))
     return _largest(losses)
 
 
-def _assigned(variable: Variable, value: Any) -> str:
+def _assignment(variable: Variable, value: Any) -> str:
     shown = value if isinstance(value, str) else show_value(value, variable.kind)
     return f"{variable.name}={shown}"
 
 
-def _over_cases(strategy: Strategy, game: Game, slopes: sparse.csr_array) -> Any:
-    """The constant term, with the worst case of the listed outcomes and of a piecewise one."""
+def _over_cases(features: FeatureExpressions, game: Game, slopes: sparse.csr_array) -> Any:
+    """Return the constant term plus the worst case of the finite outcomes and of a piecewise one.
+
+    A case is a joint value of the finite outcomes, with one piece of the scalar outcome's interval.
+    """
     space = game.players.form.outcomes
     shape = game.players.shape
     if not space.runs:
-        return strategy.loss("base", slopes[[0]].toarray()[0])
+        return features.loss("base", slopes[[0]].toarray()[0])
     cases = np.flatnonzero(np.repeat(game.possible, space.pieces))
     # A loss that is affine on a piece is largest at one of its two ends.
     ends = [shape.edges[cases % space.pieces + end] for end in range(space.degree + 1)]
     psi = sparse.vstack([_features_of_cases(game, cases, points) for points in ends])
-    losses = strategy.losses("losses", psi @ slopes)
+    losses = features.losses("losses", psi @ slopes)
     if not space.is_smooth:
         return cp.max(losses)
     # The adversary may put only so much mass on each piece. This is the dual of that program.
@@ -119,7 +130,10 @@ def _over_cases(strategy: Strategy, game: Game, slopes: sparse.csr_array) -> Any
 
 
 def _features_of_cases(game: Game, cases: np.ndarray, points: np.ndarray) -> sparse.csr_array:
-    """`psi` at a point of each case, with 0 for the outcomes that are not part of a case."""
+    """Return a row of `psi` for each case, with the scalar outcome at its entry of `points`.
+
+    The features of the outcomes that lie in intervals and simplices are left at 0.
+    """
     space = game.players.form.outcomes
     rows = [np.arange(len(cases))]
     columns = [np.zeros(len(cases))]
@@ -134,9 +148,9 @@ def _features_of_cases(game: Game, cases: np.ndarray, points: np.ndarray) -> spa
 
 
 def _over_intervals_and_simplices(
-    strategy: Strategy, game: Game, slopes: sparse.csr_array
+    features: FeatureExpressions, game: Game, slopes: sparse.csr_array
 ) -> list[Any]:
-    """For each declaration that the loss is affine in, the most that it can add."""
+    """Return for each declared outcome in which the loss is affine the most that it can add."""
     space = game.players.form.outcomes
     declarations: dict[str, list[int]] = {}
     for place, variable in enumerate(space.linear):
@@ -145,7 +159,7 @@ def _over_intervals_and_simplices(
     terms = []
     for name, places in declarations.items():
         variables = [space.linear[place] for place in places]
-        slope = strategy.losses(f"slopes({name})", slopes[1 + np.array(places)])
+        slope = features.losses(f"slopes({name})", slopes[1 + np.array(places)])
         low = np.array([variable.column.low for variable in variables])
         high = np.array([variable.column.high for variable in variables])
         if variables[0].simplex:
@@ -159,31 +173,37 @@ def _over_intervals_and_simplices(
     return terms
 
 
-def _over_a_convex_set(strategy: Strategy, game: Game, slopes: sparse.csr_array) -> Any:
-    """The support function of the set of the outcome's expected features, which cvxpy dualises."""
+def _over_a_convex_set(features: FeatureExpressions, game: Game, slopes: sparse.csr_array) -> Any:
+    """Return the worst case as the support function of the set of `psi`, which cvxpy dualises."""
     psi, constraints = game.players.convex_sets.outcome_set(game.possible, game.context)
     scaled = sparse.csr_array(psi.basis.T @ slopes)
     # The set's first feature is the constant 1. Its term stays outside, where it may be convex.
-    base = strategy.loss("base", scaled[[0]].toarray()[0])
+    base = features.loss("base", scaled[[0]].toarray()[0])
     varying = sparse.diags_array(np.r_[0.0, np.ones(scaled.shape[0] - 1)]) @ scaled
-    return base + cp.suppfunc(psi.scaled, constraints)(strategy.losses("slopes", varying))
+    return base + cp.suppfunc(psi.scaled, constraints)(features.losses("slopes", varying))
 
 
 def amf_problem(game: OneRound, outcome: Any) -> cp.Problem:
-    """Minimise the largest coordinate, against an announced outcome or a lottery of them."""
+    """Return the problem of minimising the largest coordinate, if the `outcome` is announced first.
+
+    The outcome may be a lottery of outcomes.
+    """
     form = game.form
     psis = game.expected_features(outcome)
-    actions = Actions(form, game.context)
+    actions = ActionVariables(form, game.context)
     losses = []
     for subgame, psi in zip(form.subgames, psis, strict=True):
-        strategy = Strategy(actions, subgame, game.allowed(subgame))
+        features = FeatureExpressions(actions, subgame, game.allowed(subgame))
         titles, table, atoms = game.losses_at(subgame, psi)
         if len(titles) > MOST_COORDINATES and not any(atoms):
-            losses.append(cp.max(strategy.losses("losses", table)))
+            losses.append(cp.max(features.losses("losses", table)))
             continue
-        for title, row, own in zip(titles, table.toarray(), atoms, strict=True):
-            values = [_ATOMS[name](strategy.losses(f"means({title})", rows)) for name, rows in own]
-            losses.append(total([strategy.loss(title, row), *values]))
+        for title, row, convex_terms in zip(titles, table.toarray(), atoms, strict=True):
+            values = [
+                _ATOMS[function](features.losses(f"means({title})", arguments))
+                for function, arguments in convex_terms
+            ]
+            losses.append(total([features.loss(title, row), *values]))
     # A closed coordinate has the loss 0.
     if len(game.open_lines) < form.layout.size or not losses:
         losses.append(cp.Constant(0.0))

@@ -1,4 +1,7 @@
-"""Charts of who gets an action: by group, and along each numeric context."""
+"""Charts of who gets an action under an objective: by group, and along each numeric context.
+
+An `Uptake` holds the numbers of one panel: a decision's mean in each group or bin.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from omm_dsl.base.display import distinct, figure, natural
 from omm_dsl.online.sample import Uptake
-from omm_dsl.present.charts import BLUE, INK, LITERAL, Chart, Panel, label
+from omm_dsl.present.charts import BLUE, INK, LITERAL, Chart, Panel, label_axes
 from omm_dsl.present.names import Names
 
 MOST_BARS = 20
@@ -17,49 +20,56 @@ MOST_PANELS = 18
 
 
 def decision_charts(uptakes: tuple[Uptake, ...], names: Names) -> list[Chart]:
-    """A chart for each decision, with a panel for its groups and one for each context."""
+    """Return a chart for each decision, with a panel for its groups and one for each context."""
     decisions = dict.fromkeys(uptake.decision for uptake in uptakes)
     charts = []
     for decision in decisions:
-        own = [uptake for uptake in uptakes if uptake.decision == decision]
-        shown = own[: MOST_PANELS // len(decisions)]
-        panels = [_along(each) if each.along else _by_group(each, names) for each in shown]
-        heading = f"Who gets '{decision}'" if own[0].is_share else f"The average of '{decision}'"
-        caption = " ".join(panel.result for panel in panels)
+        available = [uptake for uptake in uptakes if uptake.decision == decision]
+        shown = available[: MOST_PANELS // len(decisions)]
+        panels = [
+            _panel_along_context(uptake) if uptake.along else _panel_by_group(uptake, names)
+            for uptake in shown
+        ]
+        first = available[0]
+        heading = f"Who gets '{decision}'" if first.is_share else f"The average of '{decision}'"
+        caption = " ".join(panel.description for panel in panels)
         left_out = []
-        if len(own[0].places) > MOST_BARS:
+        if len(first.places) > MOST_BARS:
             left_out.append(f"The {MOST_BARS} largest groups are shown.")
-        if len(shown) < len(own):
+        if len(shown) < len(available):
             left_out.append(f"Only {len(shown) - 1} of the contexts are shown.")
         charts.append(Chart(f"decision {decision}", heading, caption, panels, " ".join(left_out)))
     return charts
 
 
-def _written(uptake: Uptake, mean: float) -> str:
+def _mean_text(uptake: Uptake, mean: float) -> str:
     return f"{mean:.1%}" if uptake.is_share else figure(mean)
 
 
-def _measure(uptake: Uptake) -> str:
+def _axis_title(uptake: Uptake) -> str:
     return "share of the rounds" if uptake.is_share else "average"
 
 
-def _by_group(uptake: Uptake, names: Names) -> Panel:
+def _panel_by_group(uptake: Uptake, names: Names) -> Panel:
     largest = sorted(range(len(uptake.places)), key=lambda k: -uptake.rounds[k])[:MOST_BARS]
+    # The group with the most rounds stays first, and the others go by name.
     largest[1:] = sorted(largest[1:], key=lambda k: natural(str(uptake.places[k])))
-    means = {names.value(uptake.places[k]): uptake.means[k] for k in largest}
-    result = f"It is {_written(uptake, uptake.means[largest[0]])} over all rounds."
+    means = {names.value_text(uptake.places[k]): uptake.means[k] for k in largest}
+    description = f"It is {_mean_text(uptake, uptake.means[largest[0]])} over all rounds."
     if len(means) > 1:
         low, *_, high = sorted(means, key=means.__getitem__)
-        result += (
-            f" By group it runs from {_written(uptake, means[low])} in {low} to "
-            f"{_written(uptake, means[high])} in {high}."
+        description += (
+            f" By group it runs from {_mean_text(uptake, means[low])} in {low} to "
+            f"{_mean_text(uptake, means[high])} in {high}."
         )
-    return Panel("by group", partial(_draw_bars, uptake, means), 1.4 + 0.26 * len(means), result)
+    return Panel(
+        "by group", partial(_draw_bars, uptake, means), 1.4 + 0.26 * len(means), description
+    )
 
 
 def _draw_bars(uptake: Uptake, means: dict[str, float], axes: Axes) -> None:
     bars = axes.barh(range(len(means)), list(means.values()), 0.6, color=BLUE)
-    written = [_written(uptake, mean) for mean in means.values()]
+    written = [_mean_text(uptake, mean) for mean in means.values()]
     axes.bar_label(bars, written, padding=3, fontsize=9, color=INK)
     axes.set_yticks(range(len(means)), distinct(list(means), 24), **LITERAL)
     axes.tick_params(axis="y", length=0)
@@ -68,20 +78,20 @@ def _draw_bars(uptake: Uptake, means: dict[str, float], axes: Axes) -> None:
     if uptake.is_share:
         axes.set(xlim=(0, 1.25), xticks=[0, 0.5, 1])
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-    label(axes, _measure(uptake), "")
+    label_axes(axes, _axis_title(uptake), "")
 
 
-def _along(uptake: Uptake) -> Panel:
+def _panel_along_context(uptake: Uptake) -> Panel:
     def draw(axes: Axes) -> None:
         axes.plot(uptake.places, uptake.means, "o-", color=BLUE, markersize=4)
         if uptake.is_share:
             axes.set_ylim(-0.03, 1.03)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.locator_params(axis="x", nbins=5)
-        label(axes, uptake.along, _measure(uptake))
+        label_axes(axes, uptake.along, _axis_title(uptake))
 
-    result = (
-        f"It is {_written(uptake, uptake.means[0])} where {uptake.along} is lowest, and "
-        f"{_written(uptake, uptake.means[-1])} where it is highest."
+    description = (
+        f"It is {_mean_text(uptake, uptake.means[0])} where {uptake.along} is lowest, and "
+        f"{_mean_text(uptake, uptake.means[-1])} where it is highest."
     )
-    return Panel(f"by {uptake.along}", draw, result=result)
+    return Panel(f"by {uptake.along}", draw, description=description)

@@ -1,4 +1,4 @@
-"""What an explanation is made of, and how it is set as plain text or as LaTeX."""
+"""The elements of an explanation, and their rendering as plain text or as LaTeX."""
 
 from __future__ import annotations
 
@@ -26,19 +26,19 @@ _ESCAPES = str.maketrans(
 
 
 def escape(text: str) -> str:
-    """Any text, as LaTeX that prints it and does nothing else."""
+    """Return LaTeX that prints a text, whatever characters it has."""
     return printable(text).translate(_ESCAPES)
 
 
 @dataclass(frozen=True)
 class Math:
-    """One formula in both notations. As a block of its own it is displayed."""
+    """A formula, as plain `text` and as `latex`. It may be a block, or stand inside a paragraph."""
 
     text: str
     latex: str
 
     def inside(self, text: str, latex: str) -> Math:
-        """This formula in the place of the `@` in each template."""
+        """Return this formula put in the place of the `@` in each of two templates."""
         return Math(text.replace("@", self.text), latex.replace("@", self.latex))
 
     def __add__(self, other: Math) -> Math:
@@ -49,12 +49,16 @@ Inline = str | Math
 
 
 class Paragraph:
+    """A paragraph, whose `pieces` are joined with nothing between them."""
+
     def __init__(self, *pieces: Inline) -> None:
         self.pieces = pieces
 
 
 @dataclass(frozen=True)
 class Tabular:
+    """A table in an explanation. Its cells may be formulas."""
+
     header: Sequence[Inline]
     rows: Sequence[Sequence[Inline]]
 
@@ -82,45 +86,50 @@ def as_text(sections: Sequence[Section]) -> str:
     return "\n\n".join(parts)
 
 
-def _plain(piece: Inline) -> str:
+def _inline_text(piece: Inline) -> str:
     return printable(piece if isinstance(piece, str) else piece.text)
 
 
 def block_text(block: Element) -> str:
+    """Return one element as plain text."""
     match block:
         case Paragraph():
-            return textwrap.fill("".join(map(_plain, block.pieces)), WIDTH, break_on_hyphens=False)
+            return textwrap.fill(
+                "".join(map(_inline_text, block.pieces)), WIDTH, break_on_hyphens=False
+            )
         case Math():
             return textwrap.fill(
-                _plain(block), WIDTH, initial_indent="  ", subsequent_indent="      "
+                _inline_text(block), WIDTH, initial_indent="  ", subsequent_indent="      "
             )
         case Tabular():
-            header, *rows = ([*map(_plain, row)] for row in (block.header, *block.rows))
+            header, *rows = ([*map(_inline_text, row)] for row in (block.header, *block.rows))
             return "\n".join(table(header, rows))
         case Listing():
             return "\n".join(f"  {printable(line)}".rstrip() for line in block.lines)
 
 
 def as_latex(sections: Sequence[Section]) -> str:
-    """A fragment that needs only `amsmath`. It has nothing verbatim, so it fits in any frame."""
+    """Return a LaTeX fragment that needs only `amsmath`. With no `verbatim`, it fits a slide."""
     parts = []
     for section in sections:
-        parts += [rf"\subsection*{{{escape(section.title)}}}", *map(_latex, section.blocks)]
+        parts += [rf"\subsection*{{{escape(section.title)}}}", *map(_block_latex, section.blocks)]
     return "\n\n".join(parts)
 
 
-def _inline(piece: Inline) -> str:
+def _inline_latex(piece: Inline) -> str:
     return escape(piece) if isinstance(piece, str) else f"${piece.latex}$"
 
 
-def _latex(block: Element) -> str:
+def _block_latex(block: Element) -> str:
     match block:
         case Paragraph():
-            return "".join(map(_inline, block.pieces))
+            return "".join(map(_inline_latex, block.pieces))
         case Math():
             return f"\\[\n  {block.latex}\n\\]"
         case Tabular():
-            header, *rows = (" & ".join(map(_inline, row)) for row in (block.header, *block.rows))
+            header, *rows = (
+                " & ".join(map(_inline_latex, row)) for row in (block.header, *block.rows)
+            )
             return _tabular("l" + "r" * (len(block.header) - 1), [header, *rows], r"\hline")
         case Listing():
             lines = (escape(line).replace(" ", "~") for line in block.lines)
@@ -128,6 +137,7 @@ def _latex(block: Element) -> str:
 
 
 def _tabular(columns: str, rows: Sequence[str], rule: str = "") -> str:
+    """Return a centred `tabular`. `columns` has the alignments, and `rule` follows row 1."""
     first, *rest = (rf"  {row} \\" for row in rows)
     lines = [rf"\begin{{tabular}}{{{columns}}}", first + rule, *rest, r"\end{tabular}"]
     return "\n".join([r"\begin{center}", *lines, r"\end{center}"])
@@ -140,7 +150,7 @@ class Explanation(Displayed):
         self._sections = sections
 
     def to_latex(self) -> str:
-        """A LaTeX fragment that needs only `amsmath`."""
+        """Return a LaTeX fragment that needs only `amsmath`."""
         return as_latex(self._sections)
 
     def __contains__(self, text: str) -> bool:

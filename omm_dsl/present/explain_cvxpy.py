@@ -1,4 +1,4 @@
-"""The surrogate game's cvxpy problem, written out as a paper would have it."""
+"""Prints the surrogate game's cvxpy problem as a paper would: "minimise ... subject to ..."."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from omm_dsl.present.document import Listing, Paragraph, Section
 MOST_NUMBERS = 6
 MOST_CONSTRAINTS = 12
 MOST_LABELS = 5
-# How tightly an expression binds.
+# The levels of precedence, from the loosest to the tightest.
 SUM, PRODUCT, ATOM = range(3)
 _WRAPPER = TextWrapper(88, subsequent_indent=" " * 16, max_lines=6, placeholder=" ...")
 _PRODUCTS = {"MulExpression": "@", "multiply": "*", "DivExpression": "/"}
 _FUNCTIONS = {"maximum": "max", "minimum": "min", "SuppFuncAtom": "support"}
-# These only change a shape.
-_SILENT = {"Promote", "broadcast_to", "reshape", "Hstack"}
+# These cvxpy operators only change a shape, and are not printed.
+_RESHAPES = {"Promote", "broadcast_to", "reshape", "Hstack"}
 # What the problem's constants stand for, by the start of their names.
 _MEANINGS = {
     "loss(": "'loss(...)' has each action's weighted loss at that outcome.",
@@ -39,8 +39,8 @@ _MEANINGS = {
 }
 
 
-def cvxpy_problem(form: Form, players: Players) -> Section:
-    """The problem of any round of the `players`' subgame, with names in the place of numbers."""
+def cvxpy_section(form: Form, players: Players) -> Section:
+    """Return the section on a subgame's problem in any round, with names in place of numbers."""
     if form.responses:
         sentence = (
             "There is none for the whole round, since the losses need not be convex in the action. "
@@ -51,11 +51,13 @@ def cvxpy_problem(form: Form, players: Players) -> Section:
     # Any numbers will do, as long as no sum of them cancels.
     game = replace(game, pairs=np.sqrt(np.pi + np.arange(len(game.pairs))))
     problem = surrogate_problem(form, [(game, 1.0)])
-    writer = _Writer(shows_numbers=False)
+    writer = _ProblemPrinter(shows_numbers=False)
     listing = writer.listing(problem)
     names = [constant.name() for constant in problem.constants()]
     sentences = ["In Python, 'learner.surrogate(context)' gives it for the next round."]
-    sentences += [x for start, x in _MEANINGS.items() if any(n.startswith(start) for n in names)]
+    for prefix, meaning in _MEANINGS.items():
+        if any(name.startswith(prefix) for name in names):
+            sentences.append(meaning)
     if writer.coefficients:
         sentences.append("The numbers c1, c2, ... come from the weights and the context.")
     if any("support(" in line for line in listing.lines):
@@ -64,13 +66,16 @@ def cvxpy_problem(form: Form, players: Players) -> Section:
 
 
 def problem_of_round(form: Form, subgames: Sequence[Solved]) -> Listing:
-    """The problem of a round that was watched."""
+    """Return the listing of one round's problem, with its real numbers."""
     problem = surrogate_problem(form, [(each.game, each.unit) for each in subgames])
-    return _Writer(shows_numbers=True).listing(problem)
+    return _ProblemPrinter(shows_numbers=True).listing(problem)
 
 
-class _Writer:
-    """Writes a problem. `coefficients` counts the numbers that it has replaced by letters."""
+class _ProblemPrinter:
+    """Prints cvxpy expressions. Unless it `shows_numbers`, each `Coefficient` becomes c1, c2, ...
+
+    `coefficients` counts those that it has named so far.
+    """
 
     def __init__(self, shows_numbers: bool) -> None:
         self._shows_numbers = shows_numbers
@@ -81,9 +86,11 @@ class _Writer:
         if rest := problem.constraints[MOST_CONSTRAINTS:]:
             constraints.append(f"and {len(rest):,} more")
         vectors = [v for v in problem.variables() if isinstance(v, LabelledVariable)]
-        lines = _under("minimise", [self.write(problem.objective.expr)])
-        lines += _under("subject to", constraints)
-        lines += _under("where", [_entries(vector) for vector in vectors[:MOST_CONSTRAINTS]])
+        lines = _with_heading("minimise", [self.write(problem.objective.expr)])
+        lines += _with_heading("subject to", constraints)
+        lines += _with_heading(
+            "where", [_describe_entries(vector) for vector in vectors[:MOST_CONSTRAINTS]]
+        )
         return Listing([part for line in lines for part in _WRAPPER.wrap(line)])
 
     def _constraint(self, constraint: Any) -> str:
@@ -93,16 +100,20 @@ class _Writer:
         return f"{right} >= {left}" if constraint.args[0].is_constant() else f"{left} <= {right}"
 
     def write(self, node: Any, loosest: int = SUM) -> str:
-        text, binds = self._bare(node)
-        return f"({text})" if binds < loosest else text
+        """Return an expression as text, in parentheses if its precedence is below `loosest`."""
+        text, precedence = self._unbracketed(node)
+        return f"({text})" if precedence < loosest else text
 
-    def _bare(self, node: Any) -> tuple[str, int]:
+    def _unbracketed(self, node: Any) -> tuple[str, int]:
+        """Return an expression as text, and the precedence of its outermost operator."""
         kind = type(node).__name__
         if not node.args:
             return self._leaf(node), ATOM
-        if kind in _SILENT:
-            parts = [self._bare(arg) for arg in node.args]
-            return (", ".join(text for text, _ in parts), SUM) if parts[1:] else parts[0]
+        if kind in _RESHAPES:
+            parts = [self._unbracketed(arg) for arg in node.args]
+            if len(parts) == 1:
+                return parts[0]
+            return ", ".join(text for text, _ in parts), SUM
         if kind in _PRODUCTS:
             left = self.write(node.args[0], PRODUCT)
             right = self.write(node.args[1], ATOM)
@@ -130,18 +141,20 @@ class _Writer:
         if isinstance(leaf, Coefficient) and not self._shows_numbers:
             self.coefficients += 1
             return f"c{self.coefficients}"
+        # A variable, or a constant that was given a name, is printed by its name.
         if not isinstance(leaf, cp.Constant) or leaf.name() != cp.Constant(leaf.value).name():
             return leaf.name()
         numbers = [f"{number + 0.0:.4g}" for number in np.ravel(leaf.value)]
-        return numbers[0] if len(set(numbers)) == 1 else f"[{_some(numbers, MOST_NUMBERS)}]"
+        return numbers[0] if len(set(numbers)) == 1 else f"[{_abridged(numbers, MOST_NUMBERS)}]"
 
 
-def _under(heading: str, lines: list[str]) -> list[str]:
+def _with_heading(heading: str, lines: list[str]) -> list[str]:
+    """Return the lines indented, with the heading in the margin of the first."""
     return [f"{'' if k else heading:12}{line}" for k, line in enumerate(lines)]
 
 
-def _entries(vector: LabelledVariable) -> str:
-    labels = _some([_label(label) for label in vector.labels], MOST_LABELS)
+def _describe_entries(vector: LabelledVariable) -> str:
+    labels = _abridged([_label(label) for label in vector.labels], MOST_LABELS)
     return f"{vector.name()} has an entry for each of {labels}"
 
 
@@ -153,5 +166,5 @@ def _label(label: Any) -> str:
     return f"{label:g}" if isinstance(label, float) else str(label)
 
 
-def _some(items: list[str], most: int) -> str:
+def _abridged(items: list[str], most: int) -> str:
     return ", ".join(items if len(items) <= most else [*items[:3], "...", items[-1]])

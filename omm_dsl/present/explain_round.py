@@ -1,8 +1,10 @@
-"""One round of a real run: the weights, the game, the strategy, and what the outcome changed."""
+"""Explains one round of a real run: its weights, its game, its strategy, and the new weights.
+
+The run is played again from its start up to the round that is wanted, which counts from 1.
+"""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -33,12 +35,16 @@ from omm_dsl.runs.simulation import DEFAULT_ROUNDS, Adversary, play
 from omm_dsl.runs.table import Table, chunk_rows
 from omm_dsl.runs.table_run import TableRun
 
+# A game is shown as a table of payoffs if it has at most so many actions and extreme outcomes.
 MOST_ACTIONS = 25
 MOST_CORNERS = 4
+# Otherwise this many entries of its matrix are shown.
 MOST_PAIRS = 10
+# The most that is shown of a row's values, a lottery's actions and a round's subgames.
 MOST_VALUES = 12
-MOST_DRAWS = 12
+MOST_LOTTERY_ROWS = 12
 MOST_SUBGAMES = 3
+# The most points of convex functions that are shown, and the most entries of each.
 MOST_POINTS = 12
 MOST_ENTRIES = 6
 
@@ -46,10 +52,10 @@ MOST_ENTRIES = 6
 def round_of_table(
     compiled: Compiled, source: object, options: Options, wanted: int
 ) -> list[Section]:
+    """Return the sections that explain the round `wanted` of a run over the table `source`."""
     table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
-    session = Session(
-        compiled, planned(replace(options, looks=frozenset([wanted])), lambda: table.measure(None))
-    )
+    options = replace(options, looks=frozenset([wanted]))
+    session = Session(compiled, planned(options, lambda: table.measure(None)))
     recorder = session.record()
     _play_up_to(session, table, recorder, wanted)
     return _sections(session, recorder, wanted)
@@ -58,31 +64,30 @@ def round_of_table(
 def round_of_simulation(
     compiled: Compiled, adversary: str | Adversary, options: Options, wanted: int
 ) -> list[Section]:
+    """Return the sections that explain the round `wanted` of a run against an `adversary`."""
     rounds = options.horizon or max(DEFAULT_ROUNDS, wanted)
     if wanted > rounds:
         raise OmmError(f"A simulation of {counted(rounds, 'round')} has no round {wanted:,}.")
-    session = Session(
-        compiled, planned(replace(options, looks=frozenset([wanted])), lambda: (rounds, 1))
-    )
+    options = replace(options, looks=frozenset([wanted]))
+    session = Session(compiled, planned(options, lambda: (rounds, 1)))
     recorder = session.record()
-    deque(islice(play(session, rounds, adversary), wanted), maxlen=0)
+    for _ in islice(play(session, rounds, adversary), wanted):
+        pass
     return _sections(session, recorder, wanted)
 
 
 def _sections(session: Session, recorder: Recorder, wanted: int) -> list[Section]:
-    compiled = session.compiled
     (moment,) = recorder.moments
     record = recorder.records[wanted]
     assert record is not None
-    return [
-        _weights(compiled.form, record, moment),
-        *points(session, record),
-        *([_game(session, record, moment)] if moment.weights else []),
-        _play(compiled.form, moment),
-    ]
+    sections = [_weights_section(session.form, record, moment), *points_sections(session, record)]
+    if moment.weights:
+        sections.append(_game_section(session, record, moment))
+    return [*sections, _play_section(session.form, moment)]
 
 
 def _play_up_to(session: Session, table: Table, recorder: Recorder, wanted: int) -> None:
+    """Play the table's rows until the round `wanted` is settled, or raise if it never is."""
     run = TableRun(session)
     for chunk in table:
         rows = min(len(chunk), wanted - session.issued)
@@ -101,7 +106,7 @@ def _play_up_to(session: Session, table: Table, recorder: Recorder, wanted: int)
     )
 
 
-def _weights(form: Form, record: Record, moment: Moment) -> Section:
+def _weights_section(form: Form, record: Record, moment: Moment) -> Section:
     opened = len(record.coordinates)
     size = form.layout.size
     context = f"The context is {assignments(moment.context)}. " if moment.context else ""
@@ -112,7 +117,10 @@ def _weights(form: Form, record: Record, moment: Moment) -> Section:
 
 
 def named_points(session: Session, record: Record) -> dict[str, list[np.ndarray]]:
-    """A round's points, under the titles of their coordinates. An objective's are "objective"."""
+    """Return a round's points by the titles of their coordinates, or under "objective".
+
+    A point holds the slopes with which a convex function of means counts as linear in the round.
+    """
     layout = session.form.layout
     return {
         "objective" if j == OBJECTIVE else session.groups.title(layout, j): point
@@ -120,11 +128,11 @@ def named_points(session: Session, record: Record) -> dict[str, list[np.ndarray]
     }
 
 
-def points(session: Session, record: Record) -> list[Section]:
-    """The points at which a round plays its convex atoms, if it has any."""
+def points_sections(session: Session, record: Record) -> list[Section]:
+    """Return a section on the round's `named_points`, or no section if it has none."""
     rows = []
-    for title, own in named_points(session, record).items():
-        for place, point in enumerate(own, 1):
+    for title, points_of_coordinate in named_points(session, record).items():
+        for place, point in enumerate(points_of_coordinate, 1):
             entries = [number(x) for x in point[:MOST_ENTRIES].tolist()]
             if len(point) > MOST_ENTRIES:
                 entries.append(f"and {len(point) - MOST_ENTRIES:,} more")
@@ -141,7 +149,7 @@ def points(session: Session, record: Record) -> list[Section]:
     return [Section("The points", blocks)]
 
 
-def _game(session: Session, record: Record, moment: Moment) -> Section:
+def _game_section(session: Session, record: Record, moment: Moment) -> Section:
     context = dict(record.subgames[0].game.context)
     value = min(session.engine.value(record), moment.value)
     at_most = "at most " if session.form.responses else ""
@@ -149,11 +157,12 @@ def _game(session: Session, record: Record, moment: Moment) -> Section:
         f"The game's value is {at_most}{number(value)}. The AMF value in this context, which it "
         f"cannot exceed, is {between(analyse(session.form, context).amf)}."
     )
-    return Section("The surrogate game", [*games(record), *problem(session.form, record), values])
+    blocks = [*game_blocks(record), *problem_blocks(session.form, record), values]
+    return Section("The surrogate game", blocks)
 
 
-def problem(form: Form, record: Record) -> list[Element]:
-    """The round's cvxpy problem, if it has one. Of many subgames it shows the first few."""
+def problem_blocks(form: Form, record: Record) -> list[Element]:
+    """Return a listing of the round's cvxpy problem, if it has one, for its first few subgames."""
     # Games at the terminal use this module too, and should not wait for cvxpy.
     from omm_dsl.present.explain_cvxpy import problem_of_round
 
@@ -162,52 +171,62 @@ def problem(form: Form, record: Record) -> list[Element]:
     return [Paragraph("In cvxpy:"), problem_of_round(form, record.subgames[:MOST_SUBGAMES])]
 
 
-def games(record: Record) -> list[Element]:
-    """A table of the surrogate game, or of each of its first subgames."""
+def game_blocks(record: Record) -> list[Element]:
+    """Return a caption and a table for the surrogate game, or for each of its first subgames."""
     elements: list[Element] = []
-    for place, each in enumerate(record.subgames[:MOST_SUBGAMES], 1):
+    for place, solved in enumerate(record.subgames[:MOST_SUBGAMES], 1):
         if len(record.subgames) > 1:
-            names = listed([v.name for v in each.game.players.form.declared(Reads.ACTION)])
+            names = listed([v.name for v in solved.game.players.form.declared(Reads.ACTION)])
             elements.append(Paragraph(f"Subgame {place} of {len(record.subgames)} picks {names}."))
-        elements += _payoffs(each.game, each.unit) or _pairs(each.game, each.unit)
+        elements += _payoff_table(solved.game, solved.unit) or _matrix_entries(
+            solved.game, solved.unit
+        )
     return elements
 
 
-def _payoffs(game: Game, unit: float) -> list[Element]:
-    """The whole game as a table, if it is a small matrix game."""
-    form = game.players.form
-    outcomes = game.players.form.outcomes
+def _payoff_table(game: Game, unit: float) -> list[Element]:
+    """Return a caption and a table of the whole game, or nothing unless it is a small matrix game.
+
+    `unit` turns the game's payoffs into those for weights that sum to 1.
+    """
+    subgame = game.players.form
+    outcomes = subgame.outcomes
     if not game.is_matrix_game or outcomes.scalar or game.allowed.sum() > MOST_ACTIONS:
         return []
     assert game.players.corners is not None
     variables = [*outcomes.linear, *outcomes.joint.variables]
-    header = []
+    corners = []
     for psi, case in zip(*game.players.corners, strict=True):
         if game.possible[case]:
-            listed = zip(outcomes.joint.tuples[case], outcomes.joint.variables, strict=True)
-            values = [spelt(float(x)) for x in psi[1 : 1 + len(outcomes.linear)]]
-            header.append(", ".join([*values, *(label(x, v.kind) for x, v in listed)]))
-    if not variables or len(header) > MOST_CORNERS:
+            continuous = [spelt(float(x)) for x in psi[1 : 1 + len(outcomes.linear)]]
+            finite = zip(outcomes.joint.tuples[case], outcomes.joint.variables, strict=True)
+            corners.append(", ".join([*continuous, *(label(x, v.kind) for x, v in finite)]))
+    if not variables or len(corners) > MOST_CORNERS:
         return []
     rows: list[Sequence[Inline]] = [
-        [notation.pure_action(form, action), *map(number, unit * losses)]
+        [notation.pure_action(subgame, action), *map(number, unit * losses)]
         for action, losses in enumerate(game.payoffs())
         if game.allowed[action]
     ]
     names = ", ".join(variable.name for variable in variables)
-    header = [f"({each})" if variables[1:] else f"{names} = {each}" for each in header]
-    subject = f"({names})" if variables[1:] else "the outcome"
+    if len(variables) > 1:
+        header = [f"({corner})" for corner in corners]
+        subject = f"({names})"
+    else:
+        header = [f"{names} = {corner}" for corner in corners]
+        subject = "the outcome"
     caption = Paragraph(f"The weighted loss of each action, at each extreme of {subject}:")
     return [caption, Tabular(("action", *header), rows)]
 
 
-def _pairs(game: Game, unit: float) -> list[Element]:
-    form = game.players.form
+def _matrix_entries(game: Game, unit: float) -> list[Element]:
+    """Return a caption and a table of the largest entries of the game's matrix M."""
+    subgame = game.players.form
     largest = np.sort(np.argsort(-abs(game.pairs), kind="stable")[:MOST_PAIRS])
     rows = [
         (
-            notation.action_feature(form, form.pair_action[pair]),
-            notation.outcome_feature(form, form.pair_outcome[pair]),
+            notation.action_feature(subgame, subgame.pair_action[pair]),
+            notation.outcome_feature(subgame, subgame.pair_outcome[pair]),
             number(unit * game.pairs[pair]),
         )
         for pair in largest
@@ -217,31 +236,36 @@ def _pairs(game: Game, unit: float) -> list[Element]:
     return [caption, Tabular(("action feature", "outcome feature", "coefficient"), rows)]
 
 
-def _play(form: Form, moment: Moment) -> Section:
+def _play_section(form: Form, moment: Moment) -> Section:
     action = assignments(moment.action)
-    blocks: list[Element] = [lottery(form, moment.strategy)] if form.is_drawn else []
-    sentences = [f"The draw is {action}." if form.is_drawn else f"The learner plays {action}."]
+    blocks: list[Element] = []
+    if form.is_drawn:
+        blocks.append(lottery(form, moment.strategy))
+    sentences = []
     if moment.weights:
-        sentences.insert(0, f"The strategy's worst case in the game is {number(moment.value)}.")
+        sentences.append(f"The strategy's worst case in the game is {number(moment.value)}.")
+    sentences.append(f"The draw is {action}." if form.is_drawn else f"The learner plays {action}.")
     if moment.outcome:
         sentences.append(f"The outcome is {assignments(moment.outcome)}.")
     blocks.append(Paragraph(" ".join(sentences)))
-    if rows := [
-        (w.title, number(w.before), number(w.after), f"{w.after / (w.before or 1) - 1:+.1%}")
-        for w in moment.weights
-    ]:
+    rows = []
+    for weight in moment.weights:
+        change = weight.after / (weight.before or 1) - 1
+        rows.append((weight.title, number(weight.before), number(weight.after), f"{change:+.1%}"))
+    if rows:
         blocks.append(Tabular(("weight", "before", "after", "change"), rows))
     return Section("The play", blocks)
 
 
 def spelt(value: Any) -> str:
+    """Return a value of a context, an action or an outcome as text."""
     match value:
         case None:
             return "blank"
         case bool():
             return str(value).lower()
         case float():
-            # Rounding hides the dust that solvers leave on a continuous action.
+            # Rounding hides a solver's tiny errors, and adding 0.0 turns -0.0 into 0.0.
             return f"{round(value, 9) + 0.0:.6g}"
         case datetime():
             return str(value).removesuffix(" 00:00:00")
@@ -249,24 +273,25 @@ def spelt(value: Any) -> str:
 
 
 def assignments(row: Mapping[str, Any]) -> str:
+    """Return a row as text, such as "p = 0.5, y = true"."""
     shown = [f"{name} = {spelt(value)}" for name, value in row.items()]
     more = f" and {len(shown) - MOST_VALUES:,} more" if len(shown) > MOST_VALUES else ""
     return ", ".join(shown[:MOST_VALUES]) + more
 
 
 def moves_of(form: Form, strategy: Mapping[Any, float]) -> dict[str, float]:
-    """A strategy, with each of its actions written out."""
+    """Return a strategy's probabilities, with each action written as text, such as "p = 0.5"."""
     names = [variable.column_name for variable in form.declared(Reads.ACTION)]
     return {
-        assignments(dict(zip(names, key if names[1:] else [key], strict=True))): share
+        assignments(dict(zip(names, key if len(names) > 1 else [key], strict=True))): share
         for key, share in strategy.items()
     }
 
 
 def lottery(form: Form, strategy: Mapping[Any, float]) -> Tabular:
-    """The likeliest actions of a strategy, in the order of their set."""
+    """Return a table of a strategy's likeliest actions, in the order of their set."""
     moves = moves_of(form, strategy)
-    likeliest = set(sorted(moves, key=moves.__getitem__, reverse=True)[:MOST_DRAWS])
+    likeliest = set(sorted(moves, key=moves.__getitem__, reverse=True)[:MOST_LOTTERY_ROWS])
     rows = [(move, number(share)) for move, share in moves.items() if move in likeliest]
     if rest := [share for move, share in moves.items() if move not in likeliest]:
         rows.append((f"{len(rest):,} more", number(sum(rest))))

@@ -1,6 +1,12 @@
-"""Why a learner, as it stands, would give a row its action."""
+"""Explains why a learner, as it stands, would give a row its action.
+
+Under an objective, an action's *charge* for a coordinate is the coordinate's price (its Lagrange
+multiplier) times its predicted loss. The *favourite* is the action that is best after the charges.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -18,40 +24,43 @@ from omm_dsl.present.document import Element, Inline, Paragraph, Section, Tabula
 from omm_dsl.present.explain_round import (
     MOST_SUBGAMES,
     assignments,
-    games,
+    game_blocks,
     lottery,
-    points,
-    problem,
+    points_sections,
+    problem_blocks,
 )
 
 MOST_CHARGES = 10
 MOST_PREDICTIONS = 12
-# A solver leaves this much dust on the actions that it does not play.
-DUST = 1e-6
+# Differences smaller than this, on a scale of 1, are put down to a solver's rounding.
+SOLVER_TOLERANCE = 1e-6
 
 
 def explain_row(session: Session, values: Known, place: str) -> list[Section]:
-    """Look at the next round with these `values` as its context. Nothing is changed."""
+    """Return the sections that explain the next round, if its context were these `values`.
+
+    The session does not change. `place` names the row in any error message.
+    """
     form = session.form
-    given = {v: values[v] for v in session.schema.given}
+    given = {variable: values[variable] for variable in session.schema.given}
+    # Watching adds the round's memories, estimates and actions to the `values`.
     record = session.watch(values, place)
-    context = as_row(
-        given | {m.variable: values[m.variable] for m in form.memories}, Reads.CONTEXT, form
-    )
+    memories = {memory.variable: values[memory.variable] for memory in form.memories}
+    context = as_row(given | memories, Reads.CONTEXT, form)
     opening = f"It would be round {session.issued + 1:,}"
     opening += f", with {assignments(context)}." if context else "."
-    sections = [Section("The row", [Paragraph(opening), *_predictions(session, values)])]
-    sections += points(session, record)
+    sections = [Section("The row", [Paragraph(opening), *_prediction_table(session, values)])]
+    sections += points_sections(session, record)
     if form.has_preference:
-        for each in record.subgames[:MOST_SUBGAMES]:
-            actions = [v.name for v in each.game.players.form.declared(Reads.ACTION)]
+        for solved in record.subgames[:MOST_SUBGAMES]:
             title = "The favourite"
             if len(record.subgames) > 1:
-                title += f" for {listed(actions)}"
-            sections.append(Section(title, _choice(session, record, each, values)))
+                actions = solved.game.players.form.declared(Reads.ACTION)
+                title += f" for {listed([variable.name for variable in actions])}"
+            sections.append(Section(title, _favourite_blocks(session, record, solved, values)))
     else:
-        game = [*_weights(session, record), *games(record), *problem(form, record)]
-        sections.append(Section("The surrogate game", game))
+        blocks = _weight_table(session, record) + game_blocks(record) + problem_blocks(form, record)
+        sections.append(Section("The surrogate game", blocks))
     played: list[Element] = []
     if form.is_drawn:
         played.append(lottery(form, session.moves.lottery(record.strategy)))
@@ -61,13 +70,13 @@ def explain_row(session: Session, values: Known, place: str) -> list[Section]:
     return [*sections, Section("The play", played)]
 
 
-def _predictions(session: Session, values: Known) -> list[Element]:
+def _prediction_table(session: Session, values: Known) -> list[Element]:
     predictions = list(session.form.predictions.items())[:MOST_PREDICTIONS]
     rows = [(name, figure(values[estimate.variable])) for name, estimate in predictions]
     return [Tabular(("outcome", "predicted"), rows)] if rows else []
 
 
-def _weights(session: Session, record: Record) -> list[Element]:
+def _weight_table(session: Session, record: Record) -> list[Element]:
     shares = record.weights[record.coordinates] / (record.open_weight or 1.0)
     rows = [
         (session.groups.title(session.form.layout, int(record.coordinates[k])), figure(shares[k]))
@@ -76,66 +85,86 @@ def _weights(session: Session, record: Record) -> list[Element]:
     return [Tabular(("heaviest", "share of the weight"), rows)] if rows else []
 
 
-def _choice(session: Session, record: Record, solved: Solved, values: Known) -> list[Element]:
-    """What the best two actions were charged, and whether the best is played."""
-    form = solved.game.players.form
-    costs = solved.preference
-    names: list[Inline] = ["the action played"]
-    moves = [solved.phi]
-    if form.actions.is_lottery:
-        by_cost = [k for k in np.argsort(costs[1:], kind="stable") if solved.game.allowed[k]]
-        ranked = sorted(by_cost, key=lambda k: -solved.favourite[1 + k])[:2]
-        names = [notation.pure_action(form, int(k)) for k in ranked]
-        moves = [np.isin(np.arange(len(costs)), [0, 1 + k]) * 1.0 for k in ranked]
-        share = float(solved.phi[1 + ranked[0]])
-        is_overruled = solved.phi @ costs > solved.favourite @ costs + DUST * np.ptp(costs)
-    else:
-        share = 0.0
-        is_overruled = bool(solved.scale) and solved.upper > solved.room - DUST
+def _favourite_blocks(
+    session: Session, record: Record, solved: Solved, values: Known
+) -> list[Element]:
+    """Return what a subgame's favourite is, a table of its charges, and whether it is played.
 
-    psi = np.array(Evaluator(form.predicted)(values) or np.eye(form.outcomes.size)[0])
-    by_part = form.part_pairs(solved.columns) @ np.transpose(
-        [phi[form.pair_action] * psi[form.pair_outcome] for phi in moves]
-    )
+    A lottery shows its two best actions. Any other subgame shows the action that is played.
+    """
+    subgame = solved.game.players.form
+    costs = solved.preference
+    opening: list[Inline]
+    header: tuple[str, ...]
+    if subgame.actions.is_lottery:
+        # Actions rank by their probability in the favourite, and then by their cost.
+        by_cost = [k for k in np.argsort(costs[1:], kind="stable") if solved.game.allowed[k]]
+        best = sorted(by_cost, key=lambda k: -solved.favourite[1 + k])[:2]
+        # A single action's features are 1 for the constant, and 1 for its own indicator.
+        phis = [np.isin(np.arange(len(costs)), [0, 1 + k]).astype(float) for k in best]
+        header = ("predicted", "favourite", "runner-up")[: 1 + len(best)]
+        opening = ["The favourite is ", notation.pure_action(subgame, int(best[0])), "."]
+        if len(best) > 1:
+            opening += [" The runner-up is ", notation.pure_action(subgame, int(best[1])), "."]
+        if 0 < solved.favourite[1 + best[0]] < 1 and subgame.explored:
+            opening.append(" To explore, each action gets its share of some posterior samples.")
+        probability = float(solved.phi[1 + best[0]])
+        rounding = SOLVER_TOLERANCE * np.ptp(costs)
+        is_overruled = solved.phi @ costs > solved.favourite @ costs + rounding
+    else:
+        phis = [solved.phi]
+        header = ("predicted", "played")
+        opening = ["These are the predictions for the action that is played, below."]
+        probability = 0.0
+        # An action that uses all of its room is taken to have been held back by safety.
+        is_overruled = bool(solved.scale) and solved.upper > solved.room - SOLVER_TOLERANCE
+    if session.form.objective and not np.allclose(solved.favourite, solved.wanted):
+        opening.append(" What would have been better would take a requirement past its limit.")
+    closing = "It is safe, so it is played."
+    if is_overruled:
+        closing = "Safety overruled the favourite: a requirement's bound had too little room left."
+        if subgame.actions.draws:
+            closing += f" It keeps a probability of {figure(probability)}."
+    table = Tabular(header, _cost_rows(session, record, solved, values, phis))
+    return [Paragraph(*opening), table, Paragraph(closing)]
+
+
+def _cost_rows(
+    session: Session, record: Record, solved: Solved, values: Known, phis: list[np.ndarray]
+) -> list[tuple[str, ...]]:
+    """Return rows for the predicted objective, the charges and their sum, with a cell per action.
+
+    `phis` has the features of each action.
+    """
+    subgame = solved.game.players.form
+    # The predicted features of the outcome. Without predictions, only the constant is not 0.
+    psi = np.array(Evaluator(subgame.predicted)(values) or np.eye(subgame.outcomes.size)[0])
+    products = [phi[subgame.pair_action] * psi[subgame.pair_outcome] for phi in phis]
+    by_part = subgame.part_pairs(solved.columns) @ np.transpose(products)
     objective = session.form.objective
+    # The engine minimises, so it holds a maximized objective with its sign reversed.
     sign = -1 if objective and objective.role is Role.MAXIMIZE else 1
-    rows = [
-        (
-            "objective" if objective else "prefer",
-            *map(figure, sign * by_part[form.preference] + 0.0),
-        )
-    ]
-    charges = _charges(session, record, form.whole_lines, form.links @ by_part)
-    rows += [(f"charge of {title}", *map(figure, charge + 0.0)) for title, charge in charges]
+
+    def row(title: str, numbers: Iterable[float]) -> tuple[str, ...]:
+        # Adding 0.0 turns -0.0 into 0.0.
+        return (title, *(figure(number + 0.0) for number in numbers))
+
+    rows = [row("objective" if objective else "prefer", sign * by_part[subgame.preference])]
+    charges = _charges(session, record, subgame.whole_lines, subgame.links @ by_part)
+    rows += [row(f"charge of {title}", charge) for title, charge in charges]
     if charges:
         net = "objective less charges" if sign < 0 else "objective plus charges"
-        rows.append((net, *(figure(sign * (phi @ costs) + 0.0) for phi in moves)))
-
-    opening: list[Inline] = ["These are the predictions for the action that is played, below."]
-    if form.actions.is_lottery:
-        opening = ["The favourite is ", names[0], "."]
-        opening += [" The runner-up is ", names[1], "."] if names[1:] else []
-        if 0 < solved.favourite[1 + ranked[0]] < 1 and form.explored:
-            opening.append(" To explore, each action gets its share of some posterior samples.")
-    if objective and not np.allclose(solved.favourite, solved.wanted):
-        opening.append(" What would have been better would take a requirement past its limit.")
-    verdict = "It is safe, so it is played."
-    if is_overruled:
-        verdict = "Safety overruled the favourite: a requirement's bound had too little room left."
-        if form.actions.draws:
-            verdict += f" It keeps a probability of {figure(share)}."
-    header = (
-        ("predicted", "favourite", "runner-up")
-        if form.actions.is_lottery
-        else ("predicted", "played")
-    )
-    return [Paragraph(*opening), Tabular(header[: 1 + len(moves)], rows), Paragraph(verdict)]
+        rows.append(row(net, [sign * (phi @ solved.preference) for phi in phis]))
+    return rows
 
 
 def _charges(
     session: Session, record: Record, lines: np.ndarray, losses: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
-    """Each open coordinate's price times its predicted `losses` on some `lines`, largest first."""
+    """Return the title and the charges of each open coordinate of some `lines`, largest first.
+
+    `losses` has a row of predicted losses for each line. The smallest charges are summed as one.
+    """
     if (prices := session.player.prices) is None:
         return []
     by_line = dict(zip(lines.tolist(), losses, strict=True))

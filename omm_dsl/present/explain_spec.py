@@ -1,8 +1,11 @@
-"""A spec as a whole: its game, its coordinates, how it is solved, and what that guarantees."""
+"""Explains a spec as a whole: its game, its coordinates, how it is solved, and what is guaranteed.
+
+This is the output of `omm explain` when no round is asked for. Each section has a function.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -20,7 +23,10 @@ from omm_dsl.engine.backends.chain import AUTOMATIC, BackendChain
 from omm_dsl.engine.backends.compiled import KernelBackend
 from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.responses.search import SLOTS, game_of_points
+from omm_dsl.engine.rules.anytime import Anytime
 from omm_dsl.engine.rules.choice import make_rule
+from omm_dsl.engine.rules.custom import PythonRule
+from omm_dsl.engine.rules.fixed import Fixed
 from omm_dsl.engine.rules.rule import Rule
 from omm_dsl.language import tree
 from omm_dsl.language.printer import show_statement
@@ -28,109 +34,137 @@ from omm_dsl.language.tree import Level, chain, rewrite
 from omm_dsl.language.words import TYPES
 from omm_dsl.present import notation
 from omm_dsl.present.document import Element, Inline, Listing, Math, Paragraph, Section, Tabular
-from omm_dsl.present.explain_cvxpy import cvxpy_problem
+from omm_dsl.present.explain_cvxpy import cvxpy_section
 from omm_dsl.present.notation import MATRIX, between, formula, quantity, ranging
 
 MOST_LINES_OF_A_DEFINITION = 12
 ZERO = tree.Number(Fraction(0))
-MOST_LISTED = 5
+# A longer vector is shown by its first three entries and its last.
+MOST_VECTOR_ENTRIES = 5
 MOST_SUBGAMES = 12
+MOST_PREDICTIONS = 12
 
 
 def overview(compiled: Compiled, options: Options, rounds: int) -> list[Section]:
+    """Return the sections that explain a spec. The guarantee is stated for so many `rounds`."""
     form = compiled.form
     # A real rule and real backends, so that what `run` would refuse is refused here too.
     rule = make_rule(form, options)
     first = form.subgames[0]
     players = game_of_points(first, SLOTS[0]) if form.responses else Players(first)
     backends = BackendChain(options.backend, players)
+    guarantee: list[Element]
     if not form.statements:
-        promise = Section("The guarantee", [Paragraph("There is no requirement, and so none.")])
+        guarantee = [Paragraph("There is no requirement, and so none.")]
     elif isinstance(options.rule, str):
-        promise = guarantee(check(analyse(form, {}), rule, rounds))
+        guarantee = _guarantee(check(analyse(form, {}), rule, rounds))
     else:
-        promise = Section("The guarantee", [Paragraph("None is proved for a rule in Python.")])
-    return [
-        game(compiled),
-        *([objective(compiled)] if form.objective else []),
-        *([coordinates(compiled)] if form.statements else []),
-        *([subgames(form)] if form.subgames[1:] else []),
-        normal_form(first),
-        surrogate_game(rule),
-        *([responses(compiled)] if form.responses else []),
-        cvxpy_problem(form, players),
-        backend(backends, players, asked=options.backend != "auto"),
-        promise,
-    ]
+        guarantee = [Paragraph("None is proved for a rule in Python.")]
+
+    sections = [_game_section(compiled)]
+    if form.objective:
+        sections.append(_objective_section(compiled))
+    if form.statements:
+        sections.append(_coordinates_section(compiled))
+    if len(form.subgames) > 1:
+        sections.append(_subgames_section(form))
+    sections.append(_normal_form_section(first))
+    sections.append(_surrogate_game_section(rule))
+    if form.responses:
+        sections.append(_responses_section(compiled))
+    sections.append(cvxpy_section(form, players))
+    sections.append(_backend_section(backends, players, was_asked=options.backend != "auto"))
+    sections.append(Section("The guarantee", guarantee))
+    return sections
 
 
-def game(compiled: Compiled) -> Section:
+def _game_section(compiled: Compiled) -> Section:
     statements = compiled.program.statements
-    form = compiled.form
-    actions = form.subgames[0].actions
-
-    def declared(role: str) -> list[Inline]:
-        chosen = (s for s in statements if isinstance(s, tree.Declaration) and s.role == role)
-        return [piece for each in chosen for piece in ("; ", *_declaration(each))][1:]
-
-    context = declared("context")
-    outcome = declared("outcome")
-    steps = [["The learner sees the context: ", *context, "."]] if context else []
-    for estimate in (s for s in statements if isinstance(s, tree.Estimate)):
-        inputs = [piece for each in estimate.inputs for piece in (", ", formula(each))][1:]
-        steps.append(
-            [
-                "From earlier outcomes the learner estimates ",
-                formula(_subject(estimate)),
-                ", the ",
-                formula(estimate.value),
-                *([" given ", *inputs] if inputs else []),
-                ". The guarantee holds however wrong that is.",
-            ]
-        )
-    if form.subgames[1:]:
-        apart = f". They make {len(form.subgames)} subgames, each with a strategy of its own."
-        steps.append(["The learner picks ", *declared("action"), apart])
-    elif actions.draws:
-        lottery = f". It plays a lottery over {counted(actions.draws, 'value')}, and one is drawn."
-        steps.append(["The learner picks ", *declared("action"), lottery])
-    elif actions.by_points:
-        lottery = ". It plays a lottery over a few points, which its responses find."
-        steps.append(["The learner picks ", *declared("action"), lottery])
-    else:
-        steps.append(["The learner picks ", *declared("action"), ". Nothing is drawn."])
-    if outcome:
-        knowing = "the lottery but not the draw" if form.is_drawn else "that move"
-        steps.append([f"The adversary, who knows {knowing}, picks ", *outcome, "."])
-    aim = (
-        "at most 0, which meets the requirements"
-        if Role.LOSS not in compiled.form.roles
-        else "down to the AMF value: what it could secure if the adversary moved first"
-    )
-    steps.append([f"Each coordinate takes its loss. The learner keeps every average {aim}."])
+    steps = _steps_of_a_round(compiled)
     blocks: list[Element] = [Paragraph(f"{n}. ", *step) for n, step in enumerate(steps, 1)]
-    for preference in (s for s in statements if isinstance(s, tree.Prefer) and not form.objective):
-        opening = "Among the strategies that keep the guarantee, it plays the least expected "
-        blocks.append(Paragraph(opening, quantity(preference.value), "."))
-    definitions = (tree.Param, tree.Set, tree.Groups, tree.Let)
-    if lines := [x for s in statements if isinstance(s, definitions) for x in _definition(s)]:
-        blocks += [Paragraph("The names stand for:"), Listing(lines)]
+    definitions = []
+    for statement in statements:
+        if isinstance(statement, tree.Prefer) and not compiled.form.objective:
+            opening = "Among the strategies that keep the guarantee, it plays the least expected "
+            blocks.append(Paragraph(opening, quantity(statement.value), "."))
+        elif isinstance(statement, tree.Param | tree.Set | tree.Groups | tree.Let):
+            definitions += _definition(statement)
+    if definitions:
+        blocks += [Paragraph("The names stand for:"), Listing(definitions)]
     return Section("The game in each round", blocks)
 
 
-def objective(compiled: Compiled) -> Section:
+def _steps_of_a_round(compiled: Compiled) -> list[list[Inline]]:
+    """Return the pieces of a paragraph for each step: context, estimates, action, outcome, loss."""
+    statements = compiled.program.statements
     form = compiled.form
-    wish = next(s for s in compiled.program.statements if isinstance(s, tree.Prefer))
-    best = (
-        "least predicted objective plus"
-        if wish.name == "minimize"
-        else "most predicted objective less"
-    )
+
+    def declared(role: str) -> list[Inline]:
+        chosen = (s for s in statements if isinstance(s, tree.Declaration) and s.role == role)
+        return _separated(map(_declaration, chosen), "; ")
+
+    steps = []
+    if context := declared("context"):
+        steps.append(["The learner sees the context: ", *context, "."])
+    steps += [_estimate_step(s) for s in statements if isinstance(s, tree.Estimate)]
+    steps.append(["The learner picks ", *declared("action"), f". {_how_it_plays(form)}"])
+    if outcome := declared("outcome"):
+        knowing = "the lottery but not the draw" if form.is_drawn else "that move"
+        steps.append([f"The adversary, who knows {knowing}, picks ", *outcome, "."])
+    if Role.LOSS in form.roles:
+        aim = "down to the AMF value: what it could secure if the adversary moved first"
+    else:
+        aim = "at most 0, which meets the requirements"
+    steps.append([f"Each coordinate takes its loss. The learner keeps every average {aim}."])
+    return steps
+
+
+def _estimate_step(estimate: tree.Estimate) -> list[Inline]:
+    pieces: list[Inline] = [
+        "From earlier outcomes the learner estimates ",
+        formula(_indexed_name(estimate)),
+        ", the ",
+        formula(estimate.value),
+    ]
+    if estimate.inputs:
+        pieces += [" given ", *_separated(([formula(each)] for each in estimate.inputs), ", ")]
+    return [*pieces, ". The guarantee holds however wrong that is."]
+
+
+def _how_it_plays(form: Form) -> str:
+    actions = form.subgames[0].actions
+    if len(form.subgames) > 1:
+        return f"They make {len(form.subgames)} subgames, each with a strategy of its own."
+    if actions.draws:
+        return f"It plays a lottery over {counted(actions.draws, 'value')}, and one is drawn."
+    if actions.by_points:
+        return "It plays a lottery over a few points, which its responses find."
+    return "Nothing is drawn."
+
+
+def _separated(items: Iterable[Iterable[Inline]], separator: str) -> list[Inline]:
+    """Return the pieces of all the items in one list, with the `separator` between items."""
+    pieces: list[Inline] = []
+    for item in items:
+        if pieces:
+            pieces.append(separator)
+        pieces += item
+    return pieces
+
+
+def _objective_section(compiled: Compiled) -> Section:
+    form = compiled.form
+    objective = next(s for s in compiled.program.statements if isinstance(s, tree.Prefer))
+    if objective.name == "minimize":
+        best = "least predicted objective plus"
+    else:
+        best = "most predicted objective less"
     method = (
         f". Each coordinate has a price, which rises with its losses. The favourite has the {best} "
         "priced losses, and is played while it is safe. Nothing is promised of the objective."
     )
-    blocks: list[Element] = [Paragraph(f"The aim is to {wish.name} ", formula(wish.value), method)]
+    aim = Paragraph(f"The aim is to {objective.name} ", formula(objective.value), method)
+    blocks: list[Element] = [aim]
     if form.objective_atoms:
         sentence = (
             "In each round it is replaced by a linear function. A logarithm or a power has its "
@@ -138,38 +172,42 @@ def objective(compiled: Compiled) -> Section:
             "projected gradient ascent."
         )
         blocks.append(Paragraph(sentence))
-    for name, estimate in list(form.predictions.items())[:MOST_SUBGAMES]:
+    for name, estimate in list(form.predictions.items())[:MOST_PREDICTIONS]:
         given = [variable.name for variable in nodes.variables(*estimate.inputs)]
         if estimate.groups:
             given.append("every group")
-        made = "an estimate made for it"
-        if given:
-            made += f", given {listed(given)}"
-        source = f"the estimate {estimate.variable.name}" if estimate.statement else made
+        if estimate.statement:
+            source = f"the estimate {estimate.variable.name}"
+        elif given:
+            source = f"an estimate made for it, given {listed(given)}"
+        else:
+            source = "an estimate made for it"
         blocks.append(Paragraph(f"The outcome {name} is predicted by {source}."))
     if form.explored_estimates:
-        blocks.append(
-            Paragraph(
-                "To explore, the favourite is a lottery over the best actions of posterior samples."
-            )
+        sentence = (
+            "To explore, the favourite is a lottery over the best actions of posterior samples."
         )
+        blocks.append(Paragraph(sentence))
     return Section("The objective", blocks)
 
 
 def _definition(statement: tree.Statement) -> list[str]:
+    """Return the lines of a definition, with the middle of a long one left out."""
     lines = show_statement(statement).split("\n")
     if len(lines) > MOST_LINES_OF_A_DEFINITION:
         lines[MOST_LINES_OF_A_DEFINITION - 2 : -1] = ["    ..."]
     return lines
 
 
-def _subject(statement: tree.Declaration | tree.Average | tree.Estimate) -> tree.Expr:
+def _indexed_name(statement: tree.Declaration | tree.Average | tree.Estimate) -> tree.Expr:
+    """Return a statement's name with its indices, such as `calibrated[g, v]`."""
     indices = tuple(tree.Name(index.name) for index in statement.indices)
     return tree.Subscript(statement.name, indices) if indices else tree.Name(statement.name)
 
 
 def _declaration(declaration: tree.Declaration) -> Iterator[Inline]:
-    subject = _subject(declaration)
+    """Yield the pieces of a phrase such as "y in [0, 1], seen when grant"."""
+    subject = _indexed_name(declaration)
     domain = declaration.domain
     if isinstance(domain, tree.Name) and domain.name in TYPES:
         yield from (formula(subject), f" ({domain.name})")
@@ -183,63 +221,72 @@ def _declaration(declaration: tree.Declaration) -> Iterator[Inline]:
         yield from (" with ", formula(declaration.where))
 
 
-def coordinates(compiled: Compiled) -> Section:
+def _coordinates_section(compiled: Compiled) -> Section:
     statements = compiled.program.statements
     layout = compiled.form.layout
-    groups = {s.name for s in statements if isinstance(s, tree.Groups)}
-    steering = {s.name: s for s in statements if isinstance(s, tree.Average)}
+    group_sets = {s.name for s in statements if isinstance(s, tree.Groups)}
+    written = {s.name: s for s in statements if isinstance(s, tree.Average)}
     blocks: list[Element] = []
-    for own, size in layout.sizes.items():
-        statement = steering[own.name]
-        over: list[Inline] = [", for ", ranging(statement.indices)] if statement.indices else []
-        both = isinstance(statement.value, tree.Comparison) and "==" in statement.value.operators
-        signs = ", with either sign" if both and statement.keyword == "require" else ""
-        heading = f"'{statement.name}' makes {counted(size, 'coordinate')}"
-        blocks.append(Paragraph(heading, *over, f"{signs}:"))
-        if any(instance.atoms for instance in own.instances):
-            blocks += _convex(statement, groups)
+    for checked, size in layout.sizes.items():
+        statement = written[checked.name]
+        heading: list[Inline] = [f"'{statement.name}' makes {counted(size, 'coordinate')}"]
+        if statement.indices:
+            heading += [", for ", ranging(statement.indices)]
+        value = statement.value
+        has_equality = isinstance(value, tree.Comparison) and "==" in value.operators
+        if has_equality and statement.keyword == "require":
+            heading.append(", with either sign")
+        blocks.append(Paragraph(*heading, ":"))
+        if any(instance.atoms for instance in checked.instances):
+            blocks += _convex_losses(statement, group_sets)
         else:
-            value = rewrite(statement.value, _without_mean)
-            blocks += (_gated(statement, loss, groups) for loss in _losses(statement, value))
+            losses = _losses(statement, rewrite(value, _without_mean))
+            blocks += (_loss_formula(statement, loss, group_sets) for loss in losses)
     total = Math(f"d = {layout.size:,}", f"d = {layout.size}")
-    magnitude = Math(*[f"C = {compiled.form.magnitude:.4g}"] * 2)
+    magnitude = f"C = {compiled.form.magnitude:.4g}"
+    largest = Math(magnitude, magnitude)
     blocks.append(
-        Paragraph("In all ", total, ", and no loss is larger in size than ", magnitude, ".")
+        Paragraph("In all ", total, ", and no loss is larger in size than ", largest, ".")
     )
     return Section("The coordinates", blocks)
 
 
-def _convex(statement: tree.Average, groups: set[str]) -> list[Element]:
-    """A requirement that has convex atoms, and how they become losses of one round."""
+def _convex_losses(statement: tree.Average, group_sets: set[str]) -> list[Element]:
+    """Return the formulas of a convex requirement, and a paragraph on how it is linearized."""
     method = Paragraph(
         "In a round's loss, each mean stands for what the round adds to it. Each norm, abs, max or "
         "min of means stands for an inner product with a point u, of the unit ball or the simplex. "
         "Every coordinate has its own points, which move by projected gradient ascent."
     )
     losses = _losses(statement, statement.value)
-    return [*(_gated(statement, loss, groups) for loss in losses), method]
+    return [*(_loss_formula(statement, loss, group_sets) for loss in losses), method]
 
 
 def _losses(statement: tree.Average, value: Any) -> Iterator[tuple[bool, tree.Expr]]:
-    """For each relation in `value`, whether both signs count, and what must be small."""
+    """Yield for each relation in `value` whether it is an `==`, and the loss that it stands for."""
     if statement.keyword == "loss":
         yield False, value
         return
     for left, relation, right in zip(
         value.operands, value.operators, value.operands[1:], strict=False
     ):
-        low, high = (right, left) if relation == ">=" else (left, right)
-        yield relation == "==", low if high == ZERO else chain([low, high], ["-"], None)
+        smaller, larger = (right, left) if relation == ">=" else (left, right)
+        loss = smaller if larger == ZERO else chain([smaller, larger], ["-"], None)
+        yield relation == "==", loss
 
 
-def _gated(statement: tree.Average, loss: tuple[bool, tree.Expr], groups: set[str]) -> Math:
+def _loss_formula(
+    statement: tree.Average, loss: tuple[bool, tree.Expr], group_sets: set[str]
+) -> Math:
+    """Return a coordinate's formula, such as `r[g] = 1[t in g and p == v] * (±(y - p) - 0.1)`."""
     either_sign, value = loss
     tests: list[tree.Expr] = [
         tree.Comparison((tree.Name("t"), tree.Name(index.name)), ("in",))
         for index in statement.indices
-        if isinstance(index.over, tree.Name) and index.over.name in groups
+        if isinstance(index.over, tree.Name) and index.over.name in group_sets
     ]
-    tests += [statement.when] if statement.when else []
+    if statement.when:
+        tests.append(statement.when)
     if either_sign:
         body = quantity(value, Level.PRODUCT).inside("±@", r"\pm @")
     else:
@@ -247,16 +294,17 @@ def _gated(statement: tree.Average, loss: tuple[bool, tree.Expr], groups: set[st
     if statement.within:
         body += quantity(statement.within, Level.PRODUCT).inside(" - @", " - @")
     if tests:
-        test = formula(chain(tests, ["and"] * len(tests[1:]), None) if tests[1:] else tests[0])
+        condition = chain(tests, ["and"] * (len(tests) - 1), None) if len(tests) > 1 else tests[0]
+        test = formula(condition)
         body = test.inside("1[@]", r"\mathbf{1}[@]") + body.inside(" * (@)", r" \left(@\right)")
-    return formula(_subject(statement)).inside("@ = ", "@ = ") + body
+    return formula(_indexed_name(statement)).inside("@ = ", "@ = ") + body
 
 
 def _without_mean(node: tree.Located) -> tree.Located:
     return node.arguments[0] if isinstance(node, tree.Call) and node.name == "mean" else node
 
 
-def subgames(form: Form) -> Section:
+def _subgames_section(form: Form) -> Section:
     rows = [
         (
             listed([variable.name for variable in each.declared(Reads.ACTION)]),
@@ -270,16 +318,17 @@ def subgames(form: Form) -> Section:
         "Nothing ties these actions to each other, so each row is compiled and solved apart. They "
         "share the weights and the certificate. The next sections show the first."
     )
-    more = len(form.subgames) - len(rows)
     header = ("actions", "action features", "outcome features", "coordinates")
-    rest = [Paragraph(f"There are {more:,} more.")] if more else []
-    return Section("The subgames", [Paragraph(sentence), Tabular(header, rows), *rest])
+    blocks: list[Element] = [Paragraph(sentence), Tabular(header, rows)]
+    if more := len(form.subgames) - len(rows):
+        blocks.append(Paragraph(f"There are {more:,} more."))
+    return Section("The subgames", blocks)
 
 
-def normal_form(form: Subgame) -> Section:
+def _normal_form_section(subgame: Subgame) -> Section:
     def vector(name: Math, size: int, item: Callable[[int], Math]) -> Math:
         gap = Math("...", r"\dots")
-        if size <= MOST_LISTED:
+        if size <= MOST_VECTOR_ENTRIES:
             items = [item(place) for place in range(size)]
         else:
             items = [item(0), item(1), item(2), gap, item(size - 1)]
@@ -287,31 +336,33 @@ def normal_form(form: Subgame) -> Section:
         latex = r",\ ".join(x.latex for x in items)
         return name + Math(f" = ({text})", rf" = \left({latex}\right)")
 
-    actions = form.actions.size
-    outcomes = form.outcomes.size
-    columns = form.columns
+    actions = subgame.actions.size
+    outcomes = subgame.outcomes.size
+    context_terms = subgame.columns
     blocks: list[Element] = [
         Paragraph("Every coordinate is a sum of products of context, action and outcome features:"),
         Math(
             "loss[j] = sum over a, b of coefficient[j, a, b](context) * phi[a] * psi[b]",
             r"\ell_j = \sum_{a, b} c_{jab}(\text{context}) \, \phi_a \, \psi_b",
         ),
-        vector(Math("phi", r"\phi"), actions, partial(notation.action_feature, form)),
-        vector(Math("psi", r"\psi"), outcomes, partial(notation.outcome_feature, form)),
+        vector(Math("phi", r"\phi"), actions, partial(notation.action_feature, subgame)),
+        vector(Math("psi", r"\psi"), outcomes, partial(notation.outcome_feature, subgame)),
     ]
-    if len(columns) > 1:
+    if len(context_terms) > 1:
         name = Math("context", r"\text{context}")
-        blocks.append(vector(name, len(columns), lambda k: notation.expression(columns[k])))
+        blocks.append(
+            vector(name, len(context_terms), lambda k: notation.expression(context_terms[k]))
+        )
     sizes = (
         f", with {counted(actions, 'row')} and {counted(outcomes, 'column')}, however many "
-        f"coordinates there are. Pairs in use: {len(form.pair_action):,}. Stored entries that "
-        f"fill them: {len(form.entry_pair):,}."
+        f"coordinates there are. Pairs in use: {len(subgame.pair_action):,}. Stored entries that "
+        f"fill them: {len(subgame.entry_pair):,}."
     )
     blocks.append(Paragraph("So a weighted sum of coordinates is one matrix ", MATRIX, sizes))
     return Section("The normal form", blocks)
 
 
-def surrogate_game(rule: Rule) -> Section:
+def _surrogate_game_section(rule: Rule) -> Section:
     blocks: list[Element] = [
         Paragraph(
             "The learner gives each open coordinate a weight, and plays against the weighted sum. "
@@ -323,12 +374,49 @@ def surrogate_game(rule: Rule) -> Section:
             r"\min_\phi \max_\psi \sum_j q_j \ell_j = \min_\phi \max_\psi \phi^\top M \psi",
         ),
     ]
-    wording = rule.wording()
-    blocks += [Paragraph(wording.sentence), Math(wording.text, wording.latex)]
-    return Section("The surrogate game", blocks)
+    return Section("The surrogate game", blocks + _rule_description(rule))
 
 
-def responses(compiled: Compiled) -> Section:
+def _rule_description(rule: Rule) -> list[Element]:
+    """Return a sentence and a formula on how a rule sets the weights. A new rule adds its case."""
+    match rule:
+        case Anytime():
+            excess = "loss less the game's value" if Role.LOSS in rule.form.roles else "loss"
+            return [
+                Paragraph(
+                    "Under the rule anytime, each coordinate bets its wealth W on r, its "
+                    f"{excess}, at several rates. A floor keeps the wealth from vanishing."
+                ),
+                Math(
+                    "q[j] ~ sum over k of eta[j, k] * W[j, k],  W[j, k] *= 1 + eta[j, k] * r[j]",
+                    r"q_j \propto \sum_k \eta_{jk} W_{jk}, \quad "
+                    r"W_{jk} \leftarrow W_{jk} (1 + \eta_{jk} r_j)",
+                ),
+            ]
+        case Fixed():
+            rate = f"{rule.learning_rate:.4g}"
+            return [
+                Paragraph("Under the rule fixed, a weight grows with its coordinate's total loss:"),
+                Math(
+                    f"q[j] ~ exp(eta * total[j]),  eta = sqrt(ln(d) / (4 T C^2)) = {rate}",
+                    r"q_j \propto \exp\Bigl(\eta \sum_{s < t} \ell_j^s\Bigr), \quad "
+                    rf"\eta = \sqrt{{\ln d / (4 T C^2)}} = \text{{{rate}}}",
+                ),
+            ]
+        case PythonRule():
+            return [
+                Paragraph(
+                    "A rule in Python gives the weights, from the coordinates' losses so far."
+                ),
+                Math(
+                    "q ~ rule(totals, t)",
+                    r"q \propto \mathrm{rule}\Bigl(\sum_{s < t} \ell^s, t\Bigr)",
+                ),
+            ]
+    return []
+
+
+def _responses_section(compiled: Compiled) -> Section:
     written = (s for s in compiled.program.statements if isinstance(s, tree.Respond))
     steps = (
         "The learner keeps a list of points, and begins with the start. It solves the matrix game "
@@ -340,11 +428,11 @@ def responses(compiled: Compiled) -> Section:
     return Section("The responses", [Listing(lines), Paragraph(steps)])
 
 
-def backend(chain: BackendChain, players: Players, asked: bool) -> Section:
-    why = "as asked" if asked else f"the first of {', '.join(AUTOMATIC)} that takes this game"
-    sentences = [f"The backend is {chain.first.name}, {why}."]
-    sentences += (f"'{other}' declines: {reason}." for other, reason in chain.declined.items())
-    if isinstance(chain.first, KernelBackend):
+def _backend_section(backends: BackendChain, players: Players, was_asked: bool) -> Section:
+    why = "as asked" if was_asked else f"the first of {', '.join(AUTOMATIC)} that takes this game"
+    sentences = [f"The backend is {backends.first.name}, {why}."]
+    sentences += (f"'{other}' declines: {reason}." for other, reason in backends.declined.items())
+    if isinstance(backends.first, KernelBackend):
         sentences.append(_kernel_method(players))
     sentences.append(
         "The learner works out each strategy's worst case itself, and asks the next backend if "
@@ -354,7 +442,7 @@ def backend(chain: BackendChain, players: Players, asked: bool) -> Section:
 
 
 def _kernel_method(players: Players) -> str:
-    """In words, what the kernel's solver for this shape does."""
+    """Return sentences on the method by which the kernel solves this game."""
     if players.duel:
         return (
             "The kernel solves each game from the adversary's side by the simplex method, which "
@@ -377,27 +465,30 @@ def _kernel_method(players: Players) -> str:
     return method
 
 
-def guarantee(found: Check) -> Section:
-    values = f"The AMF value is {between(found.amf)}, and the LMF value is {between(found.lmf)}."
-    if found.verdict == "infeasible":
+def _guarantee(result: Check) -> list[Element]:
+    """Return what is guaranteed, given the `result` of `check`."""
+    values = f"The AMF value is {between(result.amf)}, and the LMF value is {between(result.lmf)}."
+    if result.verdict == "infeasible":
         conflict = "No learner can meet the requirements, so nothing is guaranteed."
-        return Section("The guarantee", [Paragraph(f"{values} {conflict} 'omm check' says why.")])
-    if found.witness.out_of_reach:
+        return [Paragraph(f"{values} {conflict} 'omm check' says why.")]
+    if result.witness.out_of_reach:
         conflict = "The requirements clash in some rounds, so no guarantee is proved."
-        return Section("The guarantee", [Paragraph(f"{values} {conflict} 'omm check' says why.")])
-    if found.response_fault:
-        fault = "The response is wrong, so nothing is guaranteed. 'omm check' says where."
-        return Section("The guarantee", [Paragraph(fault)])
+        return [Paragraph(f"{values} {conflict} 'omm check' says why.")]
+    if result.response_fault:
+        return [
+            Paragraph("The response is wrong, so nothing is guaranteed. 'omm check' says where.")
+        ]
+    # A spec of losses has no verdict.
     premise = {
         "feasible": "The requirements can be met. After",
         "undecided": "If the requirements can be met, which is undecided, then after",
         None: "After",
-    }[found.verdict]
+    }[result.verdict]
+    bound = "the slack" if result.verdict else "the AMF value plus the slack"
     promise = (
-        f"{premise} {counted(found.rounds, 'round')}, with probability "
-        f"{100 * (1 - found.delta):.10g}%, a coordinate that counts in all of them averages at "
-        f"most {'' if found.verdict else 'the AMF value plus '}the slack."
+        f"{premise} {counted(result.rounds, 'round')}, with probability "
+        f"{100 * (1 - result.delta):.10g}%, a coordinate that counts in all of them averages at "
+        f"most {bound}."
     )
-    rows = [(s.name, f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack)) for s in found.statements]
-    slacks = Tabular(("statement", "range", "slack"), rows)
-    return Section("The guarantee", [Paragraph(f"{values} {promise}"), slacks])
+    rows = [(s.name, f"[{s.low:.4g}, {s.high:.4g}]", number(s.slack)) for s in result.statements]
+    return [Paragraph(f"{values} {promise}"), Tabular(("statement", "range", "slack"), rows)]

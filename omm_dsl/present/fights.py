@@ -1,4 +1,7 @@
-"""The sentences of a game that a person plays, at the terminal or on the playground's page."""
+"""The sentences of a game between a person and the program, at the terminal or in the playground.
+
+The person plays either the adversary, against the built-in learner, or the learner, beside it.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,7 @@ LEAST_AMOUNT = 1e-9
 
 
 def learner_task(rounds: int = MATCH_ROUNDS) -> str:
+    """Return the instructions for a person who is the learner."""
     return (
         f"The adversary sees your move. After {counted(rounds, 'round')} your moves are repeated, "
         "and you lose if a bound breaks."
@@ -28,12 +32,12 @@ def learner_task(rounds: int = MATCH_ROUNDS) -> str:
 
 
 def amount(value: float) -> str:
-    """A number to three digits."""
+    """Return a number as text, with three significant digits."""
     return "0" if abs(value) < LEAST_AMOUNT else f"{value:.3g}"
 
 
 def learner_move(played: Played) -> str:
-    """What the built-in learner did in a round, for a person who is the adversary."""
+    """Return what the built-in learner did in a round, for a person who is the adversary."""
     text = f"The learner played {assignments(played.action)}"
     if played.unseen:
         return f"{text}, and so did not see {listed(played.unseen)}."
@@ -41,7 +45,7 @@ def learner_move(played: Played) -> str:
 
 
 def outcome(played: Played) -> str:
-    """What a person who is the learner gets to see of a round's outcome."""
+    """Return the observed part of a round's outcome, for a person who is the learner."""
     sentences = []
     if played.seen:
         sentences.append(f"The outcome was {assignments(played.seen)}.")
@@ -51,13 +55,13 @@ def outcome(played: Played) -> str:
 
 
 def learner_score(score: Score) -> str:
-    """The built-in learner's excess and its bound, for a person who is the adversary."""
+    """Return the built-in learner's excess and its bound, for a person who is the adversary."""
     bound = "" if score.bound is None else f", and its bound is {amount(score.bound)}"
     return f"The excess per round is {amount(score.excess)}{bound}."
 
 
 def both_scores(person: Score, learner: Score) -> str:
-    """The excess of a person who is the learner, and that of the built-in one beside her."""
+    """Return the excess of a person who is the learner, and that of the built-in learner."""
     bound = "" if person.bound is None else f", and your bound is {amount(person.bound)}"
     return (
         f"Your excess per round is {amount(person.excess)}{bound}. "
@@ -66,11 +70,11 @@ def both_scores(person: Score, learner: Score) -> str:
 
 
 def objective(learner: Facts, person: Facts | None = None) -> str:
-    """The objective's mean so far, for the built-in learner and any person beside it."""
+    """Return the objective's mean so far, for the built-in learner and for any person beside it."""
     names = Names(learner)
     if names.objective is None:
         return ""
-    text = f"The objective is to {names.objective.name} '{names.aim()}'."
+    text = f"The objective is to {names.objective.name} '{names.objective_title()}'."
     if learner.objective is None:
         return text
     if person is None or person.objective is None:
@@ -81,8 +85,8 @@ def objective(learner: Facts, person: Facts | None = None) -> str:
     )
 
 
-def broken_bound(sheet: Scoresheet) -> str:
-    """Which bound of a `sheet` broke first, and when."""
+def _broken_bound(sheet: Scoresheet) -> str:
+    """Return a clause on which bound of a `sheet` broke first, and when."""
     score = sheet.first_break
     assert score is not None and score.coordinate is not None
     name = coordinate_name(sheet.session, score.coordinate)
@@ -90,16 +94,19 @@ def broken_bound(sheet: Scoresheet) -> str:
 
 
 def adversary_result(sheet: Scoresheet, by_hand: int, facts: Facts) -> list[str]:
-    """Who won, and then why. The person was the adversary, and played some rounds `by_hand`."""
+    """Return who won and why, for a person who was the adversary.
+
+    The person played the first `by_hand` rounds, and any others were played automatically.
+    """
     last = sheet.scores[-1]
-    course = []
+    progress = []
     if by_hand < len(sheet.scores):
-        course.append(
+        progress.append(
             f"The excess per round was {amount(sheet.scores[by_hand - 1].excess)} after "
             f"{counted(by_hand, 'round')}, and {amount(last.excess)} after {last.round:,}."
         )
     if facts.holds is None:
-        return ["Nobody wins, since this rule has no bound to break.", *course]
+        return ["Nobody wins, since this rule has no bound to break.", *progress]
     if not facts.guaranteed:
         reasons = wording.promise(facts)
     elif sheet.first_break:
@@ -107,46 +114,50 @@ def adversary_result(sheet: Scoresheet, by_hand: int, facts: Facts) -> list[str]
     else:
         reasons = ["Any adversary can raise the excess for a while, but none can make it last."]
     if sheet.first_break:
-        return [f"You win: {broken_bound(sheet)}.", *course, *reasons]
+        return [f"You win: {_broken_bound(sheet)}.", *progress, *reasons]
     return [
         f"The learner wins: no bound broke in {counted(last.round, 'round')}.",
-        *course,
+        *progress,
         *reasons,
     ]
 
 
 def learner_result(
-    person: Scoresheet, learner: Scoresheet, her_facts: Facts, its_facts: Facts
+    person: Scoresheet, learner: Scoresheet, person_facts: Facts, learner_facts: Facts
 ) -> list[str]:
-    """Who lost, and then why. The `person` played beside the built-in `learner`."""
+    """Return who lost and why, for a `person` who was the learner beside the built-in `learner`."""
     if person.first_break and learner.first_break:
         first = (
-            f"Both lost: for you {broken_bound(person)}, and the built-in learner broke one too."
+            f"Both lost: for you {_broken_bound(person)}, and the built-in learner broke one too."
         )
     elif person.first_break:
-        first = f"You lost: {broken_bound(person)}."
+        first = f"You lost: {_broken_bound(person)}."
     elif learner.first_break:
-        first = f"The built-in learner lost: {broken_bound(learner)}."
+        first = f"The built-in learner lost: {_broken_bound(learner)}."
     else:
         rounds = counted(len(person.scores), "round")
-        first = _by_objective(her_facts, its_facts) or f"Nobody lost: no bound broke in {rounds}."
-    return [first, _why_lots(person.session.form)]
+        first = (
+            _loser_on_objective(person_facts, learner_facts)
+            or f"Nobody lost: no bound broke in {rounds}."
+        )
+    return [first, _on_lotteries(person.session.form)]
 
 
-def _by_objective(person: Facts, learner: Facts) -> str:
-    """Who lost when both kept their bounds, if an objective tells them apart."""
-    wish = Names(learner).objective
-    if wish is None or person.objective is None or learner.objective is None:
+def _loser_on_objective(person: Facts, learner: Facts) -> str:
+    """Return a sentence on who did worse on the objective, or "" if there is none or they tied."""
+    statement = Names(learner).objective
+    if statement is None or person.objective is None or learner.objective is None:
         return ""
     lead = person.objective - learner.objective
     if abs(lead) < LEAST_AMOUNT:
         return ""
-    is_better = (lead > 0) == (wish.name == "maximize")
+    is_better = (lead > 0) == (statement.name == "maximize")
     loser = "The built-in learner" if is_better else "You"
     return f"{loser} lost on the objective, though no bound broke."
 
 
-def _why_lots(form: Form) -> str:
+def _on_lotteries(form: Form) -> str:
+    """Return the game's lesson: why the built-in learner draws from a lottery, or needs none."""
     if not form.is_drawn:
         return (
             "This spec needs no lottery. The built-in learner's adversary saw its moves too, and "

@@ -1,4 +1,8 @@
-"""How a comparison is read: from the learner's side, in the data's units, and case by case."""
+"""Prepares comparisons to be shown: turned to the learner's side, in the data's units, and sorted.
+
+A *case* is a statement's result in one group, at one value of the indices that are judged apart. A
+case may *pool* several coordinates, its *parts*. `online/verdicts.py` makes both.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ _FLIPPED = {"<=": ">=", ">=": "<=", "==": "=="}
 
 
 def shown_mean(track: Track) -> float:
-    """A track's mean, or for a squared error the root of that."""
+    """Return a track's mean, or for a squared error the root of the mean."""
     return _root(track.mean) if track.is_square else track.mean
 
 
@@ -21,10 +25,11 @@ def _root(square: float) -> float:
     return math.sqrt(max(square, 0.0))
 
 
-class Reading(NamedTuple):
-    """A comparison with the learner's side first: it wants `observed relation target`.
+class OrientedEntry(NamedTuple):
+    """An entry with the learner's side first, so that it asks for `observed relation target`.
 
-    If it `is_root`, both are the roots of mean squares. `gap` is that of a pooled `==`.
+    If `is_root`, the entry compares mean squares, and `observed` and `target` are their roots. An
+    entry without two sides, such as a loss, has its mean as `observed` and a `target` of 0.
     """
 
     entry: Entry
@@ -34,20 +39,24 @@ class Reading(NamedTuple):
     is_root: bool = False
 
     @classmethod
-    def of(cls, entry: Entry) -> Reading:
+    def of(cls, entry: Entry) -> OrientedEntry:
         if entry.left is None or entry.right is None:
             return cls(entry, entry.mean, entry.relation, 0.0)
-        observed = entry.left
-        relation = entry.relation
-        target = entry.right
         if entry.is_reversed:
-            observed, relation, target = target, _FLIPPED[relation], observed
+            observed = entry.right
+            relation = _FLIPPED[entry.relation]
+            target = entry.left
+        else:
+            observed = entry.left
+            relation = entry.relation
+            target = entry.right
         if entry.is_square:
             return cls(entry, _root(observed), relation, _root(target), is_root=True)
         return cls(entry, observed, relation, target)
 
     @property
     def gap(self) -> float | None:
+        """For a pooled `==`, the average size of its parts' differences. Otherwise None."""
         return self.entry.gap if isinstance(self.entry, GroupResult) else None
 
     @property
@@ -63,96 +72,107 @@ class Reading(NamedTuple):
 
     @property
     def direction(self) -> str:
-        """Which way it is off. The parts of a pool may be off in ways that mostly cancel."""
+        """The words "too high" or "too low", or "off both ways" if a pool's parts mostly cancel."""
         if self.gap is not None and abs(self.entry.mean) < self.gap / 2:
             return "off both ways"
         return "too high" if self.difference > 0 else "too low"
 
     @property
     def noise(self) -> float | None:
-        """How far noise can move the difference, or None if that is as far as it can go."""
+        """How far noise can move the difference, or None if the noise fills the whole range."""
         if not self.entry.noise < self.entry.range:
             return None
         if self.is_root and self.observed + self.target > 0:
+            # a - b = (a^2 - b^2) / (a + b)
             return self.entry.noise / (self.observed + self.target)
         return self.entry.noise
 
     @property
     def bound(self) -> float | None:
-        """The largest difference that its bound allows, or None if that says nothing."""
+        """The largest difference that the bound allows, or None if the bound rules nothing out."""
         entry = self.entry
         if entry.bound is None or entry.vacuous:
             return None
         if abs(entry.bound) - entry.tolerance >= entry.range:
             return None
-        return self.allowing(abs(entry.bound))
+        return self.in_shown_units(abs(entry.bound))
 
     @property
     def tolerance(self) -> float:
-        return self.allowing(self.entry.tolerance)
+        return self.in_shown_units(self.entry.tolerance)
 
-    def allowing(self, allowance: float) -> float:
-        """An allowance on the difference of the means, as one on the difference that is shown."""
+    def in_shown_units(self, allowance: float) -> float:
+        """Convert an allowance on the difference of two means into one on `difference`.
+
+        The two differ only if roots are shown.
+        """
         if not (self.is_root and allowance):
             return allowance
         sign = -1 if self.relation == ">=" else 1
         return abs(_root(self.target**2 + sign * allowance) - self.target)
 
-    def limits(self, allowance: float) -> tuple[float, float]:
-        """The least and the most that it may be, if it may be off by an `allowance`."""
+    def allowed_range(self, allowance: float) -> tuple[float, float]:
+        """Return the least and the most that `observed` may be, if it may miss by `allowance`."""
         low = -math.inf if self.relation == "<=" else self.target - allowance
         high = math.inf if self.relation == ">=" else self.target + allowance
         return low, high
 
-    def written(self, value: float) -> str:
-        """A number, with enough digits to show the difference and by how much it is outside."""
+    def format(self, value: float) -> str:
+        """Write a number with enough digits to show this entry's difference, and any excess."""
         entry = self.entry
         if entry.verdict is None:
             return number(value, abs(entry.bound or entry.mean) / 10)
         size = max(abs(self.observed), abs(self.target))
-        resolved = [size / 10, 10 * abs(self.difference)]
+        # The smaller the unit, the more decimals are written.
+        units = [size / 10, 10 * abs(self.difference)]
         if entry.verdict != "met":
-            resolved.append(10 * self.allowing(entry.excess))
-        unit = min(filter(None, resolved), default=1.0)
+            units.append(10 * self.in_shown_units(entry.excess))
+        unit = min(filter(None, units), default=1.0)
         if entry.verdict == "met":
             # More digits than these would show only noise.
             unit = max(unit, min((self.noise or size) / 100, size / 10))
         return number(value, unit)
 
-    def signed(self, value: float) -> str:
-        return f"+{self.written(value)}" if value > 0 else self.written(value)
+    def format_signed(self, value: float) -> str:
+        return f"+{self.format(value)}" if value > 0 else self.format(value)
 
 
 def cases_of(facts: Facts, name: str) -> list[GroupResult]:
-    """Every case of a comparison in every group: the worst first, and the small ones last."""
+    """Return a statement's cases in every group: the worst first, and those of few rounds last."""
     standing = Standing.of(facts, name)
     return standing.judged + standing.small
 
 
 def _rank(case: GroupResult) -> tuple[bool, int, bool, float]:
-    """From best to worst. A case that is outside as a whole is worse than one with a bad part."""
-    entry = speaker(case)
+    """Return a key that sorts cases from best to worst, with those of few rounds before the rest.
+
+    At the same verdict, a case that has it as a whole is worse than one that has it in a part.
+    """
+    entry = representative(case)
     verdict = VERDICTS.index(entry.verdict or "met")
     return not entry.is_small, verdict, entry is not case.part, entry.excess
 
 
-def pool(case: GroupResult) -> GroupResult:
-    """A case as a whole, with the verdict that its own averages give."""
-    return (
-        replace(case, verdict=case.pooled_verdict or case.verdict, part=None) if case.part else case
-    )
+def without_part(case: GroupResult) -> GroupResult:
+    """Return the case as a whole pool, with the verdict on its averages and not on a worse part."""
+    if not case.part:
+        return case
+    return replace(case, verdict=case.pooled_verdict or case.verdict, part=None)
 
 
-def speaker(case: GroupResult) -> Entry:
-    """The entry whose numbers say how a case went: the pool, or a worse part with enough rounds."""
-    whole = pool(case)
-    if case.part and not case.part.is_small and case.part.verdict != whole.verdict:
+def representative(case: GroupResult) -> Entry:
+    """Return the entry to show for a case: a worse part with enough rounds, or else the pool."""
+    pool = without_part(case)
+    if case.part and not case.part.is_small and case.part.verdict != pool.verdict:
         return case.part
-    return whole
+    return pool
 
 
 class Standing(NamedTuple):
-    """How one comparison stands. `judged` has its cases with enough rounds, worst first."""
+    """All the cases of the statement `name`, worst first.
+
+    Those with enough rounds to be judged are in `judged`, and the others in `small`.
+    """
 
     name: str
     judged: list[GroupResult]
@@ -164,29 +184,30 @@ class Standing(NamedTuple):
             groups = facts.by_group.get(name, [])
             cases = [case for group in groups for case in group.cases or [group]]
             cases.sort(key=_rank, reverse=True)
-            judged = [case for case in cases if not speaker(case).is_small]
+            judged = [case for case in cases if not representative(case).is_small]
             facts.memo[name] = cls(name, judged, cases[len(judged) :])
         return facts.memo[name]
 
     @property
     def cases(self) -> list[GroupResult]:
-        """Those that were judged, or else the small ones."""
+        """The judged cases, or the small cases if none could be judged."""
         return self.judged or self.small
 
     @property
     def worst(self) -> Entry:
-        return speaker(self.cases[0])
+        return representative(self.cases[0])
 
     @property
     def outside(self) -> list[GroupResult]:
-        return [case for case in self.judged if speaker(case).verdict != "met"]
+        """The judged cases that are outside their tolerance, whether missed or within noise."""
+        return [case for case in self.judged if representative(case).verdict != "met"]
 
     @property
     def verdict(self) -> str:
-        """That of its worst case, or nothing if none can be judged."""
+        """The verdict on the worst case, or "" if no case can be judged."""
         return str(self.worst.verdict) if self.judged else ""
 
     @property
     def noun(self) -> str:
-        """What its cases are to a reader."""
+        """The word for a case in a sentence: "group" if only groups tell the cases apart."""
         return "case" if any(case.case for case in self.cases) else "group"

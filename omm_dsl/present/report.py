@@ -1,4 +1,4 @@
-"""The report: one HTML page that needs nothing but a browser."""
+"""The report of a run: one self-contained HTML page, rendered from `assets/page.html`."""
 
 from __future__ import annotations
 
@@ -35,23 +35,37 @@ from omm_dsl.present.statement_charts import statement_charts, verdict_chart
 from omm_dsl.present.tables import Row, Table
 from omm_dsl.present.time_charts import learner_charts, rolling_charts, trace_charts
 
-# With the limits on panels and points, these keep the page under 3 MB.
-MOST = {"lines": 20, "groups": 600, "results": 1000, "tracks": 300, "notes": 50}
-MOST |= {"values": 10, "spec": 12_000}
+# The most that the page shows of each thing. With the limits on the charts, it stays under 3 MB.
+MOST = {
+    "lines": 20,  # rows in each table of the overview
+    "groups": 600,  # rows in all the tables of groups together
+    "results": 1000,  # rows of coordinates, and of outputs
+    "tracks": 300,  # rows in each table of tracks
+    "notes": 50,  # notes, prices, and worst stretches
+    "values": 10,  # values in a sampled round's context, lottery, action or outcome
+    "spec": 12_000,  # characters of the spec
+}
 
 
 def charts(compiled: Compiled, facts: Facts, history: History) -> list[Chart]:
-    """One under each statement's name, then the others, whose names hold spaces."""
-    found = [*statement_charts(facts), *filter(None, [verdict_chart(facts)])]
-    found += decision_charts(history.uptakes, Names(facts))
-    found += rolling_charts(facts, history, compiled.form.layout)
-    return found + _insides(compiled, history)
+    """Return all the charts of a run.
+
+    A statement's chart has the statement's name. The others' names hold spaces, so none can clash.
+    """
+    all_charts = statement_charts(facts)
+    if verdicts := verdict_chart(facts):
+        all_charts.append(verdicts)
+    all_charts += decision_charts(history.uptakes, Names(facts))
+    all_charts += rolling_charts(facts, history, compiled.form.layout)
+    return all_charts + _learner_and_trace_charts(compiled, history)
 
 
-def _insides(compiled: Compiled, history: History) -> list[Chart]:
-    has_values = history.moments and Role.LOSS in compiled.form.roles
-    found = learner_charts(history.moments, quick_check(compiled.form) if has_values else None)
-    return found + (trace_charts(history.trace) if history.trace else [])
+def _learner_and_trace_charts(compiled: Compiled, history: History) -> list[Chart]:
+    # Only losses are plotted against the AMF and LMF values, which `check` must find.
+    needs_check = history.moments and Role.LOSS in compiled.form.roles
+    check = quick_check(compiled.form) if needs_check else None
+    trace = trace_charts(history.trace) if history.trace else []
+    return learner_charts(history.moments, check) + trace
 
 
 def write_report(path: PathLike, compiled: Compiled, facts: Facts, history: History) -> None:
@@ -66,13 +80,16 @@ def write_report(path: PathLike, compiled: Compiled, facts: Facts, history: Hist
 
 
 def render(compiled: Compiled, facts: Facts, history: History) -> str:
+    """Return the report's HTML."""
     form = compiled.form
     script = _asset("page.js")
     names = Names(facts)
     file = PurePath(compiled.file or "")
-    insides = _insides(compiled, history)
-    # Losses have no verdicts, so their picture is that of their averages.
-    picture = verdict_chart(facts) or (insides.pop(0) if insides else None)
+    charts_of_learner = _learner_and_trace_charts(compiled, history)
+    opening_chart = verdict_chart(facts)
+    if not opening_chart and charts_of_learner:
+        # Losses have no verdicts, so the page opens with the chart of their averages.
+        opening_chart = charts_of_learner.pop(0)
     return (
         _environment()
         .from_string(_asset("page.html"))
@@ -80,7 +97,7 @@ def render(compiled: Compiled, facts: Facts, history: History) -> str:
             name=file.name if file.suffix == ".omm" else "",
             origin=history.origin,
             facts=facts,
-            words=wording,
+            wording=wording,
             findings=findings,
             tables=tables,
             cases_of=cases_of,
@@ -88,12 +105,12 @@ def render(compiled: Compiled, facts: Facts, history: History) -> str:
             is_unwatched=facts.rounds and not history.moments and facts.rule != "audit",
             names=names,
             check=quick_check(form),
-            order=_order(facts, names),
-            picture=picture,
+            order=_statement_order(facts, names),
+            opening_chart=opening_chart,
             statements={chart.name: chart for chart in statement_charts(facts)},
             rolling=rolling_charts(facts, history, form.layout),
-            spreads=_spreads(history, names),
-            insides=insides,
+            spreads=_output_table(history, names),
+            charts_of_learner=charts_of_learner,
             moments=history.moments,
             is_drawn=form.is_drawn,
             actions=", ".join(variable.column_name for variable in form.declared(Reads.ACTION)),
@@ -109,26 +126,20 @@ def render(compiled: Compiled, facts: Facts, history: History) -> str:
     )
 
 
-def _order(facts: Facts, names: Names) -> list[str]:
-    """The statements as the spec has them, but with the one that gave the result first."""
-    reached = findings.result(facts)
-    first = [entry.name for entry in reached.told] if reached else []
+def _statement_order(facts: Facts, names: Names) -> list[str]:
+    """Return the statements' names in the spec's order, but with that of the main result first."""
+    result = findings.main_result(facts)
+    first = [entry.name for entry in result.entries] if result else []
     return list(dict.fromkeys([*first, *names.averages]))
 
 
-def _spreads(history: History, names: Names) -> Table:
-    rows = [
-        Row(
-            [
-                f"{names.output(s.name)}: {names.value(s.group)}",
-                f"{s.rounds:,}",
-                *map(figure, (s.median, s.low, s.high)),
-            ]
-        )
-        for s in sorted(
-            [*history.spreads, *history.widths], key=lambda spread: natural(spread.name)
-        )
-    ]
+def _output_table(history: History, names: Names) -> Table:
+    """Return a table of the quantiles of each numeric output and interval width, by group."""
+    rows = []
+    for spread in sorted([*history.spreads, *history.widths], key=lambda each: natural(each.name)):
+        title = f"{names.output_title(spread.name)}: {names.value_text(spread.group)}"
+        quantiles = map(figure, (spread.median, spread.low, spread.high))
+        rows.append(Row([title, f"{spread.rounds:,}", *quantiles]))
     return Table(["output and group", "rounds", "median", "10%", "90%"], rows)
 
 
@@ -145,27 +156,28 @@ def _environment() -> Environment:
         clipped=clipped,
         counted=counted,
         figure=figure,
-        fitted=_fitted,
+        fitted=_clipped_rows,
         number=number,
         percent=lambda share: "< 0.01%" if 0 < share < 1e-4 else f"{share:.2%}",
-        shown=lambda value: clipped(_shown(value), 48),
+        shown=lambda value: clipped(_value_text(value), 48),
         signs=lambda text: text.replace("<= ", "≤\u00a0").replace(">= ", "≥\u00a0"),
         whole="{:,}".format,
     )
     return environment
 
 
-def _fitted(rows: list[Row]) -> list[Row]:
-    """The rows with users' names clipped, and yet distinct."""
+def _clipped_rows(rows: list[Row]) -> list[Row]:
+    """Return the rows with long names clipped so that they still differ."""
     columns = [distinct(column, 72) for column in zip(*(row.cells for row in rows), strict=True)]
     return [Row(cells, row.tone) for row, *cells in zip(rows, *columns, strict=True)]
 
 
-def _shown(value: Any) -> str:
+def _value_text(value: Any) -> str:
+    """Return a value of a context, an action or an outcome as text."""
     if isinstance(value, tuple):
-        return ", ".join(map(_shown, value))
+        return ", ".join(map(_value_text, value))
     if isinstance(value, datetime):
-        return tables.day(value)
+        return tables.date_text(value)
     if isinstance(value, float):
         return "blank" if math.isnan(value) else f"{round(value, 12) + 0.0:.6g}"
     if isinstance(value, bool):

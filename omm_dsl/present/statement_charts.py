@@ -1,4 +1,8 @@
-"""Charts of a certificate: all its verdicts in one picture, and each statement over its indices."""
+"""Charts of a certificate: all its verdicts in one picture, and each statement over its indices.
+
+In a statement's chart, one index runs along the axis of each panel, and the other indices pick the
+panel. Each average is a dot, with a band for what its bound allows.
+"""
 
 from __future__ import annotations
 
@@ -31,26 +35,29 @@ from omm_dsl.present.charts import (
     WIDTH,
     Chart,
     Panel,
-    label,
+    label_axes,
 )
 from omm_dsl.present.names import Names
-from omm_dsl.present.readings import Reading, Standing, shown_mean, speaker
+from omm_dsl.present.readings import OrientedEntry, Standing, representative, shown_mean
 from omm_dsl.present.tables import VERDICT_WORDS, by_name
 
-# The statements share the panels and points equally.
 MOST_STATEMENTS = 18
+# The statements' charts share these panels and dots equally.
 MOST_PANELS = 36
-MOST_POINTS = 1800
-PANELS_FOR_ONE = 12
+MOST_DOTS_IN_ALL = 1800
+MOST_PANELS_OF_A_STATEMENT = 12
+# The most dots in a panel whose axis has numbers, and in one whose axis has names.
 NUMBERS_IN_A_PANEL = 101
 NAMES_IN_A_PANEL = 20
-MOST_VERDICTS = 10
-MOST_DOTS = 60
+# Failures are plotted beyond those limits, up to so many panels in all and names in a panel.
+MOST_FAILING_PANELS = 60
+MOST_FAILING_NAMES = 100
+# A numeric index with at most so many values picks the panel, if groups can run along the axis.
 FEW_LEVELS = 4
 LONGEST_NAME = 36
-# What is missed is plotted beyond those shares: so many more panels in all, and names in a panel.
-MORE_PANELS = 60
-MORE_NAMES = 100
+# The chart of verdicts has at most so many rows, and so many dots in each.
+MOST_VERDICTS = 10
+MOST_DOTS_IN_A_ROW = 60
 MARKS: dict[str, dict[str, Any]] = {
     "average": {"marker": "o", "markersize": 5, "color": BLUE},
     "met": {"marker": "o", "markersize": 5, "color": GREEN},
@@ -69,36 +76,43 @@ BETTER = {"<=": "lower is better", ">=": "higher is better", "==": "on target is
 
 
 def verdict_chart(facts: Facts) -> Chart | None:
-    """Every group of every comparison, by how far it is outside its tolerance in units of noise."""
+    """Return a chart with a row for each comparison, or None if there is no comparison.
+
+    Each group has a dot, placed by how far it is outside its tolerance, in units of its noise.
+    """
     names = Names(facts)
     judged = facts.by_group
-    order = [name for name in names.of_role("track") + names.of_role("require") if name in judged]
+    order = [
+        name
+        for name in names.with_keyword("track") + names.with_keyword("require")
+        if name in judged
+    ]
     if not (shown := order[:MOST_VERDICTS]):
         return None
 
     standings = [Standing.of(facts, name) for name in shown]
-    titles = [names.measure(each.worst, each.cases) for each in standings]
+    titles = [names.shown_title(each.worst, each.cases) for each in standings]
 
     def draw(axes: Axes) -> None:
         for ends, colour in (((-2.2, 0), GREEN), ((0, 1), AMBER), ((1, 3.2), RED)):
             axes.axvspan(*ends, color=colour, alpha=0.09, linewidth=0)
         for row, standing in enumerate(standings):
-            own = [speaker(case) for case in standing.cases[:MOST_DOTS]]
-            heights = row + np.linspace(-0.25, 0.25, len(own) + 2)[1:-1]
-            places = np.array([_in_noise(entry) for entry in own])
+            entries = [representative(case) for case in standing.cases[:MOST_DOTS_IN_A_ROW]]
+            heights = row + np.linspace(-0.25, 0.25, len(entries) + 2)[1:-1]
+            places = np.array([_distance_in_noise(entry) for entry in entries])
             for verdict in VERDICT_WORDS:
-                has_it = np.array([entry.verdict == verdict for entry in own])
-                axes.plot(places[has_it], heights[has_it], linestyle="", **MARKS[verdict])
+                has_verdict = np.array([entry.verdict == verdict for entry in entries])
+                axes.plot(places[has_verdict], heights[has_verdict], linestyle="", **MARKS[verdict])
         labels = [textwrap.fill(title, 24) for title in distinct(titles, 66)]
         axes.set_yticks(range(len(shown)), labels, **LITERAL)
         axes.set_xticks([-1.1, 0.5, 2.1], ["met", "within\nnoise", "missed"])
         axes.tick_params(length=0)
         axes.set(xlim=(-2.2, 3.2), ylim=(len(shown) - 0.5, -0.5))
-        label(axes, "← better, worse →", "")
+        label_axes(axes, "← better, worse →", "")
 
     caption = "Each mark is a group, placed by its distance from what is wanted, in units of noise."
-    if any(len(each.cases) > MOST_DOTS for each in standings):
-        caption += f" A row has only its worst {MOST_DOTS}."
+    if any(len(each.cases) > MOST_DOTS_IN_A_ROW for each in standings):
+        caption += f" A row has only its worst {MOST_DOTS_IN_A_ROW}."
     worst = ", ".join(
         f"{title} is {VERDICT_WORDS[str(each.worst.verdict)]}"
         for title, each in zip(titles, standings, strict=True)
@@ -108,16 +122,30 @@ def verdict_chart(facts: Facts) -> Chart | None:
     return Chart("all verdicts", "The verdicts", caption, [panel], left_out)
 
 
-def _in_noise(entry: Entry) -> float:
-    """Where a mark stands: within the zone of its verdict, and at the edge if it is far out."""
+def _distance_in_noise(entry: Entry) -> float:
+    """Return an entry's excess over its noise, clipped to its verdict's zone of the axis."""
     low, high = {"met": (-2, 0), "unclear": (0, 1), "missed": (1, 3)}[str(entry.verdict)]
     distance = entry.excess / entry.noise if entry.noise else 0.0
     return float(np.clip(np.nan_to_num(distance), low, high))
 
 
 @dataclass(frozen=True)
-class Point:
-    """An average at one place along a panel. A bound lets it lie from `low` to `high`."""
+class Dot:
+    """One average in a panel.
+
+    Attributes
+    ----------
+    place, value
+        The value of the index on the axis, and the average.
+    mark
+        A key of `MARKS`.
+    target, noise
+        For a comparison: its other side, and how far noise can move the difference.
+    low, high
+        The band in which the bound lets the average lie.
+    is_vacuous
+        Whether no play could have broken the bound.
+    """
 
     place: Any
     value: float
@@ -129,22 +157,25 @@ class Point:
     is_vacuous: bool = False
 
     @classmethod
-    def of(cls, row: Track, place: Any, is_reliability: bool) -> Point:
-        """A reliability plot has the outcome as the value, and the forecast as its target."""
+    def of(cls, row: Track, place: Any, is_reliability: bool) -> Dot:
+        """Return the dot of a track or an entry.
+
+        In a reliability diagram, the value is the mean outcome and the target is the forecast.
+        """
         if not isinstance(row, Entry):
             return cls(place, shown_mean(row))
-        reading = Reading.of(row)
+        oriented = OrientedEntry.of(row)
         if is_reliability:
-            reading = reading._replace(observed=reading.target, target=reading.observed)
+            oriented = oriented._replace(observed=oriented.target, target=oriented.observed)
         mark = row.verdict or ("broken" if row.holds is False else "average")
-        target = reading.target if row.verdict else None
+        target = oriented.target if row.verdict else None
         allowance = math.inf if row.bound is None else row.bound
         # A loss's bound can be negative. A comparison's is an allowance on the side that is worse.
         if row.verdict and row.bound is not None:
-            allowance = reading.allowing(abs(row.bound))
-        low, high = reading.limits(allowance)
-        noise = reading.noise or 0.0
-        return cls(place, reading.observed, mark, target, noise, low, high, row.vacuous)
+            allowance = oriented.in_shown_units(abs(row.bound))
+        low, high = oriented.allowed_range(allowance)
+        noise = oriented.noise or 0.0
+        return cls(place, oriented.observed, mark, target, noise, low, high, row.vacuous)
 
     @property
     def has_band(self) -> bool:
@@ -152,7 +183,10 @@ class Point:
 
 
 def statement_charts(facts: Facts) -> list[Chart]:
-    """In the order of the spec. If they are too many, those nearest their bounds."""
+    """Return a chart for each statement, in the spec's order.
+
+    If there are too many, those nearest their bounds are kept, and tracks are dropped first.
+    """
     tracks = (track for track in facts.tracks if track.index or isinstance(track, Entry))
     rows = by_name([row for row in (*facts.results, *tracks) if math.isfinite(row.mean)])
     names = Names(facts)
@@ -166,62 +200,101 @@ def statement_charts(facts: Facts) -> list[Chart]:
     return charts
 
 
-def _chart(name: str, rows: list[Track], names: Names, sharers: int) -> Chart:
-    """One index runs along each panel, and the others make the panels. `rows` are worst first."""
-    along, is_numeric = _along(rows, names.group_indices(name))
-    panels: dict[str, list[Track]] = defaultdict(list)
-    for row in rows:
-        others = {key: value for key, value in row.index.items() if key != along}
-        link = [f"link {row.index['link']}"] if "link" in row.index else []
-        # A caption may say what a level is, as "coverage at 80%" does.
-        said = {key for key in row.index if f"{{{key}}}" in names.caption(name)}
-        is_named = said and said == others.keys()
-        title = names.measure(row) if is_named else names.place(others)
-        panels[", ".join(filter(None, [title, *link]))].append(row)
-    # The panel with the most rounds comes first, and is never left out.
-    ordered = sorted(panels, key=natural)
-    largest = max(ordered, key=lambda title: sum(row.rounds for row in panels[title]))
-    failing = [title for title, own in panels.items() if any(map(_has_failed, own))]
-    failing = failing[: MORE_PANELS // sharers]
-    usual = min(PANELS_FOR_ONE, MOST_PANELS // sharers)
-    kept = list(dict.fromkeys([largest, *failing, *panels]))[: max(usual, len({largest, *failing}))]
-    kept[1:] = sorted(kept[1:], key=natural)
-    share = MOST_POINTS // sharers // min(len(kept), usual)
+def _chart(name: str, rows: list[Track], names: Names, chart_count: int) -> Chart:
+    """Return one statement's chart, from its `rows`, which are sorted worst first.
+
+    The limits on panels and dots are shared among `chart_count` charts.
+    """
+    along, is_numeric = _axis_index(rows, names.group_indices(name))
+    rows_by_title = _rows_by_panel(rows, along, names)
+    usual_panels = min(MOST_PANELS_OF_A_STATEMENT, MOST_PANELS // chart_count)
+    titles = _panels_to_show(rows_by_title, usual_panels, MOST_FAILING_PANELS // chart_count)
+    most_dots = MOST_DOTS_IN_ALL // chart_count // min(len(titles), usual_panels)
     is_reliability = is_numeric and isinstance(rows[0], Entry) and _is_forecast(rows[0])
 
-    def place(row: Track) -> Any:
-        return row.index[along] if is_numeric else names.value(row.index.get(along, "all rounds"))
-
-    points = {}
-    for title in kept:
-        own = sorted(panels[title], key=_has_failed, reverse=True)
-        most = NUMBERS_IN_A_PANEL
-        if not is_numeric:
-            # A group of a few rounds would set the scale for all the others.
-            own = [row for row in own if not (isinstance(row, Entry) and row.is_small)] or own
-            most = min(max(NAMES_IN_A_PANEL, sum(map(_has_failed, own))), MORE_NAMES)
-        points[title] = [Point.of(x, place(x), is_reliability) for x in own[: min(most, share)]]
-    plotted = [point for some in points.values() for point in some]
-    height = 1.2 + 0.22 * max(map(len, points.values()))
-    drawn = []
-    for title, (key, some) in zip(distinct(kept, 36), points.items(), strict=True):
-        measure = "average outcome" if is_reliability else _measure(panels[key][0], names)
+    def dot_of(row: Track) -> Dot:
         if is_numeric:
-            draw = partial(_over_numbers, some, plotted, _axis_label(along, name, names), measure)
-            drawn.append(Panel(title, draw, result=_result(some)))
+            return Dot.of(row, row.index[along], is_reliability)
+        return Dot.of(row, names.value_text(row.index.get(along, "all rounds")), is_reliability)
+
+    dots_by_panel = [
+        [dot_of(row) for row in _rows_to_plot(rows_by_title[title], is_numeric)[:most_dots]]
+        for title in titles
+    ]
+    plotted = [dot for dots in dots_by_panel for dot in dots]
+    panels = []
+    for title, short, dots in zip(titles, distinct(titles, 36), dots_by_panel, strict=True):
+        measure = "average outcome"
+        if not is_reliability:
+            measure = _value_label(rows_by_title[title][0], names)
+        if is_numeric:
+            axis_label = _axis_label(along, name, names)
+            draw = partial(_draw_over_numbers, dots, plotted, axis_label, measure)
+            panels.append(Panel(short, draw, description=_description(dots)))
         else:
-            longest = min(max(len(point.place) for point in plotted), LONGEST_NAME)
+            # The names run down the side, so the panels grow with their number and their length.
+            height = 1.2 + 0.22 * max(map(len, dots_by_panel))
+            longest = min(max(len(dot.place) for dot in plotted), LONGEST_NAME)
             width = WIDTH + 0.06 * max(longest - 20, 0)
-            draw = partial(_over_names, some, measure)
-            drawn.append(Panel(title, draw, height, _result(some), width))
-    left_out = ""
-    if len(plotted) < len(rows):
-        left_out = f"Only {len(plotted):,} of {len(rows):,} averages are shown."
-        unseen = sum(map(_has_failed, rows)) - sum(p.mark in ("missed", "broken") for p in plotted)
-        left_out += f" {unseen:,} of the others are missed." if unseen else " No other is missed."
-    return Chart(
-        name, names.heading(name, rows), _key(list(points.values()), is_numeric), drawn, left_out
-    )
+            draw = partial(_draw_over_names, dots, measure)
+            panels.append(Panel(short, draw, height, _description(dots), width))
+    caption = _caption(dots_by_panel, is_numeric)
+    return Chart(name, names.heading(name, rows), caption, panels, _left_out(rows, plotted))
+
+
+def _rows_by_panel(rows: list[Track], along: str, names: Names) -> dict[str, list[Track]]:
+    """Group one statement's rows by their panels' titles, which give every index but `along`."""
+    rows_by_title: dict[str, list[Track]] = defaultdict(list)
+    for row in rows:
+        others = {key: value for key, value in row.index.items() if key != along}
+        # A caption such as "coverage at {c}%" makes a better title, if it has just those indices.
+        in_caption = {key for key in row.index if f"{{{key}}}" in names.caption(row.name)}
+        if in_caption and in_caption == others.keys():
+            pieces = [names.shown_title(row)]
+        else:
+            pieces = [names.index_text(others)]
+        if "link" in row.index:
+            pieces.append(f"link {row.index['link']}")
+        rows_by_title[", ".join(filter(None, pieces))].append(row)
+    return rows_by_title
+
+
+def _panels_to_show(
+    rows_by_title: dict[str, list[Track]], usual: int, most_failing: int
+) -> list[str]:
+    """Return the titles of the panels to show: that with the most rounds, and the rest by name.
+
+    Panels with a failure are chosen first, and may take the number beyond the `usual` one.
+    """
+    ordered = sorted(rows_by_title, key=natural)
+    largest = max(ordered, key=lambda title: sum(row.rounds for row in rows_by_title[title]))
+    failing = [title for title, rows in rows_by_title.items() if any(map(_has_failed, rows))]
+    failing = failing[:most_failing]
+    count = max(usual, len({largest, *failing}))
+    chosen = list(dict.fromkeys([largest, *failing, *rows_by_title]))[:count]
+    return [largest, *sorted(chosen[1:], key=natural)]
+
+
+def _rows_to_plot(rows: list[Track], is_numeric: bool) -> list[Track]:
+    """Return as many of a panel's rows as it can hold, with the failures first."""
+    rows = sorted(rows, key=_has_failed, reverse=True)
+    if is_numeric:
+        return rows[:NUMBERS_IN_A_PANEL]
+    # A group of a few rounds would set the scale for all the others.
+    rows = [row for row in rows if not (isinstance(row, Entry) and row.is_small)] or rows
+    failures = sum(map(_has_failed, rows))
+    return rows[: min(max(NAMES_IN_A_PANEL, failures), MOST_FAILING_NAMES)]
+
+
+def _left_out(rows: list[Track], plotted: list[Dot]) -> str:
+    """Return sentences on the rows that were not plotted, or "" if all were."""
+    if len(plotted) == len(rows):
+        return ""
+    shown = f"Only {len(plotted):,} of {len(rows):,} averages are shown."
+    plotted_failures = sum(dot.mark in ("missed", "broken") for dot in plotted)
+    if hidden_failures := sum(map(_has_failed, rows)) - plotted_failures:
+        return f"{shown} {hidden_failures:,} of the others are missed."
+    return f"{shown} No other is missed."
 
 
 def _has_failed(row: Track) -> bool:
@@ -232,15 +305,18 @@ def _is_forecast(entry: Entry) -> bool:
     return bool(entry.chosen) and entry.relation == "==" and entry.left is not None
 
 
-def _along(rows: Sequence[Track], groups: list[str]) -> tuple[str, bool]:
-    """The index to plot along, and whether it is numeric. Numbers go before rivals and groups."""
+def _axis_index(rows: Sequence[Track], groups: list[str]) -> tuple[str, bool]:
+    """Return the index to plot along, and whether it is numeric.
+
+    A numeric scale is best. Then comes an index of names, such as rivals, and then one of groups.
+    """
     values = {name: {row.index[name] for row in rows} for name in rows[0].index if name != "link"}
 
     def is_numeric(name: str) -> bool:
         return all(isinstance(x, int | float) and not isinstance(x, bool) for x in values[name])
 
     def is_scale(name: str) -> bool:
-        """A few levels, such as those of coverage, make better panels than an axis."""
+        """Whether an index makes a good numeric axis. A few levels make better panels."""
         is_forecast = isinstance(rows[0], Entry) and _is_forecast(rows[0])
         return is_numeric(name) and (is_forecast or not groups or len(values[name]) > FEW_LEVELS)
 
@@ -257,129 +333,154 @@ def _along(rows: Sequence[Track], groups: list[str]) -> tuple[str, bool]:
 
 
 def _axis_label(along: str, name: str, names: Names) -> str:
-    """An index's bare name says little, and the `when` usually says what it stands for."""
+    """Return the label of the index `along`, with the statement's `when` if that is short.
+
+    An index's bare name says little, and the `when` usually says what it stands for.
+    """
     explained = f"{along}, {names.condition(name)}"
     return explained if names.condition(name) and len(explained) <= 40 else along
 
 
-def _measure(row: Track, names: Names) -> str:
-    """What the values are, and which side is better."""
+def _value_label(row: Track, names: Names) -> str:
+    """Return the label of the axis of averages: what they are, and which way is better."""
     statement = names.averages[row.name]
-    is_judged = isinstance(row, Entry) and row.verdict
-    if not isinstance(row, Entry) or not is_judged:
-        has_plain_title = "{" not in statement.about and (statement.about or row.is_square)
-        own = names.measure(row) if has_plain_title else "average"
-        if not (statement.about or row.is_square):
-            own = f"mean({show(statement.value)})"
-        return f"{clipped(own, 22)} ({BETTER['<=']})" if isinstance(row, Entry) else own
-    own = "left − right" if row.left is None else names.sides(row)[0]
-    if statement.about or len(own) > 20 or row.is_square:
-        own = "root of the average" if row.is_square else "average"
-    return f"{own} ({BETTER[Reading.of(row).relation]})"
+    if isinstance(row, Entry) and row.verdict:
+        side = "left − right" if row.left is None else names.sides(row)[0]
+        if row.is_square:
+            subject = "root of the average"
+        elif statement.about or len(side) > 20:
+            subject = "average"
+        else:
+            subject = side
+        return f"{subject} ({BETTER[OrientedEntry.of(row).relation]})"
+    if not (statement.about or row.is_square):
+        subject = f"mean({show(statement.value)})"
+    elif "{" in statement.about:
+        subject = "average"
+    else:
+        subject = names.shown_title(row)
+    # An entry without a verdict is a loss.
+    return f"{clipped(subject, 22)} ({BETTER['<=']})" if isinstance(row, Entry) else subject
 
 
-def _key(panels: list[list[Point]], is_numeric: bool) -> str:
-    points = [point for panel in panels for point in panel]
-    marks = {point.mark for point in points}
+def _caption(panels: list[list[Dot]], is_numeric: bool) -> str:
+    """Return the key to the marks, lines and bands that some panels have."""
+    dots = [dot for panel in panels for dot in panel]
+    marks = {dot.mark for dot in dots}
     key = [words for mark, words in KEY.items() if mark in marks]
-    if any(point.target is not None for point in points):
-        are_lines = {is_numeric or len({p.target for p in panel}) == 1 for panel in panels}
+    if any(dot.target is not None for dot in dots):
+        are_lines = {is_numeric or len({dot.target for dot in panel}) == 1 for panel in panels}
         shapes = ["the dashed line" if is_line else "a diamond" for is_line in sorted(are_lines)]
         key.append(f"{' or '.join(shapes).capitalize()} is what it is compared with.")
-        if not is_numeric and any(point.noise for point in points):
+        if not is_numeric and any(dot.noise for dot in dots):
             key.append("The bar through a mark is its noise.")
-    if any(point.has_band for point in points):
-        grey = ", and grey where it says nothing yet" * any(point.is_vacuous for point in points)
+    if any(dot.has_band for dot in dots):
+        has_grey = any(dot.is_vacuous for dot in dots)
+        grey = ", and grey where it says nothing yet" if has_grey else ""
         key.append(f"The band is what the bound allows{grey}.")
     return " ".join(key)
 
 
-def _result(points: list[Point]) -> str:
-    """The first of the `points`, which is the worst, in words."""
-    worst = points[0]
+def _description(dots: list[Dot]) -> str:
+    """Return a sentence on the first of a panel's `dots`, which is its worst."""
+    worst = dots[0]
     against = "" if worst.target is None else f" against {figure(worst.target)}"
     return f"At {worst.place}, the average is {figure(worst.value)}{against}."
 
 
-def _limits(points: Sequence[Point]) -> tuple[float, float]:
-    """Room for every average and target, and the tighter half of the bands. Others run off."""
-    targets = {point.target for point in points if point.target is not None}
-    seen = [*(point.value for point in points), *targets]
-    # Targets that move set the scale themselves, as the diagonal of a reliability plot does.
+def _axis_limits(dots: Sequence[Dot]) -> tuple[float, float]:
+    """Return limits that take in every average and target, and the nearer half of band ends."""
+    targets = {dot.target for dot in dots if dot.target is not None}
+    visible = [*(dot.value for dot in dots), *targets]
+    # Targets that move set the scale themselves, as the diagonal of a reliability diagram does.
     if len(targets) <= 1:
-        edges = [e for p in points if not p.is_vacuous for e in (p.low, p.high) if math.isfinite(e)]
-        edges.sort(key=lambda edge: abs(edge - seen[-1]))
-        seen += edges[: len(edges) // 2 + 1]
-    low = min(seen)
-    high = max(seen)
+        ends: list[float] = []
+        for dot in dots:
+            if not dot.is_vacuous:
+                ends += filter(math.isfinite, (dot.low, dot.high))
+        # This is the target, if there is one.
+        centre = visible[-1]
+        ends.sort(key=lambda end: abs(end - centre))
+        visible += ends[: len(ends) // 2 + 1]
+    low = min(visible)
+    high = max(visible)
     margin = 0.08 * (high - low) or 0.1 * abs(high) or 0.1
     return low - margin, high + margin
 
 
-def _over_numbers(
-    points: list[Point], everyone: list[Point], along: str, measure: str, axes: Axes
+def _draw_over_numbers(
+    dots: list[Dot], all_dots: list[Dot], along: str, measure: str, axes: Axes
 ) -> None:
-    """`everyone` has the points of all the statement's panels, which share their scales."""
-    places = sorted({point.place for point in everyone})
-    limits = _limits(everyone)
-    step = float(np.diff(places).min()) if places[1:] else 1.0
-    points = sorted(points, key=lambda point: point.place)
-    _draw(axes, points, [point.place for point in points], step / 2, limits, upright=True)
-    if targets := [(p.place, p.target) for p in points if p.target is not None]:
-        ends = [(targets[0][0] + side * step / 2, targets[0][1]) for side in (-1, 1)]
-        axes.plot(
-            *zip(*(targets if targets[1:] else ends), strict=True), "--", color=MUTED, linewidth=0.9
-        )
+    """Draw a panel whose index is numeric. It shares its scales with `all_dots` of the chart."""
+    places = sorted({dot.place for dot in all_dots})
+    limits = _axis_limits(all_dots)
+    step = float(np.diff(places).min()) if len(places) > 1 else 1.0
+    dots = sorted(dots, key=lambda dot: dot.place)
+    _draw_dots_and_bands(axes, dots, [dot.place for dot in dots], step / 2, limits, is_upright=True)
+    targets = [(dot.place, dot.target) for dot in dots if dot.target is not None]
+    if len(targets) == 1:
+        # A line needs two ends.
+        place, target = targets[0]
+        targets = [(place - step / 2, target), (place + step / 2, target)]
+    if targets:
+        axes.plot(*zip(*targets, strict=True), "--", color=MUTED, linewidth=0.9)
     is_whole = all(isinstance(place, int) for place in places)
     axes.xaxis.set_major_locator(
         MaxNLocator(6, integer=is_whole, steps=[1, 2, 5, 10], min_n_ticks=1)
     )
     axes.set(xlim=(places[0] - step / 2, places[-1] + step / 2), ylim=limits)
-    label(axes, along, measure)
+    label_axes(axes, along, measure)
 
 
-def _over_names(points: list[Point], measure: str, axes: Axes) -> None:
-    points, limits = sorted(points, key=lambda point: natural(point.place)), _limits(points)
-    rows = range(len(points))
-    targets = [p.target for p in points if p.target is not None]
-    _draw(axes, points, rows, 0.4, limits, upright=False)
+def _draw_over_names(dots: list[Dot], measure: str, axes: Axes) -> None:
+    """Draw a panel whose index has names, which run down its side."""
+    limits = _axis_limits(dots)
+    dots = sorted(dots, key=lambda dot: natural(dot.place))
+    rows = range(len(dots))
+    targets = [dot.target for dot in dots if dot.target is not None]
+    _draw_dots_and_bands(axes, dots, rows, 0.4, limits, is_upright=False)
     if len(set(targets)) == 1:
         axes.axvline(targets[0], linestyle="--", color=MUTED, linewidth=0.9)
     elif targets:
         axes.plot(targets, rows, "D", color=INK, markerfacecolor="none", markersize=5, zorder=2)
-    for row, point in enumerate(points):
-        if point.noise:
-            ends = np.clip([point.value - point.noise, point.value + point.noise], *limits)
-            axes.plot(ends, [row, row], color=MARKS[point.mark]["color"], linewidth=0.8)
-    axes.set_yticks(rows, distinct([point.place for point in points], LONGEST_NAME), **LITERAL)
+    for row, dot in enumerate(dots):
+        if dot.noise:
+            ends = np.clip([dot.value - dot.noise, dot.value + dot.noise], *limits)
+            axes.plot(ends, [row, row], color=MARKS[dot.mark]["color"], linewidth=0.8)
+    axes.set_yticks(rows, distinct([dot.place for dot in dots], LONGEST_NAME), **LITERAL)
     axes.tick_params(axis="y", length=0)
-    if not any(point.has_band for point in points):
+    if not any(dot.has_band for dot in dots):
         axes.grid(axis="y", color=FAINT)
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.set(xlim=limits, ylim=(len(points) - 0.4, -0.6))
-    label(axes, measure, "")
+    axes.set(xlim=limits, ylim=(len(dots) - 0.4, -0.6))
+    label_axes(axes, measure, "")
 
 
-def _draw(
+def _draw_dots_and_bands(
     axes: Axes,
-    points: list[Point],
+    dots: list[Dot],
     places: Sequence[float],
-    half: float,
+    half_width: float,
     limits: tuple[float, float],
-    upright: bool,
+    is_upright: bool,
 ) -> None:
-    """The marks and the bands. If they are not `upright`, the places run down the side."""
-    order = slice(None, None, 1 if upright else -1)
-    placed = list(zip(places, points, strict=True))
+    """Draw the dots at their `places`, along the bottom if `is_upright`, or else down the side."""
+    order = slice(None, None, 1 if is_upright else -1)
+    placed = list(zip(places, dots, strict=True))
     for name, mark in MARKS.items():
-        if dots := [(x, point.value) for x, point in placed if point.mark == name]:
-            axes.plot(*np.array(dots)[:, order].T, linestyle="", zorder=3, **mark)
+        if pairs := [(x, dot.value) for x, dot in placed if dot.mark == name]:
+            axes.plot(*np.array(pairs)[:, order].T, linestyle="", zorder=3, **mark)
     boxes = []
     colours = []
-    for x, point in placed:
-        if point.has_band:
-            low, high = np.clip([point.low, point.high], *limits)
-            corners = [(x - half, low), (x + half, low), (x + half, high), (x - half, high)]
+    for x, dot in placed:
+        if dot.has_band:
+            low, high = np.clip([dot.low, dot.high], *limits)
+            corners = [
+                (x - half_width, low),
+                (x + half_width, low),
+                (x + half_width, high),
+                (x - half_width, high),
+            ]
             boxes.append(np.array(corners)[:, order])
-            colours.append(FAINT if point.is_vacuous else BAND)
+            colours.append(FAINT if dot.is_vacuous else BAND)
     axes.add_collection(PolyCollection(boxes, color=colours, linewidth=0.3, zorder=0))

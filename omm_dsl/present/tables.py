@@ -1,4 +1,4 @@
-"""A certificate's tables, in the reader's own names. The summary and the report show the same."""
+"""A certificate's tables, with their cells as text. The summary and the report share them."""
 
 from __future__ import annotations
 
@@ -10,104 +10,106 @@ from typing import Any, NamedTuple, TypeVar
 from omm_dsl.base.display import figure, natural, number
 from omm_dsl.online.facts import ENOUGH_ROUNDS, Entry, Facts, GroupResult, Track, Window
 from omm_dsl.present.names import Names
-from omm_dsl.present.readings import Reading, Standing, cases_of, pool, shown_mean, speaker
+from omm_dsl.present.readings import (
+    OrientedEntry,
+    Standing,
+    cases_of,
+    representative,
+    shown_mean,
+    without_part,
+)
 
-Some = TypeVar("Some", bound=Track)
-# A statement has a line for each value of its indices, groups aside, if there are at most so many.
+TrackType = TypeVar("TrackType", bound=Track)
+# In a summary, a statement has a row for each of its cases, groups aside, up to this many.
 MOST_LINES_OF_A_STATEMENT = 4
-# The tracks that have a value in each group stand side by side, up to so many.
+# In the details, tracks over groups stand side by side in one table, up to this many.
 MOST_COLUMNS_OF_TRACKS = 6
-BOUND_STATES = {True: "held", False: "broken", None: ""}
 VERDICT_WORDS = {"met": "met", "unclear": "within noise", "missed": "missed"}
-MEASURED = ["average", "against", "difference", "gap", "tolerance"]
+COMPARISON_HEADER = ["average", "against", "difference", "gap", "tolerance"]
 
 
 class Row(NamedTuple):
-    """`tone` is its verdict, for a page that has colours."""
+    """A row of a table. Its `tone` is a verdict or "", from which a page takes its colour."""
 
     cells: list[str]
     tone: str = ""
 
 
 class Table(NamedTuple):
-    """Its first `words` columns hold words, and the others numbers."""
+    """A table of text. The first `words` columns hold words, and the others hold numbers."""
 
     header: list[str]
     rows: list[Row]
     words: int = 1
 
-    def tidied(self) -> Table:
-        """The table without its empty columns."""
+    def without_empty_columns(self) -> Table:
         kept = [k for k in range(len(self.header)) if any(row.cells[k] for row in self.rows)]
         rows = [Row([row.cells[k] for k in kept], row.tone) for row in self.rows]
         return Table([self.header[k] for k in kept], rows, sum(k < self.words for k in kept))
 
 
-def by_name(rows: Sequence[Some]) -> dict[str, list[Some]]:
-    found = defaultdict(list)
+def by_name(rows: Sequence[TrackType]) -> dict[str, list[TrackType]]:
+    """Group entries or tracks by the names of their statements."""
+    by_statement = defaultdict(list)
     for row in rows:
-        found[row.name].append(row)
-    return found
+        by_statement[row.name].append(row)
+    return by_statement
 
 
-def day(moment: datetime) -> str:
+def date_text(moment: datetime) -> str:
+    """Return a date, with its time of day unless that is midnight."""
     return str(moment.date() if moment.time() == time() else moment.replace(microsecond=0))
 
 
-def stretch(first: int, last: int, dates: tuple[datetime, datetime] | None) -> str:
+def stretch_text(first: int, last: int, dates: tuple[datetime, datetime] | None) -> str:
+    """Return a phrase such as "rounds 10 to 20 (2024-01-10 to 2024-01-20)"."""
     rounds = f"round {first:,}" if first == last else f"rounds {first:,} to {last:,}"
     if not dates:
         return rounds
-    return f"{rounds} ({' to '.join(dict.fromkeys(map(day, dates)))})"
+    return f"{rounds} ({' to '.join(dict.fromkeys(map(date_text, dates)))})"
 
 
-def _measured(entry: Entry) -> list[str]:
-    """The cells under `MEASURED`: both sides, their difference, and what is tolerated."""
-    reading = Reading.of(entry)
-    relation = "" if reading.relation == "==" else f"{reading.relation} "
-    difference = reading.signed(reading.difference)
-    if entry.verdict != "met" and reading.direction != "off both ways":
-        difference = f"{reading.written(abs(reading.difference))} {reading.direction}"
+def _comparison_cells(entry: Entry) -> list[str]:
+    """Return the cells under `COMPARISON_HEADER`."""
+    oriented = OrientedEntry.of(entry)
+    relation = "" if oriented.relation == "==" else f"{oriented.relation} "
+    difference = oriented.format_signed(oriented.difference)
+    if entry.verdict != "met" and oriented.direction != "off both ways":
+        difference = f"{oriented.format(abs(oriented.difference))} {oriented.direction}"
     return [
-        f"{entry.chosen} {reading.written(reading.observed)}".lstrip(),
-        relation + reading.written(reading.target),
+        f"{entry.chosen} {oriented.format(oriented.observed)}".lstrip(),
+        relation + oriented.format(oriented.target),
         difference,
-        "" if reading.gap is None else reading.written(reading.gap),
-        f"{reading.tolerance:.4g}" if entry.tolerance else "",
+        "" if oriented.gap is None else oriented.format(oriented.gap),
+        f"{oriented.tolerance:.4g}" if entry.tolerance else "",
     ]
 
 
-def _noise(entry: Entry) -> str:
-    noise = Reading.of(entry).noise
+def _noise_text(entry: Entry) -> str:
+    noise = OrientedEntry.of(entry).noise
     return "too wide" if noise is None else f"±{number(noise, noise)}"
 
 
-def promised(entry: Entry) -> str:
-    """The bound: on a comparison's difference or gap, or on a loss."""
-    reading = Reading.of(entry)
+def _bound_text(entry: Entry) -> str:
+    """Return an entry's bound as text. It bounds a loss, or a comparison's difference or gap."""
+    oriented = OrientedEntry.of(entry)
     if entry.bound is None:
         return ""
     if entry.verdict is None:
         sign = "±" if entry.relation == "==" else f"{entry.relation} "
-        return "none yet" if entry.vacuous else sign + reading.written(entry.bound)
-    if reading.bound is None:
+        return "none yet" if entry.vacuous else sign + oriented.format(entry.bound)
+    if oriented.bound is None:
         return "none yet"
-    signs = {"<=": "<= +", ">=": ">= -", "==": "±" if reading.gap is None else "gap <= "}
-    return signs[reading.relation] + reading.written(reading.bound)
+    signs = {"<=": "<= +", ">=": ">= -", "==": "±" if oriented.gap is None else "gap <= "}
+    return signs[oriented.relation] + oriented.format(oriented.bound)
 
 
-def _verdict(entry: Entry) -> str:
+def _verdict_text(entry: Entry) -> str:
     return "too few rounds" if entry.is_small else VERDICT_WORDS[str(entry.verdict)]
 
 
-def _tone(entry: Entry) -> str:
-    if entry.verdict is None:
-        return "missed" if entry.holds is False else ""
-    return "" if entry.is_small else entry.verdict
-
-
 def _is_broken(row: Entry | Window, facts: Facts) -> bool:
-    """Whether a bound of its coordinates broke, over all their rounds or in a stretch of them."""
+    """Whether a bound broke on a row's coordinates, either over all their rounds or in a window."""
     others: Sequence[Entry | Window] = facts.results if isinstance(row, Window) else facts.windows
     return row.holds is False or any(
         other.holds is False and other.name == row.name and row.index.items() <= other.index.items()
@@ -116,37 +118,46 @@ def _is_broken(row: Entry | Window, facts: Facts) -> bool:
 
 
 def _status(entry: Entry, facts: Facts | None) -> tuple[str, str]:
-    """An entry's verdict or the state of its bound, in words and as a tone."""
-    is_broken = _is_broken(entry, facts) if facts else entry.holds is False
-    if not is_broken:
-        return _verdict(entry) if entry.verdict else BOUND_STATES[entry.holds], _tone(entry)
+    """Return the words for an entry's verdict, or for a loss the state of its bound, and a tone.
+
+    With the `facts`, a bound that broke only in a window counts too.
+    """
     if entry.holds is False:
-        return "missed, bound broken" if entry.verdict else "broken", "missed"
-    if entry.verdict:
-        return f"{_verdict(entry)}, broken in a stretch", "missed"
-    return "broken in a stretch", "missed"
+        words = "missed, bound broken" if entry.verdict else "broken"
+        return words, "missed"
+    if facts and _is_broken(entry, facts):
+        if entry.verdict:
+            return f"{_verdict_text(entry)}, broken in a stretch", "missed"
+        return "broken in a stretch", "missed"
+    if entry.verdict is None:
+        return ("held" if entry.holds else ""), ""
+    return _verdict_text(entry), ("" if entry.is_small else entry.verdict)
 
 
 # The summary's tables, with a line or so for each statement
 
 
 def overview(facts: Facts) -> list[Table]:
-    """What was tracked, and then what was required. The headline has any objective."""
+    """Return the summary's tables: plain tracks, comparing tracks, requirements and losses."""
     names = Names(facts)
-    compared = [name for name in names.of_role("track") if name in facts.by_group]
+    compared = [name for name in names.with_keyword("track") if name in facts.by_group]
     # A pickle of an earlier release has results that were never judged.
-    required = names.of_role("require") if facts.by_group or not facts.results else []
+    required = names.with_keyword("require") if facts.by_group or not facts.results else []
     tables = [
-        _tracked(facts, names),
-        _verdicts("not promised", compared, facts, names),
-        _verdicts("required", required, facts, names),
-        _losses(facts, names),
+        _track_overview(facts, names),
+        _verdict_table("not promised", compared, facts, names),
+        _verdict_table("required", required, facts, names),
+        _loss_table(facts, names),
     ]
-    return [table.tidied() for table in tables if table.rows]
+    return [table.without_empty_columns() for table in tables if table.rows]
 
 
-def lines_of(cases: list[GroupResult]) -> list[GroupResult]:
-    """The first of some cases at each value of their indices, or if those are many, the first."""
+def summary_cases(cases: list[GroupResult]) -> list[GroupResult]:
+    """Return the cases that get a row in a summary, from some that are sorted worst first.
+
+    Each value of the indices, groups aside, is shown in its worst group. If there are too many
+    values, only the worst case of all is shown.
+    """
     firsts: dict[tuple[Any, ...], GroupResult] = {}
     for case in cases:
         firsts.setdefault(case.case, case)
@@ -155,82 +166,107 @@ def lines_of(cases: list[GroupResult]) -> list[GroupResult]:
     return sorted(firsts.values(), key=lambda case: natural(str(case.case)))
 
 
-def _verdicts(heading: str, statements: list[str], facts: Facts, names: Names) -> Table:
-    """Each statement where it did worst."""
+def _verdict_table(heading: str, statements: list[str], facts: Facts, names: Names) -> Table:
+    """Return a table of some statements, each in the group where it did worst."""
     rows = []
     for name in statements:
         if name not in facts.by_group:
-            rows.append(Row([names.title(name), "no rounds", "", *("" for _ in MEASURED)]))
-        for entry in map(speaker, lines_of(Standing.of(facts, name).cases)):
-            place = names.where(entry)
+            blanks = [""] * len(COMPARISON_HEADER)
+            rows.append(Row([names.title(name), "no rounds", "", *blanks]))
+        for entry in map(representative, summary_cases(Standing.of(facts, name).cases)):
+            place = names.index_beyond_title(entry)
             # Without this, the numbers would seem to be those of all the rounds.
             if not (place or names.caption(name)) and entry.rounds < facts.rounds:
                 place = names.condition(name)
             status, tone = _status(entry, facts)
-            rows.append(Row([names.measure(entry), status, place, *_measured(entry)], tone))
+            rows.append(
+                Row([names.shown_title(entry), status, place, *_comparison_cells(entry)], tone)
+            )
     has_groups = any(names.group_indices(name) for name in statements)
-    return Table([heading, "verdict", "weakest in" if has_groups else "where", *MEASURED], rows, 3)
+    header = [heading, "verdict", "weakest in" if has_groups else "where", *COMPARISON_HEADER]
+    return Table(header, rows, 3)
 
 
-def _losses(facts: Facts, names: Names) -> Table:
-    """For what has no verdict, the coordinate that is nearest to its bound."""
+def _loss_table(facts: Facts, names: Names) -> Table:
+    """Return a table of the statements without verdicts, each where it is nearest its bound."""
     rows = []
     for entry, *_ in by_name([e for e in facts.results if e.verdict is None]).values():
         status, tone = _status(entry, facts)
-        mean = Reading.of(entry).written(entry.mean)
-        cells = [names.measure(entry), status, names.where(entry), mean, promised(entry)]
+        mean = OrientedEntry.of(entry).format(entry.mean)
+        cells = [
+            names.shown_title(entry),
+            status,
+            names.index_beyond_title(entry),
+            mean,
+            _bound_text(entry),
+        ]
         rows.append(Row(cells, tone))
     return Table(["loss", "bound", "worst", "average", "promised"], rows, 3)
 
 
 def _plain_tracks(facts: Facts) -> dict[str, list[Track]]:
+    """Return the tracks that compare nothing, by the names of their statements."""
     return by_name([track for track in facts.tracks if not isinstance(track, Entry)])
 
 
-def _tracked(facts: Facts, names: Names) -> Table:
-    """Each track in its largest group, with its range over the groups."""
+def _track_overview(facts: Facts, names: Names) -> Table:
+    """Return a table of the plain tracks: each in its largest group, and its range over groups."""
     rows = []
-    for name, own in _plain_tracks(facts).items():
-        lines = _apart_from_groups(own, names)
-        largest = [max(line, key=lambda track: track.rounds) for line in lines]
-        if len(lines) > MOST_LINES_OF_A_STATEMENT:
-            rows.append(Row([names.measure(own[0], largest), "", _span(largest), ""]))
+    for name, tracks in _plain_tracks(facts).items():
+        series = _split_by_other_indices(tracks, names)
+        in_largest_group = [
+            max(over_groups, key=lambda track: track.rounds) for over_groups in series
+        ]
+        if len(series) > MOST_LINES_OF_A_STATEMENT:
+            rows.append(
+                Row(
+                    [
+                        names.shown_title(tracks[0], in_largest_group),
+                        "",
+                        _range_text(in_largest_group),
+                        "",
+                    ]
+                )
+            )
             continue
-        for line, track in zip(lines, largest, strict=True):
+        for over_groups, track in zip(series, in_largest_group, strict=True):
             shown = {
                 key: value
                 for key, value in track.index.items()
                 if track.rounds < facts.rounds or key not in names.group_indices(name)
             }
-            place = names.place(shown, names.caption(name))
-            judged = [each for each in line if each.rounds >= ENOUGH_ROUNDS]
-            across = _span(judged) if judged[1:] else ""
-            rows.append(Row([names.measure(track), place, figure(shown_mean(track)), across]))
+            place = names.index_text(shown, names.caption(name))
+            judged = [each for each in over_groups if each.rounds >= ENOUGH_ROUNDS]
+            across = _range_text(judged) if len(judged) > 1 else ""
+            rows.append(Row([names.shown_title(track), place, figure(shown_mean(track)), across]))
     if not any("width" in row.cells[0] for row in rows):
-        rows += _median_widths(facts)
+        rows += _median_width_rows(facts)
     return Table(["tracked", "", "average", "across groups"], rows, 2)
 
 
-def _median_widths(facts: Facts) -> list[Row]:
+def _median_width_rows(facts: Facts) -> list[Row]:
+    """Return a row for each interval that the run gave, with its median width."""
     rows = []
     for name in dict.fromkeys(spread.name for spread in facts.seen.widths):
-        own = [spread for spread in facts.seen.widths if spread.name == name]
-        largest = max(own, key=lambda spread: spread.rounds)
-        medians = [spread.median for spread in own if spread.rounds >= ENOUGH_ROUNDS]
-        across = f"{figure(min(medians))} to {figure(max(medians))}" if medians[1:] else ""
+        spreads = [spread for spread in facts.seen.widths if spread.name == name]
+        largest = max(spreads, key=lambda spread: spread.rounds)
+        medians = [spread.median for spread in spreads if spread.rounds >= ENOUGH_ROUNDS]
+        across = f"{figure(min(medians))} to {figure(max(medians))}" if len(medians) > 1 else ""
         rows.append(Row([f"{name} (median)", "", figure(largest.median), across]))
     return rows
 
 
-def _apart_from_groups(tracks: list[Track], names: Names) -> list[list[Track]]:
+def _split_by_other_indices(tracks: list[Track], names: Names) -> list[list[Track]]:
+    """Split one statement's tracks into lists, in each of which only the group varies."""
     groups = names.group_indices(tracks[0].name)
-    found = defaultdict(list)
+    by_other_indices = defaultdict(list)
     for track in tracks:
-        found[tuple(v for k, v in track.index.items() if k not in groups)].append(track)
-    return list(found.values())
+        by_other_indices[tuple(v for k, v in track.index.items() if k not in groups)].append(track)
+    return list(by_other_indices.values())
 
 
-def _span(tracks: list[Track]) -> str:
+def _range_text(tracks: list[Track]) -> str:
+    """Return the range of some tracks' means, as "0.1 to 0.3"."""
     means = [shown_mean(track) for track in tracks]
     return f"{figure(min(means))} to {figure(max(means))}"
 
@@ -239,81 +275,116 @@ def _span(tracks: list[Track]) -> str:
 
 
 def group_table(name: str, facts: Facts, names: Names) -> Table:
-    """A comparison in every case, worst first. A part that is worse than its pool has a row too."""
+    """Return a table of a statement's cases, worst first. A part worse than its pool gets a row."""
     widths = {(spread.name, spread.group): spread.median for spread in facts.seen.widths}
     rows = []
     cases = cases_of(facts, name)
-    # The heading gives the values that all the rows share.
-    said = names.caption(name) if len({names.title(name, [case]) for case in cases}) == 1 else ""
+    # If all rows have the same title, the heading gives the indices that are in the caption.
+    titles = {names.title(name, [case]) for case in cases}
+    caption = names.caption(name) if len(titles) == 1 else ""
     for case in cases:
-        for entry in filter(None, (pool(case), case.part)):
-            place = names.place(entry.index, said)
-            if not place:
-                place = names.condition(name) if entry.rounds < facts.rounds else ""
+        for entry in filter(None, (without_part(case), case.part)):
+            place = names.index_text(entry.index, caption)
+            if not place and entry.rounds < facts.rounds:
+                place = names.condition(name)
             status, tone = _status(entry, facts)
             width = None
             if entry is not case.part and case.has_level:
-                column = "_".join(["width", *map(names.value, case.case)])
+                column = "_".join(["width", *map(names.value_text, case.case)])
                 width = widths.get((column, case.group or "all rounds"))
-            cells = [place or "all rounds", status, f"{entry.rounds:,}", *_measured(entry)]
-            cells += [_noise(entry), promised(entry), _optional(width), _optional(entry.price)]
+            cells = [place or "all rounds", status, f"{entry.rounds:,}", *_comparison_cells(entry)]
+            cells += [
+                _noise_text(entry),
+                _bound_text(entry),
+                _figure_or_blank(width),
+                _figure_or_blank(entry.price),
+            ]
             rows.append(Row(cells, tone))
-    header = ["group", "verdict", "rounds", *MEASURED, "noise", "bound", "median width", "price"]
-    return Table(header, rows, 2).tidied()
+    header = [
+        "group",
+        "verdict",
+        "rounds",
+        *COMPARISON_HEADER,
+        "noise",
+        "bound",
+        "median width",
+        "price",
+    ]
+    return Table(header, rows, 2).without_empty_columns()
 
 
-def _optional(value: float | None) -> str:
+def _figure_or_blank(value: float | None) -> str:
     return "" if value is None else figure(value)
 
 
 def coordinate_table(entries: Sequence[Entry], names: Names, facts: Facts | None = None) -> Table:
-    """Single coordinates against their bounds. The `facts` add any stretch that broke its own."""
+    """Return a table of single coordinates against their bounds.
+
+    With the `facts`, a coordinate whose bound broke only in a window is marked too.
+    """
     is_judged = any(entry.verdict for entry in entries)
     rows = []
     for entry in entries:
         status, tone = _status(entry, facts)
         if is_judged:
-            measured = [*_measured(entry), _noise(entry)]
+            measured = [*_comparison_cells(entry), _noise_text(entry)]
         else:
-            measured = [Reading.of(entry).written(entry.mean)]
-        cells = [names.coordinate(entry), status, f"{entry.rounds:,}", *measured, promised(entry)]
+            measured = [OrientedEntry.of(entry).format(entry.mean)]
+        cells = [
+            names.full_title(entry),
+            status,
+            f"{entry.rounds:,}",
+            *measured,
+            _bound_text(entry),
+        ]
         rows.append(Row(cells, tone))
-    header = ["verdict", "rounds", *MEASURED, "noise"] if is_judged else ["", "rounds", "average"]
-    return Table(["coordinate", *header, "bound"], rows, 2).tidied()
+    header = (
+        ["verdict", "rounds", *COMPARISON_HEADER, "noise"]
+        if is_judged
+        else ["", "rounds", "average"]
+    )
+    return Table(["coordinate", *header, "bound"], rows, 2).without_empty_columns()
 
 
 def track_tables(facts: Facts, names: Names) -> list[Table]:
-    """The plain tracks. Those that have a value for each group stand side by side."""
+    """Return the tables of the plain tracks: one with a row for each group, and one of the rest."""
+    # For each column of the first table: its title, and its track in each group.
     columns: list[tuple[str, dict[str, Track]]] = []
-    others = []
-    for name, own in _plain_tracks(facts).items():
+    other_rows = []
+    for name, tracks in _plain_tracks(facts).items():
         groups = names.group_indices(name)
-        lines = _apart_from_groups(own, names)
-        if not groups or len(columns) + len(lines) > MOST_COLUMNS_OF_TRACKS:
-            for track in own:
-                cells = [names.coordinate(track), f"{track.rounds:,}", figure(shown_mean(track))]
-                others.append(Row(cells))
+        series = _split_by_other_indices(tracks, names)
+        if not groups or len(columns) + len(series) > MOST_COLUMNS_OF_TRACKS:
+            for track in tracks:
+                cells = [names.full_title(track), f"{track.rounds:,}", figure(shown_mean(track))]
+                other_rows.append(Row(cells))
             continue
-        for line in lines:
-            rest = {key: value for key, value in line[0].index.items() if key not in groups}
-            title = [names.measure(line[0]), names.place(rest, names.caption(name))]
-            by_group = {names.place({g: t.index[g] for g in groups}): t for t in line}
+        for over_groups in series:
+            first = over_groups[0]
+            other_indices = {key: value for key, value in first.index.items() if key not in groups}
+            title = [names.shown_title(first), names.index_text(other_indices, names.caption(name))]
+            by_group = {
+                names.index_text({key: track.index[key] for key in groups}): track
+                for track in over_groups
+            }
             columns.append((": ".join(filter(None, title)), by_group))
-    rows = []
-    for group in dict.fromkeys(group for _, own_groups in columns for group in own_groups):
-        found = [own_groups.get(group) for _, own_groups in columns]
-        rounds = max(track.rounds for track in found if track)
-        means = [figure(shown_mean(track)) if track else "" for track in found]
-        rows.append(Row([group, f"{rounds:,}", *means]))
-    tables = [
-        Table(["group", "rounds", *(title for title, _ in columns)], rows),
-        Table(["tracked", "rounds", "average"], others),
-    ]
+    tables = [_side_by_side(columns), Table(["tracked", "rounds", "average"], other_rows)]
     return [table for table in tables if table.rows]
 
 
+def _side_by_side(columns: list[tuple[str, dict[str, Track]]]) -> Table:
+    """Return a table with a row for each group, from titled columns of tracks by group."""
+    rows = []
+    for group in dict.fromkeys(group for _, by_group in columns for group in by_group):
+        tracks = [by_group.get(group) for _, by_group in columns]
+        rounds = max(track.rounds for track in tracks if track)
+        means = [figure(shown_mean(track)) if track else "" for track in tracks]
+        rows.append(Row([group, f"{rounds:,}", *means]))
+    return Table(["group", "rounds", *(title for title, _ in columns)], rows)
+
+
 def window_table(facts: Facts, names: Names) -> Table:
-    """Each statement's worst stretch, and whether it is any cause for concern."""
+    """Return a table of each statement's worst stretch, and whether it is cause for concern."""
     rows = []
     for window in facts.windows:
         if _is_broken(window, facts):
@@ -325,7 +396,7 @@ def window_table(facts: Facts, names: Names) -> Table:
         else:
             status = "nothing unusual"
             tone = ""
-        title = names.coordinate(window)
-        rows.append(Row([title, status, stretch(*window.stretch)], tone))
+        title = names.full_title(window)
+        rows.append(Row([title, status, stretch_text(*window.stretch)], tone))
     rows.sort(key=lambda row: ["missed", "unclear", ""].index(row.tone))
     return Table(["statement", "status", "worst stretch"], rows, 3)

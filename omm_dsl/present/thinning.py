@@ -1,4 +1,4 @@
-"""Which rounds of a long series to plot, so that the picture stays true.
+"""Downsamples a long series for plotting, by keeping the lowest and highest point of each stretch.
 
 The rounds are cut into stretches, each a pixel or two wide. Taking every Nth round instead would
 show an action that alternates as a constant.
@@ -9,12 +9,12 @@ from __future__ import annotations
 import numpy as np
 
 STRETCHES = 200
-# Dots that are nearer than this share of their range would cover each other.
+# A scatter plot's range is cut into this many levels. Dots at one level would cover each other.
 LEVELS = 25
 
 
 def extremes(lines: np.ndarray) -> np.ndarray:
-    """The rows to keep of some `lines`, which are the columns of an array that may hold NaN.
+    """Return the rows to keep of an array that has a line in each column, and may hold NaN.
 
     They are the first, the last, and in each stretch those at which a line is lowest or highest.
     """
@@ -31,12 +31,12 @@ def extremes(lines: np.ndarray) -> np.ndarray:
 
 
 def _lowest(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For each column of `values`, the first of the `rows` at which it is lowest."""
+    """Return for each column of `values` the first of the `rows` at which it is lowest."""
     return rows[np.where(np.isfinite(values), values, np.inf).argmin(axis=0)]
 
 
 def distinct_dots(values: np.ndarray) -> np.ndarray:
-    """The rows to keep of a scatter plot: its `extremes`, and in each stretch one at each level."""
+    """Return the rows to keep of a scatter plot: its `extremes`, and one per stretch and level."""
     kept = extremes(values[:, None])
     rows = np.flatnonzero(np.isfinite(values))
     if len(kept) == len(rows):

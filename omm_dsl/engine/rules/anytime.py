@@ -54,7 +54,7 @@ LEAST_START_SHARE = 1 / (FLOOR_MOVES + 1) ** 2
 def line_prior(form: Form) -> np.ndarray:
     """Return for each line the prior `pi`: the first wealth of one coordinate at one rate.
 
-    The priors sum to 1. Statements get equal shares, which their coordinates and rates split evenly.
+    The priors sum to 1. Statements get equal shares, split evenly over coordinates and rates.
     """
     sizes = form.layout.sizes
     divisors = [len(sizes) * sizes[line.statement] * len(RATES) for line in form.layout.lines]
@@ -189,7 +189,7 @@ class Anytime(Rule):
         return self._log_ceiling_after(float(self.totals.unsure)) + float(self.totals["slippage"])
 
     def _log_ceiling_after(self, unsure_rounds: float) -> float:
-        """Return `ln K` after so many rounds that could have taken the potential past `1 / delta`."""
+        """Return `ln K`, given the rounds in which the potential could have passed `1 / delta`."""
         if not self.gives_room:
             return log_ceiling(self.options.delta)
         return log_ceiling_with_room(self.options.delta, unsure_rounds, bool(self.form.objective))

@@ -59,10 +59,10 @@ def largest_noise(
 ) -> np.ndarray:
     """Return how far a sum of losses can be from the sum of their conditional means: Theorem 17.
 
-    The losses are at most `ranges` in size, `squares` sums their squares, and up to `backlogs` plays
-    waited at once. Each mean is given what was known when its play was issued. The result is the
-    half-width of a confidence sequence: it holds on both sides and at all times, but for a chance of
-    `exp(-log_odds)`.
+    The losses are at most `ranges` in size, `squares` sums their squares, and up to `backlogs`
+    plays waited at once. Each mean is given what was known when its play was issued. The result is
+    the half-width of a confidence sequence: it holds on both sides and at all times, but for a
+    chance of `exp(-log_odds)`.
     """
     log_level = log_odds + np.log(2 * len(RATES) * (backlogs + 1.0))
     waiting = backlogs - 1

@@ -57,11 +57,11 @@ class Rule(Protocol):
         """Change the `state` by one round's `losses`, which are 0 where a coordinate was closed."""
 
     def bound(self, state: Arrays, t: int) -> np.ndarray | float | None:
-        """Return the bound that is claimed on each total in this `state` after `t` rounds, or None."""
+        """Return the claimed bound on each total in this `state` after `t` rounds, or None."""
 
 
 class PythonRule(rule.Rule):
-    """Adapts a user's rule to the engine: a function of the totals, or a plugin that follows `Rule`.
+    """Adapts a user's rule to the engine: a function of the totals, or a plugin that is a `Rule`.
 
     Only the user can vouch for such a rule, so nothing is guaranteed.
     """
@@ -114,7 +114,7 @@ class PythonRule(rule.Rule):
             self.state.weights[:] = 1 / len(weights)
 
     def _checked_weights(self, answer: Any, t: int) -> np.ndarray:
-        """Return the rule's `answer` for round `t` as an array, or raise if it is no valid weights."""
+        """Return the rule's `answer` for round `t` as an array of weights, or else raise."""
         size = len(self.lines)
         opening = f"In round {t:,} the rule gave"
         try:

@@ -1,7 +1,7 @@
 """The bounds that the rule `anytime` carries over from a state of format 1.
 
-Format 1 bet at other rates if plays were batched or late. Such a state's wealth cannot be used, so
-`state/migrations/format1.py` restarts it, and keeps the bounds of the rounds before the restart.
+Format 1 had no stakes, so its wealth cannot be used if its plays were batched or late. Then
+`state/migrations/format1.py` restarts the wealth, and keeps the bounds of the rounds before that.
 They stay a part of the learner: every later certificate adds them, and every later state has them.
 """
 
@@ -34,7 +34,7 @@ class EarlierBounds:
     def window_bounds(
         self, coordinates: np.ndarray, bounds: np.ndarray, worst_sums: np.ndarray
     ) -> np.ndarray:
-        """Return the `bounds`, but the earlier bound where the worst window precedes the restart."""
+        """Return the `bounds`, or the earlier bound if the worst window precedes the restart."""
         earlier = self.by_coordinate[coordinates]
         return np.where(worst_sums == earlier["window_sum"], earlier["window_bound"], bounds)
 

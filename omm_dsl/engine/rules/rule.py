@@ -110,7 +110,7 @@ class Rule(ABC):
         self.options = options
 
     def start(self, state: State) -> None:
-        """Attach the rule to a `state`. A subclass also sets the first weights, and calls `link`."""
+        """Attach the rule to a `state`. A subclass also sets the first weights and calls `link`."""
         self.state = state
         self.totals = state.totals[0]
         self.lines = self.form.layout.line_numbers
@@ -167,12 +167,12 @@ class Rule(ABC):
     def backlogs(self, coordinates: np.ndarray) -> np.ndarray:
         """Return an upper bound on each coordinate's backlog, which is at least 1.
 
-        The backlog is the most plays that had waited on a coordinate at once, by its last settlement.
+        That is the most plays that had waited on the coordinate at once, by its last settlement.
         """
         return np.full(len(coordinates), max(int(self.totals["backlog"]), 1))
 
     def window_bounds(self, coordinates: np.ndarray) -> np.ndarray | None:
-        """Return the bound on the summed loss in each coordinate's worst window, if there is one."""
+        """Return the bound on the summed loss in each coordinate's worst window, or None."""
         return None
 
     @property
