@@ -22,6 +22,8 @@ NOTHING = 1e-200
 
 @dataclass
 class Settlement:
+    """One settlement of a coordinate: its scaled loss `x`, and the theory's `e` and `w`."""
+
     x: float
     e: np.ndarray
     still_waiting: int
@@ -113,6 +115,8 @@ def solve(rates, curvature, level):
 
 @dataclass
 class Waiting:
+    """A play that waits for its outcome. `stakes` pairs each coordinate with the stake it paid."""
+
     action: object
     stakes: list
     exposure: float

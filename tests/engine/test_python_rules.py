@@ -34,7 +34,8 @@ def regrets(result):
 
 
 def test_the_papers_rule_in_one_line_secures_the_values_of_fixed():
-    spec, data = omm.loads(CALIBRATION), {"y": np.random.default_rng(1).random(400) < 0.3}
+    spec = omm.loads(CALIBRATION)
+    data = {"y": np.random.default_rng(1).random(400) < 0.3}
     rate = math.sqrt(math.log(10) / (4 * 400))
     ours = spec.run(data, rule=lambda totals, t: np.exp(rate * totals), trace=True).trace
     fixed = spec.run(data, rule="fixed", trace=True).trace
@@ -52,10 +53,12 @@ def test_a_function_gets_the_totals_and_the_round_on_every_backend(backend):
         return np.maximum(totals, 0)
 
     result = omm.loads(EXPERTS).run(TABLE, rule=matching, backend=[backend])
-    assert min(calls) == 1 and not calls[1].any()
+    assert min(calls) == 1
+    assert not calls[1].any()
     np.testing.assert_allclose([calls[t] for t in range(2, 61)], regrets(result)[:-1], atol=1e-12)
     certificate = result.certificate
-    assert certificate.holds is None and not certificate.guaranteed
+    assert certificate.holds is None
+    assert not certificate.guaranteed
     assert {entry.bound for entry in certificate.results} == {None}
     assert max(entry.mean for entry in certificate.results) == pytest.approx(
         regrets(result)[-1].max() / 60
@@ -117,13 +120,15 @@ def test_a_plugin_keeps_its_own_state_and_states_its_own_bound():
     assert list(result.learner.weights().values()) == pytest.approx(expected)
     certificate = result.certificate
     assert [entry.bound for entry in certificate.results] == pytest.approx([0.5] * 3)
-    assert certificate.holds and not certificate.guaranteed
+    assert certificate.holds
+    assert not certificate.guaranteed
 
 
 def test_a_trace_is_the_transcript_recomputed():
     spec = omm.loads(EXPERTS)
     result = spec.run(TABLE, rule=hedge, trace=True)
-    trace, weights = result.trace, np.exp(0.1 * np.r_[np.zeros((1, 3)), regrets(result)[:-1]])
+    trace = result.trace
+    weights = np.exp(0.1 * np.r_[np.zeros((1, 3)), regrets(result)[:-1]])
     assert list(trace.weights) == [f"regret[{j}]" for j in range(3)]
     np.testing.assert_allclose(trace.totals, regrets(result), atol=1e-12)
     np.testing.assert_allclose(trace.weights, weights / weights.sum(axis=1, keepdims=True))
@@ -132,8 +137,10 @@ def test_a_trace_is_the_transcript_recomputed():
 
 def test_a_sparse_trace_changes_no_action():
     spec = omm.loads(EXPERTS)
-    full, sparse = spec.run(TABLE, trace=True), spec.run(TABLE, trace=25)
-    assert sparse.actions.equals(full.actions) and full.actions.equals(spec.run(TABLE).actions)
+    full = spec.run(TABLE, trace=True)
+    sparse = spec.run(TABLE, trace=25)
+    assert sparse.actions.equals(full.actions)
+    assert full.actions.equals(spec.run(TABLE).actions)
     assert sparse.trace.totals.equals(full.trace.totals.loc[[25, 50]])
     promised = {entry.title: entry.bound * 60 for entry in full.certificate.results}
     assert full.trace.bound.loc[60].to_dict() == pytest.approx(promised)

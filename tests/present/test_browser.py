@@ -105,7 +105,8 @@ def test_nothing_overlaps_or_scrolls_sideways_in_a_wide_font(page, width):
         "return document.querySelector('nav').getBoundingClientRect().bottom"
     )
     page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert spilling == [] and fold < 800
+    assert spilling == []
+    assert fold < 800
 
 
 def test_every_plot_loads(page):
@@ -118,7 +119,8 @@ def test_names_sort_as_numbers_do(page):
     page.find_element(CSS, "#certificate th button").click()
     names = visible(page, "#certificate td:first-child")
     values = [float(name.partition("v=")[2]) for name in names if "v=" in name]
-    assert {0.25, 0.5} <= set(values) and values == sorted(values)
+    assert {0.25, 0.5} <= set(values)
+    assert values == sorted(values)
 
 
 def test_each_plot_says_its_result(page):
@@ -132,18 +134,19 @@ def test_on_paper_headings_repeat_titles_keep_their_plots_and_a_filter_is_declar
         + "".join(f"require r{n}[k in 1..40]: mean(k * p) <= mean(k * y) + {n}\n" for n in range(9))
     )
     spec.simulate(20, report=tmp_path / "long.html")
-    own = page.current_window_handle
+    first_window = page.current_window_handle
     page.switch_to.new_window()
     page.get((tmp_path / "long.html").as_uri())
     page.find_element(CSS, "#filter").send_keys("1")
     printed = PdfReader(io.BytesIO(base64.b64decode(page.print_page())))
     page.close()
-    page.switch_to.window(own)
+    page.switch_to.window(first_window)
     page.get_log("performance")
     page.refresh()
     sheets = [" ".join(sheet.extract_text().split()) for sheet in printed.pages]
     with_rows = [text for text in sheets if re.search(r"r\d: k=\d+ [a-z ]+ 20 ", text)]
-    assert len(with_rows) > 1 and all("coordinate verdict rounds" in text for text in with_rows)
+    assert len(with_rows) > 1
+    assert all("coordinate verdict rounds" in text for text in with_rows)
     assert sum("Filtered by “1”" in text for text in sheets) == 1
     assert sum(text.count("The dashed line is") for text in sheets) == 9
     assert all(text.count("The dashed line is") <= text.count("mean(k * p)") for text in sheets)

@@ -12,8 +12,8 @@ loss short[k in 1..3]: y[k] - x[k]
 
 
 def panel(figure, title=""):
-    (found,) = (axes for axes in figure.axes if axes.get_title("left") == title)
-    return found
+    (match,) = (axes for axes in figure.axes if axes.get_title("left") == title)
+    return match
 
 
 def dots(axes, markers="oX"):
@@ -27,8 +27,8 @@ def boxes(axes):
 
 
 def curve(figure, name):
-    (found,) = (line for line in figure.axes[0].lines if line.get_label() == name)
-    return found.get_data()
+    (match,) = (line for line in figure.axes[0].lines if line.get_label() == name)
+    return match.get_data()
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,8 @@ def plots(forecasts):
 
 
 def test_calibration_is_a_reliability_plot_for_each_group(plots, forecasts, sales):
-    p, north = forecasts.actions["p"].to_numpy(), sales["shop"] == "north"
+    p = forecasts.actions["p"].to_numpy()
+    north = sales["shop"] == "north"
     rates = {v: sales["y"][north & (p == v)].mean() for v in set(p[north])}
     assert dots(panel(plots["calibrated"], "shop=north")) == pytest.approx(rates)
     assert len(plots["calibrated"].axes) == 4
@@ -69,9 +70,11 @@ def test_intervals_show_coverage_by_group():
         groups G = {early: not late, after: late}
         require covered[g in G]: mean(score <= q) == level within 0.03
     """)
-    late, score = np.arange(600) % 3 == 0, np.random.default_rng(1).random(600)
+    late = np.arange(600) % 3 == 0
+    score = np.random.default_rng(1).random(600)
     result = spec.run({"late": late, "score": score})
-    covered, axes = score <= result.actions["q"].to_numpy(), panel(result.plot()["covered"])
+    covered = score <= result.actions["q"].to_numpy()
+    axes = panel(result.plot()["covered"])
     names = [label.get_text() for label in axes.get_yticklabels()]
     assert {names[int(row)]: x for x, row in dots(axes).items()} == pytest.approx(
         {"early": covered[~late].mean(), "after": covered[late].mean()}
@@ -106,7 +109,8 @@ def test_a_broken_bound_is_a_cross_outside_its_band(forecaster, sales):
 
 def test_losses_are_drawn_between_the_two_values():
     result = omm.loads(SHARES).simulate(200, "random")
-    plots, rows = result.plot(), result.transcript
+    plots = result.plot()
+    rows = result.transcript
     totals = np.cumsum([rows[f"y_{k}"] - rows[f"x_{k}"] for k in (1, 2, 3)], axis=1)
     rounds, heights = curve(plots["averages over time"], "largest average")
     assert (rounds[0], rounds[-1]) == (1, 200)

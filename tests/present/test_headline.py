@@ -31,12 +31,12 @@ def coins(chances):
 def test_a_regret_is_given_beside_what_the_guarantee_allows():
     costs = np.random.default_rng(0).random((400, 5)) * [1, 0.5, 1, 1, 1]
     result = load("external_regret").run({"cost": costs})
-    own = costs[np.arange(400), result.actions.a - 1].mean()
+    score = costs[np.arange(400), result.actions.a - 1].mean()
     best = costs[:, 1].mean()
     bound = result.certificate.to_frame().bound["no_regret[2]"]
     assert first_line(result).startswith(
-        f"After 400 rounds, the cost is {own:.4f} against {best:.4f} for expert 2, the best of 5, "
-        f"so worse by {own - best:.4f}"
+        f"After 400 rounds, the cost is {score:.4f} against {best:.4f} for expert 2, the best of "
+        f"5, so worse by {score - best:.4f}"
     )
     assert f"The guarantee allows {bound:.4f} by now." in flat(result)
     assert result.certificate.verdict == "unclear"
@@ -46,11 +46,11 @@ def test_a_regret_is_given_beside_what_the_guarantee_allows():
 def test_the_score_is_held_against_the_given_model_and_not_the_built_in_one():
     rows = np.genfromtxt(EXAMPLES / "recalibration.csv", delimiter=",", names=True)
     result = load("recalibration").run(EXAMPLES / "recalibration.csv")
-    own = ((result.actions.p - rows["y"]) ** 2).mean()
+    score = ((result.actions.p - rows["y"]) ** 2).mean()
     model = ((rows["model"] - rows["y"]) ** 2).mean()
     assert first_line(result) == (
-        f"After 400 rounds, the Brier score is {own:.4f} against {model:.4f} for model, "
-        f"so better by {model - own:.4f} ({1 - own / model:.0%})."
+        f"After 400 rounds, the Brier score is {score:.4f} against {model:.4f} for model, "
+        f"so better by {model - score:.4f} ({1 - score / model:.0%})."
     )
     assert len(str(result).splitlines()) <= 20
 
@@ -84,10 +84,10 @@ def test_errors_that_cancel_are_given_no_direction():
 def test_a_squared_error_is_shown_in_the_units_of_the_data():
     rows = np.genfromtxt(EXAMPLES / "combination.csv", delimiter=",", names=True)
     result = load("combination").run(EXAMPLES / "combination.csv")
-    own = np.sqrt(((result.actions.forecast - rows["y"]) ** 2).mean())
+    score = np.sqrt(((result.actions.forecast - rows["y"]) ** 2).mean())
     rival = np.sqrt(((rows["a"] - rows["y"]) ** 2).mean())
-    assert f"root mean squared error is {own:.4f} against {rival:.4f} for a" in first_line(result)
-    assert result.certificate.tracks[0].mean == pytest.approx(own**2)
+    assert f"root mean squared error is {score:.4f} against {rival:.4f} for a" in first_line(result)
+    assert result.certificate.tracks[0].mean == pytest.approx(score**2)
 
 
 def test_small_groups_are_counted_and_set_no_headline():

@@ -44,7 +44,8 @@ def days(bad=slice(0), wet_chance=0.9):
 @pytest.mark.parametrize("options", [{}, {"delay": 7}, {"rule": "fixed", "batch": 5}])
 def test_the_sides_are_those_of_the_transcript(options):
     random = np.random.default_rng(1)
-    f, g = random.random(500), random.random(500) < 0.3
+    f = random.random(500)
+    g = random.random(500) < 0.3
     data = {"f": f, "g": g, "y": 1 * (random.random(500) < f)}
     spec = omm.loads("""
         context f: [0, 1]
@@ -57,13 +58,14 @@ def test_the_sides_are_those_of_the_transcript(options):
         require band: -1 <= mean(p - y) <= 1
     """)
     result = spec.run(data, **options)
-    p, y = result.actions.p.to_numpy(), data["y"]
+    p = result.actions.p.to_numpy()
+    y = data["y"]
     sides = {"honest": (y, p), "sharp": ((f - y) ** 2 + 0.1, (p - y) ** 2)}
     sides["band"] = (0 * p - 1, p - y, 0 * p + 1)
     for entry in result.certificate.results:
-        own = (g | (entry.index.get("k") != "some")) & (p == entry.index.get("v", p))
+        counts = (g | (entry.index.get("k") != "some")) & (p == entry.index.get("v", p))
         link = entry.index.get("link", 1)
-        wanted = [side[own].mean() for side in sides[entry.name][link - 1 : link + 1]]
+        wanted = [side[counts].mean() for side in sides[entry.name][link - 1 : link + 1]]
         assert [entry.left, entry.right] == pytest.approx(wanted)
         assert entry.difference_low < entry.mean < entry.difference_high
     frame = result.certificate.to_frame()
@@ -81,7 +83,9 @@ def test_the_interval_covers_when_rounds_depend_on_each_other():
     spec = omm.loads("action a: {0}\noutcome y: {0, 1}\nrequire r: mean(y) <= 0.5 + mean(a)")
     misses = 0
     for seed in range(60):
-        random, y, chances = np.random.default_rng(seed), [0], []
+        random = np.random.default_rng(seed)
+        y = [0]
+        chances = []
         for _ in range(400):
             chances.append(0.9 if y[-1] else 0.15)
             y.append(int(random.random() < chances[-1]))
@@ -94,10 +98,11 @@ def test_the_interval_covers_when_rounds_depend_on_each_other():
 def test_rivals_roll_up_to_the_swap_regret():
     result = load("internal_regret").simulate(400, "random")
     rows = result.transcript
-    costs, played = rows.iloc[:, :-1].to_numpy(), rows.iloc[:, -1].to_numpy() - 1
-    own = costs[np.arange(400), played].mean()
+    costs = rows.iloc[:, :-1].to_numpy()
+    played = rows.iloc[:, -1].to_numpy() - 1
+    mean_cost = costs[np.arange(400), played].mean()
     others = [np.delete(costs[played == a].sum(axis=0), a).min() for a in set(played)]
-    assert f"{own:.4f} <= {sum(others) / 400:.4f}" in flat(result)
+    assert f"{mean_cost:.4f} <= {sum(others) / 400:.4f}" in flat(result)
 
 
 def test_a_miss_is_told_in_the_specs_own_words():
@@ -129,15 +134,20 @@ def test_a_bad_spell_is_found_dated_and_marked(tmp_path):
     assert "worst stretch" not in flat(spec.audit(days()))
     result = spec.audit(days(slice(3000, 3300)), report=tmp_path / "page.html")
     spell = result.certificate.windows[0].peak
-    assert abs(spell.first - 3001) < 40 and abs(spell.last - 3300) < 40
-    assert "(2008-0" in flat(result) and f"rounds {spell.first:,} to" in flat(result)
+    assert abs(spell.first - 3001) < 40
+    assert abs(spell.last - 3300) < 40
+    assert "(2008-0" in flat(result)
+    assert f"rounds {spell.first:,} to" in flat(result)
     (axes,) = result.plot()["rolling view"].axes
     heights = axes.lines[0].get_ydata()
-    assert heights.min() < 0.6 and np.median(heights) == pytest.approx(0.9, abs=0.02)
-    assert axes.get_xlabel() == "date" and len(axes.patches) == 1
+    assert heights.min() < 0.6
+    assert np.median(heights) == pytest.approx(0.9, abs=0.02)
+    assert axes.get_xlabel() == "date"
+    assert len(axes.patches) == 1
     page = (tmp_path / "page.html").read_text()
     assert "Audit of the actions in a table in memory" in page
-    assert ">rainy</td>" in page and ">10.0000<" in page
+    assert ">rainy</td>" in page
+    assert ">10.0000<" in page
 
 
 def test_bounds_that_say_nothing_name_the_cause():
@@ -159,14 +169,16 @@ def test_outcomes_that_react_to_the_draw_are_named():
         play = learner.act()
         learner.update(play, {"y": int(play.action["p"] < 0.5)})
     text = flat(learner.certificate())
-    assert "react to the draw" in text and "Guaranteed" not in text
+    assert "react to the draw" in text
+    assert "Guaranteed" not in text
 
 
 def test_a_conflict_comes_with_its_remedy(tmp_path):
     spec = omm.loads(load("calibration").to_omm() + "require hopeful: mean(p) >= 0.5")
     result = spec.simulate(600, report=tmp_path / "page.html")
     for text in (flat(result), (tmp_path / "page.html").read_text()):
-        assert "cannot both be met" in text and "proved feasible with" in text
+        assert "cannot both be met" in text
+        assert "proved feasible with" in text
     assert "Simulated data" in (tmp_path / "page.html").read_text()
 
 
@@ -180,7 +192,8 @@ def test_poor_play_is_pointed_out():
     """).run({"y": np.ones(1000)})
     share = f"{result.actions.q.mean():.1%} of the rounds"
     assert f"'upper' was infinite in {share}" in flat(result)
-    assert f"overruled the favourite in {share}" in flat(result) and "`maximize`" in flat(result)
+    assert f"overruled the favourite in {share}" in flat(result)
+    assert "`maximize`" in flat(result)
 
 
 def test_numbers_keep_their_digits_and_names_stay_apart():
@@ -188,7 +201,8 @@ def test_numbers_keep_their_digits_and_names_stay_apart():
     assert number(1e6 + 0.002, 0.001) == "1,000,000.0020"
     assert proved_ends(0.12346, 0.12354) == ["0.1234", "0.1236"]
     names = [f"{'a' * 60}{middle}{'z' * 60}" for middle in ("north", "south", "south!")]
-    assert len(set(distinct(names, 30))) == 3 and "north" in distinct(names, 30)[0]
+    assert len(set(distinct(names, 30))) == 3
+    assert "north" in distinct(names, 30)[0]
     ordered = ["x[-2]", "x[-0.5]", "x[0.15]", "x[0.5]", "x[2]", "x[10]"]
     assert sorted(sorted(ordered), key=natural) == ordered
 
@@ -200,12 +214,13 @@ def test_a_trace_and_a_comparison_are_plotted():
     assert all(np.allclose(x.get_ydata(), trace.weights[x.get_label().strip()]) for x in lines)
     assert len(trace.plot()["totals over time"].axes[0].lines) == 2 * 5 + 1
     rules = {"hedge": lambda totals, t: np.exp(0.1 * totals), "fixed": "fixed"}
-    found = omm.compare(spec, rounds=100, rules=rules, params={"n": [2, 5]}, seeds=[0, 1])
-    last = found.frame.query("round == 100").set_index(["rule", "n", "seed"])
+    comparison = omm.compare(spec, rounds=100, rules=rules, params={"n": [2, 5]}, seeds=[0, 1])
+    last = comparison.frame.query("round == 100").set_index(["rule", "n", "seed"])
     alone = spec.simulate(100, rule="fixed", seed=1).certificate.results
-    assert len(last) == 8 and "hedge" in str(found)
+    assert len(last) == 8
+    assert "hedge" in str(comparison)
     assert last.largest_average["fixed", 5, 1] == pytest.approx(max(e.mean for e in alone))
-    assert len(found.plot().axes[0].get_legend().get_texts()) == 4
+    assert len(comparison.plot().axes[0].get_legend().get_texts()) == 4
 
 
 @pytest.mark.parametrize("rounds", [200, 1800])
@@ -218,7 +233,8 @@ def test_worst_forces_a_regret_of_the_root_of_the_rounds(rounds):
         np.mean([regret(name, k) for k in range(3 if rounds > 200 else 20)])
         for name in ("worst", "random")
     )
-    assert worst > 0.7 * rounds**0.5 and worst > 2 * random
+    assert worst > 0.7 * rounds**0.5
+    assert worst > 2 * random
 
 
 def test_worst_is_never_met_at_a_door():
@@ -228,7 +244,7 @@ def test_worst_is_never_met_at_a_door():
 
 @pytest.mark.parametrize("delay", [0, 7])
 @pytest.mark.parametrize("rounds, spacing", [(200, 1), (201, 2), (6000, 32), (30_000, 256)])
-def test_a_timeline_keeps_even_steps_as_close_as_its_room_allows(rounds, spacing, delay):
+def test_a_timeline_keeps_even_steps_as_close_as_its_capacity_allows(rounds, spacing, delay):
     spec = omm.loads("action p: {0, 1}\noutcome y: {0, 1}\nrequire low: mean(p) <= mean(y)\n")
     result = spec.run({"y": np.arange(rounds) % 2}, delay=delay)
     settled = [step.settled for step in result._history.steps]

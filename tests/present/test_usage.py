@@ -45,13 +45,13 @@ def test_the_width_between_two_ends_is_given_in_each_group():
     assert row.endswith("3.6000")
 
 
-@pytest.mark.parametrize(("wish", "is_poor"), [("", True), ("prefer (q - 0.4)^2", False)])
-def test_a_quantile_that_keeps_to_the_ends_is_poor_play(wish, is_poor):
+@pytest.mark.parametrize(("preference", "is_poor"), [("", True), ("prefer (q - 0.4)^2", False)])
+def test_a_quantile_that_keeps_to_the_ends_is_poor_play(preference, is_poor):
     spec = omm.loads(f"""
         action q: grid(0, 1, 20)
         outcome y: smooth(0, 1, 2)
         require covers: mean(y <= q) == 0.5 within 0.05
-        {wish}
+        {preference}
     """)
     result = spec.run({"y": np.random.default_rng(0).beta(2, 3, 500)})
     assert (np.isin(result.actions.q, [0, 1]).mean() > 0.9) == is_poor
@@ -71,14 +71,14 @@ def test_forecasts_of_sure_outcomes_may_be_0_and_1():
     assert "poor" not in flat(spec.run({"hint": hint, "y": hint}))
 
 
-@pytest.mark.parametrize("wish", ["maximize mean(a * x)", "prefer -a * x"])
+@pytest.mark.parametrize("preference", ["maximize mean(a * x)", "prefer -a * x"])
 @pytest.mark.parametrize("amount", ["a", "a * y"])
-def test_requirements_that_contradict_each_other_are_not_guaranteed(wish, amount):
+def test_requirements_that_contradict_each_other_are_not_guaranteed(preference, amount):
     spec = omm.loads(f"""
         context x: [0, 1]
         action a: bool
         outcome y: bool
-        {wish}
+        {preference}
         require low: mean({amount}) >= 0.32
         require high: mean({amount}) <= 0.28
         track seen: y
