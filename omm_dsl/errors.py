@@ -20,37 +20,46 @@ class Span:
     text: str
 
     def excerpt(self) -> str:
-        """The line, cut to fit a terminal, with the span underlined."""
-        start = self.column - 1
+        """Return the line, cut to fit a terminal, and below it carets that mark the span."""
+        span_start = self.column - 1
         text = self.text.replace("\t", " ").rstrip()
-        cut = len(text) - len(text.lstrip())
-        if len(text) - cut > EXCERPT_WIDTH:
-            cut = max(cut, start - EXCERPT_WIDTH // 2)
-        cut = min(cut, start)
-        shown = "".join(c if c.isprintable() else " " for c in text[cut : cut + EXCERPT_WIDTH])
-        width = max(1, min(self.end - 1 - cut, len(shown)) - (start - cut))
-        before = "…" * bool(text[:cut].strip())
-        after = "…" * (len(text) > cut + EXCERPT_WIDTH)
-        return f"  {before}{shown}{after}\n  {' ' * (len(before) + start - cut)}{'^' * width}"
+
+        # Skip the indentation, and in a long line all but half a width before the span.
+        skipped = len(text) - len(text.lstrip())
+        if len(text) - skipped > EXCERPT_WIDTH:
+            skipped = max(skipped, span_start - EXCERPT_WIDTH // 2)
+        skipped = min(skipped, span_start)
+        window = text[skipped : skipped + EXCERPT_WIDTH]
+        shown = "".join(character if character.isprintable() else " " for character in window)
+        before = "…" if text[:skipped].strip() else ""
+        after = "…" if len(text) > skipped + EXCERPT_WIDTH else ""
+
+        first_caret = span_start - skipped
+        carets_end = min(self.end - 1 - skipped, len(shown))
+        carets = "^" * max(1, carets_end - first_caret)
+        indent = " " * (len(before) + first_caret)
+        return f"  {before}{shown}{after}\n  {indent}{carets}"
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
-    """One finding about a spec: its `cause`, the `span` where it is, and a `fix`."""
+    """An error or a warning about a spec: its `cause`, the `span` where it is, and a `fix`."""
 
     cause: str
     span: Span | None = None
     fix: str = ""
 
     def or_at(self, span: Span | None) -> Diagnostic:
-        """The same finding, placed at `span` if it has no place of its own."""
+        """Return this diagnostic, placed at `span` if it has no span yet."""
         return Diagnostic(self.cause, self.span or span, self.fix)
 
     def __str__(self) -> str:
         lines = [self.cause]
         if span := self.span:
             lines = [f"{span.file}:{span.line}:{span.column}: {self.cause}", span.excerpt()]
-        return "\n".join([*lines, self.fix] if self.fix else lines)
+        if self.fix:
+            lines.append(self.fix)
+        return "\n".join(lines)
 
 
 class OmmError(Exception):
@@ -66,7 +75,7 @@ class SpecError(OmmError):
 
     @classmethod
     def of(cls, diagnostics: Iterable[Diagnostic]) -> SpecError:
-        """One error for several mistakes."""
+        """Return one error that holds several diagnostics, without duplicates."""
         first, *rest = dict.fromkeys(diagnostics)
         error = cls(first.cause, first.span, first.fix)
         error.diagnostics += rest
@@ -81,7 +90,10 @@ class DataError(OmmError):
 
 
 class EmptySet(Exception):
-    """A `where` leaves nothing to choose in some context. It names the player, for the engine."""
+    """A `where` leaves nothing to choose in some context. The argument is "action" or "outcome".
+
+    It is internal, and no `OmmError`. The engine and the prover catch it.
+    """
 
 
 class SolverError(OmmError):
@@ -101,7 +113,7 @@ class DataWarning(UserWarning):
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known name that `word` is most likely a slip for."""
+    """Return the known name of which `word` is most likely a misspelling, or None."""
     by_folded = {name.casefold(): name for name in known}
     matches = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return by_folded[matches[0]] if matches else None

@@ -40,9 +40,9 @@ def test_the_catalogue_has_the_values_of_the_trace_and_of_check(name):
         spec.run(rows, trace=True).trace.value.iloc[-1], abs=1e-6
     )
 
-    found = spec.check(steps=1)
-    answer = spec.amf_problem(found.witness.outcome, found.witness.context)
-    assert answer.solve() == pytest.approx(found.amf.lower, abs=1e-6)
+    checked = spec.check(steps=1)
+    answer = spec.amf_problem(checked.witness.outcome, checked.witness.context)
+    assert answer.solve() == pytest.approx(checked.amf.lower, abs=1e-6)
 
 
 # Each has a shape that the catalogue lacks.
@@ -119,9 +119,9 @@ def test_other_shapes_have_those_values_too(shape):
     assert "minimise" in str(short.learner.explain(context)) + str(spec.explain(round=2))
 
     if shape != "subgames":
-        found = spec.check(steps=1)
-        answer = spec.amf_problem(found.witness.outcome, found.witness.context)
-        assert answer.solve() == pytest.approx(found.amf.lower, abs=1e-5)
+        checked = spec.check(steps=1)
+        answer = spec.amf_problem(checked.witness.outcome, checked.witness.context)
+        assert answer.solve() == pytest.approx(checked.amf.lower, abs=1e-5)
 
 
 @pytest.mark.filterwarnings("error")

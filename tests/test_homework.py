@@ -88,7 +88,8 @@ ANSWERS = {
 
 @pytest.mark.parametrize("name", HOMEWORK["CHECKS"])
 def test_only_a_right_answer_passes(name):
-    verdict, (solution, *others) = HOMEWORK["verdict"], ANSWERS[name]
+    verdict = HOMEWORK["verdict"]
+    (solution, *others) = ANSWERS[name]
     assert verdict(name, HOMEWORK[name]) == "not answered yet"
     assert verdict(name, solution) == "right"
     assert [verdict(name, other)[:6] for other in others] == ["wrong:"] * len(others)

@@ -46,19 +46,23 @@ def layer(module):
 
 def foreign_privates(tree):
     """The private names that a module reads from an object or a module, and does not define."""
-    own, used = set(PUBLIC), set()
+    defined = set(PUBLIC)
+    used = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            own.add(node.name)
+            defined.add(node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            own.add(node.id)
+            defined.add(node.id)
         elif isinstance(node, ast.ImportFrom):
             used |= {alias.name for alias in node.names}
         elif isinstance(node, ast.Attribute):
-            # What a class inherits is its own.
-            is_own = ast.unparse(node.value) in ("self", "cls", "super()")
-            (own if is_own else used).add(node.attr)
-    return {name for name in used - own if name.startswith("_") and not name.endswith("__")}
+            # An attribute that a class inherits counts as defined here.
+            is_on_self = ast.unparse(node.value) in ("self", "cls", "super()")
+            if is_on_self:
+                defined.add(node.attr)
+            else:
+                used.add(node.attr)
+    return {name for name in used - defined if name.startswith("_") and not name.endswith("__")}
 
 
 def test_each_layer_imports_only_those_below_it():
@@ -78,8 +82,8 @@ def test_the_commands_use_the_public_interface():
 
 
 def test_the_playground_stands_on_the_interface_and_the_editor():
-    own = [name for name in TREES if layer(name) == "playground"]
-    reached = {layer(x) for name in own for x in imports(TREES[name])}
+    modules = [name for name in TREES if layer(name) == "playground"]
+    reached = {layer(x) for name in modules for x in imports(TREES[name])}
     assert reached == {"playground", "api", "editor", "language", "base", "errors"}
 
 
@@ -94,8 +98,8 @@ def test_nothing_outside_the_compiler_reads_the_checked_tree():
 
 def test_no_module_uses_a_private_name_of_another():
     assert foreign_privates(ast.parse("from a import _b\nspec._compiled")) == {"_b", "_compiled"}
-    found = {module: foreign_privates(tree) for module, tree in TREES.items()}
-    assert {module: names for module, names in found.items() if names} == {}
+    privates = {module: foreign_privates(tree) for module, tree in TREES.items()}
+    assert {module: names for module, names in privates.items() if names} == {}
 
 
 SPEC = "action p: {0, 1}\noutcome y: {0, 1}\nloss miss: abs(p - y)"

@@ -1,1 +1,1 @@
-"""The classes that users hold: `Spec`, `Model`, `Learner` and `Result`."""
+"""The classes that users hold, such as `Spec` and `Learner`, and what the commands build on."""

@@ -13,13 +13,18 @@ from omm_dsl.state.migrations.pickles import certificate_fields
 
 
 class Text(Displayed, str):
-    """A string that a prompt or a notebook shows as it would be printed."""
+    """A string that a prompt or a notebook shows as it would be printed, without quotes.
+
+    `Certificate.details` returns one, so users' pickles may name this class.
+    """
 
     __str__ = str.__str__
 
 
 class Certificate(Facts, Displayed):
-    """What happened, and what was promised. Printed, it is a summary of at most 20 lines.
+    """The record of what each coordinate averaged, and of whether it kept its bound.
+
+    Printed, it is a summary of at most 20 lines.
 
     Attributes
     ----------
@@ -28,24 +33,27 @@ class Certificate(Facts, Displayed):
     guaranteed
         Whether the theory's premises were met.
     rounds
-        The rounds that have their outcomes.
+        The number of rounds that have their outcomes.
     objective
         The mean of what a `minimize` or `maximize` names, over those rounds. Otherwise None.
-    results, tracks, windows
-        An `Entry` for each coordinate that had rounds, worst first; a `Track` for each of a
-        `track`'s, which is an `Entry` if it compares means; and each statement's worst `Window`.
+    results
+        An `Entry` for each coordinate that counted in some round, worst first.
+    tracks
+        A `Track` for each average of a `track` statement, or an `Entry` if it compares means.
+    windows
+        Each statement's worst `Window`.
     rule, backend, delta
         The settings.
     waiting, lost, ignored
-        The plays that wait, those that were abandoned, and the outcomes that came too late.
+        How many plays wait, how many were abandoned, and how many outcomes came too late.
     first_round
         The round from which it counts: 1, unless the learner has adopted another spec.
     alarm
         For an audit or a monitor, the round whose outcome showed the spec to be broken, or None.
     unmet_rounds
-        The rounds in which no strategy could meet the requirements.
+        The number of rounds in which no strategy could meet the requirements.
     passed_over
-        For each backend that failed, in how many rounds.
+        For each backend that failed, the number of rounds in which it did.
     log_potential
         The logarithm of the weights' potential.
     """
@@ -56,7 +64,8 @@ class Certificate(Facts, Displayed):
     @property
     def verdict(self) -> str | None:
         """The worst verdict on any requirement: "met", "unclear" or "missed". None for losses."""
-        return max(wording.verdicts(self, "require"), key=list[str](VERDICTS).index, default=None)
+        best_to_worst = list[str](VERDICTS)
+        return max(wording.verdicts(self, "require"), key=best_to_worst.index, default=None)
 
     @property
     def notes(self) -> list[str]:
@@ -64,25 +73,25 @@ class Certificate(Facts, Displayed):
         return wording.notes(self)
 
     def details(self) -> str:
-        """What `--details` prints: each statement in every group, the tracks and all the notes."""
+        """Return what `--details` prints: each statement in every group, the tracks and notes."""
         return Text(summary.details(self))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for strict JSON. A mean that is not finite is None."""
+        """Return plain data for strict JSON. A mean that is not finite becomes None."""
         rows = {
-            name: list(map(_plain, getattr(self, name)))
+            name: list(map(_public_fields, getattr(self, name)))
             for name in ("results", "tracks", "windows")
         }
-        return _plain(self) | {"verdict": self.verdict, "notes": self.notes} | rows
+        return _public_fields(self) | {"verdict": self.verdict, "notes": self.notes} | rows
 
     def to_frame(self) -> Any:
-        """The `results` as a pandas frame, by their titles, with a column for each field."""
+        """Return the `results` as a pandas frame, indexed by title, with a column per field."""
         import pandas as pd
 
-        names = [f.name for f in fields(Entry) if f.repr]
+        names = [field.name for field in fields(Entry) if field.repr]
         rows = [[getattr(entry, name) for name in names] for entry in self.results]
         titles = pd.Index([entry.title for entry in self.results], name="title")
-        numbers = [f.name for f in fields(Entry) if f.type == "float | None"]
+        numbers = [field.name for field in fields(Entry) if field.type == "float | None"]
         return pd.DataFrame(rows, titles, names).astype(dict.fromkeys(numbers, float))
 
     def __eq__(self, other: object) -> bool:
@@ -95,11 +104,12 @@ class Certificate(Facts, Displayed):
         return summary.summary(self)
 
 
-def _plain(row: Any) -> dict[str, Any]:
-    found = {f.name: getattr(row, f.name) for f in fields(row) if f.repr}
-    for name, value in found.items():
+def _public_fields(record: Any) -> dict[str, Any]:
+    """Return the fields that a dataclass shows in its repr, as values that JSON can hold."""
+    values = {field.name: getattr(record, field.name) for field in fields(record) if field.repr}
+    for name, value in values.items():
         if isinstance(value, dict):
-            found[name] = dict(value)
+            values[name] = dict(value)
         elif isinstance(value, float) and not math.isfinite(value):
-            found[name] = None
-    return found
+            values[name] = None
+    return values

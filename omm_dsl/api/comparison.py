@@ -1,4 +1,4 @@
-"""Several rules, params and seeds on one stream or adversary."""
+"""Compare several rules, params and seeds on one table, or against one adversary."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ MEASURES = ["round", "largest_total", "largest_average"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Displayed):
-    """What `compare` gives. It prints the last round of each setting, as a mean over the seeds.
+    """The result of `compare`. It prints each setting's last round, as a mean over the seeds.
 
     Attributes
     ----------
@@ -42,7 +42,7 @@ class Comparison(Displayed):
         return [name for name in self.frame if name not in ("seed", *MEASURES)]
 
     def plot(self) -> Figure:
-        """The largest total over time, with a colour for each setting."""
+        """Plot the largest total over time, with a colour for each setting."""
         from omm_dsl.present.time_charts import comparison_chart
 
         return comparison_chart(self.frame, self._settings).figure()
@@ -76,7 +76,7 @@ def compare(
     adversary, rounds
         As for `Spec.simulate`. The default adversary is "worst".
     rules
-        What `rule=` takes: a list, or a dict that names each.
+        The weight rules to try, each as `rule=` takes it: a list, or a dict that gives them names.
     params
         For some of the spec's params, the values to try.
     seeds
@@ -88,21 +88,21 @@ def compare(
     rows = []
     if data is not None and adversary is not None:
         raise OmmError("Give `data` or an `adversary`, not both.")
-    if data is None and (odd := options.keys() - {"backend", "delta"}):
-        raise OmmError(f"`{min(odd)}` is for a table, and a simulation has none.")
+    if data is None and (table_options := options.keys() - {"backend", "delta"}):
+        raise OmmError(f"`{min(table_options)}` is for a table, and a simulation has none.")
     if clash := params.keys() & {"rule", "seed", *MEASURES}:
         raise OmmError(f"The param '{min(clash)}' has the name of another column. Rename it.")
     for values in itertools.product(*params.values()):
-        chosen = dict(zip(params, values, strict=True))
-        compiled = compile_spec(with_params(spec.compiled.program, chosen))
+        param_values = dict(zip(params, values, strict=True))
+        compiled = compile_spec(with_params(spec.compiled.program, param_values))
         if compiled.form.layout.size > MOST_COORDINATES_TIMED:
             raise OmmError(f"`compare` takes at most {MOST_COORDINATES_TIMED:,} coordinates.")
-        for (name, rule), seed in itertools.product(_named(rules).items(), seeds):
-            own = Options.of(**options, rule=rule, seed=seed, keep=False)
+        for (name, rule), seed in itertools.product(_rules_by_name(rules).items(), seeds):
+            run_options = Options.of(**options, rule=rule, seed=seed, keep=False)
             if data is None:
-                finished = simulate(compiled, rounds, adversary or "worst", own)
+                finished = simulate(compiled, rounds, adversary or "worst", run_options)
             else:
-                finished = run(compiled, data, own)
+                finished = run(compiled, data, run_options)
             for step in finished.history.steps[1:]:
                 largest = float(step.totals.max())
                 rows.append([name, *values, seed, step.settled, largest, largest / step.settled])
@@ -111,11 +111,16 @@ def compare(
     return Comparison(pd.DataFrame(rows, columns=["rule", *params, "seed", *MEASURES]))
 
 
-def _named(rules: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+def _rules_by_name(rules: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+    """Give each rule a distinct name. A lambda, or a second rule of some name, gets its number."""
     if isinstance(rules, Mapping):
         return dict(rules)
+    if not isinstance(rules, list | tuple):
+        rules = [rules]
     named: dict[str, Any] = {}
-    for number, rule in enumerate(rules if isinstance(rules, list | tuple) else [rules], 1):
+    for number, rule in enumerate(rules, 1):
         name = str(getattr(rule, "name", getattr(rule, "__name__", rule)))
-        named[f"rule {number}" if name in named or name == "<lambda>" else name] = rule
+        if name in named or name == "<lambda>":
+            name = f"rule {number}"
+        named[name] = rule
     return named

@@ -1,4 +1,8 @@
-"""A game against the learner, or in its place, worked out from the moves that a person has made."""
+"""The playground's games, in which a person plays against the learner or takes its place.
+
+Nothing is kept between moves. Each call plays all of the person's moves again from the start, and
+returns the resulting `Position` as plain data. game.py has the same games for the terminal.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.api.replay import MOST_WEIGHTS, Series, Weight, highest_prices
+from omm_dsl.api.replay import MOST_WEIGHTS, Series, WeightChange, highest_prices
 from omm_dsl.api.spec import Spec
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.elements import plain
@@ -28,12 +32,12 @@ from omm_dsl.runs.sparring import (
     IN_ORDER,
     MATCH_ROUNDS,
     REPEATED_ROUNDS,
-    Duel,
     Move,
+    PersonAsAdversary,
+    PersonAsLearner,
     Played,
     Scoresheet,
-    Sparring,
-    repeat,
+    repeat_moves,
 )
 from omm_dsl.runs.watching import next_shares
 
@@ -45,10 +49,12 @@ LEARNER = "the learner"
 
 @dataclass(frozen=True)
 class Turn:
-    """The round in which the person is to move. As the learner, she is shown no `lottery`.
+    """The round in which the person is to move.
 
-    A move gives a value for each of the `fields`, whose own values are the choices, or None for any
-    number. `buttons` has some whole moves, by their names.
+    context: the round's context, in words.
+    lottery: the learner's mixed strategy. It is empty if the person is the learner.
+    fields: for each variable of a move, the values to choose from, or None for any number.
+    buttons: some complete moves, by their labels.
     """
 
     round: int
@@ -60,11 +66,18 @@ class Turn:
 
 @dataclass(frozen=True)
 class Position:
-    """Where a game stands. It has a `turn` while it goes on, and a `result` once it is decided.
+    """The state of a game, as the page shows it.
 
-    `last` tells of the last move, and `weights` of what that did. `excesses` and `bounds` are per
-    round, by player. `ways` are those in which her moves so far can be repeated. After that has
-    ended the game, `can_go_on` tells whether she may go back and make more.
+    task: the sentences that explain the person's role.
+    turn: the next round, or None once the game is over.
+    last: a sentence about the last round.
+    score: sentences about the scores so far.
+    result: who won and why, or nothing until that is decided.
+    weights: the heaviest coordinates, and how the last round changed their weights.
+    prices: the built-in learner's highest prices.
+    excesses, bounds: for each player, the worst coordinate's excess per round and its bound.
+    ways: the ways in which the person's moves so far can be repeated.
+    can_go_on: whether she may undo a repetition, and make more moves by hand.
     """
 
     task: str
@@ -72,7 +85,7 @@ class Position:
     last: str
     score: list[str]
     result: list[str]
-    weights: list[Weight]
+    weights: list[WeightChange]
     prices: dict[str, float]
     excesses: Series
     bounds: Series
@@ -81,23 +94,23 @@ class Position:
 
 
 def as_adversary(spec: Spec, moves: Sequence[Move], way: str | None, options: Options) -> Position:
-    """The person sees each lottery, and her `moves` are the outcomes.
+    """Return the position after a person has picked the outcomes `moves`.
 
-    With a `way`, they are then repeated in that way, which ends the game.
+    With a `way`, her moves are then repeated in that way, which ends the game.
     """
-    duel = Duel(spec.compiled, options)
-    played, weights, lotteries = _play(duel, moves)
+    game = PersonAsAdversary(spec.compiled, options)
+    played, weights, lotteries = _play_moves(game, moves)
     if way:
-        repeat(duel, moves, lotteries, way)
-    sheet = duel.sheet
-    facts = certify(duel.learner)
+        repeat_moves(game, moves, lotteries, way)
+    sheet = game.sheet
+    facts = certify(game.learner)
     score = [fights.learner_score(sheet.scores[-1])] if moves else []
     is_decided = way or sheet.first_break
-    # The prices are read before the next round begins, which may settle at once.
-    prices = highest_prices(duel.learner, duel.learner.player.dual_values())
+    # Read the prices before `_begin_turn`, whose round may be settled at once and move them.
+    prices = highest_prices(game.learner, game.learner.player.dual_values())
     return Position(
         task=f"{fights.ADVERSARY_TASK} {fights.EXCESS}",
-        turn=None if way else _turn(duel, Reads.OUTCOME),
+        turn=None if way else _begin_turn(game, Reads.OUTCOME),
         last=fights.learner_move(played) if played and not way else "",
         score=[*score, *filter(None, [fights.objective(facts)])],
         result=fights.adversary_result(sheet, len(moves), facts) if is_decided else [],
@@ -111,41 +124,43 @@ def as_adversary(spec: Spec, moves: Sequence[Move], way: str | None, options: Op
 
 
 def as_learner(spec: Spec, moves: Sequence[Move], way: str | None, options: Options) -> Position:
-    """The person's `moves` are the actions, and her adversary sees each one.
+    """Return the position after a person has picked the actions `moves`.
 
-    With a `way`, or once she has played a whole match, they are repeated, which ends the game.
+    With a `way`, or after `MATCH_ROUNDS` moves, her moves are repeated, which ends the game.
     """
     if len(moves) >= MATCH_ROUNDS:
         way = way or IN_ORDER
-    sparring = Sparring(spec.compiled, options, MATCH_ROUNDS + REPEATED_ROUNDS)
-    played, weights, lotteries = _play(sparring, moves)
+    game = PersonAsLearner(spec.compiled, options, MATCH_ROUNDS + REPEATED_ROUNDS)
+    played, weights, lotteries = _play_moves(game, moves)
     if way:
-        repeat(sparring, moves, lotteries, way)
-    hers = sparring.sheet
-    its = sparring.learner_sheet
-    her_facts = certify(sparring.person)
-    its_facts = certify(sparring.learner)
-    score = [fights.both_scores(hers.scores[-1], its.scores[-1])] if moves else []
-    prices = highest_prices(sparring.learner, sparring.learner.player.dual_values())
+        repeat_moves(game, moves, lotteries, way)
+    person_sheet = game.sheet
+    learner_sheet = game.learner_sheet
+    person_facts = certify(game.person)
+    learner_facts = certify(game.learner)
+    score = [fights.both_scores(person_sheet.scores[-1], learner_sheet.scores[-1])] if moves else []
+    prices = highest_prices(game.learner, game.learner.player.dual_values())
     return Position(
         task=f"{fights.learner_task()} {fights.EXCESS}",
-        turn=None if way else _turn(sparring, Reads.ACTION),
+        turn=None if way else _begin_turn(game, Reads.ACTION),
         last=fights.outcome(played) if played and not way else "",
-        score=[*score, *filter(None, [fights.objective(its_facts, her_facts)])],
-        result=fights.learner_result(hers, its, her_facts, its_facts) if way else [],
+        score=[*score, *filter(None, [fights.objective(learner_facts, person_facts)])],
+        result=fights.learner_result(person_sheet, learner_sheet, person_facts, learner_facts)
+        if way
+        else [],
         weights=[] if way else weights,
         prices=prices,
-        excesses={"you": _excesses(hers), "the built-in learner": _excesses(its)},
-        bounds={"you": _bounds(hers)},
+        excesses={"you": _excesses(person_sheet), "the built-in learner": _excesses(learner_sheet)},
+        bounds={"you": _bounds(person_sheet)},
         ways=[IN_ORDER, AT_RANDOM] if moves else [],
         can_go_on=bool(way) and len(moves) < MATCH_ROUNDS,
     )
 
 
-def _play(
-    game: Duel | Sparring, moves: Sequence[Move]
-) -> tuple[Played | None, list[Weight], list[Lottery]]:
-    """Make the `moves`. Give the last round, what it did to the weights, and each lottery."""
+def _play_moves(
+    game: PersonAsAdversary | PersonAsLearner, moves: Sequence[Move]
+) -> tuple[Played | None, list[WeightChange], list[Lottery]]:
+    """Play the `moves`. Return the last round, how it changed the weights, and every lottery."""
     session = game.sheet.session
     played = None
     before = next_shares(session)
@@ -155,14 +170,17 @@ def _play(
         game.begin()
         lotteries.append(game.lottery)
         played = game.answer(move)
-    return played, _weights(session, before), lotteries
+    return played, _weight_changes(session, before), lotteries
 
 
-def _turn(game: Duel | Sparring, side: Reads) -> Turn:
+def _begin_turn(game: PersonAsAdversary | PersonAsLearner, side: Reads) -> Turn:
+    """Begin the next round. `side` says whether the person picks actions or outcomes."""
     form = game.learner.form
     context = context_text(form, game.begin())
     lottery = moves_of(form, game.lottery)
-    return Turn(game.learner.issued, context, lottery, *_choices(form.declared(side)))
+    variables = form.declared(side)
+    fields = {variable.column_name: _choices(variable) for variable in variables}
+    return Turn(game.learner.issued, context, lottery, fields, _buttons(variables))
 
 
 def _excesses(sheet: Scoresheet) -> tuple[tuple[int, float], ...]:
@@ -173,28 +191,44 @@ def _bounds(sheet: Scoresheet) -> tuple[tuple[int, float], ...]:
     return tuple((score.round, score.bound) for score in sheet.scores if score.bound is not None)
 
 
-def _weights(session: Session, before: np.ndarray) -> list[Weight]:
+def _weight_changes(session: Session, before: np.ndarray) -> list[WeightChange]:
     """The heaviest coordinates, in the spec's order so that their bars stay in place."""
     after = next_shares(session)
     heaviest = np.sort(np.argsort(-after, kind="stable")[:MOST_WEIGHTS]).tolist()
-    return [Weight(coordinate_name(session, j), before.item(j), after.item(j)) for j in heaviest]
+    return [
+        WeightChange(coordinate_name(session, j), before.item(j), after.item(j)) for j in heaviest
+    ]
 
 
-def _choices(variables: list[Variable]) -> tuple[dict[str, list[Any] | None], dict[str, Move]]:
-    """The `fields`, and as `buttons` every extreme move if there are few enough."""
-    fields = {
-        v.column_name: [plain(x, v.kind) for x in v.values] if v.values else None for v in variables
-    }
-    parts: list[list[Move]] = []
-    for places in simplices(variables):
-        names = [variables[k].column_name for k in places]
-        parts.append(
-            [{name: int(name == one) for name in names} for one in names[: MOST_BUTTONS + 1]]
-        )
-    for v in (v for v in variables if not v.simplex):
-        values = fields[v.column_name] or [plain(v.low), plain(v.high)]
-        parts.append([{v.column_name: value} for value in values])
-    if math.prod(map(len, parts)) > MOST_BUTTONS:
-        return fields, {}
-    moves = [{k: x for part in some for k, x in part.items()} for some in itertools.product(*parts)]
-    return fields, {assignments(move) or "Next round": move for move in moves}
+def _choices(variable: Variable) -> list[Any] | None:
+    """Return the values of a finite variable, or None for a continuous one."""
+    if not variable.values:
+        return None
+    return [plain(value, variable.kind) for value in variable.values]
+
+
+def _buttons(variables: list[Variable]) -> dict[str, Move]:
+    """Return every extreme move by its label, or none if there are more than `MOST_BUTTONS`.
+
+    An extreme move has a corner of each simplex, an end of each interval, and any finite values.
+    """
+    # The moves are the product of these lists of partial moves.
+    factors: list[list[Move]] = []
+    for members in simplices(variables):
+        names = [variables[k].column_name for k in members]
+        # One corner more than the limit is enough to show that there are too many.
+        corners = names[: MOST_BUTTONS + 1]
+        factors.append([{name: int(name == corner) for name in names} for corner in corners])
+    for variable in variables:
+        if not variable.simplex:
+            values = _choices(variable) or [plain(variable.low), plain(variable.high)]
+            factors.append([{variable.column_name: value} for value in values])
+    if math.prod(map(len, factors)) > MOST_BUTTONS:
+        return {}
+    buttons: dict[str, Move] = {}
+    for partial_moves in itertools.product(*factors):
+        move: dict[str, Any] = {}
+        for partial_move in partial_moves:
+            move.update(partial_move)
+        buttons[assignments(move) or "Next round"] = move
+    return buttons

@@ -1,4 +1,4 @@
-"""Games at the terminal, in which the user is the adversary or the learner."""
+"""The games of `omm play`, in which the user is the adversary or the learner, at the terminal."""
 
 from __future__ import annotations
 
@@ -32,34 +32,35 @@ from omm_dsl.runs.sparring import (
     MATCH_ROUNDS,
     REPEATED_ROUNDS,
     Move,
+    PersonAsLearner,
     Played,
     Scoresheet,
-    Sparring,
-    repeat,
+    repeat_moves,
 )
 
 MOST_WEIGHTS = 4
-MOST_STANDING = 3
+MOST_TABLE_ROWS = 3
 # The repeated rounds are shown at this spacing.
 SHOWN_EVERY = 100
 
 
-class Typed(NamedTuple):
-    """What the adversary typed in a round."""
+class TypedRound(NamedTuple):
+    """The context and the outcome that the user typed in one round, as the adversary."""
 
     context: Move
     outcome: Move
 
 
 def play_adversary(spec: Spec, user: Prompter, rounds: int | None, **settings: Any) -> Certificate:
-    """Play so many rounds, or until the user quits, and then repeat them to see who wins.
+    """Let the user pick contexts and outcomes, and then repeat her rounds to see who wins.
 
-    The certificate is of the rounds that she played herself. One left half played does not count.
+    She plays `rounds` rounds, or until she quits. The certificate that is returned covers only the
+    rounds that she finished by hand.
     """
     sheet = Scoresheet(Session(spec.compiled, Options.of(**settings)))
     learner = Learner(sheet.session)
     certificate = learner.certificate()
-    typed: list[Typed] = []
+    typed: list[TypedRound] = []
     with suppress(EOFError, KeyboardInterrupt):
         _tell(user, f"You are the adversary. {fights.ADVERSARY_TASK}", fights.EXCESS)
         user.say(f"Type {QUIT} to stop. Your moves are then repeated, to see who wins.")
@@ -67,7 +68,7 @@ def play_adversary(spec: Spec, user: Prompter, rounds: int | None, **settings: A
             typed.append(_adversary_round(spec, learner, user))
             certificate = learner.certificate()
             sheet.note()
-            user.say(_standing(certificate))
+            user.say(_worst_coordinates(certificate))
             _tell(user, fights.learner_score(sheet.scores[-1]), fights.objective(certificate))
             _show_prices(user, sheet.session)
             if sheet.first_break is sheet.scores[-1]:
@@ -78,13 +79,15 @@ def play_adversary(spec: Spec, user: Prompter, rounds: int | None, **settings: A
     return certificate
 
 
-def _adversary_round(spec: Spec, learner: Learner, user: Prompter) -> Typed:
+def _adversary_round(spec: Spec, learner: Learner, user: Prompter) -> TypedRound:
+    """Ask for a context, show the learner's weights and strategy, and ask for the outcome."""
     form = spec.compiled.form
     schema = spec.compiled.schema
     user.say(f"\nRound {learner.rounds + 1:,}")
     heaviest = sorted(learner.weights().items(), key=lambda pair: -pair[1])[:MOST_WEIGHTS]
+    weight_rows = [(name, f"{weight:.4f}") for name, weight in heaviest]
     context, play = user.row(schema.given, lambda row: (row, learner.act(row)))
-    user.say(block_text(Tabular(("heaviest", "weight"), [(n, f"{w:.4f}") for n, w in heaviest])))
+    user.say(block_text(Tabular(("heaviest", "weight"), weight_rows)))
     if form.is_drawn:
         user.say(block_text(lottery(form, play.strategy)))
     else:
@@ -99,44 +102,46 @@ def _adversary_round(spec: Spec, learner: Learner, user: Prompter) -> Typed:
     outcome = user.row(schema.revealed, update)
     if form.is_drawn:
         user.say(printable(f"The draw was {assignments(play.action)}."))
-    return Typed(context, outcome)
+    return TypedRound(context, outcome)
 
 
 def _repeat_as_adversary(
-    spec: Spec, user: Prompter, typed: Sequence[Typed], options: Options
+    spec: Spec, user: Prompter, typed: Sequence[TypedRound], options: Options
 ) -> None:
     """Play a longer game, in which the rounds that were `typed` come again and again."""
     sheet = Scoresheet(Session(spec.compiled, _for_longer_game(options)))
     learner = Learner(sheet.session)
     # A round can be refused the second time, as when a cap leaves no action.
     with suppress(DataError):
-        for each in itertools.islice(itertools.cycle(typed), len(typed) + REPEATED_ROUNDS):
-            learner.update(learner.act(each.context), each.outcome)
+        for typed_round in itertools.islice(itertools.cycle(typed), len(typed) + REPEATED_ROUNDS):
+            learner.update(learner.act(typed_round.context), typed_round.outcome)
             sheet.note()
     if len(sheet.scores) > len(typed):
-        _show_course(user, len(typed), {"excess per round": sheet})
+        _show_repetition(user, len(typed), {"excess per round": sheet})
         _tell(user, *fights.adversary_result(sheet, len(typed), learner.certificate()))
 
 
 def _for_longer_game(options: Options) -> Options:
+    """Return the options with any horizon extended by the repeated rounds."""
     if options.horizon is None:
         return options
     return replace(options, horizon=options.horizon + REPEATED_ROUNDS)
 
 
 def play_learner(spec: Spec, user: Prompter, rounds: int | None, **settings: Any) -> Certificate:
-    """Let the user act for so many rounds, or for one match, and then repeat them to see who loses.
+    """Let the user pick the actions, and then repeat her moves to see who loses.
 
-    The certificate is the audit of the rounds that she played herself.
+    She plays `rounds` rounds, by default `MATCH_ROUNDS`, or until she quits. The certificate that
+    is returned is the audit of the rounds that she played by hand.
     """
     rounds = rounds or MATCH_ROUNDS
     form = spec.compiled.form
     options = _for_longer_game(Options.of(**settings))
-    sparring = Sparring(spec.compiled, options, rounds)
+    game = PersonAsLearner(spec.compiled, options, rounds)
     moves: list[Move] = []
 
     def answer(move: Move) -> Played:
-        played = sparring.answer(move)
+        played = game.answer(move)
         moves.append(move)
         return played
 
@@ -145,40 +150,48 @@ def play_learner(spec: Spec, user: Prompter, rounds: int | None, **settings: Any
         user.say(f"Type {QUIT} to stop.")
         for number in range(1, rounds + 1):
             user.say(f"\nRound {number:,}")
-            if context := context_text(form, sparring.begin()):
+            if context := context_text(form, game.begin()):
                 user.say(printable(f"The context is {context}."))
-            _tell(user, fights.outcome(user.row(form.declared(Reads.ACTION), answer)))
-            _tell_scores(user, sparring)
-    certificate = Certificate(certify(sparring.person))
+            played = user.row(form.declared(Reads.ACTION), answer)
+            _tell(user, fights.outcome(played))
+            _tell_scores(user, game)
+    certificate = Certificate(certify(game.person))
     if moves:
         with suppress(KeyboardInterrupt):
-            _repeat_as_learner(user, Sparring(spec.compiled, options, rounds), moves)
+            _repeat_as_learner(user, PersonAsLearner(spec.compiled, options, rounds), moves)
     return certificate
 
 
-def _tell_scores(user: Prompter, sparring: Sparring) -> None:
-    _tell(user, fights.both_scores(sparring.sheet.scores[-1], sparring.learner_sheet.scores[-1]))
-    if sparring.learner.form.objective:
-        _tell(user, fights.objective(certify(sparring.learner), certify(sparring.person)))
+def _tell_scores(user: Prompter, game: PersonAsLearner) -> None:
+    _tell(user, fights.both_scores(game.sheet.scores[-1], game.learner_sheet.scores[-1]))
+    if game.learner.form.objective:
+        _tell(user, fights.objective(certify(game.learner), certify(game.person)))
 
 
-def _repeat_as_learner(user: Prompter, sparring: Sparring, moves: Sequence[Move]) -> None:
-    """Play a longer game from its start, since the user may have left the last round open."""
+def _repeat_as_learner(user: Prompter, game: PersonAsLearner, moves: Sequence[Move]) -> None:
+    """Play the `moves` and their repetition in a new `game`.
+
+    The game that the user played cannot go on, since she may have quit in the middle of a round.
+    """
     for move in moves:
-        sparring.begin()
-        sparring.answer(move)
-    repeat(sparring, moves, [], IN_ORDER)
-    hers = sparring.sheet
-    its = sparring.learner_sheet
-    _show_course(user, len(moves), {"your excess per round": hers, "the built-in learner's": its})
-    her_facts = certify(sparring.person)
-    its_facts = certify(sparring.learner)
-    _tell(user, fights.objective(its_facts, her_facts))
-    _tell(user, *fights.learner_result(hers, its, her_facts, its_facts))
+        game.begin()
+        game.answer(move)
+    repeat_moves(game, moves, [], IN_ORDER)
+    person_sheet = game.sheet
+    learner_sheet = game.learner_sheet
+    _show_repetition(
+        user,
+        len(moves),
+        {"your excess per round": person_sheet, "the built-in learner's": learner_sheet},
+    )
+    person_facts = certify(game.person)
+    learner_facts = certify(game.learner)
+    _tell(user, fights.objective(learner_facts, person_facts))
+    _tell(user, *fights.learner_result(person_sheet, learner_sheet, person_facts, learner_facts))
 
 
-def _show_course(user: Prompter, by_hand: int, sheets: Mapping[str, Scoresheet]) -> None:
-    """A table of the excess and its bound, from the last round that was played `by_hand`."""
+def _show_repetition(user: Prompter, by_hand: int, sheets: Mapping[str, Scoresheet]) -> None:
+    """Show each sheet's excess and bound at intervals, from the last round played `by_hand`."""
     header = ["round"]
     for name in sheets:
         header += [name, "bound"]
@@ -202,14 +215,16 @@ def _show_prices(user: Prompter, session: Session) -> None:
 
 
 def _tell(user: Prompter, *paragraphs: str) -> None:
+    """Show each paragraph that is not empty, wrapped to `WIDTH`."""
     for paragraph in filter(None, paragraphs):
         user.say(textwrap.fill(printable(paragraph), WIDTH, break_on_hyphens=False))
 
 
-def _standing(certificate: Certificate) -> str:
-    if not (nearest := certificate.results[:MOST_STANDING]):
+def _worst_coordinates(certificate: Certificate) -> str:
+    """Return a table of the few coordinates that are doing worst."""
+    worst = certificate.results[:MOST_TABLE_ROWS]
+    if not worst:
         return "  There is nothing to judge yet."
-    table = coordinate_table(nearest, Names(certificate))
-    return table_text(
-        table._replace(header=[f"after {counted(certificate.rounds, 'round')}", *table.header[1:]])
-    )
+    table = coordinate_table(worst, Names(certificate))
+    header = [f"after {counted(certificate.rounds, 'round')}", *table.header[1:]]
+    return table_text(table._replace(header=header))

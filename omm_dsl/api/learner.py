@@ -1,4 +1,4 @@
-"""The live learner: one round at a time, for as long as you like."""
+"""The live learner, which plays one round at a time."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.engine.moves import Lottery, Strategy
 from omm_dsl.errors import OmmError
 from omm_dsl.online.ledger import Id
-from omm_dsl.runs.predicting import one_row, predict
+from omm_dsl.runs.predicting import context_of_row, predict
 from omm_dsl.state.adoption import adopt
 from omm_dsl.state.container import read_state
 from omm_dsl.tables.output import frame_like
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Learner(Live):
-    """Acts, learns each outcome whenever it comes, and keeps the certificate.
+    """A learner that acts one round at a time, and learns each outcome whenever it comes.
 
     `Spec.learner` and `Learner.load` make one. Threads may share it.
     """
@@ -43,20 +43,28 @@ class Learner(Live):
         return self._issue(context, id)
 
     def strategy(self, context: Row | None = None) -> Lottery:
-        """The lottery that `act` would draw from for this `context`. Looking changes nothing."""
+        """Return the lottery (mixed strategy) that `act` would draw from. It changes nothing.
+
+        Parameters
+        ----------
+        context
+            A value for each context column.
+        """
         with self._lock:
-            return self._session.moves.lottery(self._look(context)[1])
+            _, strategy = self._dry_run(context)
+            return self._session.moves.lottery(strategy)
 
     def peek(self, context: Row | None = None) -> dict[str, Any]:
-        """The action that `act` would give for this `context`. Looking changes nothing.
+        """Return the action that `act` would give for this `context`. It changes nothing.
 
         It shows the round's draw, so no outcome may depend on it.
         """
         with self._lock:
-            return self._session.moves.columns(self._look(context)[0])
+            values, _ = self._dry_run(context)
+            return self._session.moves.columns(values)
 
     def surrogate(self, context: Row | None = None) -> cp.Problem:
-        """The next round's surrogate game, as a cvxpy problem. Looking changes nothing.
+        """Return the next round's surrogate game, as a cvxpy problem. It changes nothing.
 
         It minimises the worst case of the weighted loss, with open weights that sum to 1. Its
         variables bear the actions' names, as in `problem.var_dict["p"]`. For finite actions that is
@@ -83,7 +91,8 @@ class Learner(Live):
             place = f"round {self.rounds + 1}"
             values = session.schema.context({} if context is None else context, place)
             record = session.watch(values, place)
-            problem = surrogate_problem(session.form, [(x.game, x.unit) for x in record.subgames])
+            games = [(subgame.game, subgame.unit) for subgame in record.subgames]
+            problem = surrogate_problem(session.form, games)
             problem.points = named_points(session, record)
             return problem
 
@@ -96,7 +105,7 @@ class Learner(Live):
         row: int | None = None,
         **options: Any,
     ) -> Explanation:
-        """Why a row would get its action. Looking changes nothing, but shows the round's draw.
+        """Explain why a row would get its action. It changes nothing, but shows the round's draw.
 
         With an objective it gives the predicted outcome, each requirement's charge, the runner-up,
         and whether safety overruled the favourite.
@@ -119,17 +128,18 @@ class Learner(Live):
             if data is None:
                 values = session.schema.context({} if context is None else context, place)
             else:
-                values, place = one_row(session, data, row, Options.of(**options))
+                values, place = context_of_row(session, data, row, Options.of(**options))
             return Explanation(explain_row(session, values, place))
 
-    def _look(self, context: Row | None) -> tuple[Known, Strategy]:
+    def _dry_run(self, context: Row | None) -> tuple[Known, Strategy]:
+        """Return the next round's values (context and action) and strategy, without playing it."""
         place = f"round {self.rounds + 1}"
         values = self._session.schema.context({} if context is None else context, place)
         return values, self._session.look(values, place)
 
     @takes(*READING, *WRITING)
     def predict(self, data: object, **options: Any) -> Any:
-        """A frame of frozen predictions, which need no outcomes and change nothing.
+        """Return a frame of frozen predictions, which need no outcomes and change nothing.
 
         A numeric action or `emit` gets the mean of the strategy, and any other its likeliest value.
         A group value that was never met counts as no group. The online guarantee does not cover
@@ -145,22 +155,22 @@ class Learner(Live):
         return frame_like(data, columns) if columns else None
 
     def weights(self) -> dict[str, float]:
-        """Each coordinate's share of the weight in the next round, by name.
+        """Return each coordinate's share of the weight in the next round, by name.
 
         An `==` has two: `+` for a left side that is too high, and `-` for one that is too low.
         """
         with self._lock:
             session = self._session
-            weights = self._session.engine.weights()
+            weights = session.engine.weights()
             shares = enumerate((weights / weights.sum()).tolist())
             return {session.groups.title(session.form.layout, j): share for j, share in shares}
 
     def adopt(self, spec: HasCompiled, *, restart_totals: bool = False) -> Self:
-        """Go on under a changed spec, and return this learner.
+        """Continue under a changed spec, and return this learner.
 
         It keeps its waiting plays, its estimates, each track whose definition is unchanged, and
         each total that is written the same. It keeps the certificate too if every coordinate means
-        what it did. Otherwise that starts again, and says from which round.
+        what it did. Otherwise the certificate starts again, and says from which round.
 
         Parameters
         ----------
@@ -171,7 +181,7 @@ class Learner(Live):
             Without this, such a spec is refused.
         """
         with self._lock:
-            self._go_on_with(adopt(self._session, self._compiled_of(spec), restart_totals))
+            self._use_session(adopt(self._session, self._compiled_of(spec), restart_totals))
         return self
 
     @classmethod
@@ -192,15 +202,16 @@ class Learner(Live):
         spec
             It must equal the saved one, and brings back its Python functions.
         backend
-            Another backend, or again an object, which the file cannot hold.
+            A backend to use from now on. One that is a Python object must be passed again, since
+            the file cannot hold it.
         rule
-            The rule from Python with which the state was made.
+            The rule with which the state was made, if that is a Python function or object.
         """
         compiled = None if spec is None else cls._compiled_of(spec)
         return cls._open(path, *read_state(path), compiled, Options.of(backend=backend, rule=rule))
 
 
 def count_unserved(learner: Learner, rounds: int) -> None:
-    """Have the certificate say that so many more of its `rounds` were not what a wrapper served."""
+    """Note for the certificate that so many `rounds` matched no prediction that was served."""
     with learner._lock:
         learner._session.tallies.unserved += rounds

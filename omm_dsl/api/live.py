@@ -1,4 +1,8 @@
-"""What a learner and a monitor share: plays that wait, their outcomes, and saving."""
+"""What `Learner` and `Monitor` share: issuing plays, taking their outcomes, and saving.
+
+A play *waits* from when it is issued until it gets its outcome or is abandoned. It is *unobserved*
+if, under `seen when`, its action reveals no outcome. Such a play is settled at once.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +39,19 @@ Row = Mapping[str, Any]
 
 
 class HasCompiled(Protocol):
-    """A `Spec`."""
+    """The type of a `Spec`, which cannot be imported here without a cycle."""
 
     compiled: Compiled
 
 
 @dataclass(frozen=True, eq=False)
 class Issuer:
-    """One learner under one spec. Its copies share its `identity`, and not its `token`."""
+    """Says which learner issued a play, and under which spec.
+
+    identity: names the learner. Its copies, and states loaded from it, have the same.
+    token: an object that belongs to one `Live` alone, and to none of its copies.
+    sequence: the layout of a round under that spec, with which a play decodes its context.
+    """
 
     identity: str
     token: object
@@ -70,12 +79,12 @@ class Play:
     _vocabulary: Vocabulary = field(repr=False)
     _support: Strategy = field(repr=False)
     _issuer: Issuer | None = field(default=None, repr=False)
-    # Whether it had nothing to see, and so was settled when it was issued.
+    # Whether its action reveals no outcome, so that it was settled when it was issued.
     _is_unobserved: bool = field(default=False, repr=False)
     id: Id | None = None
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        # Many times as fast as what a frozen dataclass would do, in every live round.
+        # Every live round makes a play, and this is much faster than a frozen dataclass's __init__.
         object.__setattr__(self, "__dict__", fields)
 
     @cached_property
@@ -104,16 +113,16 @@ class Play:
 
 
 class Live:
-    """A session behind a lock."""
+    """The base of `Learner` and `Monitor`: a `Session`, and a lock so that threads may share it."""
 
     kind: str
 
     def __init__(self, session: Session) -> None:
         self._lock = threading.RLock()
         self._token = object()
-        self._go_on_with(session)
+        self._use_session(session)
 
-    def _go_on_with(self, session: Session) -> None:
+    def _use_session(self, session: Session) -> None:
         self._session = session
         self._issuer = Issuer(session.lineage.identity, self._token, session.sequence)
         session.machine.prepare()
@@ -136,19 +145,23 @@ class Live:
 
     def _waiting_play(self, row: int) -> Play:
         ledger = self._session.ledger
-        return self._play(row, ledger.numbers.item(row), ledger.strategies[row], ledger.ids[row])
+        return self._make_play(
+            row, ledger.numbers.item(row), ledger.strategies[row], ledger.ids[row]
+        )
 
-    def _play(self, row: int, number: int, strategy: Strategy, name: Id | None) -> Play:
+    def _make_play(self, row: int, number: int, strategy: Strategy, name: Id | None) -> Play:
+        """Return the `Play` for the round `number`, which is in a `row` of the ledger."""
         session = self._session
         table = session.table
-        first = row * table.width
-        shown = session.sequence.context_cells
+        row_start = row * table.width
+        context_cells = session.sequence.context_cells
+        cells = table.flat[row_start + context_cells.start : row_start + context_cells.stop]
         return Play(
             {
                 "round": number,
                 "action": session.action_of(row),
                 "id": name,
-                "_cells": table.flat[first + shown.start : first + shown.stop].tobytes(),
+                "_cells": cells.tobytes(),
                 "_vocabulary": table.vocabulary,
                 "_support": strategy,
                 "_issuer": self._issuer,
@@ -159,14 +172,14 @@ class Live:
         with self._lock:
             session = self._session
             if name is not None:
-                name = self._unused_id(name)
+                name = self._checked_new_id(name)
             row, strategy = session.act({} if data is None else data, name)
-            play = self._play(row, session.issued, strategy, name)
+            play = self._make_play(row, session.issued, strategy, name)
             if session.sequence.may_see_nothing and session.ledger.status.item(row) == SETTLED:
                 vars(play)["_is_unobserved"] = True
             return play
 
-    def _unused_id(self, given: object) -> Id:
+    def _checked_new_id(self, given: object) -> Id:
         session = self._session
         name = _checked_id(given)
         if id_key(name) in session.ledger.by_id:
@@ -179,9 +192,10 @@ class Live:
         return name
 
     def update(self, play: Play | Id, outcome: Row) -> None:
-        """Learn a play's outcome. That of an abandoned play is counted and ignored.
+        """Learn a play's outcome.
 
-        A play that has nothing to see was settled when it was made, and this does nothing for it.
+        If the play was abandoned, the outcome is only counted as ignored. If its action reveals no
+        outcome, under `seen when`, the play is settled already and this does nothing.
 
         Parameters
         ----------
@@ -191,7 +205,7 @@ class Live:
             A value for each outcome column. If it is refused, the play still waits.
         """
         with self._lock:
-            row = self._find(play, "update")
+            row = self._waiting_row(play, "update")
             if row is not None:
                 self._session.update(row, outcome)
             elif not self._is_unobserved(play):
@@ -203,51 +217,63 @@ class Live:
         The guarantee holds as long as this choice does not depend on the action that was drawn.
         """
         with self._lock:
-            if (row := self._find(play, "abandon")) is not None:
+            if (row := self._waiting_row(play, "abandon")) is not None:
                 self._session.abandon(row)
 
-    def _find(self, play: Play | Id, verb: str) -> int | None:
-        """A waiting play's row in the ledger, or None for one that needs no outcome."""
+    def _waiting_row(self, play: Play | Id, method: str) -> int | None:
+        """Return the ledger row in which a play waits, or None if it was abandoned or unobserved.
+
+        Any other play is an error. `method` is the caller's name, for the message.
+        """
+        if isinstance(play, Play):
+            return self._row_of_play(play)
+        if not isinstance(play, str | Real | UUID):
+            raise OmmError(f"`{method}` takes the play that `act` returned, or its id, first.")
+        name = _checked_id(play)
+        row = self._session.ledger.find_id(name)
+        if row is None and not self._may_have_closed_without_outcome(name):
+            raise OmmError(f"No play with the id {play!r} waits for its outcome.")
+        return row
+
+    def _row_of_play(self, play: Play) -> int | None:
         session = self._session
-        if not isinstance(play, Play):
-            if not isinstance(play, str | Real | UUID):
-                raise OmmError(f"`{verb}` takes the play that `act` returned, or its id, first.")
-            row = session.ledger.find_id(_checked_id(play))
-            if row is None and not self._may_be_closed(_checked_id(play)):
-                raise OmmError(f"No play with the id {play!r} waits for its outcome.")
-            return row
         row = session.ledger.find(play.round)
+        # The usual case: this very object issued the play, and it still waits.
         if row is not None and play._issuer and play._issuer.token is self._token:
             return row
-        is_related = play._owner == session.lineage.identity
-        if is_related and row is None and play.round <= session.issued:
+        is_from_this_or_a_copy = play._owner == session.lineage.identity
+        if is_from_this_or_a_copy and row is None and play.round <= session.issued:
             if self._is_unobserved(play) or session.ledger.abandoned.may_have_round(play.round):
                 return None
             raise OmmError(f"Round {play.round} already has its outcome. Update each play once.")
-        if not is_related or row is None or not self._waits_here(play, row):
+        if not is_from_this_or_a_copy or row is None or not self._waits_here(play, row):
             raise OmmError("This play is another learner's. Update the learner that made it.")
         return row
 
-    def _may_be_closed(self, name: Id) -> bool:
-        """Whether an id that does not wait may be that of a play that needs no outcome."""
+    def _may_have_closed_without_outcome(self, name: Id) -> bool:
+        """Whether an id that does not wait may be that of an abandoned or unobserved play.
+
+        The ledger remembers only the latest such plays, so an unknown id cannot always be refused.
+        """
         session = self._session
+        ledger = session.ledger
         log = session.log
         if isinstance(log, WholeLog) and not log.excused and not log.has(name):
             return False
-        return self._is_unobserved(name) or any(
-            closed.may_have_id(name) for closed in (session.ledger.abandoned, session.ledger.unseen)
-        )
+        if self._is_unobserved(name):
+            return True
+        return ledger.abandoned.may_have_id(name) or ledger.unseen.may_have_id(name)
 
     def _is_unobserved(self, play: Play | Id) -> bool:
-        """Whether a play is known to have had nothing to see."""
+        """Whether a play's action is known to have revealed no outcome."""
         session = self._session
         if isinstance(play, Play):
             return play._is_unobserved or play.round in session.ledger.unseen.ids
         name = _checked_id(play)
         log = session.log
-        return session.ledger.unseen.has_id(name) or (
-            isinstance(log, IdLog) and log.saw_nothing(name)
-        )
+        if session.ledger.unseen.has_id(name):
+            return True
+        return isinstance(log, IdLog) and log.saw_nothing(name)
 
     def _waits_here(self, play: Play, row: int) -> bool:
         """Whether `play` is the one that waits here.
@@ -263,20 +289,20 @@ class Live:
         return play.strategy == waiting.strategy
 
     def certificate(self) -> Certificate:
-        """Each coordinate's average and bound, over the rounds that have their outcomes."""
+        """Return each coordinate's average and bound, over the rounds that have their outcomes."""
         with self._lock:
             return Certificate(certify(self._session))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write everything to a file, atomically. Python functions stay behind.
+        """Write the whole state to a file, atomically. Python functions are not saved.
 
         Parameters
         ----------
         path
             The state file.
         overwrite
-            Replace the file even if another copy of this learner, such as a run, has saved there
-            what this one has not seen. Without this, that is a `StateError`.
+            Replace the file even if another copy of this learner, such as a run, has saved
+            changes there that this copy lacks. Without this, that is a `StateError`.
         """
         with self._lock, locked(path):
             save(path, self._session, overwrite)
@@ -297,7 +323,8 @@ class Live:
         options: Options,
     ) -> Self:
         session = open_session(path, header, arrays, compiled, options, cls.kind).session
-        # A run keeps the last outcomes of its table back, in case the table goes on.
+        # A run saves the outcomes that a delay or a batch still hides without learning them, in
+        # case its table goes on. Live play will not continue that table, so learn them now.
         Feeder(session).reveal_held()
         return cls(session)
 
@@ -325,6 +352,7 @@ class Live:
 
 
 def _checked_id(name: object) -> Id:
+    """Return an id as an `int` or a `str`, or refuse it."""
     if is_rounded_id(name):
         raise OmmError(f"The id {name} {ROUNDED_ID}")
     if isinstance(name, Integral) and not isinstance(name, bool):

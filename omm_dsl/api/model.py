@@ -18,13 +18,13 @@ class Model(Builder):
     name
         The statement's name.
     value, members, relation
-        What it says: a Python value, or an expression made of earlier names.
+        The statement's content: a Python value, or an expression made of earlier names.
     domain
         A finite set, `omm.interval`, `omm.simplex`, `omm.smooth`, or a kind such as `omm.real`.
     over
         An `omm.index`, or several. The statement is repeated for each of their values.
     column
-        The column that holds the variable, if not that of its name.
+        The column that holds the variable, if that differs from the variable's name.
     optional
         Whether a context may be blank.
     where, when

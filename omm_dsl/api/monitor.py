@@ -1,4 +1,4 @@
-"""Watch somebody else's actions as they come."""
+"""The monitor, which audits somebody else's actions as they come."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any, Self
 from omm_dsl.api.live import HasCompiled, Live, Play, Row
 from omm_dsl.base.options import READING, TABLE, Options, PathLike, takes
 from omm_dsl.online.ledger import Id
-from omm_dsl.runs.running import extend
+from omm_dsl.runs.running import extend_audit
 from omm_dsl.state.container import read_state
 from omm_dsl.state.opening import copy_of
 
 
 class Monitor(Live):
-    """An audit that goes on, and raises an alarm once the actions have broken the spec.
+    """A continuing audit, which raises an alarm once the actions have broken the spec.
 
     `Spec.monitor` and `Monitor.load` make one. Threads may share it.
     """
@@ -26,7 +26,7 @@ class Monitor(Live):
         return int(self._session.totals["alarm"]) or None
 
     def record(self, row: Row, *, id: Id | None = None) -> Play:
-        """Note one action, whose outcome `update` then takes.
+        """Record one action, and return the play to pass to `update` with its outcome.
 
         Parameters
         ----------
@@ -39,7 +39,7 @@ class Monitor(Live):
 
     @takes("batch", *TABLE, *READING)
     def watch(self, data: object, **options: Any) -> None:
-        """Note a table of actions with their outcomes. If any row is refused, none is noted.
+        """Record a table of actions with their outcomes. If any row is refused, none is recorded.
 
         Parameters
         ----------
@@ -47,10 +47,10 @@ class Monitor(Live):
             The next rows, in any form that `Spec.run` takes.
         """
         with self._lock:
-            # The loop finds some faults only as it comes to their rows, so a copy takes them.
+            # Some faults show only when their rows are reached, so work on a copy until the end.
             session = copy_of(self._session)
-            extend(session, data, Options.of(**options))
-            self._go_on_with(session)
+            extend_audit(session, data, Options.of(**options))
+            self._use_session(session)
 
     @classmethod
     def load(cls, path: PathLike, spec: HasCompiled | None = None) -> Self:

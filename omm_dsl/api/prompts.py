@@ -19,7 +19,11 @@ Accepted = TypeVar("Accepted")
 
 @dataclass(frozen=True)
 class Prompter:
-    """`ask` shows a prompt and returns the answer, or raises EOFError. `say` shows some lines."""
+    """A dialogue with the user.
+
+    ask: shows a prompt and returns the answer, or raises EOFError.
+    say: shows some lines.
+    """
 
     ask: Callable[[str], str]
     say: Callable[[str], None]
@@ -27,34 +31,39 @@ class Prompter:
     def row(
         self, variables: Sequence[Variable], accept: Callable[[dict[str, str]], Accepted]
     ) -> Accepted:
-        """Ask for values until they fit together, as a simplex's must."""
+        """Ask for each variable's value, and return what `accept` makes of the row.
+
+        While `accept` raises a `DataError`, as for a simplex that does not sum to 1, ask again.
+        """
         while True:
             try:
-                return accept({v.column_name: self._value(v.column) for v in variables})
+                row = {each.column_name: self._ask_for(each.column) for each in variables}
+                return accept(row)
             except DataError as error:
                 if not variables:
                     raise
-                self._refuse(error)
+                self._show_error(error)
 
-    def _value(self, column: Column) -> str:
+    def _ask_for(self, column: Column) -> str:
+        """Ask until the answer fits the `column`. Quitting raises EOFError."""
         while True:
-            answer = self.ask(printable(f"{column.name} ({_domain(column)}): ")).strip()
+            answer = self.ask(printable(f"{column.name} ({_domain_in_words(column)}): ")).strip()
             if answer.lower() == QUIT and answer not in (column.values or ()):
                 raise EOFError
             try:
                 decoder(column)(answer)
             except DataError as error:
-                self._refuse(error)
+                self._show_error(error)
             else:
                 return answer
 
-    def _refuse(self, error: DataError) -> None:
+    def _show_error(self, error: DataError) -> None:
         # The lines after the first say how to mend a file.
         cause, _, _ = str(error).partition("\n")
         self.say(f"  {printable(cause[0].upper() + cause[1:])} Try again.")
 
 
-def _domain(column: Column) -> str:
+def _domain_in_words(column: Column) -> str:
     if column.kind is Kind.BOOL:
         words = "yes or no"
     elif column.values:

@@ -1,6 +1,6 @@
-"""A run laid out for watching: its plots, its certificate, and a close look at any of its rounds.
+"""A run laid out for the playground: its plots, its certificate, and a view of any of its rounds.
 
-All of it is plain data, so that it can leave the process that made it.
+All of it is plain data, so that a worker process can send it to the server.
 """
 
 from __future__ import annotations
@@ -13,41 +13,48 @@ import numpy as np
 
 from omm_dsl.api.result import result_of
 from omm_dsl.api.spec import Spec
-from omm_dsl.base.display import counted, number
 from omm_dsl.base.options import Options
 from omm_dsl.online.certify import certify
-from omm_dsl.online.facts import Facts
 from omm_dsl.online.session import Session
-from omm_dsl.present import findings, tables, wording
 from omm_dsl.present.explain_round import assignments, moves_of, spelt
-from omm_dsl.present.names import Names
-from omm_dsl.present.readings import cases_of
+from omm_dsl.present.replays import CertificateView, certificate_view, rule_comparison
 from omm_dsl.present.rounds import context_text, coordinate_name, game_tables
 from omm_dsl.present.tables import Table
 from omm_dsl.present.thinning import distinct_dots, extremes
 from omm_dsl.runs import watching
-from omm_dsl.runs.running import Finished, run
+from omm_dsl.runs.running import FinishedRun, run
 from omm_dsl.runs.simulation import simulate
-from omm_dsl.runs.watching import CloseLook, Paths, Source
+from omm_dsl.runs.watching import RoundDetail, Source, Trajectories
 
-__all__ = ["RULES", "Look", "Replay", "Series", "Source", "Summary", "Table", "Watched", "Weight"]
+__all__ = [
+    "RULES",
+    "RoundView",
+    "Replay",
+    "Series",
+    "Source",
+    "CertificateView",
+    "Table",
+    "WatchedRun",
+    "WeightChange",
+]
 
 # How many coordinates are plotted, and how many of those are chosen for their prices.
 MOST_LINES = 6
 MOST_PRICED_LINES = 3
 MOST_ACTIONS = 4
 MOST_WEIGHTS = 8
+# The weight rules on offer. The last two are there for comparison, and have no bounds.
 RULES: dict[str, Any] = {
     "anytime": "anytime",
     "fixed": "fixed",
     "follow the leader": lambda totals, _: 1.0 * (np.arange(len(totals)) == totals.argmax()),
     "regret matching": lambda totals, _: np.maximum(totals, 0),
 }
-# By name, the points of a plot. Each is a round and a value.
+# The lines of a plot, by name. Each point of a line is a round and a value.
 Series = dict[str, tuple[tuple[int, Any], ...]]
 
 
-class Weight(NamedTuple):
+class WeightChange(NamedTuple):
     """A coordinate's share of the weight of all coordinates, `before` and `after` a round."""
 
     name: str
@@ -56,12 +63,19 @@ class Weight(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Look:
-    """One round. `weights` has the heaviest open coordinates, and `prices` the highest after it."""
+class RoundView:
+    """One round, as the playground shows it.
+
+    context, action, outcome: each in words.
+    weights: the open coordinates with the most weight.
+    prices: the highest prices after the round, by the coordinate's name.
+    games: the surrogate game as tables, each with its caption.
+    lottery: the probability of each action in the learner's mixed strategy.
+    """
 
     round: int
     context: str
-    weights: list[Weight]
+    weights: list[WeightChange]
     prices: dict[str, float]
     games: list[tuple[str, Table]]
     lottery: dict[str, float]
@@ -70,25 +84,15 @@ class Look:
 
 
 @dataclass(frozen=True)
-class Summary:
-    """A certificate in the report's words. Each of the `details` is a table under a heading."""
-
-    headline: str
-    tone: str
-    opening: list[str]
-    overview: list[Table]
-    closing: list[str]
-    details: list[tuple[str, Table]]
-
-
-@dataclass(frozen=True)
 class Replay:
-    """A run under one rule. `weights`, `totals`, `bounds` and `prices` are of the same coordinates.
+    """The plots and the certificate of a run under one rule.
 
-    `actions` has the first few of the `action_columns`.
+    weights, totals, bounds, prices: a line for each of the same few coordinates.
+    actions: the dots of the first `MOST_ACTIONS` action and `emit` columns.
+    action_columns: how many such columns there are in all.
     """
 
-    summary: Summary
+    summary: CertificateView
     weights: Series
     totals: Series
     bounds: Series
@@ -98,7 +102,7 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Watched:
+class WatchedRun:
     """A `Replay` for each rule, by its name. With two, `comparison` says which did better."""
 
     rounds: int
@@ -106,47 +110,52 @@ class Watched:
     comparison: str
 
 
-def write(spec: Spec, source: Source, options: Options) -> None:
-    """Play a run for the sake of the files that the `options` ask for."""
+def write_files(spec: Spec, source: Source, options: Options) -> None:
+    """Play a run, only to write the files that `options.out` and `options.report` name."""
     if source.data is None:
         result_of(simulate(spec.compiled, source.rounds, source.adversary, options))
     else:
         result_of(run(spec.compiled, source.data, options))
 
 
-def watch(spec: Spec, source: Source, rules: Mapping[str, Options]) -> Watched:
-    """Play one run under each of one or two `rules`, which are given by name."""
+def watch(spec: Spec, source: Source, rules: Mapping[str, Options]) -> WatchedRun:
+    """Play a run under one rule or two. `rules` maps each rule's name to its options."""
     runs = {}
     replays = {}
     for name, options in rules.items():
-        runs[name], paths = watching.trace(spec.compiled, source, options)
-        replays[name] = _replay(runs[name], paths)
-    return Watched(source.rounds, replays, _comparison(runs, source) if len(runs) > 1 else "")
+        finished, trajectories = watching.trace(spec.compiled, source, options)
+        runs[name] = finished
+        replays[name] = _replay(finished, trajectories)
+    comparison = _comparison(runs, source) if len(runs) > 1 else ""
+    return WatchedRun(source.rounds, replays, comparison)
 
 
-def looks(spec: Spec, source: Source, options: Options, rounds: range) -> dict[int, Look]:
-    """By its number, each of some `rounds` of a run, unless its outcome never came."""
-    session, close_looks = watching.look(spec.compiled, source, options, rounds)
-    return {each.moment.round: _look(session, each) for each in close_looks}
+def round_views(
+    spec: Spec, source: Source, options: Options, rounds: range
+) -> dict[int, RoundView]:
+    """Return a view of each of some `rounds` by its number, leaving out those with no outcome."""
+    session, details = watching.look_at_rounds(spec.compiled, source, options, rounds)
+    return {detail.moment.round: _round_view(session, detail) for detail in details}
 
 
 def highest_prices(session: Session, prices: np.ndarray) -> dict[str, float]:
-    """By name, the highest of the `prices` of a session's coordinates that have counted."""
+    """Return the highest `prices` by name, among the coordinates that have counted a round."""
     counting = np.flatnonzero(session.rule.state.accounts["rounds"][: len(prices)])
     highest = counting[np.argsort(-prices[counting], kind="stable")[:MOST_WEIGHTS]]
     return {coordinate_name(session, j): prices.item(j) for j in np.sort(highest).tolist()}
 
 
-def _look(session: Session, close_look: CloseLook) -> Look:
-    moment, record, after, prices = close_look
+def _round_view(session: Session, detail: RoundDetail) -> RoundView:
+    moment, record, after, prices = detail
     before = watching.shares_of(record.weights)
     order = np.argsort(-before[record.coordinates], kind="stable")
     heaviest = record.coordinates[order[:MOST_WEIGHTS]].tolist()
-    return Look(
+    return RoundView(
         round=moment.round,
         context=context_text(session.form, moment.context),
         weights=[
-            Weight(coordinate_name(session, j), before.item(j), after.item(j)) for j in heaviest
+            WeightChange(coordinate_name(session, j), before.item(j), after.item(j))
+            for j in heaviest
         ],
         prices=highest_prices(session, prices),
         games=game_tables(record) if heaviest else [],
@@ -156,39 +165,43 @@ def _look(session: Session, close_look: CloseLook) -> Look:
     )
 
 
-def _replay(finished: Finished, paths: Paths) -> Replay:
+def _replay(finished: FinishedRun, trajectories: Trajectories) -> Replay:
     session = finished.session
-    leaders = _leaders(session, paths)
-    names = [coordinate_name(session, j) for j in paths.coordinates[leaders].tolist()]
+    plotted = _plotted_coordinates(session, trajectories)
+    names = [coordinate_name(session, j) for j in trajectories.coordinates[plotted].tolist()]
     actions = list(finished.actions.items())
     return Replay(
-        summary=_summary(certify(session, finished.history)),
-        weights=_lines(names, paths.shares[:, leaders]),
-        totals=_lines(names, paths.totals[:, leaders]),
-        bounds=_lines(names, paths.bounds[:, leaders]),
-        prices=_lines(names, paths.prices[:, leaders]),
+        summary=certificate_view(certify(session, finished.history)),
+        weights=_lines(names, trajectories.shares[:, plotted]),
+        totals=_lines(names, trajectories.totals[:, plotted]),
+        bounds=_lines(names, trajectories.bounds[:, plotted]),
+        prices=_lines(names, trajectories.prices[:, plotted]),
         actions={name: _dots(column) for name, column in actions[:MOST_ACTIONS]},
         action_columns=len(actions),
     )
 
 
-def _leaders(session: Session, paths: Paths) -> list[int]:
-    """The columns of the `paths` to plot: those with the highest prices, and then totals."""
-    counting = np.flatnonzero(session.rule.state.accounts["rounds"][paths.coordinates])
+def _plotted_coordinates(session: Session, trajectories: Trajectories) -> list[int]:
+    """Return which traced coordinates to plot: those of the highest prices, and then totals."""
+    counting = np.flatnonzero(session.rule.state.accounts["rounds"][trajectories.coordinates])
 
-    def by_peak(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def sorted_by_peak(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         peaks = np.fmax.reduce(values, axis=0, initial=-np.inf)[counting]
         order = np.argsort(-peaks, kind="stable")
         return counting[order], peaks[order]
 
-    priced, peak_prices = by_peak(paths.prices)
-    losing, _ = by_peak(paths.totals)
-    leaders = [*priced[peak_prices > 0][:MOST_PRICED_LINES].tolist(), *losing.tolist()]
-    return list(dict.fromkeys(leaders))[:MOST_LINES]
+    by_price, peak_prices = sorted_by_peak(trajectories.prices)
+    by_total, _ = sorted_by_peak(trajectories.totals)
+    priced = by_price[peak_prices > 0][:MOST_PRICED_LINES]
+    distinct = dict.fromkeys([*priced.tolist(), *by_total.tolist()])
+    return list(distinct)[:MOST_LINES]
 
 
 def _lines(names: list[str], values: np.ndarray) -> Series:
-    """The columns of `values` as lines. They share their rounds, so a tooltip can show them all."""
+    """Return a thinned line for each name, from a matrix of rounds by names.
+
+    All lines keep the same rounds, so that one tooltip can show them all.
+    """
     rows = extremes(values)
     if not len(rows):
         return {}
@@ -200,61 +213,27 @@ def _lines(names: list[str], values: np.ndarray) -> Series:
 
 
 def _rounded(value: float) -> float:
-    """More digits would only make the page slower to send."""
+    """Round to six significant digits, since more would only make the page slower to send."""
     return float(f"{value:.6g}")
 
 
 def _dots(column: np.ndarray) -> tuple[tuple[int, float | str], ...]:
+    """Return an action column as (round, value) dots, thinned to those that can be told apart."""
     if column.dtype.kind in "iuf":
         rows = distinct_dots(column.astype(float))
-        return tuple((k + 1, _rounded(column.item(k))) for k in rows.tolist())
+        return tuple((row + 1, _rounded(column.item(row))) for row in rows.tolist())
     texts = [spelt(value) for value in column.tolist()]
-    rows = distinct_dots(np.unique(texts, return_inverse=True)[1].astype(float))
-    return tuple((k + 1, texts[k]) for k in rows.tolist())
+    _, codes = np.unique(texts, return_inverse=True)
+    rows = distinct_dots(codes.astype(float))
+    return tuple((row + 1, texts[row]) for row in rows.tolist())
 
 
-def _summary(facts: Facts) -> Summary:
-    names = Names(facts)
-    headline = wording.headline(facts)
-    details = [
-        (names.heading(name, cases_of(facts, name)), tables.group_table(name, facts, names))
-        for name in names.averages
-        if name in facts.by_group
-    ]
-    losses = [entry for entry in facts.results if entry.verdict is None]
-    details.append(("Losses", tables.coordinate_table(losses, names, facts)))
-    details += [("Tracks", table) for table in tables.track_tables(facts, names)]
-    closing = [" ".join(wording.promise(facts)), " ".join(wording.full_key(facts))]
-    return Summary(
-        headline=headline.first,
-        tone=headline.tone,
-        opening=[*wording.diagnosis(facts), *headline.more, *findings.prices(facts)],
-        overview=tables.overview(facts),
-        closing=[*filter(None, closing), *wording.asides(facts)],
-        details=[(heading, table) for heading, table in details if table.rows],
-    )
-
-
-def _comparison(runs: Mapping[str, Finished], source: Source) -> str:
-    """Which of two rules ended with the smaller largest total, and whether that is a fair test."""
+def _comparison(runs: Mapping[str, FinishedRun], source: Source) -> str:
+    """Say which of two rules ended with the smaller largest total."""
     totals = {name: _largest_total(finished.session) for name, finished in runs.items()}
-    better, worse = sorted(totals, key=totals.__getitem__)
-    unit = max(map(abs, totals.values())) / 10
-    low = number(totals[better], unit)
-    high = number(totals[worse], unit)
-    after = f"after {counted(source.rounds, 'round')}"
-    if low == high:
-        verdict = f"Neither rule did better: {after}, the largest total loss is {low} under both."
-    else:
-        lead = number(totals[worse] - totals[better], unit)
-        verdict = (
-            f"The rule '{better}' did better, by {lead}: {after}, "
-            f"its largest total loss is {low}, against {high} under '{worse}'."
-        )
-    one, other = (finished.rows for finished in runs.values())
-    if all(_are_equal(one[name], other[name]) for name in one):
-        return f"{verdict} They met the same outcomes."
-    return f"{verdict} They met different outcomes, since the adversary answered each one's play."
+    first, second = (finished.rows for finished in runs.values())
+    met_same_outcomes = all(_are_equal(first[name], second[name]) for name in first)
+    return rule_comparison(totals, source.rounds, met_same_outcomes)
 
 
 def _largest_total(session: Session) -> float:

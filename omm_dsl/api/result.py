@@ -15,7 +15,7 @@ from omm_dsl.base.options import PathLike
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.online.certify import certify
 from omm_dsl.online.recorder import Frames, History
-from omm_dsl.runs.running import Finished
+from omm_dsl.runs.running import FinishedRun
 from omm_dsl.state.migrations.pickles import result_fields
 from omm_dsl.tables.output import frame_like
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Trace(Frames):
-    """A run from the inside. Each frame is pandas', with a row for each round that was kept.
+    """The weights, totals and bounds of a run, as pandas frames with a row for each traced round.
 
     Attributes
     ----------
@@ -33,7 +33,7 @@ class Trace(Frames):
     totals
         Each coordinate's summed loss, once the round's outcome was learnt.
     bound
-        What the rule then promised of each total. It is NaN under a rule that has no bound.
+        The rule's bound on each total at that time. It is NaN under a rule that has no bound.
     value
         A series: the value of the round's game, for open weights that sum to 1.
     prices
@@ -41,7 +41,7 @@ class Trace(Frames):
     """
 
     def plot(self) -> dict[str, Figure]:
-        """The figures "weights over time", "totals over time" and any "prices over time"."""
+        """Return the figures "weights over time", "totals over time" and any "prices over time"."""
         from omm_dsl.present.charts import figures
         from omm_dsl.present.time_charts import trace_charts
 
@@ -50,14 +50,14 @@ class Trace(Frames):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Displayed):
-    """What a run, a simulation or an audit gives. It prints as its certificate.
+    """The result of a run, a simulation or an audit. It prints as its certificate.
 
     Attributes
     ----------
     certificate
-        What happened, and what was promised.
+        Each coordinate's average and bound.
     seconds
-        The time in the loop over rounds.
+        The time spent in the loop over rounds.
     learner
         The live learner, ready for the next round. An audit has none.
     trace
@@ -85,15 +85,15 @@ class Result(Displayed):
         return frame_like(self._source, self._rows | self._actions)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return the data that `--json` prints."""
         return {**self.certificate.to_dict(), "seconds": self.seconds}
 
     def details(self) -> str:
-        """What `--details` prints."""
+        """Return the text that `--details` prints."""
         return self.certificate.details()
 
     def plot(self) -> dict[str, Figure]:
-        """The report's figures, and those of any trace, by name."""
+        """Return the report's figures, and those of any trace, by name."""
         from omm_dsl.present.charts import figures
         from omm_dsl.present.report import charts
 
@@ -112,8 +112,11 @@ class Result(Displayed):
         return str(self.certificate)
 
 
-def result_of(run: Finished, source: object = None) -> Result:
-    """Wrap a finished run, and write its report if that was asked for."""
+def result_of(run: FinishedRun, source: object = None) -> Result:
+    """Return a finished run's `Result`, and write its report if that was asked for.
+
+    `source` is the table that was played. The frame of actions is made to match it.
+    """
     session = run.session
     history = run.history
     result = Result(

@@ -61,7 +61,7 @@ class Spec:
     """A compiled spec, from `load`, `loads` or `Model.build`. Two are equal if their models are."""
 
     def __init__(self, program: tree.Program, *, is_stored: bool = False) -> None:
-        # For the package's own use: it is no part of the public interface.
+        # Neither `is_stored`, which is for unpickling, nor `compiled` is public.
         self.compiled = compile_program(program) if is_stored else compile_spec(program)
 
     @property
@@ -71,7 +71,7 @@ class Spec:
 
     @property
     def magnitude(self) -> float:
-        """`C`: no coordinate's loss is ever larger than this in size."""
+        """`C`: a bound on the absolute value of every coordinate's loss in a round."""
         return self.compiled.form.magnitude
 
     @property
@@ -81,11 +81,14 @@ class Spec:
 
     @property
     def warnings(self) -> list[Diagnostic]:
-        """What is legal but suspect."""
+        """The compiler's warnings, about what is legal in the spec but probably not meant."""
         return self.compiled.warnings
 
     def to_omm(self) -> str:
-        """Text that loads back to an equal spec. A Python predicate becomes a `bool` context."""
+        """Return text that loads back to an equal spec.
+
+        A Python predicate becomes a `bool` context.
+        """
         return self.compiled.text
 
     @takes("rule", "delta", "progress")
@@ -104,7 +107,7 @@ class Spec:
         context
             Consider only the contexts that agree with these values.
         rounds
-            The guarantee is stated for so many.
+            The number of rounds for which the guarantee is stated.
         steps
             The budget of the search. More may settle what is undecided.
         """
@@ -116,19 +119,19 @@ class Spec:
         rounds = whole_number("rounds", rounds, 1)
         rule = describe_rule(form, Options.of(horizon=rounds, **options))
         budget = DEFAULT_STEPS if steps is None else whole_number("steps", steps, 1)
-        fixed = self.compiled.schema.some_context(context or {})
-        return check(analyse(form, fixed, budget, rule.options.progress), rule, rounds)
+        fixed_context = self.compiled.schema.some_context(context or {})
+        return check(analyse(form, fixed_context, budget, rule.options.progress), rule, rounds)
 
     def amf_problem(
         self,
         outcome: Row | Sequence[tuple[float, Row]],
         context: Row | None = None,
     ) -> cp.Problem:
-        """The learner's best answer to an announced outcome, as a cvxpy problem.
+        """Return the learner's best response to an announced outcome, as a cvxpy problem.
 
-        It minimises the largest coordinate, of which a closed one counts as 0. The AMF value is the
-        largest of its values, over all that the adversary may announce. Its variables are those of
-        `Learner.surrogate`. A spec with responses has no such problem.
+        It minimises the largest coordinate's loss. A coordinate that the context closes counts as
+        0. The AMF value is the largest optimal value, over all that the adversary may announce. The
+        variables are those of `Learner.surrogate`. A spec with responses has no such problem.
 
         Parameters
         ----------
@@ -147,12 +150,12 @@ class Spec:
         return amf_problem(OneRound(self.compiled, context), outcome)
 
     def losses(self, context: Row | None = None, outcome: Row | Sequence[Row] | None = None) -> Any:
-        """A pandas frame of every coordinate's loss, with a row for each action and outcome.
+        """Return every coordinate's loss, as a pandas frame with a row per action and outcome.
 
         The actions must be finite, and those that a `where` forbids are left out. The index has a
         level for each action, and then one for each outcome. The columns are named as in
-        `Learner.weights`. A closed coordinate has the loss 0, and of the groups of an `each`, only
-        the context's own have columns.
+        `Learner.weights`. A closed coordinate has the loss 0. Of the groups of an `each`, only
+        the one that the context is in has columns.
 
         Parameters
         ----------
@@ -176,7 +179,7 @@ class Spec:
         rounds: int | None = None,
         **options: Any,
     ) -> Explanation:
-        """The game that the spec stands for and how it is solved, or one round of it.
+        """Explain the game that the spec stands for and how it is solved, or one round of it.
 
         Parameters
         ----------
@@ -185,8 +188,8 @@ class Spec:
         adversary
             With a `round` and no `data`, the opponent in a simulation. The default is "worst".
         rounds
-            The guarantee is stated for so many: by default 10,000, or the rows of `data`. For a
-            simulation it is the length, by default 2,000.
+            The number of rounds for which the guarantee is stated: by default 10,000, or the rows
+            of `data`. For a simulation it is the length, by default 2,000.
         """
         from omm_dsl.present.document import Explanation
         from omm_dsl.present.explain_round import round_of_simulation, round_of_table
@@ -208,7 +211,7 @@ class Spec:
 
     @takes(*LEARNING, *WAITING)
     def learner(self, **options: Any) -> Learner:
-        """A live learner, for one round at a time."""
+        """Return a new live learner, which plays one round at a time."""
         from omm_dsl.api.learner import Learner
         from omm_dsl.online.session import Session
 
@@ -250,8 +253,9 @@ class Spec:
         from omm_dsl.api.streams import Streams
         from omm_dsl.runs.streams import run_by
 
-        facts, seconds, actions = run_by(self.compiled, data, by, executor, Options.of(**options))
-        certificates = {name: Certificate(own) for name, own in facts.items()}
+        chosen = Options.of(**options)
+        by_stream, seconds, actions = run_by(self.compiled, data, by, executor, chosen)
+        certificates = {name: Certificate(facts) for name, facts in by_stream.items()}
         return Streams(certificates, seconds, actions, data)
 
     @takes("rule", "backend", "horizon", "delta", *WAITING, *TABLE, *READING, "trace")
@@ -277,18 +281,17 @@ class Spec:
         executor
             A `concurrent.futures` executor over which to spread the runs.
         """
-        from omm_dsl.runs.streams import spread
+        from omm_dsl.runs.streams import map_tasks
 
-        names = list(params or {})
-        grid = [
-            dict(zip(names, x, strict=True)) for x in itertools.product(*(params or {}).values())
-        ]
+        params = params or {}
+        combinations = itertools.product(*params.values())
+        grid = [dict(zip(params, values, strict=True)) for values in combinations]
         points = list(itertools.product(grid, seeds))
         tasks = [
             (with_params(self.compiled.program, chosen), data, options | {"seed": seed})
             for chosen, seed in points
         ]
-        results = zip(points, spread(executor, _run_program, tasks), strict=True)
+        results = zip(points, map_tasks(executor, _run_program, tasks), strict=True)
         return [({**chosen, "seed": seed}, result) for (chosen, seed), result in results]
 
     @takes(*LEARNING, *WRITING, *WATCHING)
@@ -310,7 +313,7 @@ class Spec:
             "worst", "random", "drift", or a function from the context and the strategy to outcomes.
         contexts
             A function from the round's number, from 1, to its row of contexts. By default they are
-            made up, so as to open every group.
+            made up, so that every group occurs.
         """
         from omm_dsl.api.result import result_of
         from omm_dsl.runs.simulation import simulate
@@ -330,7 +333,7 @@ class Spec:
         data
             A table, as for `run`.
         actions
-            The column of each action, where that is not its own, as in `{"p": "model"}`.
+            The column of each action, if the spec names another, as in `{"p": "model"}`.
         """
         from omm_dsl.api.result import result_of
         from omm_dsl.runs.running import audit
@@ -339,12 +342,12 @@ class Spec:
 
     @takes("delta", "expire")
     def monitor(self, actions: Mapping[str, str] | None = None, **options: Any) -> Monitor:
-        """A monitor, which audits somebody else's actions as they come.
+        """Return a new monitor, which audits somebody else's actions as they come.
 
         Parameters
         ----------
         actions
-            The column of each action, where that is not its own, as in `{"p": "model"}`.
+            The column of each action, if the spec names another, as in `{"p": "model"}`.
         """
         from omm_dsl.api.monitor import Monitor
         from omm_dsl.online.auditor import audit_session

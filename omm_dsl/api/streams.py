@@ -16,7 +16,7 @@ from omm_dsl.tables.output import frame_like
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Streams(Displayed):
-    """Independent runs, one for each value of a column.
+    """The result of `Spec.run_by`: an independent run for each value of a column.
 
     Attributes
     ----------
@@ -33,41 +33,45 @@ class Streams(Displayed):
 
     @property
     def actions(self) -> Any:
-        """A frame of the actions and `emit`s, with the rows in their first order."""
+        """A frame of the actions and `emit`s, with the rows in the table's order."""
         return frame_like(self._source, self._actions)
 
     @property
     def holds(self) -> bool | None:
         """Whether every stream kept every bound. None under a rule that has no bounds."""
-        each = [certificate.holds for certificate in self.certificates.values()]
-        return None if None in each else all(each)
+        held = [certificate.holds for certificate in self.certificates.values()]
+        return None if None in held else all(held)
 
     def details(self) -> str:
-        """What `--details` prints: the details of each stream in turn."""
+        """Return the text that `--details` prints: the details of each stream in turn."""
         return "\n\n".join(
-            f"{printable(str(k))}\n{x.details()}" for k, x in self.certificates.items()
+            f"{printable(str(name))}\n{certificate.details()}"
+            for name, certificate in self.certificates.items()
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """What `omm run --by --json` prints."""
-        each = {name: certificate.to_dict() for name, certificate in self.certificates.items()}
-        first = next(iter(each.values()))
-        merged = {
-            part: [{**row, "stream": name} for name, own in each.items() for row in own[part]]
-            for part in ("results", "tracks", "windows")
-        }
+        """Return the data that `omm run --by --json` prints."""
+        by_stream = {name: certificate.to_dict() for name, certificate in self.certificates.items()}
+        streams = list(by_stream.values())
+
+        # Merge the streams' tables, with each row naming its stream. The other fields stay apart.
+        tables: dict[str, list[Any]] = {"results": [], "tracks": [], "windows": []}
+        other_fields = {}
+        for name, stream in by_stream.items():
+            for table, rows in tables.items():
+                rows.extend({**row, "stream": name} for row in stream[table])
+            other_fields[name] = {key: value for key, value in stream.items() if key not in tables}
+
+        best_to_worst = [None, *VERDICTS]
         return {
-            "rounds": sum(own["rounds"] for own in each.values()),
-            **{field: first[field] for field in ("rule", "backend", "delta")},
-            "guaranteed": all(own["guaranteed"] for own in each.values()),
+            "rounds": sum(stream["rounds"] for stream in streams),
+            **{setting: streams[0][setting] for setting in ("rule", "backend", "delta")},
+            "guaranteed": all(stream["guaranteed"] for stream in streams),
             "holds": self.holds,
-            "verdict": max((own["verdict"] for own in each.values()), key=[None, *VERDICTS].index),
+            "verdict": max((stream["verdict"] for stream in streams), key=best_to_worst.index),
             "seconds": self.seconds,
-            "streams": {
-                name: {k: v for k, v in own.items() if k not in merged}
-                for name, own in each.items()
-            },
-            **merged,
+            "streams": other_fields,
+            **tables,
         }
 
     def __str__(self) -> str:

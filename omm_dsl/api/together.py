@@ -24,7 +24,7 @@ def play_together(
 ) -> dict[str, Result]:
     """Let some learners play each other, and return each one's result by its name.
 
-    They move at once, and each has draws of its own, even if they share a spec.
+    They move simultaneously, and their draws are independent even if they share a spec.
 
     Parameters
     ----------
@@ -38,7 +38,8 @@ def play_together(
     contexts
         A function from the round's number to a row of contexts, which all the players see.
     """
-    if not (isinstance(players, Mapping) and all(isinstance(x, Spec) for x in players.values())):
+    is_mapping = isinstance(players, Mapping)
+    if not (is_mapping and all(isinstance(spec, Spec) for spec in players.values())):
         raise OmmError('`players` maps names to specs, as in {"row": spec, "column": other}.')
     compiled = {name: spec.compiled for name, spec in players.items()}
     finished = simulate_together(compiled, rounds, outcomes, contexts, Options.of(**options))

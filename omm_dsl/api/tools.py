@@ -1,4 +1,4 @@
-"""What the commands need beside the public classes."""
+"""What `--set`, `omm fmt` and `omm lsp` need from packages that cli/ may not import."""
 
 from __future__ import annotations
 
@@ -14,20 +14,25 @@ from omm_dsl.language.parser import parse_expression, read_spec
 
 
 def written_params(texts: Mapping[str, str]) -> dict[str, Any]:
-    """Values for `load`, from expressions as a spec would write them."""
+    """Parse the values of `--set`, which are expressions of the language, for `load`."""
     return {name: parse_expression(text, f"--set {name}") for name, text in texts.items()}
 
 
 def format_files(paths: Sequence[Path], rewrite: bool) -> list[Path]:
-    """The specs that are not in the one style. One mistake in any of them changes none."""
+    """Return the files that the formatter would change, and change them if `rewrite`.
+
+    If any file has a syntax error, none is changed.
+    """
     texts = {path: read_spec(path) for path in paths}
-    changed = {
-        path: new for path, old in texts.items() if (new := format_text(old, str(path))) != old
-    }
+    changed = {}
+    for path, text in texts.items():
+        formatted = format_text(text, str(path))
+        if formatted != text:
+            changed[path] = formatted
     if rewrite:
-        for path, text in changed.items():
+        for path, formatted in changed.items():
             with atomic_write(path) as file:
-                file.write(text.encode())
+                file.write(formatted.encode())
     return list(changed)
 
 

@@ -1,4 +1,4 @@
-"""Compile every piece of the kernel ahead of need, by using each one on a tiny spec."""
+"""Have numba compile every piece of the kernel ahead of need, by using each on a tiny spec."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ def _exercise_trees() -> None:
         spec.run({"x": range(FIRST_FIT), "y": [0, 1] * (FIRST_FIT // 2)})
 
 
-# Between them these reach every entry, which a test checks. The longest come first.
+# Together these call every entry point of the kernel, which a test checks. The slowest to compile
+# come first.
 EXERCISES: list[Callable[[], object]] = [
     lambda: loads(EXPERTS).simulate(2),
     lambda: loads(FORECAST).run(ROWS, delay=1),
@@ -61,14 +62,15 @@ EXERCISES: list[Callable[[], object]] = [
 
 
 def warm(executor: Executor) -> Iterator[str]:
-    """Do every exercise in the executor's processes, and name each piece that was compiled."""
-    told = set[str]()
-    for done in as_completed(executor.submit(_exercise, k) for k in range(len(EXERCISES))):
-        yield from (piece for piece in done.result() if piece not in told)
-        told.update(done.result())
+    """Run every exercise in the executor's processes, and yield each compiled piece's name once."""
+    reported = set[str]()
+    for future in as_completed(executor.submit(_exercise, k) for k in range(len(EXERCISES))):
+        yield from (piece for piece in future.result() if piece not in reported)
+        reported.update(future.result())
 
 
 def _exercise(number: int) -> list[str]:
+    """Run one exercise, and return the names of the pieces that it had to compile."""
     pieces: list[str] = []
     on_compile(pieces.append)
     EXERCISES[number]()

@@ -1,1 +1,1 @@
-"""What every other package may use: limits, shipped files, plain-text tables, safe writing."""
+"""What every other package may use: options, limits, labels, plain-text display and files."""

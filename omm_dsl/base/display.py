@@ -1,4 +1,4 @@
-"""Plain-text tables, and how results show themselves in a terminal or a notebook."""
+"""Numbers, names and tables as plain text, and how results show in a terminal or a notebook."""
 
 from __future__ import annotations
 
@@ -24,55 +24,59 @@ class Displayed:
 
 
 def number(value: float, unit: float = 1.0) -> str:
-    """A number as text, for a quantity whose usual size is `unit`.
+    """Return a number as text, for a quantity whose usual size is `unit`.
 
-    It has four decimals for the sizes that averages usually have, and always two digits of `unit`.
+    A unit under 10 gives four decimals, or as many as show two digits of the unit. One under 1,000
+    gives two, and a larger one none. Tiny units and huge values get scientific notation.
     """
     if not math.isfinite(value):
         return str(value)
-    power = math.floor(math.log10(unit)) if 0 < unit < math.inf else 0
-    if power < 1:
-        decimals = max(4, 1 - power)
-    elif power < 3:
+    unit_exponent = math.floor(math.log10(unit)) if 0 < unit < math.inf else 0
+    if unit_exponent < 1:
+        decimals = max(4, 1 - unit_exponent)
+    elif unit_exponent < 3:
         decimals = 2
     else:
         decimals = 0
     if decimals > 8 or abs(value) >= 1e15:
-        digits = math.floor(math.log10(abs(value) or 1)) - power + 2
-        return f"{value:.{min(max(digits, 2), 15)}e}" if abs(value) > 10.0 ** (power - 4) else "0"
+        if abs(value) <= 10.0 ** (unit_exponent - 4):
+            return "0"
+        value_exponent = math.floor(math.log10(abs(value)))
+        digits = min(max(value_exponent - unit_exponent + 2, 2), 15)
+        return f"{value:.{digits}e}"
     # Adding 0 drops the sign of -0.0.
     return f"{round(value, decimals) + 0.0:,.{decimals}f}"
 
 
 def figure(value: float) -> str:
-    """A number that stands alone, as text with at least three significant digits."""
+    """Return a number that has no usual size as text, with at least three significant digits."""
     return number(value, abs(value) / 10)
 
 
 def outwards(value: float, decimals: int, direction: Callable[[float], int]) -> float:
-    """A bound, rounded by `math.floor` or `math.ceil` so that it stays a bound.
+    """Round a bound in the `direction` `math.floor` or `math.ceil`, so that it stays a bound.
 
-    One that is a round number up to float error stays that number.
+    A value that is a round number but for floating-point error becomes that round number.
     """
     if not math.isfinite(value):
         return value
-    exact = round(value * 10.0**decimals, max(8 - decimals, 2))
-    return round(direction(exact) / 10.0**decimals, decimals) + 0.0
+    scaled = round(value * 10.0**decimals, max(8 - decimals, 2))
+    return round(direction(scaled) / 10.0**decimals, decimals) + 0.0
 
 
 def proved_ends(lower: float, upper: float, decimals: int = 4) -> list[str]:
-    """A bracket's two ends as text, rounded outwards. If they then agree, there is only one."""
+    """Return an interval's two ends as text, rounded outwards, or one text if they then agree."""
     ends = (outwards(lower, decimals, math.floor), outwards(upper, decimals, math.ceil))
     return list(dict.fromkeys(f"{end:.{decimals}f}" for end in ends))
 
 
 def share(count: float, whole: float) -> str:
-    """A count as a percentage of the whole."""
+    """Return a count as a percentage of the whole."""
     return "under 0.1%" if count < whole / 1000 else f"{count / whole:.1%}"
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:
-    """The first `most` names with commas between, and how many more there are."""
+    """Join the first `most` names with commas, and say how many more there are."""
     text = ", ".join(names[:most])
     if len(names) > most:
         text += f" and {len(names) - most:,} more"
@@ -80,42 +84,47 @@ def listed(names: Sequence[str], most: int = 6) -> str:
 
 
 def natural(name: str) -> list[Any]:
-    """A key by which the numbers within names sort by their values."""
+    """Return a key for natural sorting, in which "a2" comes before "a10"."""
+    # Splitting on a group puts the numbers at the odd positions.
     parts = re.split(r"((?:(?<![\w.])-)?[0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
     return [float(part) if k % 2 else part.casefold() for k, part in enumerate(parts)]
 
 
 def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as "1 round" or "2,000 rounds"."""
+    """Return a count with its noun, such as "1 round" or "2,000 rounds"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def printable(text: str) -> str:
-    """Users' text, with anything that a terminal would obey spelt out."""
+    """Return a user's text with control characters escaped, so that no terminal obeys them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Indented lines with the first column to the left and the others to the right."""
+    """Return a table as indented lines. The first column is aligned left, and the others right."""
     columns = zip(header, *rows, strict=True)
-    cells = list(zip(*(distinct(column, WIDEST_CELL) for column in columns), strict=True))
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    clipped_columns = [distinct(column, WIDEST_CELL) for column in columns]
+    widths = [max(map(len, column)) for column in clipped_columns]
     lines = []
-    for first, *others in cells:
+    for first, *others in zip(*clipped_columns, strict=True):
         padded = [first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]
         lines.append(("  " + "  ".join(padded)).rstrip())
     return lines
 
 
 def clipped(text: str, width: int) -> str:
-    """Users' text on one line. Names tend to differ at their ends, so the middle goes."""
+    """Fit a user's text to a `width`. The middle is cut, as names tend to differ at their ends."""
     text = printable(text)
     half = width // 2
     return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def distinct(names: Sequence[str], width: int) -> list[str]:
-    """Clipped names. Where two would read alike, each keeps the place at which they differ."""
+    """Clip some names to a `width`, so that different names still read differently.
+
+    Names that would be clipped alike also show the stretch where they first differ. If that is not
+    enough, they are numbered.
+    """
     by_clipped: dict[str, list[str]] = {}
     for name in dict.fromkeys(names):
         by_clipped.setdefault(clipped(name, width), []).append(name)
@@ -128,14 +137,16 @@ def distinct(names: Sequence[str], width: int) -> list[str]:
         edge = width // 4
         start = max(len(commonprefix(texts)) - edge // 2, 0)
         middles = [text[start : start + width - 2 * edge - 2] for text in texts]
-        for k, (name, middle) in enumerate(zip(alike, middles, strict=True), 1):
+        for ordinal, (name, middle) in enumerate(zip(alike, middles, strict=True), 1):
             shown[name] = f"{short[:edge]}…{middle}…{short[-edge:]}"
             if middles.count(middle) > 1:
-                shown[name] += f" #{k}"
+                shown[name] += f" #{ordinal}"
     return [shown[name] for name in names]
 
 
 def title(name: str, index: dict[str, Any]) -> str:
-    """A coordinate's name with its index values, such as `calibrated[winter, 0.3]`."""
-    values = (str(v).lower() if isinstance(v, bool) else str(v) for v in index.values())
+    """Return a coordinate's name with its index values, such as `calibrated[winter, 0.3]`."""
+    values = (
+        str(value).lower() if isinstance(value, bool) else str(value) for value in index.values()
+    )
     return f"{name}[{', '.join(values)}]" if index else name

@@ -1,4 +1,8 @@
-"""Files: writing one whole or not at all, and finding those that ship with the package."""
+"""Write a file atomically, and find the files that ship with the package.
+
+An atomic write goes to a *draft*, a temporary file in the same folder, which is then renamed. The
+writer locks its draft. So a draft that is not locked is an *orphan*, whose writer was killed.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +21,12 @@ DESCRIPTORS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that replaces `path` when the block ends without an exception.
+    """Yield a file that replaces `path` when the block ends without an exception.
 
     A device or a pipe cannot be replaced, so it is written directly. Faults are `OSError`s.
     """
     if descriptor := DESCRIPTORS.get(os.fspath(path)):
-        # These may lead to a file that the shell holds open, which must not be swapped away.
+        # The shell may have redirected these to a file, which must be written and not replaced.
         with open(descriptor, "wb", closefd=False) as device:
             yield device
         return
@@ -46,7 +50,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            # Windows cannot rename an open file. Elsewhere the lock must outlast the draft's name.
+            # Windows cannot rename an open file. Elsewhere, keep the lock until after the rename.
             if sys.platform == "win32":
                 file.close()
             draft.replace(target)
@@ -58,11 +62,12 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def _new_draft(target: Path, prefix: str) -> tuple[Path, BinaryIO]:
-    """An open, locked file. Another writer may take it for an orphan just before it is locked."""
+    """Create a draft beside `target`, and return its path and the open, locked file."""
     while True:
         draft = target.with_name(f"{prefix}{secrets.token_hex(6)}.tmp")
         file = open(draft, "xb")  # noqa: SIM115
         _lock(file, waits=True)
+        # Before it was locked, another writer may have removed it as an orphan.
         if draft.exists():
             return draft, file
         file.close()
@@ -104,6 +109,9 @@ def _sync_folder(folder: Path) -> None:
 
 
 def shipped(folder: str) -> Path:
-    """Return `grammars` or `examples`. An editable install has only the checkout's copy."""
+    """Return the path of the folder "grammars" or "examples".
+
+    It is inside the package, or in an editable install beside it.
+    """
     package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder

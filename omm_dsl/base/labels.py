@@ -1,4 +1,8 @@
-"""When two labels are the same, and when a pandas index has none."""
+"""Compare *labels*, the texts that name categories, and encode them as floats.
+
+The kernel's arrays hold only floats, so a label stands there as a *code*. `text_code` and
+`numeral_code` are far larger than any measurement, so that labels and numbers can share a column.
+"""
 
 from __future__ import annotations
 
@@ -11,27 +15,29 @@ from unicodedata import normalize
 
 import numpy as np
 
-# Among numbers, a text stands as a code from here on. Nothing that is measured is so large.
+# The smallest `text_code`.
 LEAST_CODE = 2.0**700
-# A label that is spelt as a number stands as this multiple of it. The least such code is that of 0.
+# A `numeral_code` is the number times this factor.
 NUMERAL_FACTOR = 2.0**800
+# The `numeral_code` of 0, which is the smallest in size.
 LEAST_NUMERAL = 2.0**710
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-# A leading zero makes a code. Three digits after the mark may be thousands.
+# A decimal number. Not "01.5", whose leading zero suggests an identifier, nor "1,000", whose mark
+# may separate thousands.
 _DECIMAL = re.compile(r"(-?(?:0|[1-9]\d*))[.,](?!\d{3}$)(\d+)")
 
 
 def plain_text(text: str) -> str:
-    """Text without the differences that nobody sees: how an accent or a space is stored."""
+    """Return text without invisible differences, in how an accent or a space is stored."""
     if text.isascii():
         return text
     return normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
 
 
 def meaning(label: str) -> str:
-    """One spelling for all the ways in which programs write a value: 1 for True, true and 1.0.
+    """Return one spelling for all the ways in which programs write a value: 1 for True and 1.0.
 
-    Spellings that may be two codes stay apart, such as 007 and 7, or the versions 1.1 and 1.10.
+    Spellings that may be different labels stay apart: 007 and 7, or the versions 1.1 and 1.10.
     """
     if match := _DECIMAL.fullmatch(label):
         whole, fraction = match.groups()
@@ -40,25 +46,28 @@ def meaning(label: str) -> str:
 
 
 def text_code(text: str) -> float:
-    """The number that stands for a text among numbers. Its last 32 bits are a hash of the text."""
+    """Return the code of a text. Its last 32 bits are a hash of the text's `meaning`."""
     return LEAST_CODE * (1 + zlib.crc32(ascii(meaning(text)).encode()) / 2**52)
 
 
 def numeral_code(number: float) -> float:
-    """The number that stands for a label such as the shop 12, from which 12 can be read back."""
+    """Return the code of a label that is spelt as a number, such as the shop 12.
+
+    The number can be read back from it. One that is too large or too small stands for itself.
+    """
     if not number:
         return LEAST_NUMERAL
     return number * NUMERAL_FACTOR if 1e-20 < abs(number) < 1e60 else number
 
 
 def without_numeral_codes(numbers: np.ndarray) -> np.ndarray:
-    """Some decoded cells, with each `numeral_code` as the number that it stands for."""
+    """Return the numbers, with each `numeral_code` among them turned back into its number."""
     plain = np.where(abs(numbers) > LEAST_NUMERAL, numbers / NUMERAL_FACTOR, numbers)
     return np.where(numbers == LEAST_NUMERAL, 0.0, plain)
 
 
 def exact_code(text: str | None) -> float:
-    """A whole number that stands for exactly this text, or NaN for a blank.
+    """Return a whole number that stands for this exact spelling, or NaN for a blank.
 
     It is a hash of 53 bits, so two given texts share it with a chance of 1e-16.
     """

@@ -30,12 +30,12 @@ WATCHING = ("report", "trace")
 
 
 def _option(default: Any, meaning: str) -> Any:
-    """A field of `Options`. Its `meaning` goes into the docstring of each call that takes it."""
+    """Declare a field of `Options`. Its `meaning` goes into the docstrings of the calls."""
     return field(default=default, metadata={"meaning": meaning})
 
 
 def whole_number(name: str, value: object, least: int, most: float = 2**53) -> int:
-    """The argument `name` as an `int`, which must be at least `least` and below `most`."""
+    """Return the argument `name` as an `int`. Refuse it unless `least <= value < most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise OmmError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
     if int(value) >= most:
@@ -54,7 +54,7 @@ def _words(name: str, value: object) -> tuple[str, ...]:
 class Options:
     """The options of a learner or a run, checked when they are made.
 
-    `given` names those that the caller chose, which a saved state must agree with.
+    `given` names the options that the caller chose. A resumed run takes the others from its state.
     """
 
     seed: Any = _option(0, 'Seeds the draws. "random" picks a fresh seed, which the state keeps.')
@@ -98,7 +98,7 @@ class Options:
         None, 'A file for every row with its action, or "-" for standard output.'
     )
     escape: bool = _option(True, "In `out`, defuse text that a spreadsheet would run.")
-    # The only rounds that get a close look, each with its game kept. Users never pass it.
+    # Internal: the rounds to record in full, with their games, in place of the recorder's choice.
     looks: frozenset[int] = frozenset()
     keep: bool = _option(True, "Keep the actions in the result. Without them, memory stays flat.")
     progress: Callable[[float | None], None] | None = _option(
@@ -112,13 +112,17 @@ class Options:
 
     @classmethod
     def of(cls, **chosen: Any) -> Options:
-        """The options that a caller chose. None stands for the default."""
+        """Return the options that a caller chose. None stands for the default.
+
+        A number for `batch` becomes `batch_size`, so the field `batch` only ever names a column.
+        """
         chosen = {name: value for name, value in chosen.items() if value is not None}
         if not isinstance(chosen.get("batch", ""), str):
             if "batch_size" in chosen:
                 raise OmmError("`batch` is a number already, so leave out `batch_size`.")
             chosen["batch_size"] = whole_number("batch", chosen.pop("batch"), 1)
         if isinstance(chosen.get("seed"), str) and chosen["seed"] == "random":
+            # A random seed does not count as given, so that a saved state keeps its own.
             del chosen["seed"]
             return cls(seed=secrets.randbits(63), **chosen, given=frozenset(chosen))
         return cls(**chosen, given=frozenset(chosen))
@@ -133,7 +137,8 @@ class Options:
             "seed": whole_number("seed", self.seed, 0, math.inf),
         }
         for name, least in (("horizon", 1), ("batch_size", 1), ("delay", 0), ("expire", 1)):
-            if getattr(self, name) is not None and not (name == "delay" and self.delay_column):
+            names_a_column = name == "delay" and self.delay_column
+            if getattr(self, name) is not None and not names_a_column:
                 checked[name] = whole_number(name, getattr(self, name), least)
         if not isinstance(self.trace, bool):
             checked["trace"] = whole_number("trace", self.trace, 1)
@@ -164,19 +169,25 @@ class Options:
         return any(option is not None for option in (self.id, self.delay, self.expire))
 
     def under(self, fallbacks: Mapping[str, Any]) -> Options:
-        """These options, with other values for those that the caller did not choose."""
-        return replace(self, **{k: v for k, v in fallbacks.items() if k not in self.given})
+        """Return these options, with the `fallbacks` for those that the caller did not choose."""
+        unchosen = {name: value for name, value in fallbacks.items() if name not in self.given}
+        return replace(self, **unchosen)
 
 
 def takes(*names: str) -> Callable[[Method], Method]:
-    """Give a function's `**options` these names, in its signature, its docstring and its calls."""
-    known = {option.name: option for option in fields(Options)}
+    """Declare which options a function's `**options` accepts.
+
+    The decorator lists them in the function's signature and docstring, and refuses any other.
+    """
+    option_fields = {option.name: option for option in fields(Options)}
 
     def decorate(method: Method) -> Method:
         signature = inspect.signature(method)
         declared = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         keyword = inspect.Parameter.KEYWORD_ONLY
-        added = [inspect.Parameter(name, keyword, default=known[name].default) for name in names]
+        added = [
+            inspect.Parameter(name, keyword, default=option_fields[name].default) for name in names
+        ]
         accepted = [parameter.name for parameter in (*declared, *added)]
 
         @wraps(method)
@@ -188,11 +199,11 @@ def takes(*names: str) -> Callable[[Method], Method]:
             return method(*arguments, **chosen)
 
         wrapper = textwrap.TextWrapper(92, initial_indent=" " * 4, subsequent_indent=" " * 4)
-        described = (f"{name}\n{wrapper.fill(known[name].metadata['meaning'])}" for name in names)
-        heading = "Other Parameters\n----------------"
-        checked.__doc__ = "\n".join(
-            [inspect.cleandoc(method.__doc__ or ""), "", heading, *described]
-        )
+        lines = [inspect.cleandoc(method.__doc__ or ""), "", "Other Parameters\n----------------"]
+        for name in names:
+            lines.append(name)
+            lines.append(wrapper.fill(option_fields[name].metadata["meaning"]))
+        checked.__doc__ = "\n".join(lines)
         checked.__signature__ = signature.replace(parameters=[*declared, *added])  # type: ignore[attr-defined]
         return checked  # type: ignore[return-value]
 

@@ -1,4 +1,4 @@
-"""The arguments and options that commands share."""
+"""The arguments and options that commands share, as click decorators."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 
 
-def together(*decorators: Decorator) -> Decorator:
-    """One decorator that applies these, as if they were written above a command in this order."""
+def combined(*decorators: Decorator) -> Decorator:
+    """Return one decorator that applies these, as if written above a command in this order."""
 
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -38,14 +38,14 @@ def _parse_pairs(_: click.Context, __: click.Parameter, given: Iterable[str]) ->
 
 
 def pairs(flag: str, name: str, help: str, metavar: str = "NAME=VALUE") -> Decorator:
-    """An option that may be repeated, whose NAME=VALUE arguments become a dictionary."""
+    """Return an option that may be repeated, whose NAME=VALUE arguments become a dictionary."""
     return click.option(
         flag, name, multiple=True, callback=_parse_pairs, metavar=metavar, help=help
     )
 
 
 params = pairs("--set", "params", "Give a param another value.")
-spec = together(click.argument("spec_path", metavar="SPEC"), params)
+spec = combined(click.argument("spec_path", metavar="SPEC"), params)
 rule = click.option(
     "--rule", type=click.Choice(["anytime", "fixed"]), help="The weight rule.  [default: anytime]"
 )
@@ -68,7 +68,7 @@ def _parse_seed(_: click.Context, __: click.Parameter, text: str | None) -> int 
 def _parse_delay(
     context: click.Context, option: click.Parameter, text: str | None
 ) -> int | str | None:
-    """A number of rows, or else the name of a column."""
+    """Parse `--delay`. A number must be whole, and any other text names a column."""
     try:
         float(text or "")
     except ValueError:
@@ -79,8 +79,8 @@ def _parse_delay(
 seed = click.option(
     "--seed", callback=_parse_seed, metavar="N", help="Seed of the draws, or random.  [default: 0]"
 )
-learning = together(rule, backend, seed, delta)
-reading = together(
+learning = combined(rule, backend, seed, delta)
+reading = combined(
     click.option(
         "--encoding", default="utf-8", show_default=True, help="How DATA's text is encoded."
     ),
@@ -89,7 +89,7 @@ reading = together(
         "--na", multiple=True, metavar="WORD", help="A word that means a blank, in text too."
     ),
 )
-state = together(
+state = combined(
     click.option(
         "--state", metavar="FILE", help="Resume from this file if it exists, and save to it."
     ),
@@ -102,7 +102,7 @@ state = together(
         help="Know each row by this column, so that its outcome can come later.",
     ),
 )
-timing = together(
+timing = combined(
     click.option(
         "--batch",
         metavar="COLUMN",
@@ -126,12 +126,12 @@ timing = together(
     ),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-shown = together(
+summary_format = combined(
     click.option("--details", is_flag=True, help="Print every table, and not just the summary."),
     as_json,
 )
 report = click.option("--report", metavar="FILE.html", help="Write a page with plots.")
-out = together(
+out = combined(
     click.option(
         "--out", metavar="FILE", help="Write every row with its action; - is standard output."
     ),
@@ -147,7 +147,7 @@ out = together(
 
 
 def load_spec(path: str, params: dict[str, str]) -> Spec:
-    """The spec in a file, with the params from `--set`. Its warnings are printed."""
+    """Load the spec in a file with the params from `--set`, and print its warnings."""
     from omm_dsl.api.tools import written_params
 
     announce_compiling()

@@ -26,7 +26,7 @@ MOST_JOBS = 1024
 @options.spec
 @click.argument("data")
 @options.out
-@options.shown
+@options.summary_format
 @options.report
 @options.learning
 @options.state
@@ -66,8 +66,8 @@ def run(
         raise click.UsageError("--adopt needs --state.")
     if settings["restart_totals"] and not settings["adopt"]:
         raise click.UsageError("--restart-totals needs --adopt.")
-    for_one_learner = {name: settings.pop(name) for name in (*RESUMING, "report")}
-    if by is not None and any(for_one_learner.values()):
+    single_learner_settings = {name: settings.pop(name) for name in (*RESUMING, "report")}
+    if by is not None and any(single_learner_settings.values()):
         raise click.UsageError("--state, --id and --report are for one learner, so not with --by.")
     if jobs > 1 and by is None:
         raise click.UsageError("--jobs needs --by.")
@@ -79,9 +79,9 @@ def run(
         settings["progress"] = stack.enter_context(terminal.progress_bar("Playing"))
         result: Any
         if by is None:
-            result = spec.run(data, **settings, **for_one_learner)
+            result = spec.run(data, **settings, **single_learner_settings)
         else:
-            pool = stack.enter_context(_workers(jobs)) if jobs > 1 else None
+            pool = stack.enter_context(_process_pool(jobs)) if jobs > 1 else None
             result = spec.run_by(data, by, executor=pool, **settings)
     terminal.show(result, as_json, details, to_error=settings["out"] == "-")
     holds = result.certificate.holds if by is None else result.holds
@@ -90,12 +90,12 @@ def run(
 
 
 @contextmanager
-def _workers(jobs: int) -> Iterator[Executor]:
-    """A pool of up to so many processes, which ends cleanly on Ctrl-C or if one is killed."""
+def _process_pool(jobs: int) -> Iterator[Executor]:
+    """Yield a pool of up to `jobs` processes, which ends cleanly on Ctrl-C or if one is killed."""
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import active_children, get_context
 
-    others = set(active_children())
+    earlier_children = set(active_children())
     with ProcessPoolExecutor(
         max_workers=min(jobs, os.cpu_count() or 1),
         mp_context=get_context("spawn"),
@@ -110,7 +110,7 @@ def _workers(jobs: int) -> Iterator[Executor]:
                 "A worker was killed, perhaps for lack of memory.\nTry fewer --jobs."
             ) from None
         except KeyboardInterrupt:
-            for worker in set(active_children()) - others:
+            for worker in set(active_children()) - earlier_children:
                 worker.terminate()
             raise
 
@@ -145,7 +145,7 @@ def predict(
 @options.pairs(
     "--action", "actions", "Read an action from another column, as in p=model.", "NAME=COLUMN"
 )
-@options.shown
+@options.summary_format
 @options.report
 @options.delta
 @options.state
@@ -180,7 +180,7 @@ def audit(
     show_default=True,
 )
 @options.out
-@options.shown
+@options.summary_format
 @options.report
 @options.learning
 def simulate(
@@ -230,6 +230,7 @@ def play(
 
 
 def _prepare_input() -> None:
+    """Let `input` survive bytes that it cannot decode, and edit lines at a terminal."""
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     if sys.stdin.isatty():
@@ -262,7 +263,7 @@ def warm() -> None:
 def _warm() -> None:
     from omm_dsl.api import warming
 
-    with _workers(len(warming.EXERCISES)) as pool:
+    with _process_pool(len(warming.EXERCISES)) as pool:
         for piece in warming.warm(pool):
             terminal.say(f"Compiled {piece}.")
 

@@ -32,7 +32,7 @@ def new(template: str | None) -> None:
         fix = f"Did you mean '{near}'?" if near else "`omm new` lists them."
         raise OmmError(f"There is no template '{template}'. {fix}")
     spec = templates[name]
-    data = templates[name].with_suffix(".csv")
+    data = spec.with_suffix(".csv")
     if spec.suffix == ".py":
         _copy_here(spec)
         click.echo(f"Wrote {spec.name}. Next:\n\n  python {spec.name}")
@@ -171,7 +171,7 @@ def fmt(paths: tuple[Path, ...], check: bool) -> None:
 
 
 @click.command()
-# Editors' clients add this of their own accord.
+# Editors pass this flag by convention, so it is accepted and ignored.
 @click.option("--stdio", is_flag=True, hidden=True, expose_value=False)
 def lsp() -> None:
     """Serve an editor, over standard input and output."""

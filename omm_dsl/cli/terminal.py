@@ -1,4 +1,4 @@
-"""How every command talks: results on standard output, all else on standard error."""
+"""How the commands print and exit. Results go to standard output, the rest to standard error."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ import click
 
 from omm_dsl.errors import CacheWarning, DataWarning, OmmError, SolverError
 
-BROKEN = 1
-MISTAKE = 2
+# Exit statuses
+BROKEN = 1  # the command worked, and its answer is no: infeasible, or a bound was broken
+MISTAKE = 2  # a bad spec, file or option
 NO_SOLVER = 3
+CLOSED_PIPE = 141  # 128 + SIGPIPE, as a shell reports it
 
 
 def say(message: object) -> None:
+    """Print a message to standard error."""
     click.echo(message, err=True)
 
 
@@ -32,7 +35,7 @@ def warn(message: object) -> None:
 
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
-    """Show what the library warns of in data without Python's file and line."""
+    """Within this block, print the library's own warnings without Python's file and line."""
     with warnings.catch_warnings():
         usual = warnings.showwarning
 
@@ -53,7 +56,7 @@ def _stop(message: str, status: int) -> NoReturn:
 
 
 class CleanExit(click.Group):
-    """Turns every expected failure into one message and an exit status."""
+    """A group of commands that turns every expected failure into one message and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -71,21 +74,24 @@ class CleanExit(click.Group):
             _stop("\nInterrupted. No file was left half written.", 128 + signal.SIGINT)
         except OSError as error:
             if error.strerror is None:
-                # It comes from no file, but from a library that could not be loaded, say.
+                # This is no failed system call. A library may have failed to load, for instance.
                 _stop(f"error: {error}", MISTAKE)
-            # Python would otherwise fail once more, as it flushes at exit.
+            # Standard output may be at fault. Discard it, or Python's flush at exit fails again.
             if isinstance(error, BrokenPipeError) or error.filename is None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             if isinstance(error, BrokenPipeError):
-                sys.exit(141)
+                sys.exit(CLOSED_PIPE)
             _stop(f"error: {error.filename or 'the output'}: {error.strerror}.", MISTAKE)
 
 
 def show(result: Any, as_json: bool, details: bool = False, to_error: bool = False) -> None:
+    """Print a result. `to_error` sends it to standard error, when `--out -` takes the output."""
     if as_json:
         text = json.dumps(result.to_dict(), allow_nan=False, indent=2)
+    elif details:
+        text = result.details()
     else:
-        text = result.details() if details else str(result)
+        text = str(result)
     click.echo(text, err=to_error)
 
 
@@ -109,4 +115,9 @@ def progress_bar(label: str) -> Iterator[Callable[[float | None], None]]:
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)
-        yield lambda share: None if share is None else bar.update(task, total=1, completed=share)
+
+        def advance(share: float | None) -> None:
+            if share is not None:
+                bar.update(task, total=1, completed=share)
+
+        yield advance

@@ -1,1 +1,1 @@
-"""A spec as an editor sees it, and the language server."""
+"""The analysis of a spec while it is being typed, and the language server that offers it."""

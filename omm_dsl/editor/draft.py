@@ -1,9 +1,10 @@
-"""What can be said of a spec that is still being typed. Nothing here searches or solves."""
+"""Analyse a spec that is still being typed, and so may not parse. Nothing here runs a solver."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import pairwise
 
 from omm_dsl.base.display import counted, listed
 from omm_dsl.compiler.elements import FiniteSet, GroupSet, Statement, label
@@ -34,43 +35,57 @@ class Draft:
             unparsed = set()
             text = ""
         self._lexemes = scanner.scan(text, FILE)
-        self._outline = outline_of(_without(self._program, unparsed), is_whole=not self.errors)
+        self._outline = outline_of(
+            _without_dependents(self._program, unparsed), is_whole=not self.errors
+        )
         self.errors += self._outline.errors
         self.warnings = self._outline.warnings
 
     def numeric_params(self) -> dict[str, float]:
-        """The params that are one number each, and that no other param decides."""
-        independent = (
-            s
-            for s in self._program.statements
-            if isinstance(s, tree.Param) and not tree.names_in(s)
-        )
-        values = {s.name: self._outline.meanings.get(s.name) for s in independent}
+        """Return the params that are one finite number each, and whose values read no names."""
+        meanings = {
+            statement.name: self._outline.meanings.get(statement.name)
+            for statement in self._program.statements
+            if isinstance(statement, tree.Param) and not tree.names_in(statement)
+        }
         return {
             name: float(node.value)
-            for name, node in values.items()
+            for name, node in meanings.items()
             if isinstance(node, Node) and node.kind is Kind.NUMBER and math.isfinite(node.value)
         }
 
     def hover(self, line: int, column: int) -> str | None:
-        """Markdown about the name at a place. Lines and columns count from 1."""
-        lexemes = self._lexemes[line - 1] if line <= len(self._lexemes) else []
-        names = (x for x in lexemes if x.kind is scanner.LexemeKind.NAME)
-        name = next((x.text for x in names if x.span.column <= column <= x.span.end), None)
-        if index := self._indices(line).get(name or ""):
-            return _block(f"{name} in {show(index.over)}") + "An index."
-        named = [s for s in self._program.statements if s.name == name]
-        if not (name and named):
+        """Return Markdown about the name at a position. Lines and columns count from 1."""
+        name = self._name_at(line, column)
+        if name is None:
             return None
-        # A response has the name of its action, and a statement may have that of a variable.
-        on_this_line = (s for s in named if isinstance(s, tree.Average) and _first_line(s) == line)
-        statement = next(on_this_line, named[0])
-        return _block(show_statement(statement)) + self._description(statement)
+        if index := self._indices_at(line).get(name):
+            return _code_block(f"{name} in {show(index.over)}") + "An index."
+        candidates = [statement for statement in self._program.statements if statement.name == name]
+        if not candidates:
+            return None
+        # Statements can share a name: a `respond` has its action's, and a requirement may have a
+        # variable's. Take the first, unless the cursor is on the first line of such an average.
+        averages_here = (
+            statement
+            for statement in candidates
+            if isinstance(statement, tree.Average) and _first_line(statement) == line
+        )
+        statement = next(averages_here, candidates[0])
+        return _code_block(show_statement(statement)) + self._description(statement)
+
+    def _name_at(self, line: int, column: int) -> str | None:
+        lexemes = self._lexemes[line - 1] if line <= len(self._lexemes) else []
+        for lexeme in lexemes:
+            is_name = lexeme.kind is scanner.LexemeKind.NAME
+            if is_name and lexeme.span.column <= column <= lexeme.span.end:
+                return lexeme.text
+        return None
 
     def completions(self, line: int, column: int) -> dict[str, str]:
-        """The words that may stand at a place, each with its kind."""
+        """Return the words that may stand at a position, each with its kind."""
         lexemes = self._lexemes[line - 1] if line <= len(self._lexemes) else []
-        before = [x for x in lexemes if x.span.column < column]
+        before = [lexeme for lexeme in lexemes if lexeme.span.column < column]
         if before and before[-1].kind in (scanner.LexemeKind.COMMENT, scanner.LexemeKind.STRAY):
             return {}
         is_in_first_word = (
@@ -82,41 +97,45 @@ class Draft:
         kinds |= dict.fromkeys(words.FUNCTIONS, "function")
         declared = (tree.Param, tree.Set, tree.Declaration, tree.Groups, tree.Let, tree.Estimate)
         names = [
-            s.name
-            for s in self._program.statements
-            if isinstance(s, declared) and _first_line(s) <= line
+            statement.name
+            for statement in self._program.statements
+            if isinstance(statement, declared) and _first_line(statement) <= line
         ]
-        # The statement at hand is seldom whole, so its indices are read from its words.
-        names += [x.text for x, y in zip(lexemes, lexemes[1:], strict=False) if y.text == "in"]
-        variables = filter(words.is_name, ["t", *names, *self._indices(line)])
+        # The statement being typed seldom parses, so take each word before an `in` for an index.
+        names += [word.text for word, following in pairwise(lexemes) if following.text == "in"]
+        variables = filter(words.is_name, ["t", *names, *self._indices_at(line)])
         return kinds | dict.fromkeys(variables, "variable")
 
-    def _indices(self, line: int) -> dict[str, tree.Index]:
-        """The indices that the statement at a line binds, by name."""
-        begun = [s for s in self._program.statements if _first_line(s) <= line]
+    def _indices_at(self, line: int) -> dict[str, tree.Index]:
+        """Return the indices that the statement at a line binds, by name."""
+        begun = [
+            statement for statement in self._program.statements if _first_line(statement) <= line
+        ]
         parts = list(walk(begun[-1])) if begun else []
         is_inside = any(part.span and part.span.line >= line for part in parts)
-        return {x.name: x for x in parts if isinstance(x, tree.Index) and is_inside}
+        return {index.name: index for index in parts if isinstance(index, tree.Index) and is_inside}
 
     def _description(self, statement: tree.Statement) -> str:
-        """What a hover says below a statement: its size and its range."""
+        """Return the text that a hover shows below a statement: its size and its range."""
         if isinstance(statement, tree.Average):
             statements = (*self._outline.elements.statements, *self._outline.elements.tracks)
             return " ".join(
-                self._describe_average(o) for o in statements if o.name == statement.name
+                self._describe_average(compiled)
+                for compiled in statements
+                if compiled.name == statement.name
             )
         match self._outline.meanings.get(statement.name):
             case FiniteSet(positions, kind):
-                members = _code(label(value, kind) for value in positions)
+                members = _code_list(label(value, kind) for value in positions)
                 return f"{counted(len(positions), 'member')}: {members}."
             case GroupSet() as groups:
-                return f"{counted(len(groups.labels), 'group')}: {_code(groups.labels)}."
+                return f"{counted(len(groups.labels), 'group')}: {_code_list(groups.labels)}."
             case list(entries):
-                return f"{counted(len(entries), 'value')}. {_range(entries)}"
+                return f"{counted(len(entries), 'value')}. {_range_sentence(entries)}"
             case Node() as node:
                 values = node.value.values if node.op == "var" else None
                 size = f"{counted(len(values), 'possible value')}. " if values else ""
-                return size + _range([node])
+                return size + _range_sentence([node])
         return ""
 
     def _describe_average(self, statement: Statement) -> str:
@@ -128,7 +147,7 @@ class Draft:
         lines = form.layout.lines if form else []
         numbers = [k for k, line in enumerate(lines) if line.statement is statement]
         if not (form and numbers):
-            return f"{size} {_range([instance.value for instance in statement.instances])}"
+            return f"{size} {_range_sentence([instance.value for instance in statement.instances])}"
         low = form.line_low[numbers].min()
         high = form.line_high[numbers].max()
         return f"{size} Range: [{low:.6g}, {high:.6g}]."
@@ -138,37 +157,37 @@ def _first_line(statement: tree.Statement) -> int:
     return statement.span.line if statement.span else 0
 
 
-def _without(program: tree.Program, unparsed: set[str]) -> tree.Program:
-    """The program without the statements that read a name whose own statement did not parse.
+def _without_dependents(program: tree.Program, unparsed: set[str]) -> tree.Program:
+    """Return the program without the statements that depend on an `unparsed` name.
 
-    Their only fault may be that.
+    They would only add errors about a name that is missing because of another error.
     """
     kept = []
     unparsed = set(unparsed)
     for statement in program.statements:
-        read = (
-            x
-            for x in walk(statement)
-            if isinstance(x, tree.Name | tree.Subscript | tree.Call | tree.Respond)
+        references = (
+            part
+            for part in walk(statement)
+            if isinstance(part, tree.Name | tree.Subscript | tree.Call | tree.Respond)
         )
-        if any(x.name in unparsed for x in read):
+        if any(part.name in unparsed for part in references):
             unparsed.add(statement.name)
         else:
             kept.append(statement)
     return tree.Program(tuple(kept))
 
 
-def _range(expressions: list[Node]) -> str:
+def _range_sentence(expressions: list[Node]) -> str:
     if not expressions or any(node.kind in (Kind.TEXT, Kind.DATE) for node in expressions):
         return ""
     lows, highs = zip(*map(Ranges(), expressions), strict=True)
     return f"Range: [{min(lows):.6g}, {max(highs):.6g}]."
 
 
-def _block(text: str) -> str:
-    """Indented code, which no user's text can break out of."""
+def _code_block(text: str) -> str:
+    """Return the start of a text as indented Markdown code, which no text can break out of."""
     return "".join(f"    {line[:200]}\n" for line in text.splitlines()[:8]) + "\n"
 
 
-def _code(names: Iterable[str]) -> str:
+def _code_list(names: Iterable[str]) -> str:
     return listed([f"`{name.replace('`', '')}`" for name in names])

@@ -1,4 +1,4 @@
-"""The language server: it carries a `Draft`'s findings over the protocol."""
+"""The language server, which offers a `Draft`'s analysis over the Language Server Protocol."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def _document(params: Any) -> TextDocument:
     return server.workspace.get_text_document(params.text_document.uri)
 
 
-def _place(document: TextDocument, position: types.Position) -> tuple[int, int]:
-    """The line and column of an editor's position, in characters from 1.
+def _line_and_column(document: TextDocument, position: types.Position) -> tuple[int, int]:
+    """Convert an editor's position to a line and a column, which count characters from 1.
 
     Editors count from 0, and mostly in UTF-16 units.
     """
@@ -49,9 +49,9 @@ def _diagnostic(
     line = 0
     ends = [0, 0]
     if span := diagnostic.span:
-        units = document.position_codec.client_num_units
+        length_in_units = document.position_codec.client_num_units
         line = span.line - 1
-        ends = [units(span.text[: k - 1]) for k in (span.column, span.end)]
+        ends = [length_in_units(span.text[: column - 1]) for column in (span.column, span.end)]
     where = types.Range(*(types.Position(line, end) for end in ends))
     return types.Diagnostic(
         where, f"{diagnostic.cause}\n{diagnostic.fix}".strip(), severity, source="omm"
@@ -82,14 +82,16 @@ def forget(params: types.DidCloseTextDocumentParams) -> None:
 @server.feature(types.TEXT_DOCUMENT_HOVER)
 def hover(params: types.HoverParams) -> types.Hover | None:
     document = _document(params)
-    text = draft_of(document.source).hover(*_place(document, params.position))
+    text = draft_of(document.source).hover(*_line_and_column(document, params.position))
     return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text)) if text else None
 
 
 @server.feature(types.TEXT_DOCUMENT_COMPLETION)
 def complete(params: types.CompletionParams) -> list[types.CompletionItem]:
     document = _document(params)
-    completions = draft_of(document.source).completions(*_place(document, params.position))
+    completions = draft_of(document.source).completions(
+        *_line_and_column(document, params.position)
+    )
     kinds = types.CompletionItemKind
     return [
         types.CompletionItem(word, kind=kinds[kind.title()]) for word, kind in completions.items()

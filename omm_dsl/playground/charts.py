@@ -1,4 +1,7 @@
-"""Runs and fights as options for ECharts, which shows every name as plain text."""
+"""The charts of runs and games, as option dictionaries for the ECharts library.
+
+ECharts shows every name as plain text, so users' names need no escaping.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,11 @@ Chart = dict[str, Any]
 
 
 class Plot(NamedTuple):
-    """A `chart` of a run, with the `rounds` at which it has points."""
+    """One chart of a run.
+
+    kind: "weights", "totals", "prices" or "actions".
+    rounds: the rounds at which it has points, for finding the one nearest to a click.
+    """
 
     kind: str
     title: str
@@ -38,17 +45,17 @@ class Plot(NamedTuple):
 
 
 def colours_of(replays: Mapping[str, Replay]) -> dict[str, str]:
-    """Each plotted coordinate's colour, which it has wherever it is shown."""
+    """Return each plotted coordinate's colour, which is the same in every chart and bar."""
     names = dict.fromkeys(name for replay in replays.values() for name in replay.totals)
     return dict(zip(names, COLOURS, strict=False))
 
 
 def plots(replays: Mapping[str, Replay], rounds: int) -> list[Plot]:
-    """The plots of a run under one rule or two. The second rule's lines are dotted."""
+    """Return the plots of a run under one rule or two. The second rule's lines are dotted."""
     first = next(iter(replays.values()))
     shown = []
     for kind, title in TITLES.items():
-        if series := _coordinates(kind, replays):
+        if series := _coordinate_series(kind, replays):
             chart = _chart([*series, mark(1)], rounds, has_legend=False)
             shown.append(Plot(kind, title, chart, _plotted_rounds(series)))
     title = "Actions"
@@ -56,7 +63,7 @@ def plots(replays: Mapping[str, Replay], rounds: int) -> list[Plot]:
         title = f"Actions: the first {len(first.actions)} of {first.action_columns:,} columns"
     # Numbers and texts cannot share an axis.
     for is_text in (False, True):
-        if series := _actions(replays, is_text):
+        if series := _action_series(replays, is_text):
             chart = _chart([*series, mark(1)], rounds, has_legend=True)
             if is_text:
                 texts = sorted({text for each in series for _, text in each["data"]})
@@ -66,7 +73,7 @@ def plots(replays: Mapping[str, Replay], rounds: int) -> list[Plot]:
 
 
 def mark(number: int) -> Chart:
-    """A series that only marks the round of this `number`."""
+    """Return a series that only draws a vertical line at the round `number`."""
     line = {
         "silent": True,
         "symbol": "none",
@@ -78,7 +85,7 @@ def mark(number: int) -> Chart:
 
 
 def fight_chart(position: Position) -> Chart:
-    """Each player's excess per round, under the dashed bound."""
+    """Return the chart of each player's excess per round, with its bound as a dashed line."""
     series = []
     for colour, (player, points) in zip(COLOURS, position.excesses.items(), strict=False):
         series.append(_line(player, points, colour, "solid") | {"showSymbol": len(points) < 40})
@@ -86,8 +93,8 @@ def fight_chart(position: Position) -> Chart:
             series.append(_line("bound", bound, colour, "dashed"))
     rounds = max(map(len, position.excesses.values()))
     chart = _chart(series, max(rounds, 5), has_legend=True)
-    # The first bounds are so high that they would flatten all else.
-    heights = [1.1 * x for points in position.excesses.values() for _, x in points]
+    # Fit the axis to the excesses and the last bound. Early bounds would flatten everything else.
+    heights = [1.1 * excess for points in position.excesses.values() for _, excess in points]
     heights += [1.5 * points[-1][1] for points in position.bounds.values() if points]
     if max(heights, default=0) > 0:
         chart["yAxis"] |= {"max": max(heights), "axisLabel": {"showMaxLabel": False}}
@@ -105,30 +112,33 @@ def _line(name: str, points: Any, colour: str, dashes: str) -> Chart:
     }
 
 
-def _coordinates(kind: str, replays: Mapping[str, Replay]) -> list[Chart]:
+def _coordinate_series(kind: str, replays: Mapping[str, Replay]) -> list[Chart]:
     colours = colours_of(replays)
     series = []
-    for place, (rule, replay) in enumerate(replays.items()):
+    for rule_number, (rule, replay) in enumerate(replays.items()):
+        is_rival = rule_number > 0
         lines: Series = getattr(replay, kind)
         for name, points in lines.items():
-            label = f"{name} ({rule})" if place else name
-            series.append(_line(label, points, colours[name], "dotted" if place else "solid"))
+            label = f"{name} ({rule})" if is_rival else name
+            series.append(_line(label, points, colours[name], "dotted" if is_rival else "solid"))
             if kind == "totals" and name in replay.bounds:
                 bound = _line(label, replay.bounds[name], colours[name], "dashed")
                 series.append(bound | {"tooltip": {"show": False}})
     return series
 
 
-def _actions(replays: Mapping[str, Replay], is_text: bool) -> list[Chart]:
+def _action_series(replays: Mapping[str, Replay], is_text: bool) -> list[Chart]:
+    """Return a scatter series for each action column that holds text, or else numbers."""
     series = []
     colours = iter(ACTION_COLOURS)
-    for place, (rule, replay) in enumerate(replays.items()):
+    for rule_number, (rule, replay) in enumerate(replays.items()):
+        is_rival = rule_number > 0
         for name, points in replay.actions.items():
             colour = next(colours)
             if points and isinstance(points[0][1], str) == is_text:
                 dots = {"type": "scatter", "data": points, "color": colour, "symbolSize": 3}
-                dots |= {"name": f"{name} ({rule})" if place else name, "encode": {"tooltip": 1}}
-                if place:
+                dots |= {"name": f"{name} ({rule})" if is_rival else name, "encode": {"tooltip": 1}}
+                if is_rival:
                     # Rings leave the first rule's dots in sight.
                     dots |= {"symbol": "emptyCircle", "symbolSize": 6, "z": 1}
                 series.append(dots)
@@ -136,8 +146,10 @@ def _actions(replays: Mapping[str, Replay], is_text: bool) -> list[Chart]:
 
 
 def _plotted_rounds(series: list[Chart]) -> list[int]:
-    told = (each for each in series if "tooltip" not in each)
-    return sorted({number for each in told for number, _ in each["data"]})
+    """Return the rounds at which the tooltip has something to show."""
+    # Only the bounds have the key "tooltip", with which they turn it off.
+    in_tooltip = (line for line in series if "tooltip" not in line)
+    return sorted({number for line in in_tooltip for number, _ in line["data"]})
 
 
 def _chart(series: list[Chart], rounds: int, has_legend: bool) -> Chart:

@@ -21,15 +21,15 @@ MOST_FIELDS = 40
 MOST_CHOICES = 300
 
 
-class Fighting:
+class FightPane:
     """The Fight pane of a `visitor`. A game keeps the inputs with which it began."""
 
     def __init__(self, visitor: Visitor) -> None:
         self._visitor = visitor
-        self._game: Game | None = None
+        self._game: GameView | None = None
         with ui.row().classes("items-start w-full gap-2"):
             role = ui.toggle(ROLES, value=visitor.settings.role).props("no-caps").classes("h-10")
-            role.on_value_change(lambda event: visitor.choose(role=event.value))
+            role.on_value_change(lambda event: visitor.change_settings(role=event.value))
             rule = parts.menu(visitor, "fight_rule", "Rule", [*RULES])
             seed = parts.number_field(visitor, "fight_seed", "Seed", 0, MOST_SEED)
             button = ui.button("Start again", on_click=self.restart)
@@ -41,20 +41,23 @@ class Fighting:
     def _inputs(self) -> FightInputs:
         return self._visitor.settings.fight_inputs()
 
-    async def follow(self) -> None:
+    async def follow_spec(self) -> None:
         """Start a game of the present spec, unless that would lose the visitor's moves."""
         if not self._game or (self._output.is_old and not self._game.moves):
             await self.restart()
 
     async def restart(self) -> None:
-        self._visitor.drop(jobs.position)
-        with self._output.answers(self._inputs()).clear():
-            self._game = Game(self._visitor, self._inputs())
+        self._visitor.cancel_job(jobs.position)
+        with self._output.body_for(self._inputs()).clear():
+            self._game = GameView(self._visitor, self._inputs())
         await self._game.play()
 
 
-class Game:
-    """One game, as it is shown. Its controls stay from move to move, and so keep the focus."""
+class GameView:
+    """The controls, scores and chart of one game.
+
+    The controls are built once and not after each move, so that they keep the keyboard's focus.
+    """
 
     def __init__(self, visitor: Visitor, inputs: FightInputs) -> None:
         self._visitor = visitor
@@ -62,33 +65,37 @@ class Game:
         self.moves: list[Move] = []
         self._is_over = False
         # Moves that are made in quick succession are all played, in their order.
-        self._turns = asyncio.Lock()
+        self._move_lock = asyncio.Lock()
 
         self._task = parts.paragraph("")
         self._round = parts.heading("")
         self._controls = ui.column().classes("w-full gap-2")
-        self._faults = ui.column().classes("w-full empty:hidden")
-        self._faults.props("id=fight-faults role=alert")
-        self._said = ui.column().classes("w-full gap-1 score").props("role=status")
+        self._errors = ui.column().classes("w-full empty:hidden")
+        self._errors.props("id=fight-faults role=alert")
+        self._sentences = ui.column().classes("w-full gap-1 score").props("role=status")
         with ui.element().classes("cells"):
             self._bars = ui.column().classes("gap-2 empty:hidden")
-            with ui.column().classes("gap-1") as self._course:
+            with ui.column().classes("gap-1") as self._chart_area:
                 parts.heading("The excess per round, and its dashed bound")
                 self._chart = ui.echart({}).classes("h-56 excess")
                 parts.paragraph(f"Repeat my moves for {REPEATED_ROUNDS} more rounds:")
                 self._ways = ui.row().classes("gap-2 ways")
-        self._course.visible = False
+        self._chart_area.visible = False
 
     async def play(self, move: Move | None = None, way: str | None = None) -> None:
-        """Make a `move`, or repeat those so far in a `way`. With neither, show where they stand."""
-        async with self._turns:
-            if self._task.is_deleted or (self._is_over and move is not None):
+        """Make a `move`, or repeat the moves so far in a `way`, and show the new position.
+
+        With neither, show the position after the moves so far.
+        """
+        async with self._move_lock:
+            is_off_the_page = self._task.is_deleted
+            if is_off_the_page or (self._is_over and move is not None):
                 return
             moves = self.moves if move is None else [*self.moves, move]
             try:
-                position = await self._visitor.do(jobs.position, self._inputs, moves, way)
+                position = await self._visitor.run_job(jobs.position, self._inputs, moves, way)
             except Refusal as refusal:
-                with self._faults.clear():
+                with self._errors.clear():
                     parts.messages(refusal.messages)
                 return
             if position:
@@ -98,7 +105,7 @@ class Game:
     def _show(self, position: Position, way: str | None) -> None:
         turn = position.turn
         self._is_over = turn is None
-        self._faults.clear()
+        self._errors.clear()
         self._task.text = position.task
         self._controls.visible = turn is not None
         if turn is None:
@@ -110,17 +117,17 @@ class Game:
         if turn and not self._controls.default_slot.children:
             with self._controls:
                 self._add_controls(turn)
-        with self._said.clear():
-            self._show_words(position)
+        with self._sentences.clear():
+            self._show_sentences(position)
         with self._bars.clear():
             self._show_bars(position)
-        self._show_course(position)
+        self._show_chart(position)
 
-    def _show_words(self, position: Position) -> None:
+    def _show_sentences(self, position: Position) -> None:
         if position.result:
-            verdict, *reasons = position.result
+            headline, *reasons = position.result
             with ui.element().classes("note result"):
-                parts.heading(verdict)
+                parts.heading(headline)
                 parts.paragraph(" ".join(map(for_page, reasons)))
         parts.paragraph(" ".join(filter(None, [position.last, *position.score])))
         if position.can_go_on:
@@ -137,8 +144,8 @@ class Game:
         if position.prices:
             parts.price_bars("The built-in learner's prices", position.prices, {})
 
-    def _show_course(self, position: Position) -> None:
-        self._course.visible = bool(position.ways)
+    def _show_chart(self, position: Position) -> None:
+        self._chart_area.visible = bool(position.ways)
         self._chart.options.clear()
         self._chart.options.update(charts.fight_chart(position))
         self._chart.update()
@@ -156,6 +163,7 @@ class Game:
             button.props(remove="loading")
 
     def _add_controls(self, turn: Turn) -> None:
+        """Add the turn's buttons, and fields to fill in unless the buttons cover every move."""
         with ui.row().classes("gap-2 moves empty:hidden"):
             for name, move in turn.buttons.items():
                 ui.button(name, on_click=partial(self.play, move, None))

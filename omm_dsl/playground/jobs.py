@@ -1,4 +1,8 @@
-"""What the workers do. Each job takes and gives plain data, and gives nothing of another's."""
+"""The jobs that worker processes do for the page.
+
+A job takes and returns plain data. Its answer depends only on its arguments, so nothing of one
+visitor's can reach another.
+"""
 
 from __future__ import annotations
 
@@ -35,97 +39,100 @@ from omm_dsl.playground.settings import (
 
 CHECK_STEPS = 20_000
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
-# To reach a round, the run is played again, so its neighbours are looked at too.
-LOOKS_AT_ONCE = 10
+# To view a round, the run is played again from its start. So its neighbours are recorded too.
+VIEWS_AT_ONCE = 10
 LONGEST_NAME = 50
 
 
-class Reading(NamedTuple):
-    """What the compiler says of a text. `params` has the numeric ones, with their values."""
+class Diagnosis(NamedTuple):
+    """The compiler's errors and warnings for a text, and the values of its numeric `params`."""
 
     errors: list[Diagnostic]
     warnings: list[Diagnostic]
     params: dict[str, float]
 
 
-class Verdict(NamedTuple):
-    """What `check` finds: its verdict as the `tone`, and in words."""
+class CheckAnswer(NamedTuple):
+    """The result of `Spec.check` in words. `tone` is its verdict, which styles the note."""
 
     tone: str
     paragraphs: list[str]
 
 
-class Run(NamedTuple):
-    """A run that was `watched`, with `looks` at its first rounds and any `warnings` of its data."""
+class WatchAnswer(NamedTuple):
+    """A run's plots and certificates, views of its first rounds, and warnings about its data."""
 
-    watched: replay.Watched
-    looks: dict[int, replay.Look]
+    watched: replay.WatchedRun
+    first_rounds: dict[int, replay.RoundView]
     warnings: list[str]
 
 
 @cache
 def catalogue() -> dict[str, Path]:
+    """Return the path of each example spec, by its name."""
     return {path.stem: path for path in sorted(shipped("examples").glob("*.omm"))}
 
 
-def read(text: str) -> Reading:
+def diagnose(text: str) -> Diagnosis:
     _check_length(text)
     draft = Draft(text)
-    return Reading(draft.errors, draft.warnings, draft.numeric_params())
+    return Diagnosis(draft.errors, draft.warnings, draft.numeric_params())
 
 
-def check(inputs: SpecInputs) -> Verdict:
+def check(inputs: SpecInputs) -> CheckAnswer:
     checked = _spec(inputs).check(steps=CHECK_STEPS)
-    return Verdict(checked.verdict or "", [checked.headline(), *checked.findings()])
+    return CheckAnswer(checked.verdict or "", [checked.headline(), *checked.findings()])
 
 
 def spec_file(inputs: SpecInputs) -> bytes:
-    """The spec's text as it was typed, but for the params that were given other values."""
+    """Return the spec's text as it was typed, with the overriding values written into params."""
     params = dict(inputs.params)
     lines = scanner.source_lines(inputs.text)
     statements = list(scanner.statements(scanner.scan(inputs.text, "")))
-    # From the last, since a value of several lines becomes one.
+    # Go backwards, since replacing a value of several lines by one moves the lines after it.
     for lexemes in reversed(statements):
         match [lexeme.text for lexeme in lexemes[:4]]:
             case ["param", name, "=", _] if name in params:
                 first = lexemes[3].span
                 last = lexemes[-1].span
                 value = repr(params[name]).removesuffix(".0")
-                line = f"{first.text[: first.column - 1]}{value}{last.text[last.end - 1 :]}"
-                lines[first.line - 1 : last.line] = [line]
+                before = first.text[: first.column - 1]
+                after = last.text[last.end - 1 :]
+                lines[first.line - 1 : last.line] = [f"{before}{value}{after}"]
     return "\n".join(lines).encode()
 
 
-def watch(inputs: RunInputs) -> Run:
+def watch(inputs: RunInputs) -> WatchAnswer:
+    """Play the run of the Watch pane, under each of its rules."""
     spec = _spec(inputs.spec)
     rules = {rule: _options(inputs, rule) for rule in inputs.rules}
     with warnings.catch_warnings(record=True) as caught, _source(spec, inputs) as source:
         warnings.simplefilter("always", DataWarning)
         watched = replay.watch(spec, source, rules)
-        first = replay.looks(spec, source, rules[inputs.rules[0]], _around(1))
-    told = [str(each.message) for each in caught if issubclass(each.category, DataWarning)]
-    return Run(watched, first, list(dict.fromkeys(told)))
+        first_rounds = replay.round_views(spec, source, rules[inputs.rules[0]], _block_of_rounds(1))
+    messages = [str(each.message) for each in caught if issubclass(each.category, DataWarning)]
+    return WatchAnswer(watched, first_rounds, list(dict.fromkeys(messages)))
 
 
-def looks(inputs: RunInputs, rule: str, number: int) -> dict[int, replay.Look]:
-    """The round of this `number` under a `rule`, and some near it."""
+def round_views(inputs: RunInputs, rule: str, number: int) -> dict[int, replay.RoundView]:
+    """Return views of the round `number` and its neighbours, in the run under one `rule`."""
     spec = _spec(inputs.spec)
     with _source(spec, inputs) as source:
-        return replay.looks(spec, source, _options(inputs, rule), _around(number))
+        return replay.round_views(spec, source, _options(inputs, rule), _block_of_rounds(number))
 
 
 def actions_file(inputs: RunInputs) -> bytes:
-    """The run's rows with their actions, under the first of its rules."""
-    return _written(inputs, "out", "actions.csv")
+    """Return a CSV file of the run's rows with their actions, under the first of its rules."""
+    return _run_and_read_file(inputs, "out", "actions.csv")
 
 
 def report_file(inputs: RunInputs) -> bytes:
-    """The run's report, under the first of its rules."""
-    return _written(inputs, "report", "report.html")
+    """Return the run's HTML report, under the first of its rules."""
+    return _run_and_read_file(inputs, "report", "report.html")
 
 
 def position(inputs: FightInputs, moves: list[fight.Move], way: str | None) -> fight.Position:
-    """Where a fight stands after some `moves`, which are repeated if there is a `way`."""
+    """Return a game's position after some `moves`, which are then repeated if there is a `way`."""
     if len(moves) > MOST_MOVES:
         raise OmmError(f"A game has at most {MOST_MOVES} moves. Repeat them, or start again.")
     horizon = MOST_MOVES + fight.REPEATED_ROUNDS if inputs.rule == "fixed" else None
@@ -133,17 +140,19 @@ def position(inputs: FightInputs, moves: list[fight.Move], way: str | None) -> f
     return play(_spec(inputs.spec), moves, way, _options(inputs, inputs.rule, horizon=horizon))
 
 
-def _written(inputs: RunInputs, option: str, name: str) -> bytes:
+def _run_and_read_file(inputs: RunInputs, option: str, name: str) -> bytes:
+    """Play the run with an `option` set to a temporary file `name`, and return its content."""
     spec = _spec(inputs.spec)
     with tempfile.TemporaryDirectory() as folder, _source(spec, inputs) as source:
         path = Path(folder, name)
-        replay.write(spec, source, _options(inputs, inputs.rules[0], **{option: path}))
+        replay.write_files(spec, source, _options(inputs, inputs.rules[0], **{option: path}))
         return path.read_bytes()
 
 
-def _around(number: int) -> range:
-    first = number - (number - 1) % LOOKS_AT_ONCE
-    return range(first, first + LOOKS_AT_ONCE)
+def _block_of_rounds(number: int) -> range:
+    """Return the block that holds the round `number`: 1 to 10, 11 to 20, and so on."""
+    first = number - (number - 1) % VIEWS_AT_ONCE
+    return range(first, first + VIEWS_AT_ONCE)
 
 
 def _check_length(text: str) -> None:
@@ -171,7 +180,11 @@ def _options(inputs: RunInputs | FightInputs, rule: str, **others: object) -> Op
 
 @contextmanager
 def _source(spec: Spec, inputs: RunInputs) -> Iterator[replay.Source]:
-    """A table is read in a folder of its own, so that no message names a file of the host."""
+    """Yield the adversary or the table that a run is played against.
+
+    A table is written to a temporary folder and read from within it, so that no message shows a
+    path on the server.
+    """
     if inputs.against not in (SAMPLE, UPLOAD):
         yield replay.Source(whole_number("Rounds", inputs.rounds, 1, MOST_ROUNDS), inputs.against)
         return
@@ -192,7 +205,7 @@ def _sample(example: str | None) -> Upload:
 
 
 def _file_name(name: str) -> str:
-    """A name that is like the visitor's own, and that can only be that of a file in this folder."""
+    """Return a name like the upload's own, without any character that could leave the folder."""
     suffix = next(filter(name.lower().endswith, SUFFIXES), None)
     if not suffix:
         raise OmmError(f"A table's name must end in one of {', '.join(SUFFIXES)}.")

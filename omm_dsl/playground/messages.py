@@ -1,4 +1,8 @@
-"""The library's messages, as the page shows them."""
+"""The library's errors and warnings, reworded for the page.
+
+Their advice often names a flag, a command or a keyword argument. The page has none of those, so
+such advice is replaced or cut.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +13,16 @@ from omm_dsl.errors import Diagnostic, OmmError, SpecError
 
 MOST_MESSAGES = 10
 # A flag, a command or a keyword argument, none of which the page has.
-_ELSEWHERE = re.compile(r"(?<![^\s(`])--[a-z]|`omm\b|\bomm [a-z]+`|`[a-z_]+=|\bin Python\b")
+_NOT_ON_THE_PAGE = re.compile(r"(?<![^\s(`])--[a-z]|`omm\b|\bomm [a-z]+`|`[a-z_]+=|\bin Python\b")
 _SENTENCE_END = re.compile(r"(?<=[.?])\s+(?=[A-Z`])")
-_CLAUSE = re.compile(r"(?=, (?:or|and|unless) |; )")
-# What the page offers in the place of some of them.
-_STAND_INS = {"`omm check`": "The check under the editor"}
-_ADVICE_INSTEAD = {"--date-format": "Write every date like 2020-12-31."}
+_CLAUSE_START = re.compile(r"(?=, (?:or|and|unless) |; )")
+# For a few of those, the page has something else to offer.
+_REPLACED_WORDS = {"`omm check`": "The check under the editor"}
+_ADVICE_FOR_FLAG = {"--date-format": "Write every date like 2020-12-31."}
 
 
 class Message(NamedTuple):
-    """A `cause` and some `advice`. `excerpt` is a spec's line before, at and after a fault."""
+    """A `cause` and some `advice`. `excerpt` is a spec's line, split before and after the fault."""
 
     cause: str
     advice: str = ""
@@ -26,23 +30,23 @@ class Message(NamedTuple):
 
 
 class Refusal(Exception):
-    """Why a job gave no answer."""
+    """A job's failure, with the messages to show in place of its answer."""
 
     def __init__(self, *messages: Message) -> None:
         super().__init__(*messages)
         self.messages = messages
 
 
-def of_error(error: OmmError) -> list[Message]:
-    """An error's messages. Its first line is the cause, which may quote the user's data."""
+def messages_of_error(error: OmmError) -> list[Message]:
+    """Return an error's messages. The cause may quote the user's data, so it is not reworded."""
     if isinstance(error, SpecError):
-        return [of_diagnostic(each) for each in error.diagnostics[:MOST_MESSAGES]]
+        return [message_of_diagnostic(each) for each in error.diagnostics[:MOST_MESSAGES]]
     cause, _, advice = str(error).partition("\n")
     return [Message(cause, for_page(advice))]
 
 
-def of_diagnostic(diagnostic: Diagnostic) -> Message:
-    """A finding about the spec, with the line at which it is."""
+def message_of_diagnostic(diagnostic: Diagnostic) -> Message:
+    """Return the message for an error or a warning about the spec, with an excerpt of its line."""
     advice = for_page(diagnostic.fix)
     span = diagnostic.span
     if not span:
@@ -54,21 +58,21 @@ def of_diagnostic(diagnostic: Diagnostic) -> Message:
 
 
 def for_page(text: str) -> str:
-    """Some sentences, less whatever they advise that cannot be done on the page."""
-    for words, stand_in in _STAND_INS.items():
-        text = text.replace(words, stand_in)
-    if not _ELSEWHERE.search(text):
+    """Return the text without any advice that cannot be followed on the page."""
+    for words, replacement in _REPLACED_WORDS.items():
+        text = text.replace(words, replacement)
+    if not _NOT_ON_THE_PAGE.search(text):
         return text
-    sentences = [_up_to_advice(sentence) for sentence in _SENTENCE_END.split(text)]
-    sentences += [advice for flag, advice in _ADVICE_INSTEAD.items() if flag in text]
+    sentences = [_usable_part(sentence) for sentence in _SENTENCE_END.split(text)]
+    sentences += [advice for flag, advice in _ADVICE_FOR_FLAG.items() if flag in text]
     return " ".join(filter(None, sentences))
 
 
-def _up_to_advice(sentence: str) -> str:
-    """A sentence as far as its first clause that points elsewhere."""
+def _usable_part(sentence: str) -> str:
+    """Return a sentence up to its first clause that names something that the page lacks."""
     kept = ""
-    for clause in _CLAUSE.split(sentence):
-        if _ELSEWHERE.search(clause):
+    for clause in _CLAUSE_START.split(sentence):
+        if _NOT_ON_THE_PAGE.search(clause):
             return f"{kept}." if kept else ""
         kept += clause
     return kept

@@ -7,11 +7,11 @@ from html import escape
 
 from nicegui import ui
 
-from omm_dsl.api.replay import Table, Weight
+from omm_dsl.api.replay import Table, WeightChange
 from omm_dsl.base.display import figure
 from omm_dsl.errors import OmmError
 from omm_dsl.playground.messages import Message
-from omm_dsl.playground.settings import Typed, whole_number
+from omm_dsl.playground.settings import TypedNumber, whole_number
 from omm_dsl.playground.visitor import Visitor
 
 MOST_BARS = 10
@@ -23,26 +23,26 @@ PLAIN_COLOUR = "#8a94a3"
 
 
 def menu(visitor: Visitor, name: str, label: str, choices: list[str]) -> ui.select:
-    """A menu for the setting of this `name`."""
+    """Add a menu that is bound to the setting of this `name`."""
     if getattr(visitor.settings, name) not in choices:
-        visitor.choose(**{name: choices[0]})
+        visitor.change_settings(**{name: choices[0]})
     field = ui.select(choices, label=label, value=getattr(visitor.settings, name))
-    field.on_value_change(lambda event: visitor.choose(**{name: event.value}))
+    field.on_value_change(lambda event: visitor.change_settings(**{name: event.value}))
     return field.props("dense outlined").classes(f"min-w-28 {name}")
 
 
 def number_field(visitor: Visitor, name: str, label: str, least: int, most: int) -> ui.number:
-    """A field for the setting of this `name`. It keeps what is typed, and marks what is wrong."""
+    """Add a field that is bound to the setting `name`. A wrong value is kept, and marked."""
 
-    def fault(typed: Typed) -> str | None:
+    def error_text(typed: TypedNumber) -> str | None:
         try:
             whole_number(label, typed, least, most)
         except OmmError as error:
             return str(error)
         return None
 
-    field = ui.number(label, value=getattr(visitor.settings, name), validation=fault)
-    field.on_value_change(lambda event: visitor.choose(**{name: event.value}))
+    field = ui.number(label, value=getattr(visitor.settings, name), validation=error_text)
+    field.on_value_change(lambda event: visitor.change_settings(**{name: event.value}))
     field.validate()
     return field.props("dense outlined hide-bottom-space no-error-icon").classes(f"w-24 {name}")
 
@@ -59,9 +59,12 @@ def note(text: str, tone: str = "") -> ui.label:
     return paragraph(text).classes(f"note {tone}")
 
 
-def messages(some: Iterable[Message], tone: str = "error") -> None:
-    """An excerpt's fault is underlined, since carets below it could not follow a wrapped line."""
-    for message in some:
+def messages(shown: Iterable[Message], tone: str = "error") -> None:
+    """Add a note for each message.
+
+    The fault in an excerpt is underlined, since carets below it could not follow a wrapped line.
+    """
+    for message in shown:
         with ui.element().classes(f"note {tone}"):
             paragraph(message.cause)
             if message.excerpt:
@@ -89,14 +92,14 @@ def _bar(name: str, amount: str, share: float, colour: str) -> None:
 
 
 def _percent(share: float) -> str:
-    """A share of the weight, to three digits, since among many coordinates all are small."""
+    """Return a share to three significant digits, since among many coordinates all are small."""
     if 0 < share < 1e-6:
         return "under 0.0001%"
     return f"{100 * share:.3g}%"
 
 
-def weight_bars(title: str, weights: Sequence[Weight], colours: Mapping[str, str]) -> None:
-    """A coordinate that is plotted has its colour among the `colours`."""
+def weight_bars(title: str, weights: Sequence[WeightChange], colours: Mapping[str, str]) -> None:
+    """Add a bar for each coordinate's weight. `colours` has the colours of the plotted ones."""
     with ui.column().classes("w-full gap-1 weight-bars"):
         heading(title)
         for name, before, after in weights:
@@ -124,15 +127,18 @@ def lottery_bars(lottery: Mapping[str, float]) -> None:
 
 
 def table(shown: Table) -> None:
-    """A table. In a narrow pane, a wide one has a card for each row, with every cell labelled."""
-    kinds = ["text" if k < shown.words else "number" for k in range(len(shown.header))]
+    """Add a table. In a narrow pane, page.css shows each row of a wide one as a labelled card."""
+    # The first `shown.words` columns hold text.
+    styles = ["text" if k < shown.words else "number" for k in range(len(shown.header))]
     labels = [escape(name) for name in shown.header]
-    head = "".join(f'<th class="{k}">{name}</th>' for k, name in zip(kinds, labels, strict=True))
+    head = ""
+    for style, label in zip(styles, labels, strict=True):
+        head += f'<th class="{style}">{label}</th>'
     body = ""
     for row in shown.rows[:MOST_ROWS]:
         cells = (
-            f'<td class="{kind}" data-label="{label}">{escape(cell)}</td>'
-            for kind, label, cell in zip(kinds, labels, row.cells, strict=True)
+            f'<td class="{style}" data-label="{label}">{escape(cell)}</td>'
+            for style, label, cell in zip(styles, labels, row.cells, strict=True)
         )
         body += f'<tr class="{row.tone}">{"".join(cells)}</tr>'
     width = "wide" if len(labels) > 3 else "narrow"

@@ -9,8 +9,8 @@ from nicegui import ui
 from omm_dsl.playground import parts
 
 
-class Entry(NamedTuple):
-    """A statement's `meaning`, and an `example` that may read the names of the earlier ones."""
+class StatementHelp(NamedTuple):
+    """A statement's `meaning`, and an `example` that may use names from the earlier examples."""
 
     meaning: str
     example: str
@@ -23,54 +23,62 @@ OPENING = (
     "and a line of ## above a statement is its caption."
 )
 STATEMENTS = [
-    Entry("A constant. One that is a number gets a field under the editor.", "param steps = 10"),
-    Entry('A finite set, such as a grid, 1..5 or {"north", "south"}.', "set P = grid(0, 1, steps)"),
-    Entry(
+    StatementHelp(
+        "A constant. One that is a number gets a field under the editor.", "param steps = 10"
+    ),
+    StatementHelp(
+        'A finite set, such as a grid, 1..5 or {"north", "south"}.', "set P = grid(0, 1, steps)"
+    ),
+    StatementHelp(
         "What is known before the learner acts. A domain is a set, an interval such as [0, 1], "
         "bool, real, text or date.",
         "context age: [0, 100]",
     ),
-    Entry("What the learner picks, from a set, an interval or a simplex.", "action p: P"),
-    Entry(
+    StatementHelp("What the learner picks, from a set, an interval or a simplex.", "action p: P"),
+    StatementHelp(
         "What the adversary picks, knowing the lottery but not the draw. With `seen when` and a "
         "condition, only some actions reveal it.",
         "outcome y: {0, 1}",
     ),
-    Entry(
+    StatementHelp(
         "A value that comes after the action, from which an outcome can be computed.",
         "observe price: real\noutcome dear: bool = price > 5",
     ),
-    Entry(
+    StatementHelp(
         "Groups of rounds, which may overlap. With `each` and a context, every value is a group.",
         "groups G = {everyone: true, young: age < 40}",
     ),
-    Entry("A name for an expression.", "let error = (p - y)^2"),
-    Entry(
+    StatementHelp("A name for an expression.", "let error = (p - y)^2"),
+    StatementHelp(
         "A prediction that is learnt online, and then read like a context.",
         "estimate chance = mean(y) given G, age",
     ),
-    Entry(
+    StatementHelp(
         "A comparison of means, by <=, >= or ==, that must hold in the long run over the rounds in "
         "which its `when` holds. `within` is its tolerance.",
         "require calibrated[g in G, v in P] when p == v: mean(y) == mean(p) within 0.05",
     ),
-    Entry(
+    StatementHelp(
         "A coordinate of the loss. The learner keeps the largest total low.",
         "loss regret[v in P]: error - (v - y)^2",
     ),
-    Entry("An objective to make small, while the requirements are kept.", "minimize mean(error)"),
-    Entry("An objective to make large, while the requirements are kept.", "maximize mean(p)"),
-    Entry(
+    StatementHelp(
+        "An objective to make small, while the requirements are kept.", "minimize mean(error)"
+    ),
+    StatementHelp(
+        "An objective to make large, while the requirements are kept.", "maximize mean(p)"
+    ),
+    StatementHelp(
         "Of the strategies that keep the guarantee, play the one for which this is least.",
         "prefer (p - chance)^2",
     ),
-    Entry(
+    StatementHelp(
         "What you would play if the adversary announced its lottery first. The actions are then "
         "never listed.",
         "respond p = floor(mean(y) * steps + 0.5) / steps",
     ),
-    Entry("An average that is only reported.", "track brier[g in G]: error"),
-    Entry("A column that is written out beside the action.", "emit percent = 100 * p"),
+    StatementHelp("An average that is only reported.", "track brier[g in G]: error"),
+    StatementHelp("A column that is written out beside the action.", "emit percent = 100 * p"),
 ]
 
 

@@ -28,15 +28,16 @@ from omm_dsl.playground.workers import Workers
 
 LOOPBACK = "127.0.0.1"
 FIRST_EXAMPLE = "calibration"
-# Room for the form that carries a file.
+# An upload, and a margin for the form that carries it.
 MOST_REQUEST_BYTES = MOST_UPLOAD_BYTES + 10_000
 HEADERS = [(b"x-frame-options", b"DENY"), (b"referrer-policy", b"same-origin")]
 
 
 class Guard:
-    """Lets a request through only from the page itself, and with any `token`.
+    """ASGI middleware that refuses requests from other sites, and those that are too large.
 
-    Without a token the host must be this machine's own name, which no other site can take.
+    With a `token`, a request must have it in its address or in a cookie. Without one, the Host
+    header must name this machine, which guards against DNS rebinding.
     """
 
     def __init__(self, app: ASGIApp, port: int, token: str | None) -> None:
@@ -66,25 +67,25 @@ class Guard:
 
     def _refusal(self, request: HTTPConnection) -> PlainTextResponse | None:
         headers = request.headers
-        host = request.headers.get("host", "")
+        host = headers.get("host", "")
         if headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
             return PlainTextResponse("This request comes from another site.", 403)
         if self._token:
             given = (request.query_params.get("token", ""), request.cookies.get(self._cookie, ""))
-            if not any(secrets.compare_digest(x.encode(), self._token.encode()) for x in given):
+            if not any(
+                secrets.compare_digest(text.encode(), self._token.encode()) for text in given
+            ):
                 return PlainTextResponse("Open the whole link that you were given.", 403)
         elif host.partition(":")[0] not in (LOOPBACK, "localhost"):
             return PlainTextResponse("This page is served to its own machine only.", 403)
-        if (
-            "transfer-encoding" in headers
-            or int(headers.get("content-length", 0)) > MOST_REQUEST_BYTES
-        ):
+        has_unknown_length = "transfer-encoding" in headers
+        if has_unknown_length or int(headers.get("content-length", 0)) > MOST_REQUEST_BYTES:
             return PlainTextResponse("This request is too large.", 413)
         return None
 
 
 def first_settings(spec_path: str | None) -> Settings:
-    """What a visitor starts with: the text of a file, or else an example."""
+    """Return the settings that a visitor starts with: the text of a file, or else an example."""
     text = read_spec(Path(spec_path) if spec_path else catalogue()[FIRST_EXAMPLE])
     if len(text) > MOST_CHARACTERS:
         raise OmmError(f"{spec_path}: the playground takes at most {MOST_CHARACTERS:,} characters.")
@@ -113,7 +114,7 @@ def serve(
     if token:
         link += f"?token={token}"
 
-    # However it is told to stop, the workers and their files must go.
+    # Treat SIGTERM like Ctrl-C, so that the workers and their files are cleaned up either way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with closing(listener), closing(Workers()) as workers:
         app = FastAPI(openapi_url=None)

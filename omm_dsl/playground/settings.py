@@ -1,4 +1,4 @@
-"""All that a visitor has chosen, the link that holds it, and the inputs of each job."""
+"""A visitor's settings, the link that encodes them, and the inputs that each job takes of them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from omm_dsl.errors import OmmError
 MOST_CHARACTERS = 20_000
 MOST_ROUNDS = 25_000
 MOST_MOVES = 300
+# The largest whole number that a browser holds exactly.
 MOST_SEED = 2**53 - 1
 MOST_UPLOAD_BYTES = 5_000_000
 MOST_LINK_BYTES = 1_000_000
@@ -25,8 +26,8 @@ SAMPLE = "the sample data"
 UPLOAD = "an uploaded table"
 NO_RIVAL = "none"
 
-# What a field for a number can hold.
-Typed = int | float | None
+# The content of a field for a number. It is None if the field is empty.
+TypedNumber = int | float | None
 
 
 class Upload(NamedTuple):
@@ -44,30 +45,40 @@ class SpecInputs(NamedTuple):
 
 
 class RunInputs(NamedTuple):
-    """All that decides a run. Of `rounds`, `example` and `upload`, only the one in use is set."""
+    """Everything that decides a run in the Watch pane.
+
+    against: an adversary's name, `SAMPLE` or `UPLOAD`.
+    rules: the names of one weight rule or two.
+    rounds, example, upload: for those three cases in turn. The other two are None, so that a change
+        to a setting that is not in use does not make a run look outdated.
+    """
 
     spec: SpecInputs
     against: str
     rules: tuple[str, ...]
-    seed: Typed
-    rounds: Typed
+    seed: TypedNumber
+    rounds: TypedNumber
     example: str | None
     upload: Upload | None
 
 
 class FightInputs(NamedTuple):
-    """All that decides a fight, but for the visitor's moves."""
+    """Everything that decides a game in the Fight pane, except the visitor's moves."""
 
     spec: SpecInputs
     role: str
     rule: str
-    seed: Typed
+    seed: TypedNumber
 
 
 class Settings(BaseModel, frozen=True, ser_json_inf_nan="constants"):
-    """What is on the screen, even if it is past a limit. It is the jobs that refuse that.
+    """The values of the page's controls. They may be past a limit, which the jobs then refuse.
 
-    `example` names the catalogue's entry whose sample data are on offer.
+    text, params: the spec in the editor, and the values that override its params.
+    example: the catalogue's entry whose sample data are on offer.
+    against, rounds, seed, rule: the run of the Watch pane.
+    rival: a second rule to compare with `rule`, or `NO_RIVAL`.
+    role, fight_rule, fight_seed: the game of the Fight pane.
     """
 
     text: str = ""
@@ -75,23 +86,23 @@ class Settings(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     params: dict[str, float] = {}
     tab: Literal["Watch", "Fight"] = "Watch"
     against: str = "worst"
-    rounds: Typed = 2000
-    seed: Typed = 0
+    rounds: TypedNumber = 2000
+    seed: TypedNumber = 0
     rule: str = "anytime"
     rival: str = NO_RIVAL
     role: Literal["adversary", "learner"] = "adversary"
     fight_rule: str = "anytime"
-    fight_seed: Typed = 0
+    fight_seed: TypedNumber = 0
 
     def spec_inputs(self) -> SpecInputs:
         return SpecInputs(self.text, tuple(sorted(self.params.items())))
 
     def run_inputs(self, upload: Upload | None = None) -> RunInputs:
-        is_alone = self.rival in (NO_RIVAL, self.rule)
+        has_one_rule = self.rival in (NO_RIVAL, self.rule)
         return RunInputs(
             spec=self.spec_inputs(),
             against=self.against,
-            rules=(self.rule,) if is_alone else (self.rule, self.rival),
+            rules=(self.rule,) if has_one_rule else (self.rule, self.rival),
             seed=self.seed,
             rounds=self.rounds if self.against in ADVERSARIES else None,
             example=self.example if self.against == SAMPLE else None,
@@ -102,21 +113,23 @@ class Settings(BaseModel, frozen=True, ser_json_inf_nan="constants"):
         return FightInputs(self.spec_inputs(), self.role, self.fight_rule, self.fight_seed)
 
     def to_link(self) -> str:
-        """What follows the `#` of a link. A browser never asks a server for that part."""
-        return base64.urlsafe_b64encode(zlib.compress(self.model_dump_json().encode())).decode()
+        """Encode the settings as a link's fragment, the part after `#`, which no request holds."""
+        packed = zlib.compress(self.model_dump_json().encode())
+        return base64.urlsafe_b64encode(packed).decode()
 
     @classmethod
     def from_link(cls, fragment: str) -> Settings | None:
-        """Undo `to_link`, or give None for a link that is damaged."""
+        """Decode the result of `to_link`. Return None if it is damaged or too large."""
         try:
             packed = base64.urlsafe_b64decode(fragment)
-            return cls.model_validate_json(zlib.decompressobj().decompress(packed, MOST_LINK_BYTES))
+            unpacked = zlib.decompressobj().decompress(packed, MOST_LINK_BYTES)
+            return cls.model_validate_json(unpacked)
         except (ValueError, zlib.error):
             return None
 
 
-def whole_number(label: str, typed: Typed, least: int, most: int) -> int:
-    """The number in the field with this `label`, which must be whole and within its limits."""
+def whole_number(label: str, typed: TypedNumber, least: int, most: int) -> int:
+    """Return what was typed in the field with this `label`, if it is whole and within limits."""
     if typed is None or not least <= typed <= most or typed != int(typed):
         raise OmmError(f"{label} must be a whole number from {least:,} to {most:,}.")
     return int(typed)

@@ -1,4 +1,4 @@
-"""One visitor's settings and jobs, and what keeps an old answer from passing for a new one."""
+"""One visitor's settings and running jobs, and the marking of answers that are out of date."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ LOST_CONNECTION = Message("The connection was lost, so this was stopped.", "Try 
 
 
 class Visitor:
-    """The state of an open page. `settings` and `upload` are always what the screen shows.
+    """The state of one open page. `settings` and `upload` are always what the screen shows.
 
-    It has one job at a time in each pool, so it cannot crowd out the others.
+    A visitor has at most one job at a time in each pool of workers, so none can crowd out others.
     """
 
     def __init__(self, settings: Settings, upload: Upload | None, workers: Workers) -> None:
@@ -30,7 +30,7 @@ class Visitor:
         self._client = ui.context.client
         self._listeners: list[Callable[[], None]] = []
         self._jobs: dict[Callable[..., Any], asyncio.Task[Any]] = {}
-        self._turns = {pool: asyncio.Lock() for pool in (workers.reading, workers.playing)}
+        self._pool_locks = {pool: asyncio.Lock() for pool in (workers.reading, workers.playing)}
         self.has_left = False
 
     def run_inputs(self) -> RunInputs:
@@ -40,30 +40,31 @@ class Visitor:
         """Call a `listener` whenever the settings or the upload have changed."""
         self._listeners.append(listener)
 
-    def choose(self, **chosen: Any) -> None:
-        """Change some settings, and the page's address with them."""
+    def change_settings(self, **chosen: Any) -> None:
+        """Change some settings, update the page's address, and tell the listeners."""
         self.settings = self.settings.model_copy(update=chosen)
         with self._client:
             ui.navigate.history.replace(f"#{self.settings.to_link()}")
         for listener in self._listeners:
             listener()
 
-    def take(self, upload: Upload) -> None:
-        """Keep a table, in the place of any earlier one."""
+    def set_upload(self, upload: Upload) -> None:
+        """Replace the uploaded table, and tell the listeners."""
         self.upload = upload
-        self.choose()
+        self.change_settings()
 
-    async def do(self, job: Callable[..., Answer], *arguments: Any) -> Answer | None:
-        """A job's answer, or a `Refusal`. It is None if nobody waits for it any more.
+    async def run_job(self, job: Callable[..., Answer], *arguments: Any) -> Answer | None:
+        """Run a job in a worker, and return its answer or raise a `Refusal`.
 
-        A job stops the one of its kind that is still under way.
+        It cancels any earlier call with the same `job`. A call that was cancelled, by a later one,
+        by `cancel_job` or by `leave`, returns None.
         """
         if self.has_left:
             return None
         if not self._client.has_socket_connection:
             raise Refusal(LOST_CONNECTION)
-        self.drop(job)
-        task = asyncio.create_task(self._in_turn(job, arguments))
+        self.cancel_job(job)
+        task = asyncio.create_task(self._run_in_pool(job, arguments))
         self._jobs[job] = task
         await asyncio.wait([task])
         failure = Refusal(LOST_CONNECTION) if task.cancelled() else task.exception()
@@ -74,14 +75,14 @@ class Visitor:
             raise failure
         return task.result()
 
-    async def _in_turn(self, job: Callable[..., Answer], arguments: tuple[Any, ...]) -> Answer:
-        is_quick = job in (jobs.read, jobs.spec_file)
+    async def _run_in_pool(self, job: Callable[..., Answer], arguments: tuple[Any, ...]) -> Answer:
+        is_quick = job in (jobs.diagnose, jobs.spec_file)
         pool = self._workers.reading if is_quick else self._workers.playing
-        async with self._turns[pool]:
-            return await pool.do(job, *arguments)
+        async with self._pool_locks[pool]:
+            return await pool.run_job(job, *arguments)
 
-    def drop(self, job: Callable[..., Any]) -> None:
-        """Stop any job of this kind, whose answer is no longer wanted."""
+    def cancel_job(self, job: Callable[..., Any]) -> None:
+        """Cancel the running call of this `job`, if there is one."""
         if task := self._jobs.pop(job, None):
             task.cancel()
 
@@ -92,39 +93,40 @@ class Visitor:
                 task.cancel()
 
     def leave(self) -> None:
-        """Stop every job for good, since the page now shows other settings."""
+        """Cancel every job and accept no more, since a new `Visitor` has taken over the page."""
         self.has_left = True
         for job in list(self._jobs):
-            self.drop(job)
+            self.cancel_job(job)
 
 
 class Output:
-    """The place of an answer. It fades under a `warning` while the answer is not of the `inputs`.
+    """An area that shows a job's answer, and fades under a `warning` while that is out of date.
 
-    `inputs` gives what the answer depends on, as that now stands on the screen.
+    The function `inputs` returns the job's inputs as they now stand on the screen. The answer is
+    out of date while they differ from those for which it was computed.
     """
 
     def __init__(
         self, visitor: Visitor, name: str, inputs: Callable[[], Any], warning: str
     ) -> None:
         self._inputs = inputs
-        self._answered: Any = None
+        self._shown_inputs: Any = None
         self._warning = ui.label(warning).classes("note warning outdated").props("role=status")
         self.body = ui.column().classes("w-full output").props(f"id={name}")
-        self._mark()
-        visitor.on_change(self._mark)
+        self._update_fading()
+        visitor.on_change(self._update_fading)
 
     @property
     def is_old(self) -> bool:
-        return self._answered is not None and self._answered != self._inputs()
+        return self._shown_inputs is not None and self._shown_inputs != self._inputs()
 
-    def answers(self, inputs: Any) -> ui.element:
+    def body_for(self, inputs: Any) -> ui.element:
         """Note that the `body` is about to show the answer for these `inputs`, and return it."""
-        self._answered = inputs
-        self._mark()
+        self._shown_inputs = inputs
+        self._update_fading()
         return self.body
 
-    def _mark(self) -> None:
+    def _update_fading(self) -> None:
         self._warning.visible = self.is_old
         if self.is_old:
             self.body.classes("old")

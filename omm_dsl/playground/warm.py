@@ -1,4 +1,7 @@
-"""Importing this loads all that the jobs need. Workers are forked from a process that has."""
+"""Importing this module loads all that the jobs need, by running some on a tiny spec.
+
+Workers are forked from a process that has imported it, so they start warm.
+"""
 
 import warnings
 
@@ -9,7 +12,7 @@ from omm_dsl.playground.settings import Settings
 with warnings.catch_warnings(action="ignore"):
     for exercise in EXERCISES:
         exercise()
-    jobs.read(FORECAST)
+    jobs.diagnose(FORECAST)
     inputs = Settings(text=FORECAST, rounds=2).run_inputs()
     jobs.watch(inputs)
     jobs.report_file(inputs)

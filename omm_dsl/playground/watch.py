@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from nicegui import events, ui
 
-from omm_dsl.api.replay import RULES, Summary
+from omm_dsl.api.replay import RULES, CertificateView
 from omm_dsl.playground import jobs, parts
 from omm_dsl.playground.messages import Message, Refusal, for_page
-from omm_dsl.playground.rounds import Rounds
+from omm_dsl.playground.rounds import RoundExplorer
 from omm_dsl.playground.settings import (
     ADVERSARIES,
     MOST_ROUNDS,
@@ -25,13 +25,13 @@ OUTDATED = "This is old: the spec or a setting has changed since. Press Run."
 UPLOAD_LIMIT = f"A table may have at most {MOST_UPLOAD_BYTES / 1e6:g} MB."
 
 
-class Watching:
+class WatchPane:
     """The Watch pane of a `visitor`."""
 
     def __init__(self, visitor: Visitor) -> None:
         self._visitor = visitor
         self.has_run = False
-        self._runs = 0
+        self._runs_under_way = 0
         with ui.row().classes("items-start w-full gap-2"):
             parts.menu(visitor, "against", "Against", [*ADVERSARIES, SAMPLE, UPLOAD])
             parts.menu(visitor, "rule", "Rule", [*RULES])
@@ -43,7 +43,7 @@ class Watching:
             label=UPLOAD_LIMIT,
             auto_upload=True,
             max_file_size=MOST_UPLOAD_BYTES,
-            on_upload=self._uploaded,
+            on_upload=self._on_upload,
             on_rejected=lambda: ui.notify(UPLOAD_LIMIT, type="negative"),
         )
         self._upload.props("flat bordered").classes("w-full")
@@ -64,8 +64,8 @@ class Watching:
             self._table_name.text = ""
         self._table_name.visible = bool(self._table_name.text)
 
-    async def _uploaded(self, event: events.UploadEventArguments) -> None:
-        self._visitor.take(Upload(event.file.name, await event.file.read()))
+    async def _on_upload(self, event: events.UploadEventArguments) -> None:
+        self._visitor.set_upload(Upload(event.file.name, await event.file.read()))
         self._upload.reset()
         await self.run()
 
@@ -73,27 +73,30 @@ class Watching:
         """Play what the screen now asks for, and show it or why it failed."""
         inputs = self._visitor.run_inputs()
         self.has_run = True
-        self._runs += 1
+        self._runs_under_way += 1
         self._button.props("loading")
         try:
-            run = await self._visitor.do(jobs.watch, inputs)
+            run = await self._visitor.run_job(jobs.watch, inputs)
         except Refusal as refusal:
-            with self._emptied(inputs), ui.column().classes("w-full").props("id=faults role=alert"):
+            with (
+                self._cleared_output(inputs),
+                ui.column().classes("w-full").props("id=faults role=alert"),
+            ):
                 parts.messages(refusal.messages)
         else:
             if run:
-                with self._emptied(inputs):
+                with self._cleared_output(inputs):
                     self._show(inputs, run)
         finally:
-            self._runs -= 1
-            if not self._runs:
+            self._runs_under_way -= 1
+            if not self._runs_under_way:
                 self._button.props(remove="loading")
 
-    def _emptied(self, inputs: RunInputs) -> ui.element:
-        self._visitor.drop(jobs.looks)
-        return self._output.answers(inputs).clear()
+    def _cleared_output(self, inputs: RunInputs) -> ui.element:
+        self._visitor.cancel_job(jobs.round_views)
+        return self._output.body_for(inputs).clear()
 
-    def _show(self, inputs: RunInputs, run: jobs.Run) -> None:
+    def _show(self, inputs: RunInputs, run: jobs.WatchAnswer) -> None:
         replays = run.watched.replays
         for warning in run.warnings:
             cause, _, advice = warning.partition("\n")
@@ -104,18 +107,18 @@ class Watching:
             parts.note(f"{run.watched.comparison} {lines}").props("id=comparison")
         else:
             _show_headline(replays[inputs.rules[0]].summary)
-        Rounds(self._visitor, inputs, run)
+        RoundExplorer(self._visitor, inputs, run)
         for rule, replay in replays.items():
             with ui.column().classes("w-full gap-2 certificate"):
                 parts.heading(f"The certificate under '{rule}'").classes("text-lg")
                 _show_summary(replay.summary)
 
 
-def _show_headline(summary: Summary) -> None:
+def _show_headline(summary: CertificateView) -> None:
     parts.note(summary.headline, summary.tone).classes("heading")
 
 
-def _show_summary(summary: Summary) -> None:
+def _show_summary(summary: CertificateView) -> None:
     _show_headline(summary)
     for text in summary.opening:
         parts.paragraph(for_page(text))

@@ -20,17 +20,17 @@ from typing import Any, TypeVar
 from pebble import ProcessExpired, ProcessPool
 
 from omm_dsl.errors import OmmError
-from omm_dsl.playground.messages import Message, Refusal, of_error
+from omm_dsl.playground.messages import Message, Refusal, messages_of_error
 from omm_dsl.playground.settings import MOST_MEMORY_BYTES, SECONDS_TO_PLAY, SECONDS_TO_READ
 
 Answer = TypeVar("Answer")
 MOST_WORKERS = 8
 WARM_MODULE = "omm_dsl.playground.warm"
-# A job that is no longer wanted gets so long to end by itself, which spares its worker.
+# A cancelled job gets so long to end by itself. After that, its worker is killed and replaced.
 GRACE_SECONDS = 0.3
 
-_SMALLER = "Use fewer rounds or smaller sets."
-_MEMORY = f"more than {MOST_MEMORY_BYTES / 1e9:g} GB, which is the limit here"
+_ADVICE_TO_SHRINK = "Use fewer rounds or smaller sets."
+_OVER_MEMORY_LIMIT = f"more than {MOST_MEMORY_BYTES / 1e9:g} GB, which is the limit here"
 
 
 class Worker:
@@ -46,15 +46,15 @@ class Worker:
         context.set_forkserver_preload([__name__, WARM_MODULE])
         self._folder = tempfile.TemporaryDirectory(prefix="omm-", ignore_cleanup_errors=True)
         self._pool = ProcessPool(
-            1, initializer=_prepare, initargs=[self._folder.name], context=context
+            1, initializer=_prepare_process, initargs=[self._folder.name], context=context
         )
         self.pid: Future[int] = self._pool.schedule(os.getpid)
 
     def start(self, job: Callable[..., Answer], arguments: Sequence[Any], seconds: float) -> Any:
-        """The future of a job. It is a `BrokenProcessPool` if the process had died before."""
+        """Start a job and return its future. Raise `BrokenProcessPool` if the process has died."""
         if not self._pool.active:
             raise BrokenProcessPool
-        return self._pool.schedule(_guarded, (job, arguments), timeout=seconds)
+        return self._pool.schedule(_answer_or_refusal, (job, arguments), timeout=seconds)
 
     def close(self) -> None:
         """Kill the process, and then remove its files."""
@@ -64,56 +64,63 @@ class Worker:
 
 
 class Pool:
-    """So many `workers`. One whose job passes its `seconds`, or is dropped, is replaced."""
+    """A fixed number of workers, whose jobs may each take so many `seconds`.
+
+    A worker is replaced if it dies, if its job times out, or if its job is cancelled and goes on.
+    """
 
     def __init__(self, size: int, seconds: float) -> None:
         self.workers = [Worker() for _ in range(size)]
         self._seconds = seconds
-        # The worker that was last used has the latest spec compiled.
+        # Last in, first out: the worker that was used last has the latest spec in its cache.
         self._idle = asyncio.LifoQueue[int]()
-        for place in range(size):
-            self._idle.put_nowait(place)
+        for index in range(size):
+            self._idle.put_nowait(index)
 
     def wait_until_ready(self) -> None:
         for worker in self.workers:
             worker.pid.result()
 
-    async def do(self, job: Callable[..., Answer], *arguments: Any) -> Answer:
-        """The job's answer. Cancelling this stops the job, and every failure is a `Refusal`."""
-        place = await self._idle.get()
+    async def run_job(self, job: Callable[..., Answer], *arguments: Any) -> Answer:
+        """Return the job's answer, or raise a `Refusal`. Cancelling this call stops the job."""
+        index = await self._idle.get()
         try:
             try:
-                return await self._do_at(place, job, arguments)
+                return await self._run_on_worker(index, job, arguments)
             except BrokenProcessPool:
                 # The worker had died while idle, so the job is yet to begin.
-                return await self._do_at(place, job, arguments)
+                return await self._run_on_worker(index, job, arguments)
         except TimeoutError:
             cause = f"This took more than {self._seconds} seconds, which is the limit here."
-            raise Refusal(Message(cause, _SMALLER)) from None
+            raise Refusal(Message(cause, _ADVICE_TO_SHRINK)) from None
         except (ProcessExpired, BrokenProcessPool):
-            cause = f"The process that worked on this died. It may have needed {_MEMORY}."
+            cause = (
+                f"The process that worked on this died. It may have needed {_OVER_MEMORY_LIMIT}."
+            )
             raise Refusal(
                 Message(cause, "Try again, or use fewer rounds or smaller sets.")
             ) from None
         finally:
-            self._idle.put_nowait(place)
+            self._idle.put_nowait(index)
 
-    async def _do_at(self, place: int, job: Callable[..., Answer], arguments: Any) -> Answer:
-        is_sound = False
+    async def _run_on_worker(
+        self, index: int, job: Callable[..., Answer], arguments: Any
+    ) -> Answer:
+        is_reusable = False
         try:
-            future = asyncio.wrap_future(self.workers[place].start(job, arguments, self._seconds))
+            future = asyncio.wrap_future(self.workers[index].start(job, arguments, self._seconds))
             try:
                 answer = await asyncio.shield(future)
             except asyncio.CancelledError:
                 await asyncio.wait([future], timeout=GRACE_SECONDS)
-                is_sound = future.done() and not future.exception()
+                is_reusable = future.done() and not future.exception()
                 future.cancel()
                 raise
-            is_sound = True
+            is_reusable = True
         finally:
-            if not is_sound:
-                threading.Thread(target=self.workers[place].close).start()
-                self.workers[place] = Worker()
+            if not is_reusable:
+                threading.Thread(target=self.workers[index].close).start()
+                self.workers[index] = Worker()
         if isinstance(answer, Refusal):
             raise answer
         return answer
@@ -124,11 +131,14 @@ class Pool:
 
 
 class Workers:
-    """Reading a text has processes of its own, so that typing never waits behind a run."""
+    """The server's two pools: `reading` for quick jobs on a text, and `playing` for the rest.
+
+    They are apart so that typing never waits behind a run.
+    """
 
     def __init__(self) -> None:
         self.reading = Pool(2, SECONDS_TO_READ)
-        # With one process more than the cores, a runaway leaves enough for the others.
+        # One process more than the cores, so that one long job leaves enough for the others.
         self.playing = Pool(min(os.cpu_count() or 1, MOST_WORKERS) + 1, SECONDS_TO_PLAY)
 
     def close(self) -> None:
@@ -136,8 +146,8 @@ class Workers:
         self.playing.close()
 
 
-def _prepare(folder: str) -> None:
-    # A handler in Python would have to wait for compiled code to return.
+def _prepare_process(folder: str) -> None:
+    # Let SIGTERM kill at once. A handler in Python would wait for compiled code to return.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     warnings.simplefilter("ignore")
     import_module(WARM_MODULE)
@@ -148,14 +158,14 @@ def _prepare(folder: str) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY_BYTES, MOST_MEMORY_BYTES))
 
 
-def _guarded(job: Callable[..., Answer], arguments: Sequence[Any]) -> Answer | Refusal:
-    """A job's answer, or why there is none."""
+def _answer_or_refusal(job: Callable[..., Answer], arguments: Sequence[Any]) -> Answer | Refusal:
+    """Run a job inside a worker. A failure is returned as a `Refusal`, and not raised."""
     try:
         return job(*arguments)
     except OmmError as error:
-        return Refusal(*of_error(error))
+        return Refusal(*messages_of_error(error))
     except MemoryError:
-        return Refusal(Message(f"This needed {_MEMORY}.", _SMALLER))
+        return Refusal(Message(f"This needed {_OVER_MEMORY_LIMIT}.", _ADVICE_TO_SHRINK))
     except Exception as error:
         # Its text could name the host's files, so only the host gets to see it.
         traceback.print_exc()

@@ -1,4 +1,4 @@
-"""Set a built-in adversary against a session. kernel/adversary.py has how each of them plays."""
+"""Set up a built-in adversary for a session. kernel/adversary.py has how each of them plays."""
 
 from __future__ import annotations
 
@@ -23,14 +23,16 @@ from omm_dsl.online.session import Session
 from omm_dsl.tables.columns import Kind
 
 KINDS = {"worst": adversary.WORST, "random": adversary.RANDOM, "drift": adversary.DRIFT}
-# Under `drift`, an outcome keeps to this share of its domain at a time, unless it is too smooth.
+# Under `drift`, an outcome keeps to this share of its domain at a time. A smooth outcome gets more
+# if the cap on its density demands it.
 DRIFT_WIDTH = 0.6
 
 
 class BuiltInAdversary:
-    """The adversary of this `name`, in a game of so many `rounds`.
+    """The adversary "worst", "random" or "drift", linked into a session's compiled loop.
 
-    It remembers the outcomes of its last `remembered` rounds, even those that were not seen.
+    `rounds` is the length of the game. The adversary remembers its outcomes of the last
+    `remembered` rounds, including those that the learner did not observe.
     """
 
     def __init__(self, session: Session, name: str, rounds: int, remembered: int = 1) -> None:
@@ -49,7 +51,9 @@ class BuiltInAdversary:
 
         conflict = conflict_weights(session.form) if name == "worst" else None
         phases = dict(zip(self._outcomes, random.random(len(self._outcomes)), strict=True))
-        self._opponents = [_opponent(session, each, conflict, phases) for each in self._solvers]
+        self._opponents = [
+            _subgame_opponent(session, solver, conflict, phases) for solver in self._solvers
+        ]
         state = session.rule.state
         workspace = {
             field: np.zeros_like(getattr(state, field))
@@ -71,6 +75,7 @@ class BuiltInAdversary:
         session.machine.link(Link.ADVERSARY, linked, self._respond_on_curved_sets)
 
     def _respond_on_curved_sets(self, row: int, _: int, __: Where) -> None:
+        """Finish a best response over a curved set of outcomes, which the kernel cannot compute."""
         context = self._session.engine.context(row)
         for solver, opponent in zip(self._solvers, self._opponents, strict=True):
             if opponent.is_curved and opponent.progress["has_responded"][0]:
@@ -80,38 +85,48 @@ class BuiltInAdversary:
                 opponent.scratch.response[convex] = best
 
     def outcomes(self, numbers: Any) -> Known:
-        """What it picked in the round of this number, or in those of an array of numbers."""
+        """Return the outcomes that it picked in one round, or in each of an array of rounds."""
         picked = self._transcript[numbers % len(self._transcript)]
-        columns = picked.T if isinstance(numbers, np.ndarray) else picked.tolist()
+        by_variable = picked.T if isinstance(numbers, np.ndarray) else picked.tolist()
         decode = self._session.table.vocabulary.decode
-        pairs = zip(self._outcomes, columns, strict=True)
-        return {v: decode(value) if v.kind is Kind.TEXT else value for v, value in pairs}
+        return {
+            variable: decode(value) if variable.kind is Kind.TEXT else value
+            for variable, value in zip(self._outcomes, by_variable, strict=True)
+        }
 
     def extremes(self, row: int, pairs: int) -> list[Known]:
-        """For the round that was just drawn, outcomes at both ends of some random directions."""
+        """Return `pairs` pairs of extreme outcomes for the play in a `row` of the ledger.
+
+        The two of a pair are the furthest along a random direction and along its opposite.
+        """
         plan = self._plan
-        kind = plan["kind"]
+        usual_kind = plan["kind"]
         plan["kind"] = adversary.EXTREME
         outcomes = []
         for _ in range(pairs):
             drawn = plan["drawn"]
             for sign in (-1.0, 1.0):
+                # Rewind the random numbers, so that both signs get the same direction.
                 plan["drawn"] = drawn
                 plan["sign"] = sign
                 self._session.machine.step(OPPOSE, row, self._session.name_round)
                 outcomes.append(self.outcomes(int(plan["number"])))
-        plan["kind"] = kind
+        plan["kind"] = usual_kind
         return outcomes
 
 
-def _number(value: Any) -> float:
+def _as_number(value: Any) -> float:
     return exact_code(value) if isinstance(value, str) else float(value)
 
 
-def _opponent(
+def _subgame_opponent(
     session: Session, solver: Solver, conflict: np.ndarray | None, phases: dict[Variable, float]
 ) -> adversary.Opponent:
-    """The arrays with which the compiled adversary plays one subgame."""
+    """Return the arrays with which the compiled adversary plays one subgame.
+
+    `conflict` has a weight for each line, if some requirements cannot be met together. `phases` has
+    each outcome's phase under `drift`.
+    """
     form = solver.form
     space = form.outcomes
     linear = {variable: place for place, variable in enumerate(space.linear)}
@@ -131,11 +146,13 @@ def _opponent(
         outcome["linear"] = linear.get(variable, -1)
         outcome["joint"] = joint.get(variable, -1)
         outcome["is_scalar"] = variable is space.scalar
-        values += map(_number, variable.values or ())
-    cases = np.array([[*map(_number, case)] for case in space.joint.tuples], float)
-    is_own = np.zeros(len(session.form.layout.lines), bool)
-    is_own[form.whole_lines] = True
-    weights = np.zeros(len(is_own)) if conflict is None else np.where(is_own, conflict, 0.0)
+        values += map(_as_number, variable.values or ())
+    cases = np.array([[*map(_as_number, case)] for case in space.joint.tuples], float)
+    is_in_subgame = np.zeros(len(session.form.layout.lines), bool)
+    is_in_subgame[form.whole_lines] = True
+    weights = (
+        np.zeros(len(is_in_subgame)) if conflict is None else np.where(is_in_subgame, conflict, 0.0)
+    )
     return adversary.Opponent(
         board=solver.board,
         scratch=packing.new_scratch(form),
@@ -151,7 +168,7 @@ def _opponent(
         has_constraints=bool(space.constraints),
         has_masks=bool(form.outcome_constraints),
         has_losses=Role.LOSS in form.roles,
-        is_own=is_own,
+        is_own=is_in_subgame,
         conflict=weights,
         has_conflict=bool(weights.any()),
         progress=np.zeros(1, adversary.PROGRESS),

@@ -1,11 +1,14 @@
-"""Frozen predictions: what the learner would play next for each row, with nothing learnt."""
+"""Frozen predictions: each row is treated as the learner's next round, and nothing is learnt.
+
+No action is drawn. A row's prediction summarises the learner's mixed strategy for it: the mean of a
+numeric column, and the likeliest value of any other.
+"""
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,75 +21,103 @@ from omm_dsl.engine.moves import Support, support
 from omm_dsl.errors import DataError
 from omm_dsl.kernel.arrays import CHOOSE, DERIVE, FROZEN, PREPARE
 from omm_dsl.online.session import Session
-from omm_dsl.runs.table import Table, check_paths, chunk_rows, outputs, warn
+from omm_dsl.runs.table import Table, check_paths, chunk_rows, open_output, warn
 
-# A limit is left unused if so many rows stay inside it by this share of its range.
-LEAST_ROWS = 100
-UNUSED = 0.2
+# A limit counts as unused if, over at least so many rows, their mean stays inside it by more than
+# this share of its range.
+UNUSED_LEAST_ROWS = 100
+UNUSED_SHARE = 0.2
+
+
+class _PossibleRounds(NamedTuple):
+    """The rounds that some rows could become: one for each action that a row's strategy may draw.
+
+    rows: the row of each possible round.
+    probabilities: the probability that the row's strategy gives it.
+    values: its context and its action.
+    """
+
+    rows: np.ndarray
+    probabilities: np.ndarray
+    values: Known
 
 
 def predict(session: Session, source: object, options: Options) -> dict[str, np.ndarray]:
+    """Predict every row of a table. Return the action and `emit` columns, if `options.keep`."""
     check_paths(session.compiled, source, options)
-    schema = session.schema
-    kept = list[Mapping[str, np.ndarray]]()
-    table = _contexts(session, source, options)
-    never_met = Counter[str]()
-    limits = _KnownLimits(session)
-    with outputs(session.moves.names, source, options, kept) as output:
+    kept: list[Mapping[str, np.ndarray]] = []
+    table = _table_of_contexts(session, source, options)
+    unknown_groups = Counter[str]()
+    limits = _LimitTally(session)
+    with open_output(session.moves.names, source, options, kept) as output:
         for chunk in table:
-            values = schema.of_chunk(chunk)
+            values = session.schema.of_chunk(chunk)
             strategies = _strategies(session, values, len(chunk), chunk.where)
-            output(chunk, _summarised(session, values, strategies))
-            limits.add(values, strategies)
-            never_met += session.groups.never_met(values, len(chunk))
-    if never_met:
-        named = [f"{name} ({counted(rows, 'row')})" for name, rows in never_met.most_common(3)]
-        warn(
-            f"The learner never met {counted(len(never_met), 'group value')} of this table: "
-            f"{', '.join(named)}{', ...' * (len(never_met) > 3)}. Such a value counts as no group."
-        )
+            possible = _possible_rounds(session, values, strategies)
+            output(chunk, _predictions(session, possible))
+            limits.add(possible)
+            unknown_groups += session.groups.never_met(values, len(chunk))
+    if unknown_groups:
+        _warn_of_unknown_groups(unknown_groups)
     if miss := limits.worst_miss():
         warn(
             f"These predictions {miss}. Each row is predicted alone, so no limit is kept or "
             "filled across them: for that, run them."
         )
-    if remembered := [f"`{memory.variable.name}`" for memory in session.form.memories]:
+    if memories := [f"`{memory.variable.name}`" for memory in session.form.memories]:
         warn(
-            f"Each row is predicted as the next round, with {listed(remembered)} standing still. "
+            f"Each row is predicted as the next round, with {listed(memories)} standing still. "
             "So no cap is kept across these rows: for that, run them."
         )
     return joined(kept)
 
 
-def _contexts(session: Session, source: object, options: Options) -> Table:
+def _warn_of_unknown_groups(rows_by_value: Counter[str]) -> None:
+    commonest = [f"{name} ({counted(rows, 'row')})" for name, rows in rows_by_value.most_common(3)]
+    if len(rows_by_value) > len(commonest):
+        commonest.append("...")
+    warn(
+        f"The learner never met {counted(len(rows_by_value), 'group value')} of this table: "
+        f"{', '.join(commonest)}. Such a value counts as no group."
+    )
+
+
+def _table_of_contexts(session: Session, source: object, options: Options) -> Table:
     table = Table.of(source, session.schema, chunk_rows(session.form), options)
     table.columns = table.columns[: len(session.schema.given)]
     return table
 
 
-def one_row(
+def context_of_row(
     session: Session, source: object, row: int | None, options: Options
 ) -> tuple[Known, str]:
-    """The context in one `row` of a table, or in its last, and where the user finds it."""
+    """Return the context in one `row` of a table, and the words that name that row in a message.
+
+    Rows count from 1. None stands for the last.
+    """
     wanted = row and whole_number("row", row, 1)
-    seen = 0
-    found = None
-    for chunk in _contexts(session, source, options):
-        place = min((wanted or math.inf) - seen, len(chunk)) - 1
-        found = (
-            row_of(session.schema.of_chunk(chunk, [int(place)]), int(place)),
-            chunk.where(int(place)),
-        )
-        seen += len(chunk)
-        if wanted and seen >= wanted:
-            return found
-    if row is not None or not found:
-        raise DataError(f"There is no row {row}, as the data have {counted(seen, 'row')}.")
-    return found
+    rows_read = 0
+    latest = None
+    for chunk in _table_of_contexts(session, source, options):
+        # The wanted row if it is in this chunk, or else the chunk's last.
+        index = len(chunk) - 1
+        if wanted:
+            index = min(index, wanted - rows_read - 1)
+        context = row_of(session.schema.of_chunk(chunk, [index]), index)
+        latest = (context, chunk.where(index))
+        rows_read += len(chunk)
+        if wanted and rows_read >= wanted:
+            return latest
+    if row is not None or not latest:
+        raise DataError(f"There is no row {row}, as the data have {counted(rows_read, 'row')}.")
+    return latest
 
 
 def _strategies(session: Session, values: Known, count: int, where: Where) -> list[Support]:
-    """Each row's strategy, were it the next round. Its whole context joins the `values`."""
+    """Return the mixed strategy that each of `count` rows would get as the next round.
+
+    The contexts that the learner derives, such as estimates, are added to `values`.
+    """
     start = session.reserve(count)
     rows = slice(start, start + count)
     values[session.form.round] = np.full(count, session.issued + 1.0)
@@ -104,76 +135,90 @@ def _strategies(session: Session, values: Known, count: int, where: Where) -> li
     return strategies
 
 
-def _possible_rounds(
-    session: Session, values: Known, strategies: list[Support]
-) -> tuple[np.ndarray, np.ndarray, Known]:
-    """For each point of each row's strategy: the row, its share, and its context and action."""
-    rows = np.repeat(np.arange(len(strategies)), [len(each.shares) for each in strategies])
-    shares = np.array([share for each in strategies for share in each.shares])
-    points = np.array([point for each in strategies for point in each.points]).T
-    return rows, shares, rows_of(values, rows) | session.moves.values(points)
+def _possible_rounds(session: Session, values: Known, strategies: list[Support]) -> _PossibleRounds:
+    support_sizes = [len(strategy.shares) for strategy in strategies]
+    rows = np.repeat(np.arange(len(strategies)), support_sizes)
+    probabilities = np.array([share for strategy in strategies for share in strategy.shares])
+    actions = np.array([point for strategy in strategies for point in strategy.points]).T
+    contexts = rows_of(values, rows)
+    return _PossibleRounds(rows, probabilities, contexts | session.moves.values(actions))
 
 
-class _KnownLimits:
-    """The expected totals and rounds, over some rows, of the requirements that read no outcome."""
+class _LimitTally:
+    """Adds up the *limits*, the requirements that read no outcome, over the predicted rows.
+
+    For each of their coordinates it keeps the expected total loss and the expected number of rounds
+    that count, were each row's action drawn from its strategy.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
         layout = session.form.layout
-        self._is_known = session.form.made_by(known_lines)
+        self._is_limit = session.form.made_by(known_lines)
         self._totals = np.zeros(layout.size)
         self._rounds = np.zeros(layout.size)
 
-    def add(self, values: Known, strategies: list[Support]) -> None:
-        if not self._is_known.any():
+    def add(self, possible: _PossibleRounds) -> None:
+        if not self._is_limit.any():
             return
         layout = self._session.form.layout
-        rows, shares, possible = _possible_rounds(self._session, values, strategies)
-        selectors = Evaluator(list(layout.selectors)).matrix(possible, len(rows))
+        count = len(possible.rows)
+        selectors = Evaluator(list(layout.selectors)).matrix(possible.values, count)
         for family in layout.families:
-            first = layout.opened(family, selectors)
-            for place in np.flatnonzero(self._is_known[family.first_line :][: family.lines]):
-                _, instance, sign = layout.lines[family.first_line + place]
-                gate, value = Evaluator([instance.gate, instance.value]).matrix(possible, len(rows))
-                counts = (first >= 0) & (gate > 0)
-                loss = sign * value[counts] - float(instance.tolerance)
-                np.add.at(self._totals, first[counts] + place, shares[counts] * loss)
-                np.add.at(self._rounds, first[counts] + place, shares[counts])
+            # In each possible round, the family's first open coordinate, or a negative number.
+            first_coordinates = layout.opened(family, selectors)
+            for offset in np.flatnonzero(self._is_limit[family.first_line :][: family.lines]):
+                _, instance, sign = layout.lines[family.first_line + offset]
+                evaluator = Evaluator([instance.gate, instance.value])
+                gate, value = evaluator.matrix(possible.values, count)
+                is_counted = (first_coordinates >= 0) & (gate > 0)
+                coordinates = first_coordinates[is_counted] + offset
+                probabilities = possible.probabilities[is_counted]
+                losses = sign * value[is_counted] - float(instance.tolerance)
+                np.add.at(self._totals, coordinates, probabilities * losses)
+                np.add.at(self._rounds, coordinates, probabilities)
 
     def worst_miss(self) -> str | None:
-        """The limit that is broken by most, or else a priced one that is left mostly unused."""
+        """Say which limit is broken by most, or else which one has a price and yet goes unused.
+
+        The words complete "These predictions ...". None if there is no such limit.
+        """
         session = self._session
         layout = session.form.layout
-        sizes = session.form.line_range[layout.line_numbers]
+        ranges = session.form.line_range[layout.line_numbers]
         means = self._totals / np.maximum(self._rounds, 1e-300)
-        # What one round can add says nothing, as when a single row is predicted.
-        is_broken = self._totals > sizes * (1 + 1e-9)
-        is_unused = (means < -UNUSED * sizes) & (self._rounds >= LEAST_ROWS)
+        # A total within the range of one round's loss says nothing, as when one row is predicted.
+        is_broken = self._totals > ranges * (1 + 1e-9)
+        is_unused = (means < -UNUSED_SHARE * ranges) & (self._rounds >= UNUSED_LEAST_ROWS)
         prices = session.player.prices
-        is_unused &= prices is not None and prices["price"] > 0
-        for is_missed, words in ((is_broken, "break"), (is_unused, "stay inside")):
+        has_price = prices is not None and prices["price"] > 0
+        is_unused &= has_price
+        for is_missed, verb in ((is_broken, "break"), (is_unused, "stay inside")):
             if is_missed.any():
-                worst = int(np.argmax(np.where(is_missed, abs(means) / sizes, 0.0)))
+                worst = int(np.argmax(np.where(is_missed, abs(means) / ranges, 0.0)))
                 name = session.groups.title(layout, worst)
-                return f"{words} `{name}` by {figure(abs(means[worst]))} on average"
+                return f"{verb} `{name}` by {figure(abs(means[worst]))} on average"
         return None
 
 
-def _summarised(
-    session: Session, values: Known, strategies: list[Support]
-) -> dict[str, np.ndarray]:
-    """Each output column's mean under each row's strategy, or its likeliest value."""
-    rows, shares, possible = _possible_rounds(session, values, strategies)
-    return {
-        name: np.bincount(rows, shares * column)
-        if column.dtype.kind in "if"
-        else _likeliest(rows, shares, column)
-        for name, column in session.moves.columns(possible, len(rows)).items()
-    }
+def _predictions(session: Session, possible: _PossibleRounds) -> dict[str, np.ndarray]:
+    """Return each output column's mean under each row's strategy, or its likeliest value."""
+    predictions = {}
+    for name, column in session.moves.columns(possible.values, len(possible.rows)).items():
+        if column.dtype.kind in "if":
+            predictions[name] = np.bincount(possible.rows, possible.probabilities * column)
+        else:
+            predictions[name] = _likeliest(possible, column)
+    return predictions
 
 
-def _likeliest(rows: np.ndarray, shares: np.ndarray, column: np.ndarray) -> np.ndarray:
-    chances: dict[int, dict[Any, float]] = defaultdict(lambda: defaultdict(float))
-    for row, share, value in zip(rows.tolist(), shares.tolist(), column.tolist(), strict=True):
-        chances[row][value] += share
-    return np.array([max(own, key=own.__getitem__) for own in chances.values()], column.dtype)
+def _likeliest(possible: _PossibleRounds, column: np.ndarray) -> np.ndarray:
+    """Return each row's most probable value, from a `column` with one for each possible round."""
+    distributions: dict[int, dict[Any, float]] = defaultdict(lambda: defaultdict(float))
+    rounds = zip(
+        possible.rows.tolist(), possible.probabilities.tolist(), column.tolist(), strict=True
+    )
+    for row, probability, value in rounds:
+        distributions[row][value] += probability
+    modes = [max(chances, key=chances.__getitem__) for chances in distributions.values()]
+    return np.array(modes, column.dtype)

@@ -1,7 +1,18 @@
-"""Start a run's session, or resume it from a saved state.
+"""Make the session for a run: a new one, or a saved one that has been checked against the table.
 
-A resumed run must learn from each row exactly once. With ids, the state's log says which rows it
-has played. Without them, the table must start with the rows in the log, or be declared new.
+A resumed run must learn from each row exactly once. For that, a state holds a *log* (online/log.py)
+with digests (hashes) of the rows that it has played. This module decides, before any round, whether
+the log can tell the table's old rows from its new ones, and refuses the run if not. table_run.py
+then goes through the rows. There are two cases:
+
+- With `--id`, the log is a `WholeLog` of every id so far, and a file may hold any rows in any
+  order. The run is refused if the table has an unknown id while the state has played rounds whose
+  ids it does not know.
+- Without ids, the log is a `FileLog` of the last file alone, and a row is known by its position.
+  The table must start with the logged rows, though their blank outcomes may now be filled in. Any
+  other table is refused, unless `--new-rows` says that all its rows are new. A new log then begins.
+
+A run is also refused if it would leave waiting plays that no later row could give an outcome.
 """
 
 from __future__ import annotations
@@ -32,60 +43,69 @@ from omm_dsl.online.log import (
     text_digests,
 )
 from omm_dsl.online.session import Session
-from omm_dsl.runs.table import Table, UnreadColumns, warn
+from omm_dsl.runs.table import Table, warn
+from omm_dsl.runs.unread_columns import UnreadColumns
 from omm_dsl.state.adoption import adopt
 from omm_dsl.state.container import intact, read_state
 from omm_dsl.state.migrations.rows import PlayedFile, catch_up_on_ids
 from omm_dsl.state.opening import Opened, open_session
 from omm_dsl.tables.headers import fold
 
-# So many rows do not agree by chance.
-MANY_ROWS = 50
+# Thresholds for guessing whether a table that differs from the log is the old file, edited. The
+# guess changes only the advice in an error and whether a warning is given, never what is played.
+#
+# Agreement in this many rows is taken to be no coincidence.
+ROWS_BEYOND_CHANCE = 50
+# Nor is agreement that unrelated rows would reach with less than this probability.
+COINCIDENCE = 1e-3
+# Nor, for a state of format 1 or 2, is agreement in this many outcomes.
+OUTCOMES_BEYOND_CHANCE = 10
 
 
 class Difference(NamedTuple):
-    """How a table differs from the rows that a state has played.
+    """Why a table without ids does not continue the rows that a state has played.
 
-    `what` completes the sentence "the data ...". `is_edit` says that the table seems to be the old
-    one with changes, and not new data.
+    description: words that complete the sentence "the data ...".
+    seems_edited: whether the table looks like the old file with changes, and not like new data.
     """
 
-    what: str
-    is_edit: bool = False
+    description: str
+    seems_edited: bool = False
 
 
 def planned(options: Options, measure: Callable[[], tuple[int, int]]) -> Options:
-    """The options, with the horizon and the batch size filled in if the rule needs them.
+    """Return the options, with the horizon and the batch size filled in if the rule needs them.
 
-    `measure` gives the number of rounds and the length of the longest batch.
+    `measure` returns the number of rounds and the length of the longest batch. It may have to read
+    a whole file, so it is called only if one of the two is needed.
     """
-    lacks_size = options.batch_column and options.batch_size is None
-    if not (plans_ahead(options) and (options.horizon is None or lacks_size)):
+    lacks_batch_size = options.batch_column and options.batch_size is None
+    if not (plans_ahead(options) and (options.horizon is None or lacks_batch_size)):
         return options
-    rounds, longest = measure()
+    rounds, longest_batch = measure()
     return replace(
-        options, horizon=options.horizon or rounds, batch_size=options.batch_size or longest
+        options, horizon=options.horizon or rounds, batch_size=options.batch_size or longest_batch
     )
 
 
-def start(
-    compiled: Compiled, table: Table, options: Options, actions: Mapping[str, str] | None
+def start_session(
+    compiled: Compiled, table: Table, options: Options, action_columns: Mapping[str, str] | None
 ) -> Session:
-    """The session that will play a table: a new one, or the one saved in `options.state`.
+    """Return the session that will play a table: the one saved in `options.state`, or a new one.
 
-    With `actions`, which names the columns that hold them, it is an audit's.
+    `action_columns` is None for a learner. For an audit, it maps actions to the table's columns.
     """
     if options.state is not None and os.path.exists(options.state):
-        kind = "learner" if actions is None else "monitor"
+        kind = "learner" if action_columns is None else "monitor"
         header, arrays = read_state(options.state)
-        if actions is not None and kind == header.get("kind"):
-            header["actions"] = actions
+        if action_columns is not None and kind == header.get("kind"):
+            header["actions"] = action_columns
         opened = open_session(options.state, header, arrays, compiled, options, kind)
         return _resume(opened, compiled, table)
-    if actions is None:
+    if action_columns is None:
         session = Session(compiled, planned(options, lambda: table.measure(options.batch_column)))
     else:
-        session = audit_session(compiled, options, actions)
+        session = audit_session(compiled, options, action_columns)
     if options.id:
         session.keep_log(WholeLog(session.log.digester, options.id))
     elif options.state is not None:
@@ -94,20 +114,27 @@ def start(
 
 
 def _resume(opened: Opened, compiled: Compiled, table: Table) -> Session:
-    """The saved session, under the spec `compiled` and with a log that fits the table."""
+    """Return the saved session, under the spec `compiled` and with a log that fits the table."""
     session = opened.session
-    options = opened.session.options
-    table.read_labels(options)
+    # These include the saved options, which may name columns that the caller did not.
+    options = session.options
+    table.add_option_columns(options)
     if isinstance(session.log, WholeLog) and not options.id:
         column = session.log.id_column or "COLUMN"
         raise _refusal(session, f"this state was made with --id {column}.\nPass that again.")
+
+    # An old format's log is rebuilt under the saved spec, so this comes before `adopt`.
     difference = None if options.id else _rebuild_old_log(opened, table)
     if session.compiled is not compiled:
         session = adopt(session, compiled, options.restart_totals)
+
     if options.id:
-        _resume_by_id(session, table)
-    elif difference := difference or _difference(session, table):
-        _resume_with_new_rows(session, difference)
+        _resume_with_ids(session, table)
+    else:
+        if difference is None:
+            difference = _compare_with_log(session, table)
+        if difference is not None:
+            _start_new_log(session, difference)
     _check_batches(session, table)
     return session
 
@@ -119,8 +146,8 @@ def _refusal(session: Session, message: str) -> StateError:
 # Files with ids
 
 
-def _whole_log(session: Session) -> WholeLog:
-    """Have a session record every id from now on, beside those that it has."""
+def _switch_to_whole_log(session: Session) -> WholeLog:
+    """Give the session a `WholeLog` if it has none, keeping any ids that it knows. Return it."""
     old = session.log
     if isinstance(old, WholeLog):
         return old
@@ -131,10 +158,10 @@ def _whole_log(session: Session) -> WholeLog:
     return log
 
 
-def _resume_by_id(session: Session, table: Table) -> None:
-    """Prepare the log for a table with ids. Refuse if a row could be learnt twice."""
+def _resume_with_ids(session: Session, table: Table) -> None:
+    """Prepare the log for a table with ids. Refuse the table if a row could be learnt twice."""
     options = session.options
-    log = _whole_log(session)
+    log = _switch_to_whole_log(session)
     if log.id_column is not None and fold(log.id_column) != fold(str(options.id)):
         raise _refusal(
             session,
@@ -142,25 +169,30 @@ def _resume_by_id(session: Session, table: Table) -> None:
             f"If the same ids now have another heading, rename the column to '{log.id_column}'.",
         )
     log.id_column = options.id
-    labelled = ((chunk, table.labelled(chunk)) for chunk in table.preview())
-    catch_up_on_ids(log, session.schema, labelled)
+    # This reads the table only for a log that came from format 2.
+    chunks_with_ids = ((chunk, table.option_values(chunk)) for chunk in table.preview())
+    catch_up_on_ids(log, session.schema, chunks_with_ids)
     _log_waiting_plays(session, log)
     _check_rounds_without_ids(session, log, table)
-    _check_nothing_is_stranded(session)
+    _check_outcomes_can_arrive(session)
 
 
 def _log_waiting_plays(session: Session, log: WholeLog) -> None:
-    """See that the log has the id and the context of every waiting play that has an id."""
+    """Make sure that the log has the id and the context of every waiting play that has an id."""
     ledger = session.ledger
-    named = np.array([row for row in ledger.waiting().tolist() if ledger.ids[row] is not None], int)
-    places = log.find(text_digests(id_key(name) for name in ledger.ids[named]))
-    # A log that was not whole may have forgotten some of them.
-    for row in named[places < 0].tolist():
+    waiting = ledger.waiting().tolist()
+    ledger_rows = np.array([row for row in waiting if ledger.ids[row] is not None], int)
+    places = log.find(text_digests(id_key(name) for name in ledger.ids[ledger_rows]))
+    is_logged = places >= 0
+
+    # A live learner logs only its latest plays, so an older one that still waits may be missing.
+    for row in ledger_rows[~is_logged].tolist():
         log.note_play(ledger.ids[row], session.values(row), session.action_of(row))
     log.flush()
-    # And one from an older format lacks their contexts.
-    values = session.values(named[places >= 0])
-    places = places[places >= 0]
+
+    # A log from an older format has the ids, but no digests of the contexts.
+    values = session.values(ledger_rows[is_logged])
+    places = places[is_logged]
     for key, variables in log.digester.contexts.items():
         logged = log.digest(key)
         digests = cell_digests([values[variable] for variable in variables])
@@ -169,39 +201,56 @@ def _log_waiting_plays(session: Session, log: WholeLog) -> None:
 
 
 def _check_rounds_without_ids(session: Session, log: WholeLog, table: Table) -> None:
-    """Refuse a new id if its row could be one of the rounds whose ids the log lacks."""
-    log.excused = min(log.excused, session.issued - log.size)
-    unlisted = session.issued - log.size - log.excused
+    """Refuse an unknown id if its row could be a round that was played, but is not in the log.
+
+    With `--new-rows` the user vouches that no file will hold those rounds. `log.excused` counts the
+    rounds that were vouched for, so that the flag is needed only once.
+    """
+    unlogged = session.issued - log.size
+    log.excused = min(log.excused, unlogged)
+    unexcused = unlogged - log.excused
     if session.options.new_rows:
-        log.excused += unlisted
-        return
-    ids_by_chunk = (text_digests(table.labelled(chunk)["id"]) for chunk in table.preview())
-    if unlisted > 0 and any((log.find(ids) < 0).any() for ids in ids_by_chunk):
+        log.excused += unexcused
+    elif unexcused > 0 and _has_unknown_id(table, log):
         raise _refusal(
             session,
-            f"this state knows no ids for {counted(unlisted, 'round')} that it has played, so "
+            f"this state knows no ids for {counted(unexcused, 'round')} that it has played, so "
             "their rows could be learnt twice.\nIf the file holds none of them, pass --new-rows "
             "once.",
         )
+
+
+def _has_unknown_id(table: Table, log: WholeLog) -> bool:
+    for chunk in table.preview():
+        places = log.find(text_digests(table.option_values(chunk)["id"]))
+        if (places < 0).any():
+            return True
+    return False
 
 
 # Files without ids
 
 
 def _rebuild_old_log(opened: Opened, table: Table) -> Difference | None:
-    """Give a state of format 1 or 2 its log, if the table starts with the rows that it played."""
+    """Rebuild the log of a state of format 1 or 2 from the table, or return why that cannot be.
+
+    Those formats saved digests of the whole file, and none of single rows. If the table starts with
+    the same rows, it supplies them. For a state of a later format this does nothing.
+    """
     session = opened.session
     schema = opened.schema
     if opened.played_file is None:
         return None
     with intact(str(session.options.state)):
         played = PlayedFile(opened.played_file, session)
-    same_contexts, same_outcomes = played.agreement(table.preview_of(schema.columns), schema)
+    same_contexts, same_outcomes = played.agreement(table.preview_columns(schema.columns), schema)
     if same_contexts and same_outcomes:
-        session.keep_log(played.log(table.preview_of(session.schema.columns)))
+        session.keep_log(played.log(table.preview_columns(session.schema.columns)))
         return None
-    is_edit = (same_contexts and bool(schema.given)) or (same_outcomes and played.size >= 10)
-    return Difference(f"do not start with {_rows_played(played.size)}", is_edit)
+    contexts_match = same_contexts and bool(schema.given)
+    outcomes_match = same_outcomes and played.size >= OUTCOMES_BEYOND_CHANCE
+    description = f"do not start with {_rows_played(played.size)}"
+    return Difference(description, seems_edited=contexts_match or outcomes_match)
 
 
 def _rows_played(size: int) -> str:
@@ -209,13 +258,17 @@ def _rows_played(size: int) -> str:
 
 
 class _Prefix(NamedTuple):
-    """A table's first rows, as many as the log has, digested so that the two can be compared."""
+    """A table's first rows, up to as many as the log has, digested for comparison with it.
+
+    digests: each row's digests, under the same keys as the log's.
+    unread: the digests of the columns that the spec does not read.
+    first_mismatch: where the rows first differ from the log, in words, or "" if nowhere.
+    has_new_outcomes: whether an outcome that was blank when its row was played is now filled in.
+    """
 
     digests: GrowingTable
     unread: UnreadColumns
-    # Where they first differ from the log, in words, or "" if nowhere.
     first_mismatch: str
-    # Whether an outcome that was blank when its row was played is now filled in.
     has_new_outcomes: bool
 
 
@@ -229,15 +282,16 @@ def _read_prefix(session: Session, log: FileLog, table: Table) -> _Prefix:
     first_mismatch = ""
     has_new_outcomes = False
     for chunk in table.preview():
-        old = chunk.head(log.size - prefix.size)
-        if not len(old):
+        old_rows = chunk.head(log.size - prefix.size)
+        if not len(old_rows):
             break
-        places = np.arange(prefix.size, prefix.size + len(old))
-        values = session.schema.of_chunk(old, [])
-        is_known = blanks.known(values, len(old), old.where)
-        digests = digester(values, is_known, log.seen_at(places))
+        places = np.arange(prefix.size, prefix.size + len(old_rows))
+        values = session.schema.of_chunk(old_rows, [])
+        has_outcome = blanks.known(values, len(old_rows), old_rows.where)
+        digests = digester(values, has_outcome, log.seen_at(places))
 
-        # A cell that the log has no digest of cannot differ from it.
+        # Where the log has no digest, the row cannot differ, so give it the log's marker. That is
+        # `BLANK` for an outcome that had not come, and `UNSEEN` for columns that were not read.
         lacked_outcome = ~had_outcome[places]
         if (digests[digester.outcome][lacked_outcome] != BLANK).any():
             has_new_outcomes = True
@@ -247,29 +301,42 @@ def _read_prefix(session: Session, log: FileLog, table: Table) -> _Prefix:
 
         differs = np.array([digests[key] != log.digest(key)[places] for key in keys]).T
         if differs.any() and not first_mismatch:
-            row, k = np.argwhere(differs)[0]
-            first_mismatch = f"{old.where(row)} differs in {digester.columns_of(keys[k])}"
-        prefix.append(len(old), digests)
-        unread.add(old, had_outcome[places], log.unread)
+            row, key_index = np.argwhere(differs)[0]
+            first_mismatch = (
+                f"{old_rows.where(row)} differs in {digester.columns_of(keys[key_index])}"
+            )
+        prefix.append(len(old_rows), digests)
+        unread.add(old_rows, had_outcome[places], log.unread)
     return _Prefix(prefix, unread, first_mismatch, has_new_outcomes)
 
 
-def _difference(session: Session, table: Table) -> Difference | None:
-    """How a table's first rows differ from those in the log. None if it goes on from them."""
+def _compare_with_log(session: Session, table: Table) -> Difference | None:
+    """Return None if the table starts with the rows in the log, or else how it differs."""
     log = session.log
     if not isinstance(log, FileLog) or not log.size:
+        # No file is on record, as after live play, so there is nothing to compare with.
         return Difference(f"may hold the {counted(session.issued, 'round')} played so far")
     prefix = _read_prefix(session, log, table)
     keys = [*log.digester.contexts, log.digester.outcome]
-    played = cell_digests([log.digest(key).astype(float) for key in keys])
+    # One digest for each whole row.
+    old_rows = cell_digests([log.digest(key).astype(float) for key in keys])
+
     if prefix.first_mismatch or prefix.digests.size < log.size:
-        given = cell_digests([prefix.digests.columns()[key].astype(float) for key in keys])
+        table_rows = cell_digests([prefix.digests.columns()[key].astype(float) for key in keys])
         cause = prefix.first_mismatch or f"they have only {counted(prefix.digests.size, 'row')}"
-        what = f"do not start with {_rows_played(log.size)} ({cause})"
-        return Difference(what, _is_mostly_alike(played, given))
-    if (column := prefix.unread.differing(log.unread)) is not None:
-        is_edit = log.size >= MANY_ROWS or _chance_of_a_match(played) ** log.size < 1e-3
-        return Difference(f"differ in column {column!r} from {_rows_played(log.size)}", is_edit)
+        description = f"do not start with {_rows_played(log.size)} ({cause})"
+        return Difference(description, seems_edited=_is_mostly_alike(old_rows, table_rows))
+
+    column = prefix.unread.first_changed(log.unread)
+    if column is not None:
+        # Every cell that the spec reads agrees. In a short file, that may be a coincidence.
+        seems_edited = (
+            log.size >= ROWS_BEYOND_CHANCE
+            or _collision_probability(old_rows) ** log.size < COINCIDENCE
+        )
+        description = f"differ in column {column!r} from {_rows_played(log.size)}"
+        return Difference(description, seems_edited)
+
     if session.options.new_rows and not prefix.has_new_outcomes:
         warn(
             f"the data start with {_rows_played(log.size)} last, so those were not learnt again, "
@@ -279,69 +346,87 @@ def _difference(session: Session, table: Table) -> Difference | None:
     return None
 
 
-def _chance_of_a_match(rows: np.ndarray) -> float:
-    """The chance that two of these digests, drawn at random, are equal."""
+def _collision_probability(rows: np.ndarray) -> float:
+    """Return the probability that two independent draws from these rows' digests are equal."""
     _, counts = np.unique(rows, return_counts=True)
     return float(((counts / len(rows)) ** 2).sum())
 
 
-def _is_mostly_alike(played: np.ndarray, given: np.ndarray) -> bool:
-    """Whether a table's first rows agree with the old ones far more than new rows would."""
-    is_same = played[: len(given)] == given
-    chance = _chance_of_a_match(played)
-    if len(given) >= 3 and (~is_same).sum() <= 1:
+def _is_mostly_alike(old_rows: np.ndarray, table_rows: np.ndarray) -> bool:
+    """Whether a table's first rows agree with the logged ones far more than new rows would.
+
+    Each argument has one digest for each row. The thresholds are rules of thumb.
+    """
+    is_same = old_rows[: len(table_rows)] == table_rows
+    mismatches = (~is_same).sum()
+    if len(table_rows) >= 3 and mismatches <= 1:
         return True
-    # Rows that are mostly distinct can be recognised wherever they stand.
-    if len(np.unique(played)) > len(played) / 2 and chance < 0.2:
-        return bool(np.isin(given, played).mean() > 0.75)
-    return len(given) >= MANY_ROWS and bool(is_same.mean() > (1 + chance) / 2)
+    # Rows that are mostly distinct can be recognised even if they have moved.
+    chance = _collision_probability(old_rows)
+    are_mostly_distinct = len(np.unique(old_rows)) > len(old_rows) / 2 and chance < 0.2
+    if are_mostly_distinct:
+        share_recognised = np.isin(table_rows, old_rows).mean()
+        return bool(share_recognised > 0.75)
+    # Otherwise the share that agrees in place must be nearer to 1 than to chance.
+    return len(table_rows) >= ROWS_BEYOND_CHANCE and bool(is_same.mean() > (1 + chance) / 2)
 
 
-def _resume_with_new_rows(session: Session, difference: Difference) -> None:
-    """Start a new log for a table that differs, if the user has said that its rows are new."""
+def _start_new_log(session: Session, difference: Difference) -> None:
+    """Treat all of a differing table as new rows, if `--new-rows` allows it or none was played."""
     if session.issued and not session.options.new_rows:
-        way_out = (
-            "This seems to be the old file, changed. Restore what was played: it cannot be taken "
-            "back. To learn from the changed rows instead, start another state."
-            if difference.is_edit
-            else "Restore those rows, or pass --new-rows if the file holds none of them."
-        )
-        cause = f"the data {difference.what}, so rows could be lost or learnt twice"
-        raise _refusal(session, f"{cause}.\n{way_out}")
-    _check_nothing_is_stranded(session)
-    if difference.is_edit and session.log.size >= MANY_ROWS:
+        if difference.seems_edited:
+            advice = (
+                "This seems to be the old file, changed. Restore what was played: it cannot be "
+                "taken back. To learn from the changed rows instead, start another state."
+            )
+        else:
+            advice = "Restore those rows, or pass --new-rows if the file holds none of them."
+        cause = f"the data {difference.description}, so rows could be lost or learnt twice"
+        raise _refusal(session, f"{cause}.\n{advice}")
+    _check_outcomes_can_arrive(session)
+    if difference.seems_edited and session.log.size >= ROWS_BEYOND_CHANCE:
         warn(
-            f"the data {difference.what}, but are otherwise much the same. They are played again "
-            "as new rows, as --new-rows says."
+            f"the data {difference.description}, but are otherwise much the same. They are played "
+            "again as new rows, as --new-rows says."
         )
     session.keep_log(FileLog(session.log.digester, session.issued + 1))
 
 
-def _check_nothing_is_stranded(session: Session) -> None:
-    """Refuse to leave plays that no later row could answer. Only an id can reach an older one."""
+def _check_outcomes_can_arrive(session: Session) -> None:
+    """Refuse to go on if some waiting play could never get its outcome, and would never expire.
+
+    Once the log of a file is replaced, a row can reach an older play only by its id.
+    """
     ledger = session.ledger
     options = session.options
-    rows = ledger.waiting()
-    rows = rows[ledger.is_held[rows] == 0]
-    stranded = sum(not options.id or name is None for name in ledger.ids[rows])
-    if stranded and not options.expire:
+    waiting = ledger.waiting()
+    # A held outcome has arrived, and is only hidden by a delay or an unfinished batch.
+    without_outcome = waiting[ledger.is_held[waiting] == 0]
+    if options.id:
+        unreachable = sum(name is None for name in ledger.ids[without_outcome])
+    else:
+        unreachable = len(without_outcome)
+    if unreachable and not options.expire:
         raise _refusal(
             session,
-            f"new rows would leave {counted(stranded, 'action')} without an outcome for ever.\n"
+            f"new rows would leave {counted(unreachable, 'action')} without an outcome for ever.\n"
             "First run the last file again with its outcomes filled in, or let them go with "
             "--expire N.",
         )
 
 
 def _check_batches(session: Session, table: Table) -> None:
-    """Refuse to cut the rows into other batches than the caller believes."""
+    """Refuse a run in which the saved options would make batches that the caller did not mean."""
     options = session.options
     size = options.batch_size
     column = options.batch_column
     if session.ledger.schedule.key is not None and not column:
         raise _refusal(session, "this state was made with --batch COLUMN.\nPass that again.")
-    is_remembered = column and size and "batch_size" not in options.given
-    if size and is_remembered and (longest := table.measure(column)[1]) > size:
+    # A size that comes from the state, and not from the caller, must not split batches silently.
+    if not column or not size or "batch_size" in options.given:
+        return
+    _, longest = table.measure(column)
+    if longest > size:
         raise _refusal(
             session,
             f"{longest:,} rows share a value of '{column}', and this state was made for batches "

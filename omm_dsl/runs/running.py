@@ -1,4 +1,4 @@
-"""A whole run or audit of a table, with saved state if it is asked for."""
+"""Run a learner or an audit over a whole table, and save its state if that is asked for."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import numpy as np
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.expressions.values import joined
+from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.errors import SolverError, nearest
@@ -22,8 +23,8 @@ from omm_dsl.online.auditor import audit_schema
 from omm_dsl.online.feeder import Feeder
 from omm_dsl.online.recorder import History
 from omm_dsl.online.session import Session
-from omm_dsl.runs import resuming
-from omm_dsl.runs.table import Output, Table, check_paths, chunk_rows, outputs
+from omm_dsl.runs.resuming import start_session
+from omm_dsl.runs.table import ChunkOutput, Table, check_paths, chunk_rows, open_output
 from omm_dsl.runs.table_run import TableRun
 from omm_dsl.state import opening
 from omm_dsl.state.container import locked
@@ -33,10 +34,12 @@ SECONDS_BETWEEN_SAVES = 30.0
 
 
 @dataclass(frozen=True)
-class Finished:
-    """What a run leaves: its session, its actions by column, and its recorded history.
+class FinishedRun:
+    """A finished run, from which api/ makes a `Result`.
 
-    Only a simulation has `rows`: the contexts and outcomes that it made.
+    actions: the action and `emit` columns, by name.
+    history: what was recorded for the summary and the report.
+    rows: for a simulation, the contexts and outcomes that it made up.
     """
 
     session: Session
@@ -51,7 +54,7 @@ def _source_name(source: object) -> str:
     return "standard input" if source == "-" else PurePath(source).name
 
 
-def run(compiled: Compiled, source: object, options: Options) -> Finished:
+def run(compiled: Compiled, source: object, options: Options) -> FinishedRun:
     """Play every row of a table with a learner."""
     check_paths(compiled, source, options)
     table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
@@ -59,48 +62,51 @@ def run(compiled: Compiled, source: object, options: Options) -> Finished:
     with ExitStack() as stack:
         if options.state is not None:
             stack.enter_context(locked(options.state))
-        session = resuming.start(compiled, table, options, None)
+        session = start_session(compiled, table, options, action_columns=None)
         session.record(lambda: table.measure(None)[0])
-        with outputs(session.moves.names, source, options, kept) as output:
-            _play(session, table, output)
-    return Finished(session, joined(kept), session.stop_recording(f"Run on {_source_name(source)}"))
+        with open_output(session.moves.names, source, options, kept) as output:
+            _play_and_save(session, table, output)
+    history = session.stop_recording(f"Run on {_source_name(source)}")
+    return FinishedRun(session, joined(kept), history)
+
+
+def _audit_chunk_rows(form: Form) -> int:
+    """Return the length of an audit's chunks, which also hold numbers for each line's loss."""
+    return chunk_rows(form, extra=4 * len(form.layout.lines))
 
 
 def audit(
     compiled: Compiled, source: object, actions: Mapping[str, str], options: Options
-) -> Finished:
+) -> FinishedRun:
     """Score the actions in a table. `actions` names their columns, where the spec's differ."""
     check_paths(compiled, source, options)
     schema = audit_schema(compiled, actions)
-    form = compiled.form
-    table = Table.of(source, schema, chunk_rows(form, 4 * len(form.layout.lines)), options)
+    table = Table.of(source, schema, _audit_chunk_rows(compiled.form), options)
     if not options.id:
-        table.explain_missing = partial(_ask_for_actions, schema)
+        table.explain_missing = partial(_explain_missing_actions, schema)
     with ExitStack() as stack:
         if options.state is not None:
             stack.enter_context(locked(options.state))
-        session = resuming.start(compiled, table, options, actions)
+        session = start_session(compiled, table, options, actions)
         session.record()
-        _play(session, table, lambda *_: None)
-    return Finished(
-        session, {}, session.stop_recording(f"Audit of the actions in {_source_name(source)}")
-    )
+        _play_and_save(session, table, lambda *_: None)
+    history = session.stop_recording(f"Audit of the actions in {_source_name(source)}")
+    return FinishedRun(session, {}, history)
 
 
-def extend(session: Session, source: object, options: Options) -> None:
-    """Feed a monitor one more table, read and revealed as these `options` say."""
+def extend_audit(session: Session, source: object, options: Options) -> None:
+    """Score one more table with a monitor's session. The `options` apply to this table alone."""
     saved = session.options
-    form = session.form
-    table = Table.of(source, session.schema, chunk_rows(form, 4 * len(form.layout.lines)), options)
-    table.explain_missing = partial(_ask_for_actions, session.schema)
+    table = Table.of(source, session.schema, _audit_chunk_rows(session.form), options)
+    table.explain_missing = partial(_explain_missing_actions, session.schema)
     overrides = {name: getattr(options, name) for name in options.given}
     with session.under(replace(saved, **overrides)):
         TableRun(session).play(table, lambda *_: None)
     Feeder(session).reveal_held()
 
 
-def _ask_for_actions(schema: Schema, missing: str, header: Sequence[str]) -> str | None:
-    """The message for a `missing` column, if it is one that should hold actions."""
+def _explain_missing_actions(schema: Schema, missing: str, header: Sequence[str]) -> str | None:
+    """Return the message for a `missing` column that should hold actions, or None for another."""
     for variable, column in schema.column_of.items():
         if column.name == missing and variable.sort & Reads.ACTION:
             action = variable.column_name
@@ -112,7 +118,7 @@ def _ask_for_actions(schema: Schema, missing: str, header: Sequence[str]) -> str
     return None
 
 
-def _play(session: Session, table: Table, output: Output) -> None:
+def _play_and_save(session: Session, table: Table, output: ChunkOutput) -> None:
     """Play the table. If there is a state, save to it now and then, and at the end."""
     path = session.options.state
     last_save = time.monotonic()
@@ -137,7 +143,8 @@ def _play(session: Session, table: Table, output: Output) -> None:
             raise
         save()
         raise SolverError(f"{error}\nThe state is saved as of round {session.issued:,}.") from None
-    # Saved first: the next file may go on with this batch, or within this delay.
+    # The certificate counts the outcomes that a delay or the last batch still hides. The state is
+    # saved before they are revealed, since the next file may continue that delay or that batch.
     if path is not None:
         save()
     Feeder(session).reveal_held()

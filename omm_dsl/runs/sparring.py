@@ -1,4 +1,8 @@
-"""A person plays: as the adversary in a `Duel`, or as the learner in a `Sparring`."""
+"""Games that a person plays by hand, in the role of the adversary or of the learner.
+
+A bound says little after the few rounds that a person has patience for. So `repeat_moves` plays on
+for her with the moves that she has made, and the game is decided by whether a bound breaks.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +34,7 @@ from omm_dsl.runs.simulation import issue_next
 # A person plays so many rounds as the learner, and her moves are then repeated for so many more.
 MATCH_ROUNDS = 30
 REPEATED_ROUNDS = 500
+# Her adversary picks the most harmful among so many pairs of opposite extreme outcomes.
 PAIRS_OF_OUTCOMES = 16
 # The ways to repeat a person's moves.
 IN_ORDER = "in order"
@@ -40,10 +45,13 @@ Move = Mapping[str, Any]
 
 
 class Score(NamedTuple):
-    """The worst `coordinate` after a `round`: the one that has lost most, or one past its bound.
+    """How a player stands after a round, judged by the worst coordinate.
 
-    `excess` is its total divided by the rounds, and `bound` is the rule's promise on that. For a
-    spec of losses, both are less the AMF value. Until a coordinate has counted there is none.
+    coordinate: the one furthest past its bound, or else the one with the largest total. None until
+        some coordinate has counted a round.
+    excess: its total divided by the rounds. For a spec of losses, less the AMF value.
+    bound: the rule's bound on the excess, or None if the rule has no bounds.
+    is_broken: whether the coordinate is past its bound.
     """
 
     round: int
@@ -53,8 +61,8 @@ class Score(NamedTuple):
     is_broken: bool
 
 
-def _level(form: Form) -> float:
-    """What a coordinate may lose in a round: for a spec of losses, the AMF value's upper end."""
+def _allowed_loss(form: Form) -> float:
+    """Return what a coordinate may lose per round: 0, or for losses a bound on the AMF value."""
     return quick_check(form).amf.upper if Role.LOSS in form.roles else 0.0
 
 
@@ -65,7 +73,7 @@ class Scoresheet:
         self.session = session
         self.scores: list[Score] = []
         self.first_break: Score | None = None
-        self._level = _level(session.form)
+        self._allowed_loss = _allowed_loss(session.form)
 
     def note(self) -> None:
         """Score the round that the session has just settled."""
@@ -79,17 +87,17 @@ class Scoresheet:
         if not len(counting):
             return Score(rounds, None, 0.0, None, False)
         totals = rule.sums()[counting]
-        allowed, used = rule.allowances(counting)
-        has_bounds = not np.isnan(allowed).any()
-        is_broken = has_bounds and bool(used.max() > 1)
-        worst = used.argmax() if is_broken else totals.argmax()
-        excess = totals.item(worst) / rounds - self._level
-        bound = allowed.item(worst) / rounds - self._level if has_bounds else None
+        bounds, slack_spent = rule.allowances(counting)
+        has_bounds = not np.isnan(bounds).any()
+        is_broken = has_bounds and bool(slack_spent.max() > 1)
+        worst = slack_spent.argmax() if is_broken else totals.argmax()
+        excess = totals.item(worst) / rounds - self._allowed_loss
+        bound = bounds.item(worst) / rounds - self._allowed_loss if has_bounds else None
         return Score(rounds, counting.item(worst), excess, bound, is_broken)
 
 
 class Played(NamedTuple):
-    """A finished round, with the outcomes that its action let be `seen`, and the others' names."""
+    """A finished round: its action, the outcomes that were `seen`, and the names of the rest."""
 
     action: dict[str, Any]
     seen: dict[str, Any]
@@ -103,8 +111,11 @@ def _played(form: Form, values: Known) -> Played:
     return Played(as_row(values, Reads.ACTION, form), as_row(seen, Reads.OUTCOME, form), unseen)
 
 
-class Duel:
-    """The `learner` plays made-up contexts against a person, who picks the outcomes."""
+class PersonAsAdversary:
+    """A game in which the built-in `learner` acts, and a person picks the outcomes.
+
+    The contexts are random. Call `begin` and `answer` in turn. `sheet` has the learner's scores.
+    """
 
     def __init__(self, compiled: Compiled, options: Options) -> None:
         self.learner = Session(compiled, options)
@@ -114,14 +125,14 @@ class Duel:
         self._contexts = iter(ContextMaker(self._form, np.random.default_rng([options.seed, 1])))
 
     def begin(self) -> dict[str, Any]:
-        """Start a round, and give its context. `lottery` is then the learner's."""
+        """Start a round and return its context. `lottery` then has the learner's mixed strategy."""
         self._place = f"round {self.learner.issued + 1}"
         self._round = issue_next(self.learner, self._contexts, self._place)
         self.lottery = self.learner.moves.lottery(self._round.strategy)
         return as_row(self._round.values, Reads.CONTEXT, self._form)
 
     def answer(self, outcome: Move) -> Played:
-        """End it. She picks computed outcomes herself, so nothing is observed."""
+        """End the round with the person's `outcome`, which includes any computed outcomes."""
         chosen = self.learner.schema.decode(
             self._form.declared(Reads.OUTCOME), outcome, self._place
         )
@@ -129,22 +140,25 @@ class Duel:
         self.sheet.note()
         return _played(self._form, self._round.values | chosen)
 
-    def spare_moves(self) -> list[Move]:
-        """There is no built-in adversary here whose move could be borrowed."""
+    def fallback_moves(self) -> list[Move]:
+        """Return no moves, since there is no built-in adversary here to borrow one from."""
         return []
 
 
-class Sparring:
-    """A `person` plays against an adversary who sees her moves.
+class PersonAsLearner:
+    """A game in which a person picks the actions, against an adversary that sees each one.
 
-    Beside her the built-in `learner` plays the same contexts against `worst`, which sees only its
-    lotteries. `sheet` has her scores, and `learner_sheet` has its.
+    For comparison, the built-in learner plays the same contexts against the adversary "worst",
+    which sees only its mixed strategies. Call `begin` and `answer` in turn.
+
+    person, sheet: the audit of the person's actions, and her scores.
+    learner, learner_sheet: the built-in learner's session, and its scores.
     """
 
     def __init__(self, compiled: Compiled, options: Options, rounds: int) -> None:
         self.learner = Session(compiled, options)
         audited = replace(options, rule="anytime")
-        self.person = audit_session(compiled, audited, {}, _level(compiled.form))
+        self.person = audit_session(compiled, audited, {}, _allowed_loss(compiled.form))
         self.sheet = Scoresheet(self.person)
         self.learner_sheet = Scoresheet(self.learner)
         # She is shown no lottery.
@@ -154,36 +168,42 @@ class Sparring:
         self._adversary = BuiltInAdversary(self.learner, "worst", rounds)
 
     def begin(self) -> dict[str, Any]:
-        """Start a round, and give its context."""
+        """Start a round and return its context."""
         self._place = f"round {self.learner.issued + 1}"
         self._round: Issued = issue_next(self.learner, self._contexts, self._place, True)
         return as_row(self._round.values, Reads.CONTEXT, self._form)
 
     def answer(self, action: Move) -> Played:
-        """Play her action. One that is refused changes nothing."""
+        """End the round with the person's `action`. An action that is refused changes nothing."""
         person = self.person
         row = self._round.row
         place = self._place
         actions = person.schema.decode(self._form.declared(Reads.ACTION), action, place)
-        context = {v: x for v, x in self._round.values.items() if v.sort is Reads.CONTEXT}
-        hers = person.issue(context | actions, place)
-        outcome = max(
-            self._adversary.extremes(row, PAIRS_OF_OUTCOMES), key=partial(self._harm, hers.row)
-        )
-        person.settle(hers.row, outcome, place, is_picked=True)
-        # A play that has nothing to see was settled when it was made.
+        context = {
+            variable: value
+            for variable, value in self._round.values.items()
+            if variable.sort is Reads.CONTEXT
+        }
+        issued = person.issue(context | actions, place)
+        candidates = self._adversary.extremes(row, PAIRS_OF_OUTCOMES)
+        outcome = max(candidates, key=partial(self._harm, issued.row))
+        person.settle(issued.row, outcome, place, is_picked=True)
+        # End the built-in learner's round too. A play that observes nothing is settled already.
         if self.learner.ledger.status.item(row) != SETTLED:
             self.learner.close(OPPOSE | REVEAL_PICKED | SETTLE, row, lambda _: place)
         self.sheet.note()
         self.learner_sheet.note()
-        return _played(self._form, hers.values | outcome)
+        return _played(self._form, issued.values | outcome)
 
-    def spare_moves(self) -> list[Move]:
-        """A move that this round allows, in case none of hers will do: the built-in learner's."""
+    def fallback_moves(self) -> list[Move]:
+        """Return the built-in learner's action, for a round that allows none of the person's."""
         return [as_row(self._round.values, Reads.ACTION, self._form)]
 
     def _harm(self, row: int, outcome: Known) -> float:
-        """The sum of her open coordinates' excesses, if her play in a `row` had this outcome."""
+        """Return how much an `outcome` would hurt the person's play in a `row` of her ledger.
+
+        That is the sum over the open coordinates of max(0, total + this loss - allowed loss).
+        """
         person = self.person
         record = self._round.record
         inputs = person.player.inputs
@@ -196,16 +216,20 @@ class Sparring:
         return float(np.maximum(totals - (person.player.level or 0.0), 0).sum())
 
 
-def repeat(
-    game: Duel | Sparring, moves: Sequence[Move], lotteries: Sequence[Lottery], way: str
+def repeat_moves(
+    game: PersonAsAdversary | PersonAsLearner,
+    moves: Sequence[Move],
+    lotteries: Sequence[Lottery],
+    way: str,
 ) -> None:
-    """Play on for a person, with the `moves` that she made when she saw these `lotteries`.
+    """Play `REPEATED_ROUNDS` more rounds for a person, with the `moves` that she has made.
 
-    `BY_LOTTERY` takes her reply to the nearest lottery. Where a round refuses the move whose turn
-    it is, the next is tried, and last any spare one. If it refuses them all, the game ends there.
+    `lotteries` has the learner's mixed strategy that she saw before each move. The way `BY_LOTTERY`
+    repeats her reply to the lottery whose mean action is nearest to the present one's. If a round
+    refuses a move, the next is tried, and then a fallback. If it refuses them all, the game ends.
     """
     random = np.random.default_rng([game.learner.options.seed, 3])
-    centres = [_centre(lottery) for lottery in lotteries]
+    earlier_means = [_mean_action(lottery) for lottery in lotteries]
     for number in range(REPEATED_ROUNDS):
         game.begin()
         if way == IN_ORDER:
@@ -213,9 +237,10 @@ def repeat(
         else:
             order = random.permutation(len(moves)).tolist()
         if way == BY_LOTTERY:
-            centre = _centre(game.lottery)
-            order.sort(key=[_distance(centre, other) for other in centres].__getitem__)
-        tried = [*(moves[k] for k in order), *game.spare_moves()]
+            mean = _mean_action(game.lottery)
+            distances = [_l1_distance(mean, earlier) for earlier in earlier_means]
+            order.sort(key=distances.__getitem__)
+        tried = [*(moves[k] for k in order), *game.fallback_moves()]
         if not any(_is_accepted(game.answer, move) for move in tried):
             return
 
@@ -228,17 +253,17 @@ def _is_accepted(answer: Callable[[Move], Played], move: Move) -> bool:
     return True
 
 
-def _centre(lottery: Lottery) -> Counter[Any]:
-    """The mean of each action under a lottery. For a text, it has the probability of each value."""
-    centre: Any = Counter()
+def _mean_action(lottery: Lottery) -> Counter[Any]:
+    """Return each action's mean under a lottery, or for a text each value's probability."""
+    mean: Any = Counter()
     for action, probability in lottery.items():
         for place, value in enumerate(action if isinstance(action, tuple) else [action]):
             if isinstance(value, str):
-                centre[place, value] += probability
+                mean[place, value] += probability
             else:
-                centre[place] += probability * value
-    return centre
+                mean[place] += probability * value
+    return mean
 
 
-def _distance(one: Counter[Any], other: Counter[Any]) -> float:
+def _l1_distance(one: Counter[Any], other: Counter[Any]) -> float:
     return sum(abs(one[key] - other[key]) for key in one.keys() | other.keys())

@@ -1,4 +1,4 @@
-"""Many independent learners at once: one for each value of a column."""
+"""Run an independent learner on each *stream*: the rows that share a value of one column."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from omm_dsl.online.facts import Facts
 from omm_dsl.online.feeder import Feeder
 from omm_dsl.online.session import Session
 from omm_dsl.runs.resuming import planned
-from omm_dsl.runs.table import Table, check_paths, chunk_rows, longest_run, outputs
+from omm_dsl.runs.table import Table, check_paths, chunk_rows, longest_run, open_output
 from omm_dsl.runs.table_run import TableRun
 from omm_dsl.tables.columns import Column, Kind
 
@@ -30,17 +30,21 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class _Stream:
-    """One stream's rows and spec, as they are sent to a worker.
+    """All that a worker process needs to play one stream.
 
-    Predicates are already answered, so they need not travel. `places` names each row for messages.
+    spec, functions: the spec's text and its Python functions. Its predicates need not be sent,
+        since their answers are among the columns.
+    columns: the decoded values, by the variable's name.
+    row_names: the words that name each row in a message.
+    option_values: the batch and delay columns, if options name any.
     """
 
     spec: str
     functions: tuple[tuple[str, Callable[..., Any]], ...]
     options: Options
     columns: Columns
-    places: list[str]
-    labels: Columns
+    row_names: list[str]
+    option_values: Columns
 
 
 @lru_cache(maxsize=1)
@@ -48,36 +52,42 @@ def _compiled(text: str, functions: tuple[tuple[str, Callable[..., Any]], ...]) 
     return compile_program(replace(parse(text, is_printed=True), functions=dict(functions)))
 
 
-def _play(stream: _Stream) -> tuple[Facts, float, Columns]:
+def _play_stream(stream: _Stream) -> tuple[Facts, float, Columns]:
     """Run a new learner on one stream. Return its certificate, its seconds and its actions."""
     compiled = _compiled(stream.spec, stream.functions)
-    rounds = len(stream.places)
+    rounds = len(stream.row_names)
     longest_batch = 1
-    if "batch" in stream.labels:
-        _, longest_batch = longest_run(stream.labels["batch"])
+    if "batch" in stream.option_values:
+        _, longest_batch = longest_run(stream.option_values["batch"])
     session = Session(compiled, planned(stream.options, lambda: (rounds, longest_batch)))
     variables = compiled.form.variables
-    values = {v: stream.columns[v.name] for v in variables if v.name in stream.columns}
+    values = {
+        variable: stream.columns[variable.name]
+        for variable in variables
+        if variable.name in stream.columns
+    }
     table_run = TableRun(session)
     step = chunk_rows(compiled.form)
     actions = []
     for start in range(0, rounds, step):
         rows = slice(start, start + step)
-        places = stream.places[rows]
-        labels = {name: column[rows] for name, column in stream.labels.items()}
+        row_names = stream.row_names[rows]
+        option_values = {name: column[rows] for name, column in stream.option_values.items()}
         chunk = rows_of(values, rows)
         actions.append(
-            table_run.play_rows(chunk, len(places), places.__getitem__, labels, is_last=False)
+            table_run.play_rows(
+                chunk, len(row_names), row_names.__getitem__, option_values, is_last=False
+            )
         )
     if len(session.ledger.waiting()):
         Feeder(session).reveal_held()
     return certify(session), session.seconds, joined(actions)
 
 
-def spread(
+def map_tasks(
     executor: Executor | None, function: Callable[[Any], Any], tasks: Iterable[Any]
 ) -> list[Any]:
-    """The function's result for each task, in order, computed by the executor if there is one."""
+    """Return the function's result for each task, in order, using the executor if there is one."""
     if executor is None:
         return list(map(function, tasks))
     futures = [executor.submit(function, task) for task in tasks]
@@ -93,36 +103,44 @@ def spread(
 def run_by(
     compiled: Compiled, source: object, by: str, executor: Executor | None, options: Options
 ) -> tuple[dict[str, Facts], float, Columns]:
-    """Each value's certificate, the seconds in all, and the actions in the order of the rows."""
+    """Play every stream of a table, where the column `by` says which stream a row is in.
+
+    Return each stream's certificate, the total seconds, and the actions in the table's order.
+    """
     if not (isinstance(by, str) and by.strip()):
         raise OmmError(f"`by` needs the name of a column, not {by!r}.")
     check_paths(compiled, source, options)
     table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
-    table.labels["by"] = Column(by, Kind.TEXT)
-    columns, labels, places = _gather(compiled, table, options.out is not None)
+    table.option_columns["by"] = Column(by, Kind.TEXT)
+    columns, option_values, row_names = _read_whole_table(compiled, table, options.out is not None)
     rows_by_stream: dict[str, list[int]] = {}
-    for row, name in enumerate(labels.pop("by").tolist()):
+    for row, name in enumerate(option_values.pop("by").tolist()):
         rows_by_stream.setdefault(name, []).append(row)
-    quiet = replace(options, progress=None)
+    without_progress = replace(options, progress=None)
     tasks = (
         _Stream(
             compiled.text,
             tuple(compiled.program.functions.items()),
-            quiet,
+            without_progress,
             {name: column[rows] for name, column in columns.items()},
-            places[rows].tolist(),
-            {name: column[rows] for name, column in labels.items()},
+            row_names[rows].tolist(),
+            {name: column[rows] for name, column in option_values.items()},
         )
         for rows in rows_by_stream.values()
     )
-    with outputs(Moves(compiled.form).names, source, replace(options, keep=False), []) as output:
-        certificates, seconds, parts = zip(*spread(executor, _play, tasks), strict=True)
-        order = np.argsort(np.concatenate(list(rows_by_stream.values())))
-        actions = {name: column[order] for name, column in joined(parts).items()}
+    with open_output(
+        Moves(compiled.form).names, source, replace(options, keep=False), []
+    ) as output:
+        certificates, seconds, actions_by_stream = zip(
+            *map_tasks(executor, _play_stream, tasks), strict=True
+        )
+        table_order = np.argsort(np.concatenate(list(rows_by_stream.values())))
+        actions = {name: column[table_order] for name, column in joined(actions_by_stream).items()}
         if options.out is not None:
             start = 0
             for chunk in table.preview():
-                output(chunk, {name: x[start : start + len(chunk)] for name, x in actions.items()})
+                span = slice(start, start + len(chunk))
+                output(chunk, {name: column[span] for name, column in actions.items()})
                 start += len(chunk)
     return (
         dict(zip(rows_by_stream, certificates, strict=True)),
@@ -131,17 +149,18 @@ def run_by(
     )
 
 
-def _gather(
+def _read_whole_table(
     compiled: Compiled, table: Table, is_read_again: bool
 ) -> tuple[Columns, Columns, np.ndarray]:
-    """The variables, the labels and the place of every row. The other columns are not kept."""
+    """Return every row's variables, option values and name. The other columns are not kept."""
     if is_read_again:
-        table.keep_standard_input()
+        table.cache_if_read_once()
     columns = []
-    labels = []
-    places = list[str]()
+    option_values = []
+    row_names = list[str]()
     for chunk in table:
-        columns.append({v.name: x for v, x in compiled.schema.of_chunk(chunk).items()})
-        labels.append(table.labelled(chunk))
-        places += map(chunk.where, range(len(chunk)))
-    return joined(columns), joined(labels), np.array(places, object)
+        values = compiled.schema.of_chunk(chunk)
+        columns.append({variable.name: column for variable, column in values.items()})
+        option_values.append(table.option_values(chunk))
+        row_names += map(chunk.where, range(len(chunk)))
+    return joined(columns), joined(option_values), np.array(row_names, object)

@@ -1,21 +1,20 @@
-"""A table as a run sees it: chunks that can be read more than once, and where their actions go."""
+"""The table that a run reads, and the output that it writes.
+
+A table is read in *chunks* of rows, so that memory does not grow with its length. A run may read it
+several times: to count its rows or compare it with a saved state, and then to play it.
+"""
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Any
 
 import numpy as np
 
-from omm_dsl.base.labels import plain_text
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.values import joined
 from omm_dsl.compiler.lowering.form import Form
@@ -23,31 +22,34 @@ from omm_dsl.compiler.passes import Compiled
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.errors import DataError, DataWarning
 from omm_dsl.online.ledger import ROUNDED_ID, id_key, is_rounded_id
-from omm_dsl.tables.cells import TRUTHS, as_text, is_blank, is_marker
 from omm_dsl.tables.columns import Column, Kind
-from omm_dsl.tables.headers import ExplainMissing, fold
+from omm_dsl.tables.headers import ExplainMissing
 from omm_dsl.tables.output import TableWriter
 from omm_dsl.tables.reading import Chunk, ReadOptions, read_table
-from omm_dsl.tables.spellings import parse_number, parse_percentage
 
 # A chunk's working arrays hold about this many numbers, so memory stays flat for any spec.
 NUMBERS_IN_A_CHUNK = 2_000_000
 LONGEST_CHUNK = 8192
-# Takes a chunk, and the action and `emit` columns of its rows.
-Output = Callable[[Chunk, dict[str, np.ndarray]], None]
+SHORTEST_CHUNK = 16
+# The function that a run calls with each chunk, and the action and `emit` columns of its rows.
+ChunkOutput = Callable[[Chunk, dict[str, np.ndarray]], None]
 
 
 def chunk_rows(form: Form, extra: int = 0) -> int:
-    """How many rows to read at once. Each takes the spec's numbers, and `extra` more."""
-    widths = (form.layout.selectors, form.track_layout.lines, form.variables)
-    extra += sum(
-        20 + 3 * len(estimate.inputs) + len(estimate.groups) for estimate in form.estimates
-    )
+    """Return how many rows to read at once, from an estimate of the numbers that a row needs.
+
+    `extra` is how many numbers the caller needs for each row, beyond those of the spec.
+    """
+    numbers_in_a_row = extra
+    numbers_in_a_row += len(form.layout.selectors)
+    numbers_in_a_row += len(form.track_layout.lines)
+    numbers_in_a_row += len(form.variables)
+    for estimate in form.estimates:
+        numbers_in_a_row += 20 + 3 * len(estimate.inputs) + len(estimate.groups)
     for subgame in form.subgames:
         masks = len(subgame.actions.joint.allowed or ()) + len(subgame.outcomes.joint.allowed or ())
-        extra += len(subgame.columns) + len(subgame.start) + masks
-    numbers_in_a_row = sum(map(len, widths)) + extra
-    return max(16, min(LONGEST_CHUNK, NUMBERS_IN_A_CHUNK // numbers_in_a_row))
+        numbers_in_a_row += len(subgame.columns) + len(subgame.start) + masks
+    return max(SHORTEST_CHUNK, min(LONGEST_CHUNK, NUMBERS_IN_A_CHUNK // numbers_in_a_row))
 
 
 def warn(message: str) -> None:
@@ -56,89 +58,110 @@ def warn(message: str) -> None:
 
 @dataclass
 class Table:
-    """A source of rows, with the `columns` that a spec reads.
+    """A file or a table in memory, which yields decoded chunks each time it is iterated over.
 
-    `labels` are the columns that options name, by the option. It `is_whole` if anything looks at
-    other columns than those.
+    source: a path, "-" for standard input, a frame, a dict of columns or a list of rows.
+    columns: the columns that the spec reads.
+    rows_at_once: the most rows in a chunk.
+    reading: the encoding, the format of dates, and the words that mean a blank.
+    option_columns: the columns that options name, under "batch", "id", "delay" and "by".
+    may_lack: the names of the spec's columns that the source need not have.
+    explain_missing: a function that may word the error for a missing column better.
+    needs_all_columns: whether `--out`, a state or a Python predicate needs the other columns too.
     """
 
     source: object
     columns: Sequence[Column]
     rows_at_once: int
     reading: ReadOptions
-    labels: dict[str, Column] = field(default_factory=dict)
+    option_columns: dict[str, Column] = field(default_factory=dict)
     may_lack: Collection[str] = ()
     explain_missing: ExplainMissing | None = None
-    is_whole: bool = True
+    needs_all_columns: bool = True
     _cached_chunks: list[Chunk] | None = None
 
     @classmethod
     def of(cls, source: object, schema: Schema, rows_at_once: int, options: Options) -> Table:
-        """The table in a file or in memory, read as a spec's `schema` and a run's options say."""
+        """Return the table in `source`, to be read as a spec's `schema` and a run's options say."""
         reading = ReadOptions(options.encoding, options.date_format, options.na)
         table = cls(schema.spread(source), schema.columns, rows_at_once, reading)
-        table.read_labels(options)
-        is_written = options.out is not None or options.state is not None
-        table.is_whole = is_written or schema.has_predicates
+        table.add_option_columns(options)
+        writes_a_file = options.out is not None or options.state is not None
+        table.needs_all_columns = writes_a_file or schema.has_predicates
         if options.id:
             # A row may bring just the outcome of an old play, or just the context of a new one.
             table.columns = [replace(column, optional=True) for column in table.columns]
-            table.may_lack = {c.name for c in table.columns} - {options.batch_column, options.id}
+            names = {column.name for column in table.columns}
+            table.may_lack = names - {options.batch_column, options.id}
         return table
 
-    def read_labels(self, options: Options) -> None:
-        """Read the columns that these options name, too."""
+    def add_option_columns(self, options: Options) -> None:
+        """Have the table also read the columns that the options `batch`, `id` and `delay` name."""
         for option, name in (("batch", options.batch_column), ("id", options.id)):
             if name:
-                self.labels[option] = Column(name, Kind.TEXT)
+                self.option_columns[option] = Column(name, Kind.TEXT)
         if name := options.delay_column:
-            self.labels["delay"] = Column(name, Kind.NUMBER, 0, 2**53, optional=bool(options.id))
+            self.option_columns["delay"] = Column(
+                name, Kind.NUMBER, 0, 2**53, optional=bool(options.id)
+            )
 
-    def labelled(self, chunk: Chunk) -> dict[str, np.ndarray]:
-        """A chunk's labels. An id is canonical under "id", and as in the table under "written"."""
-        labels = dict(zip(self.labels, chunk.values[len(self.columns) :], strict=True))
-        if "delay" in labels:
-            fractional = np.flatnonzero(labels["delay"] % 1 > 0)
-            if len(fractional):
-                row = int(fractional[0])
-                raise DataError(
-                    f"{chunk.where(row)}: column '{self.labels['delay'].name}': the delay "
-                    f"{labels['delay'][row]:g} is not a whole number.\nCount it in rows, or in "
-                    "batches if a column makes them."
-                )
-        if "id" in labels:
-            position = chunk.placement.positions[len(self.columns) + list(self.labels).index("id")]
-            assert position is not None
-            for row, cell in enumerate(chunk.column(position)):
-                if is_rounded_id(cell):
-                    raise DataError(f"{chunk.where(row)}: the id {cell} {ROUNDED_ID}")
-            labels["written"] = labels["id"]
-            labels["id"] = np.array([id_key(name) for name in labels["written"]], object)
-        return labels
+    def option_values(self, chunk: Chunk) -> dict[str, np.ndarray]:
+        """Return a chunk's checked values in the `option_columns`, under the same keys.
+
+        "id" has each id in its canonical spelling, and "written" has it as the table spells it.
+        """
+        values = dict(zip(self.option_columns, chunk.values[len(self.columns) :], strict=True))
+        if "delay" in values:
+            self._check_delays(chunk, values["delay"])
+        if "id" in values:
+            self._check_ids(chunk)
+            values["written"] = values["id"]
+            values["id"] = np.array([id_key(name) for name in values["written"]], object)
+        return values
+
+    def _check_delays(self, chunk: Chunk, delays: np.ndarray) -> None:
+        fractional = np.flatnonzero(delays % 1 > 0)
+        if len(fractional):
+            row = int(fractional[0])
+            raise DataError(
+                f"{chunk.where(row)}: column '{self.option_columns['delay'].name}': the delay "
+                f"{delays[row]:g} is not a whole number.\nCount it in rows, or in "
+                "batches if a column makes them."
+            )
+
+    def _check_ids(self, chunk: Chunk) -> None:
+        """Refuse an id that has lost digits, since it may now equal another."""
+        index = len(self.columns) + list(self.option_columns).index("id")
+        position = chunk.placement.positions[index]
+        assert position is not None
+        for row, cell in enumerate(chunk.column(position)):
+            if is_rounded_id(cell):
+                raise DataError(f"{chunk.where(row)}: the id {cell} {ROUNDED_ID}")
 
     def _read(self, warn: Callable[[str], None]) -> Iterator[Chunk]:
+        optional = [column.name for column in self.option_columns.values() if column.optional]
         return read_table(
             self.source,
-            [*self.columns, *self.labels.values()],
-            may_lack=[*self.may_lack, *(c.name for c in self.labels.values() if c.optional)],
+            [*self.columns, *self.option_columns.values()],
+            may_lack=[*self.may_lack, *optional],
             explain_missing=self.explain_missing,
             options=self.reading,
             chunk_rows=self.rows_at_once,
-            is_whole=self.is_whole,
+            is_whole=self.needs_all_columns,
             warn=warn,
         )
 
     def __iter__(self) -> Iterator[Chunk]:
         return iter(self._cached_chunks or self._read(warn))
 
-    def with_ends(self) -> Iterator[tuple[Chunk, bool]]:
-        """Each chunk, and whether it is the last."""
+    def chunks_marking_last(self) -> Iterator[tuple[Chunk, bool]]:
+        """Yield each chunk, and whether it is the last."""
         for chunk, following in itertools.pairwise(itertools.chain(self, [None])):
             assert chunk is not None
             yield chunk, following is None
 
-    def keep_standard_input(self) -> None:
-        """Hold the rows in memory if they come from a source that can be read only once."""
+    def cache_if_read_once(self) -> None:
+        """Hold the rows in memory if they come from standard input or a pipe."""
         source = self.source
         if not isinstance(source, str | os.PathLike) or self._cached_chunks:
             return
@@ -146,103 +169,39 @@ class Table:
             self._cached_chunks = list(self)
 
     def preview(self) -> Iterator[Chunk]:
-        """The chunks, for a pass before the run. It gives no warnings, since the run will."""
-        self.keep_standard_input()
+        """Return the chunks without warnings, for a pass beside the one that plays them."""
+        self.cache_if_read_once()
         return iter(self._cached_chunks or self._read(lambda _: None))
 
-    def preview_of(self, columns: Sequence[Column]) -> Iterator[Chunk]:
-        """Like `preview`, but it decodes these `columns` in place of the table's."""
-        self.keep_standard_input()
+    def preview_columns(self, columns: Sequence[Column]) -> Iterator[Chunk]:
+        """Like `preview`, but decode these `columns` in place of the spec's."""
+        self.cache_if_read_once()
         if not self._cached_chunks:
-            return replace(self, columns=columns, labels={}).preview()
-        cells = joined(dict(zip(c.header, c.cells(), strict=True)) for c in self.preview())
-        return replace(
-            self, source=cells, columns=columns, labels={}, _cached_chunks=None
-        ).preview()
+            return replace(self, columns=columns, option_columns={}).preview()
+        # The source cannot be read again, so decode the raw cells of the cached chunks.
+        cells = joined(
+            dict(zip(chunk.header, chunk.cells(), strict=True)) for chunk in self.preview()
+        )
+        table = replace(self, source=cells, columns=columns, option_columns={}, _cached_chunks=None)
+        return table.preview()
 
     def measure(self, batch_column: str | None) -> tuple[int, int]:
-        """The number of rows, and of those in the longest batch that a column makes."""
+        """Return the number of rows, and the length of the longest batch in any `batch_column`."""
         if batch_column is None:
             return sum(map(len, self.preview())), 1
-        columns = (self.labelled(chunk)["batch"] for chunk in self.preview())
-        return longest_run(key for keys in columns for key in keys.tolist())
+        keys_by_chunk = (self.option_values(chunk)["batch"] for chunk in self.preview())
+        return longest_run(key for keys in keys_by_chunk for key in keys.tolist())
 
 
 def longest_run(keys: Iterable[str]) -> tuple[int, int]:
-    """The number of keys, and the most equal ones in a row."""
-    count = longest = 0
+    """Return the number of keys, and the length of the longest run of equal neighbours."""
+    count = 0
+    longest = 0
     for _, run in itertools.groupby(keys):
         length = sum(1 for _ in run)
-        count = count + length
+        count += length
         longest = max(longest, length)
     return count, longest
-
-
-class UnreadColumns:
-    """A digest of each column that a spec does not read. They tell rows apart that it could not.
-
-    A cell that was blank beside a blank outcome may be filled in with it, so those are noted.
-    `read` counts the spec's own columns.
-    """
-
-    def __init__(self, read: int) -> None:
-        self._read = read
-        self._rows = 0
-        self._digests: dict[str, Any] = defaultdict(hashlib.sha256)
-        self._gaps: dict[str, list[int]] = defaultdict(list)
-
-    def add(
-        self, chunk: Chunk, is_known: np.ndarray, saved: Mapping[str, Any] | None = None
-    ) -> None:
-        """Digest the next rows. The gaps in an earlier `capture`, if one is `saved`, stay blank."""
-        read_positions = set(chunk.placement.positions[: self._read])
-        places = self._rows + np.arange(len(chunk))
-        self._rows += len(chunk)
-        occurrences = Counter[str]()
-        for position, title in enumerate(map(fold, chunk.header)):
-            occurrences[title] += 1
-            if position in read_positions:
-                continue
-            name = title if occurrences[title] == 1 else f"{title} ({occurrences[title]})"
-            cells = chunk.column(position)
-            texts = np.array(_canonical_cells(cells, chunk.placement.decimal), object)
-            if saved:
-                old_gaps = saved.get(name, {}).get("gaps", ())
-                texts[np.isin(places, old_gaps)] = ""
-            self._gaps[name] += places[(texts == "") & ~is_known].tolist()
-            self._digests[name].update("".join(map(ascii, texts)).encode())
-
-    def capture(self) -> dict[str, Any]:
-        """Each column's digest and gaps, as a state saves them."""
-        digests = self._digests.items()
-        return {name: {"digest": d.hexdigest(), "gaps": self._gaps[name]} for name, d in digests}
-
-    def differing(self, saved: Mapping[str, Any]) -> str | None:
-        """The first column that an earlier `capture` has too, with other cells."""
-        for name, digest in self._digests.items():
-            if name in saved and digest.hexdigest() != saved[name]["digest"]:
-                return name
-        return None
-
-
-def _canonical_cells(cells: np.ndarray, decimal: str) -> list[str]:
-    """The cells in one spelling, whichever program saved them."""
-    texts = [x if type(x) is str else "" if is_blank(x) else as_text(x) for x in cells]
-    spellings = {text: _canonical_text(text.strip(), decimal) for text in set(texts)}
-    return [spellings[text] for text in texts]
-
-
-def _canonical_text(text: str, decimal: str) -> str:
-    if text.isdigit():
-        return text.lstrip("0") or "0"
-    with suppress(ValueError):
-        parse = parse_percentage if text.endswith("%") else parse_number
-        return as_text(parse(text, decimal, ""))
-    with suppress(ValueError):
-        return as_text(datetime.fromisoformat(text))
-    if text.lower() in TRUTHS:
-        return as_text(TRUTHS[text.lower()])
-    return "" if is_marker(text) else plain_text(text)
 
 
 def _is_same_file(path: str, other: str) -> bool:
@@ -253,7 +212,8 @@ def _is_same_file(path: str, other: str) -> bool:
 
 def check_paths(compiled: Compiled, source: object, options: Options) -> None:
     """Refuse, before any work, an output that would replace an input or cannot be written."""
-    taken = [os.fspath(p) for p in (compiled.file, source) if isinstance(p, str | os.PathLike)]
+    inputs = (compiled.file, source)
+    taken = [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)]
     taken = [path for path in taken if path != "-"]
     written = {"--state": options.state, "--out": options.out, "--report": options.report}
     for flag, given in written.items():
@@ -272,12 +232,14 @@ def check_paths(compiled: Compiled, source: object, options: Options) -> None:
 
 
 @contextmanager
-def outputs(
+def open_output(
     names: Sequence[str], source: object, options: Options, kept: list[Mapping[str, np.ndarray]]
-) -> Iterator[Output]:
-    """The `Output` of a run: it writes `--out`, appends to `kept`, and reports progress.
+) -> Iterator[ChunkOutput]:
+    """Yield the function to which a run hands each chunk with its actions.
 
-    The file appears only if the block ends without an exception.
+    That function writes the file `options.out`, appends the actions to `kept` if `options.keep`,
+    and reports progress. `names` are the action and `emit` columns. The file appears only if the
+    block ends without an exception.
     """
     with ExitStack() as stack:
         writer = None

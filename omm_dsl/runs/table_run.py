@@ -1,7 +1,19 @@
-"""Play the rows of a table. Each is a new round, the outcome of an old one, or a repeat.
+"""Play the rows of a table, so that no row is learnt twice.
+
+A run with `--state` or `--id` keeps a *log* (online/log.py). For each row that was played, it has a
+digest (a hash) of the context, a digest of the outcome, and the actions. A row finds its entry by
+its id, or without ids by its position in the file. The row is then one of four things:
+
+- *New*: it has no entry. It is played as the next round, and is added to the log.
+- A *late outcome*: its entry has no outcome, and the row has one. The waiting play gets that.
+- A *repeat*: it agrees with its entry. Nothing is learnt.
+- A *contradiction* of its entry, which is an error.
+
+Every row's output comes from the log, so an old row gets the action that it had the first time.
+Before any of this, resuming.py has checked that the table as a whole fits the saved state.
 
 Three kinds of index meet here. A *row* counts within a chunk of the table, a *place* within the
-log, and a *ledger row* within the ledger of waiting plays.
+log, and a *ledger row* within the session's ledger, which holds the plays that wait for outcomes.
 """
 
 from __future__ import annotations
@@ -16,18 +28,20 @@ from omm_dsl.errors import DataError, nearest
 from omm_dsl.online.feeder import Feeder, Rows
 from omm_dsl.online.log import BLANK, UNSEEN, Arrays, FileLog, WholeLog, text_digests
 from omm_dsl.online.session import Session
-from omm_dsl.runs.table import Output, Table, UnreadColumns, warn
+from omm_dsl.runs.table import ChunkOutput, Table, warn
+from omm_dsl.runs.unread_columns import UnreadColumns
 from omm_dsl.tables.reading import Chunk
 
-# Stands for the digest of an outcome that cannot be worked out yet.
-SOME_OUTCOME = BLANK + 1
+# Under `seen when`, an outcome's digest covers only the cells that the action reveals. Until the
+# action is drawn, this stands for the digest. It only has to differ from `BLANK` and `UNSEEN`.
+PLACEHOLDER_DIGEST = BLANK + 1
 
 
 class TableRun:
-    """Feeds a table to a session.
+    """One pass of a session over one table.
 
-    If it `is_logged`, a row that the session's log has keeps what was issued for it, and the others
-    are added to the log. Otherwise every row is new, and memory stays flat.
+    If it `is_logged`, each row is looked up in the session's log, and new rows are added to that.
+    Otherwise every row is new, and memory does not grow with the table.
     """
 
     def __init__(self, session: Session, is_logged: bool = False) -> None:
@@ -42,11 +56,14 @@ class TableRun:
 
     @property
     def can_save(self) -> bool:
-        """Whether stopping here is safe: a later row may yet show a blank to be a mistake."""
-        is_sure = self._blanks.first is None and self._feeder.awaited is None
-        return is_sure and (self._has_ids or self._rows_read >= self._log.size)
+        """Whether the state may be saved now, in the middle of the table."""
+        # Where only the last rows may lack outcomes, a later row may show a blank to be a mistake.
+        if self._blanks.first is not None or self._feeder.awaited is not None:
+            return False
+        # Without ids, the digests of the unread columns must first cover every row in the log.
+        return self._has_ids or self._rows_read >= self._log.size
 
-    def play(self, table: Table, output: Output) -> None:
+    def play(self, table: Table, output: ChunkOutput) -> None:
         """Play the rows in order, and hand each chunk's actions and `emit`s to `output`."""
         session = self._session
         log = self._log
@@ -54,106 +71,131 @@ class TableRun:
             # An adopted spec may have new columns, which are blank in the old rows.
             log.issued.append(0, session.actions(slice(0)))
         if isinstance(log, WholeLog) and self._has_ids:
-            log.older = session.issued if log.older is None else log.older
+            # A state that was saved in the middle of a file already knows where that file began.
+            if log.older is None:
+                log.older = session.issued
             if log.size:
                 for chunk in table.preview():
-                    self._take_old_outcomes(log, chunk, table.labelled(chunk))
-        for chunk, is_last in table.with_ends():
-            labels = table.labelled(chunk)
+                    self._deliver_outcomes_of_older_plays(log, chunk, table.option_values(chunk))
+        for chunk, is_last in table.chunks_marking_last():
+            option_values = table.option_values(chunk)
             if self._is_logged:
-                places = self._play_logged(chunk, labels, is_last)
+                places = self._play_logged(chunk, option_values, is_last)
                 output(chunk, log.issued_at(places, session.moves.names))
             else:
                 values = session.schema.of_chunk(chunk)
-                output(chunk, self.play_rows(values, len(chunk), chunk.where, labels, is_last))
+                output(
+                    chunk, self.play_rows(values, len(chunk), chunk.where, option_values, is_last)
+                )
         if isinstance(log, WholeLog):
             log.older = None
 
     def play_rows(
-        self, values: Known, count: int, where: Where, labels: Arrays | None, is_last: bool
+        self, values: Known, count: int, where: Where, option_values: Arrays | None, is_last: bool
     ) -> Arrays:
-        """Play some decoded rows as new rounds, and return their actions and `emit`s."""
-        rows = self._rows(values, count, where, labels or {}).pick(np.arange(count), is_last)
-        return self._session.actions(self._feeder.feed(rows))
+        """Play `count` decoded rows as new rounds, and return their actions and `emit`s.
 
-    def _rows(self, values: Known, count: int, where: Where, labels: Arrays) -> Rows:
-        is_known = self._blanks.known(values, count, where)
-        ids = labels.get("id")
-        names = None if ids is None else ids.tolist()
-        return Rows(values, is_known, where, labels.get("batch"), names, labels.get("delay"))
+        `where` names a row in messages, and `is_last` says that the table ends with these rows.
+        """
+        rows = self._make_rows(values, count, where, option_values or {})
+        ledger_rows = self._feeder.feed(rows.pick(np.arange(count), is_last))
+        return self._session.actions(ledger_rows)
 
-    def _take_old_outcomes(self, log: WholeLog, chunk: Chunk, labels: Arrays) -> None:
-        """Check the rows whose ids are known, and take the outcomes of plays older than the file.
+    def _make_rows(self, values: Known, count: int, where: Where, option_values: Arrays) -> Rows:
+        has_outcome = self._blanks.known(values, count, where)
+        ids = option_values["id"].tolist() if "id" in option_values else None
+        batch_keys = option_values.get("batch")
+        delays = option_values.get("delay")
+        return Rows(values, has_outcome, where, batch_keys, ids, delays)
 
-        Those were known before any of its new rows, wherever they stand.
+    def _deliver_outcomes_of_older_plays(
+        self, log: WholeLog, chunk: Chunk, option_values: Arrays
+    ) -> None:
+        """In a first pass, check the rows with known ids, and deliver earlier files' late outcomes.
+
+        Those outcomes count as known before the first new row, wherever in the file they stand.
         """
         session = self._session
-        rows = self._rows(session.schema.of_chunk(chunk, []), len(chunk), chunk.where, labels)
-        places = log.find(text_digests(labels["id"]))
+        ids = option_values["id"]
+        values = session.schema.of_chunk(chunk, [])
+        rows = self._make_rows(values, len(chunk), chunk.where, option_values)
+        places = log.find(text_digests(ids))
         logged = np.flatnonzero(places >= 0)
-        numbers = np.array([session.ledger.by_id.get(name, 0) for name in labels["id"][logged]])
-        is_later = np.zeros(len(rows), bool)
-        is_later[logged] = numbers > (log.older or 0)
-        rows = replace(rows, is_known=rows.is_known & ~is_later)
+
+        # An interrupted run may have played rows of this very file. The outcomes of those plays are
+        # left to the second pass, so that they arrive when they would have without the break.
+        waiting_rounds = np.array([session.ledger.by_id.get(name, 0) for name in ids[logged]])
+        is_from_this_file = np.zeros(len(rows), bool)
+        is_from_this_file[logged] = waiting_rounds > (log.older or 0)
+        rows = replace(rows, is_known=rows.is_known & ~is_from_this_file)
+
         digests = log.digester(rows.values, rows.is_known, log.seen_at(places))
         late = self._match_with_log(rows, logged, places, digests)
-        self._hold(rows.pick(late), places[late], np.zeros(len(late), int))
+        self._deliver_outcomes(rows.pick(late), places[late], arrivals=np.zeros(len(late), int))
 
-    def _play_logged(self, chunk: Chunk, labels: Arrays, is_last: bool) -> np.ndarray:
-        """Play a chunk, and return the place of each of its rows in the log."""
+    def _play_logged(self, chunk: Chunk, option_values: Arrays, is_last: bool) -> np.ndarray:
+        """Play a chunk's new rows and deliver its late outcomes. Return each row's place.
+
+        `new`, `repeated` and `late` are arrays of row indices. The last is a subset of the second.
+        """
         session = self._session
         log = self._log
         first_new_place = log.size
-        if self._has_ids:
-            ids = {"id": text_digests(labels["id"])}
-            places = self._places(ids["id"])
-        else:
-            ids = {}
-            places = self._rows_read + np.arange(len(chunk))
 
-        # A row starts a new round if it is the first with a place that the log lacks.
-        _, firsts = np.unique(places, return_index=True)
-        new = firsts[places[firsts] >= first_new_place]
-        values = session.schema.of_chunk(chunk, new.tolist())
-        rows = self._rows(values, len(chunk), chunk.where, labels)
+        # Find each row's place. A row is new if it is the first with a place past the log's end.
         if self._has_ids:
-            self._check_new(chunk, rows, new)
+            id_digests = {"id": text_digests(option_values["id"])}
+            places = self._places_of_ids(id_digests["id"])
+        else:
+            id_digests = {}
+            places = self._rows_read + np.arange(len(chunk))
+        _, first_rows = np.unique(places, return_index=True)
+        new = first_rows[places[first_rows] >= first_new_place]
+        values = session.schema.of_chunk(chunk, new.tolist())
+        rows = self._make_rows(values, len(chunk), chunk.where, option_values)
+        if self._has_ids:
+            self._check_new_rows(chunk, rows, new)
+
+        # Log the new rows first, since a later row of this chunk may repeat one of them.
         digests = log.digester(values, rows.is_known, log.seen_at(places))
         if log.digester.seen:
-            # Which of their cells count is known only once they are played.
             has_new_outcome = (places >= first_new_place) & rows.is_known
-            digests[log.digester.outcome][has_new_outcome] = SOME_OUTCOME
-        log.digests.append(len(new), {key: x[new] for key, x in (digests | ids).items()})
+            digests[log.digester.outcome][has_new_outcome] = PLACEHOLDER_DIGEST
+        new_digests = {key: column[new] for key, column in (digests | id_digests).items()}
+        log.digests.append(len(new), new_digests)
 
-        # Any other row is a repeat, or brings a play's outcome late.
+        # Compare the other rows with the log. A late outcome's *arrival* is the round after which
+        # it becomes known: that of the last new row above it.
         repeated = np.setdiff1d(np.arange(len(rows)), new)
         late = self._match_with_log(rows, repeated, places, digests)
-        # A late outcome arrives after the new rows above it have been played.
         arrivals = session.issued + np.searchsorted(new, late)
-        is_old = places[late] < first_new_place
-        self._hold(rows.pick(late[is_old]), places[late[is_old]], arrivals[is_old])
+        is_of_old_play = places[late] < first_new_place
+        of_old_plays = late[is_of_old_play]
+        self._deliver_outcomes(
+            rows.pick(of_old_plays), places[of_old_plays], arrivals[is_of_old_play]
+        )
 
-        # If its play is new in this chunk too, the outcome joins that play's row.
+        # If the play itself is new in this chunk, copy its late outcome into its row.
         new_rows = replace(rows.pick(new, is_last), arrivals=np.zeros(len(new), int))
-        sources = late[~is_old]
-        if len(sources):
-            targets = places[sources] - first_new_place
+        of_new_plays = late[~is_of_old_play]
+        if len(of_new_plays):
+            targets = places[of_new_plays] - first_new_place
             assert new_rows.arrivals is not None
             new_rows.is_known[targets] = True
-            new_rows.arrivals[targets] = arrivals[~is_old]
+            new_rows.arrivals[targets] = arrivals[~is_of_old_play]
             for variable in session.schema.revealed:
-                new_rows.values[variable][targets] = values[variable][sources]
+                new_rows.values[variable][targets] = values[variable][of_new_plays]
 
         issued_before = session.issued
         try:
             if len(new):
                 self._feeder.feed(new_rows)
         finally:
-            # If a solver gave up, the log still covers just the rounds that were played.
+            # If a solver gives up, the state is saved. Its log must end at the last round played.
             played = session.issued - issued_before
             self._log_actions(first_new_place, played)
             if log.digester.seen:
-                self._digest_what_was_seen(rows, places, first_new_place)
+                self._digest_observed_outcomes(rows, places, first_new_place)
             consumed = len(repeated) + played
             self._rows_read += consumed
             if not self._has_ids:
@@ -161,55 +203,52 @@ class TableRun:
         return places
 
     def _log_actions(self, first_place: int, count: int) -> None:
-        """Log the actions of the last `count` rounds from `first_place` on. The log ends there."""
+        """Log the last `count` rounds' actions from `first_place` on, and cut the log there."""
         session = self._session
         self._log.digests.size = first_place + count
         if count:
             latest = slice(session.ledger.size - count, session.ledger.size)
             self._log.add_issued(count, session.actions(latest), session.table.lazy_values(latest))
 
-    def _digest_what_was_seen(self, rows: Rows, places: np.ndarray, first: int) -> None:
-        """Digest and compare the outcomes of the plays from the place `first` on, now issued."""
+    def _digest_observed_outcomes(self, rows: Rows, places: np.ndarray, first_place: int) -> None:
+        """Replace each `PLACEHOLDER_DIGEST` from `first_place` on, now that the actions are drawn.
+
+        Refuse two rows with one id whose outcomes differ in a cell that the action reveals.
+        """
         log = self._log
         logged = log.digest(log.digester.outcome)
         digests = log.digester.of_outcomes(rows.values, rows.is_known, log.seen_at(places))
-        filled = np.flatnonzero((places >= first) & (places < log.size) & (digests != BLANK))
-        logged[first:] = BLANK
-        # Of several rows with one id, the first is written last.
+        is_just_played = (places >= first_place) & (places < log.size)
+        filled = np.flatnonzero(is_just_played & (digests != BLANK))
+        logged[first_place:] = BLANK
+        # Of several rows with one id the first counts, so write them in reverse order.
         logged[places[filled[::-1]]] = digests[filled[::-1]]
         differing = filled[logged[places[filled]] != digests[filled]]
         if len(differing):
             raise self._contradiction(rows, int(differing[0]), log.digester.outcome)
 
     def finish_log(self) -> None:
-        """Bring the log up to date, before it is saved."""
+        """Put the digests of the unread columns into the log. Call this before each save."""
         if isinstance(self._log, FileLog):
             self._log.unread = self._unread.capture()
 
-    def _places(self, ids: np.ndarray) -> np.ndarray:
-        """The places of some ids. Those that the log lacks get the next, as they first appear."""
+    def _places_of_ids(self, id_digests: np.ndarray) -> np.ndarray:
+        """Return each id's place. Unknown ids get the next free places, in order of appearance."""
         assert isinstance(self._log, WholeLog)
-        places = self._log.find(ids)
-        is_new = places < 0
-        _, firsts, which = np.unique(ids[is_new], return_index=True, return_inverse=True)
-        rank_of_appearance = np.argsort(np.argsort(firsts))
-        places[is_new] = self._log.size + rank_of_appearance[which]
+        places = self._log.find(id_digests)
+        is_unknown = places < 0
+        _, first_rows, distinct_id_of_row = np.unique(
+            id_digests[is_unknown], return_index=True, return_inverse=True
+        )
+        rank_of_appearance = np.argsort(np.argsort(first_rows))
+        places[is_unknown] = self._log.size + rank_of_appearance[distinct_id_of_row]
         return places
 
-    def _check_new(self, chunk: Chunk, rows: Rows, new: np.ndarray) -> None:
-        """A table with ids may lack any column, so see that its new rows have their contexts."""
+    def _check_new_rows(self, chunk: Chunk, rows: Rows, new: np.ndarray) -> None:
+        """Refuse a new row that lacks a context or a delay, which only an old row may do."""
         schema = self._session.schema
-        positions = chunk.placement.positions
-        unused_titles = [
-            title for position, title in enumerate(chunk.header) if position not in positions
-        ]
-        for column, position in zip(chunk.placement.columns, positions, strict=True):
-            if (
-                position is None
-                and not self._rows_read
-                and (near := nearest(column.name, unused_titles))
-            ):
-                warn(f"There is no column '{column.name}', so it is blank. Did you mean '{near}'?")
+        if not self._rows_read:
+            _warn_of_misspelt_columns(chunk)
         needed = {schema.column_of[v].name: rows.values[v] for v in schema.given if not v.optional}
         if rows.delays is not None:
             needed[str(self._session.options.delay)] = rows.delays
@@ -218,50 +257,58 @@ class TableRun:
             if len(lacking):
                 row = int(lacking[0])
                 raise DataError(
-                    f"{rows.where(row)}: no play has the id {_id(rows, row)}, and the row has no "
-                    f"'{name}' to make a new one.\nCorrect the id, or fill in the column."
+                    f"{rows.where(row)}: no play has the id {_id_in_words(rows, row)}, and the row "
+                    f"has no '{name}' to make a new one.\nCorrect the id, or fill in the column."
                 )
 
     def _match_with_log(
         self, rows: Rows, repeated: np.ndarray, places: np.ndarray, digests: Arrays
     ) -> np.ndarray:
-        """Which of the `repeated` rows, whose plays the log has, bring an outcome that is awaited.
+        """Compare the `repeated` rows with the log, and return those that bring a late outcome.
 
-        The digests that the log lacks are filled in. A row that contradicts it is refused.
+        A digest that the log lacks is copied from the row, and one that differs is an error. The
+        log lacks an outcome that was `BLANK`, and any digest that is `UNSEEN` because the row was
+        played under a spec that did not read those columns.
         """
         log = self._log
         late = np.zeros(0, int)
         for key, given in digests.items():
             is_outcome = key == log.digester.outcome
             logged = log.digest(key)
-            # A row that only brings an outcome may leave its context blank.
+            # Blanks contradict nothing: a row that only brings an outcome may omit its context.
             filled = repeated[given[repeated] != BLANK]
             no_digest = (UNSEEN, BLANK) if is_outcome else (UNSEEN,)
-            lacking = filled[np.isin(logged[places[filled]], no_digest)]
+            not_in_log = filled[np.isin(logged[places[filled]], no_digest)]
             # Of several rows for one play, the first counts.
-            _, first_of_each = np.unique(places[lacking], return_index=True)
-            firsts = np.sort(lacking[first_of_each])
+            _, first_of_each = np.unique(places[not_in_log], return_index=True)
+            to_copy = np.sort(not_in_log[first_of_each])
             if is_outcome:
-                late = firsts[self._is_awaited(rows, firsts, places)]
-            logged[places[firsts]] = given[firsts]
+                late = to_copy[self._lack_outcomes(rows, to_copy, places)]
+            logged[places[to_copy]] = given[to_copy]
             differing = filled[logged[places[filled]] != given[filled]]
             if len(differing):
                 raise self._contradiction(rows, int(differing[0]), key)
         return late
 
-    def _is_awaited(self, rows: Rows, chosen: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Which of some rows lack an outcome. An adopted spec may have read none of theirs yet."""
-        is_awaited = self._log.digest(self._log.digester.outcome)[places[chosen]] == BLANK
-        if len(unseen := chosen[~is_awaited]):
-            ledger_rows = self._ledger_rows(rows.pick(unseen), places[unseen])
+    def _lack_outcomes(self, rows: Rows, candidates: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """For each of the `candidates` among the rows, whether its play has had no outcome.
+
+        The log's digest of each one's outcome is `BLANK` or `UNSEEN`.
+        """
+        lacks_outcome = self._log.digest(self._log.digester.outcome)[places[candidates]] == BLANK
+        # `UNSEEN` does not say whether an earlier spec got an outcome, so ask the ledger.
+        unsure = candidates[~lacks_outcome]
+        if len(unsure):
+            ledger_rows = self._ledger_rows(rows.pick(unsure), places[unsure])
             waits = ledger_rows >= 0
             waits[waits] = self._session.ledger.is_held[ledger_rows[waits]] == 0
-            is_awaited[~is_awaited] = waits
-        return is_awaited
+            lacks_outcome[~lacks_outcome] = waits
+        return lacks_outcome
 
     def _contradiction(self, rows: Rows, row: int, key: str) -> DataError:
+        """Return the error for a row whose digest under `key` differs from the log's."""
         digester = self._log.digester
-        start = f"{rows.where(row)}: the id {_id(rows, row)}"
+        start = f"{rows.where(row)}: the id {_id_in_words(rows, row)}"
         if key == digester.outcome:
             return DataError(
                 f"{start} already has another outcome.\n"
@@ -274,12 +321,12 @@ class TableRun:
         )
 
     def _round_numbers(self, places: np.ndarray) -> list[int]:
-        """The rounds of the rows at some places of a file without ids."""
+        """Return the round that was played at each of some places, in a log without ids."""
         assert isinstance(self._log, FileLog)
         return (self._log.first + places).tolist()
 
     def _ledger_rows(self, rows: Rows, places: np.ndarray) -> np.ndarray:
-        """The row of the ledger in which each row's play waits, or -1."""
+        """Return the ledger row in which each row's play waits, or -1 if it does not wait."""
         ledger = self._session.ledger
         if rows.ids is not None:
             ledger_rows = [ledger.find_id(name) for name in rows.ids]
@@ -287,22 +334,37 @@ class TableRun:
             ledger_rows = [ledger.find(number) for number in self._round_numbers(places)]
         return np.array([-1 if row is None else row for row in ledger_rows], int)
 
-    def _hold(self, rows: Rows, places: np.ndarray, arrivals: np.ndarray) -> None:
-        """Give old plays their outcomes. Those of abandoned plays are counted."""
+    def _deliver_outcomes(self, rows: Rows, places: np.ndarray, arrivals: np.ndarray) -> None:
+        """Hand the rows' outcomes to their waiting plays, to be learnt once they are due.
+
+        None is due before the round in `arrivals` has been played. The outcome of a play that was
+        abandoned is only counted as ignored.
+        """
         ledger_rows = self._ledger_rows(rows, places)
         abandoned = self._session.ledger.abandoned
-        # A play that had nothing to see does not wait either, but its outcome is not late.
+        # A play that does not wait need not have been abandoned: it may have observed nothing.
+        closed = np.flatnonzero(ledger_rows < 0)
         if rows.ids is not None:
-            closed = np.flatnonzero(ledger_rows < 0).tolist()
-            abandoned.ignored += sum(abandoned.may_have_id(rows.ids[row]) for row in closed)
+            were_abandoned = [abandoned.may_have_id(rows.ids[row]) for row in closed.tolist()]
         else:
-            abandoned.ignored += sum(
-                map(abandoned.may_have_round, self._round_numbers(places[ledger_rows < 0]))
-            )
+            numbers = self._round_numbers(places[closed])
+            were_abandoned = [abandoned.may_have_round(number) for number in numbers]
+        abandoned.ignored += sum(were_abandoned)
         waiting = np.flatnonzero(ledger_rows >= 0)
         if len(waiting):
             self._feeder.hold(ledger_rows[waiting], rows.pick(waiting), arrivals[waiting])
 
 
-def _id(rows: Rows, row: int) -> str:
+def _warn_of_misspelt_columns(chunk: Chunk) -> None:
+    """Warn of a missing column with a similar heading. With ids, a missing one is no error."""
+    positions = chunk.placement.positions
+    unused_titles = [
+        title for position, title in enumerate(chunk.header) if position not in positions
+    ]
+    for column, position in zip(chunk.placement.columns, positions, strict=True):
+        if position is None and (near := nearest(column.name, unused_titles)):
+            warn(f"There is no column '{column.name}', so it is blank. Did you mean '{near}'?")
+
+
+def _id_in_words(rows: Rows, row: int) -> str:
     return repr(rows.ids[row]) if rows.ids else "of this row"

@@ -1,4 +1,4 @@
-"""Play several sessions against each other."""
+"""Simulate a repeated game among several learners, whose actions are each other's outcomes."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ import numpy as np
 from omm_dsl.base.options import Options, whole_number
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.errors import OmmError
-from omm_dsl.runs.running import Finished
-from omm_dsl.runs.simulation import Contexts, Transcript, begin
+from omm_dsl.runs.running import FinishedRun
+from omm_dsl.runs.simulation import Contexts, Transcript, start_simulation
 
-Rows = Mapping[str, Mapping[str, Any]]
-Outcomes = Callable[[Rows], Rows]
+RowByPlayer = Mapping[str, Mapping[str, Any]]
+Outcomes = Callable[[RowByPlayer], RowByPlayer]
 
 
 def simulate_together(
@@ -25,7 +25,7 @@ def simulate_together(
     outcomes: Outcomes | None,
     contexts: Contexts | None,
     options: Options,
-) -> dict[str, Finished]:
+) -> dict[str, FinishedRun]:
     """Play a repeated game among several learners, and return each one's run.
 
     `outcomes` maps all players' actions to each player's outcome. By default, a player's outcomes
@@ -34,7 +34,7 @@ def simulate_together(
     rounds = whole_number("rounds", rounds, 1)
     seeds = np.random.SeedSequence(options.seed).generate_state(len(players)).tolist()
     sessions = {
-        name: begin(compiled, rounds, replace(options, seed=seed))
+        name: start_simulation(compiled, rounds, replace(options, seed=seed))
         for (name, compiled), seed in zip(players.items(), seeds, strict=True)
     }
     transcripts = {name: Transcript(session) for name, session in sessions.items()}
@@ -58,17 +58,20 @@ def simulate_together(
     return {name: transcript.finish(origin) for name, transcript in transcripts.items()}
 
 
-def _others_actions(actions: Rows) -> Rows:
-    """For each player, the others' actions. A plain name serves if only one of them has it."""
+def _others_actions(actions: RowByPlayer) -> RowByPlayer:
+    """Return, for each player, a row of the other players' actions.
+
+    Each stands under `PLAYER_ACTION`, and under `ACTION` too if just one other player has that.
+    """
     outcomes = {}
     for player in actions:
         others = [
-            (owner, name, x)
+            (owner, name, value)
             for owner, row in actions.items()
             if owner != player
-            for name, x in row.items()
+            for name, value in row.items()
         ]
         counts = Counter(name for _, name, _ in others)
-        outcomes[player] = {name: x for _, name, x in others if counts[name] == 1}
-        outcomes[player] |= {f"{other}_{name}": x for other, name, x in others}
+        outcomes[player] = {name: value for _, name, value in others if counts[name] == 1}
+        outcomes[player] |= {f"{other}_{name}": value for other, name, value in others}
     return outcomes

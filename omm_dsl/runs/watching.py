@@ -1,4 +1,8 @@
-"""Runs that are watched from the inside: every round of some coordinates, or all of some rounds."""
+"""Runs that record their insides for the playground.
+
+`trace` follows some coordinates through every round, and `look_at_rounds` records everything about
+a few rounds. A run with the same seed repeats exactly, so both play it again from its start.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +23,9 @@ from omm_dsl.online.feeder import Feeder
 from omm_dsl.online.recorder import Moment, Recorder
 from omm_dsl.online.session import Session
 from omm_dsl.runs.resuming import planned
-from omm_dsl.runs.running import Finished
+from omm_dsl.runs.running import FinishedRun
 from omm_dsl.runs.simulation import Transcript, play
-from omm_dsl.runs.table import Table, chunk_rows, outputs
+from omm_dsl.runs.table import Table, chunk_rows, open_output
 from omm_dsl.runs.table_run import TableRun
 
 # Within these limits every coordinate is traced. Past them, a first run picks some candidates.
@@ -45,7 +49,7 @@ class Source:
 
     @classmethod
     def of_file(cls, compiled: Compiled, data: str, most_rows: int) -> Source:
-        """A file, which is refused as soon as it is seen to have too many rows."""
+        """Count the rows of the file `data`, and refuse it as soon as they pass `most_rows`."""
         rows = 0
         for chunk in Table.of(data, compiled.schema, chunk_rows(compiled.form), Options()):
             rows += len(chunk)
@@ -54,10 +58,11 @@ class Source:
         return cls(rows, data=data)
 
 
-class Paths(NamedTuple):
-    """Some `coordinates` after every round. Each array has a row for a round and a column for one.
+class Trajectories(NamedTuple):
+    """The values of some `coordinates` after every round.
 
-    `shares` are of the weight of all coordinates. A value that was not taken is NaN.
+    The other fields are matrices, rounds by coordinates, with NaN where nothing was recorded.
+    `shares` has each coordinate's share of the weight of all coordinates, traced or not.
     """
 
     coordinates: np.ndarray
@@ -67,8 +72,13 @@ class Paths(NamedTuple):
     prices: np.ndarray
 
 
-class CloseLook(NamedTuple):
-    """One round, with every coordinate's share of the weight and any price after it."""
+class RoundDetail(NamedTuple):
+    """Everything about one round.
+
+    moment: its context, strategy, action and outcome.
+    record: the weights and the game with which it was played.
+    shares, prices: every coordinate's share of the weight, and its price, after the round.
+    """
 
     moment: Moment
     record: Record
@@ -77,46 +87,47 @@ class CloseLook(NamedTuple):
 
 
 def shares_of(weights: np.ndarray) -> np.ndarray:
-    """Weights that are scaled to sum to 1."""
+    """Return the weights, scaled to sum to 1 unless they are all 0."""
     return weights / (weights.sum() or 1.0)
 
 
 def next_shares(session: Session) -> np.ndarray:
-    """Each coordinate's share of the weight with which the next round will be played."""
+    """Return each coordinate's share of the weight with which the next round will be played."""
     session.rule.before_play()
     return shares_of(session.rule.state.weights)
 
 
-def trace(compiled: Compiled, source: Source, options: Options) -> tuple[Finished, Paths]:
-    """Play a whole run, and follow at least the coordinates that lose most or cost most."""
+def trace(compiled: Compiled, source: Source, options: Options) -> tuple[FinishedRun, Trajectories]:
+    """Play a whole run and trace every coordinate, or if they are too many the `_candidates`."""
     size = compiled.form.layout.size
     if size <= MOST_TRACED_COORDINATES and size * source.rounds <= MOST_TRACED_NUMBERS:
         coordinates = np.arange(size)
     else:
-        coordinates = _candidates(_play(_begin(compiled, source, options), source).session)
-    session = _begin(compiled, source, options)
+        first_run = _play(_new_session(compiled, source, options), source)
+        coordinates = _candidates(first_run.session)
+    session = _new_session(compiled, source, options)
     tracer = _Tracer(session, source.rounds, coordinates)
     session.recorder = tracer
-    return _play(session, source), tracer.paths
+    return _play(session, source), tracer.trajectories
 
 
-def look(
+def look_at_rounds(
     compiled: Compiled, source: Source, options: Options, rounds: range
-) -> tuple[Session, list[CloseLook]]:
-    """Play the run as far as some `rounds`, and look at those of them that have an outcome."""
-    session = _begin(compiled, source, replace(options, looks=frozenset(rounds)))
-    looker = _Looker(session, rounds)
-    session.recorder = looker
-    with suppress(_SeenEnough):
+) -> tuple[Session, list[RoundDetail]]:
+    """Play a run up to some `rounds`, and return the detail of each that got its outcome."""
+    session = _new_session(compiled, source, replace(options, looks=frozenset(rounds)))
+    recorder = _DetailRecorder(session, rounds)
+    session.recorder = recorder
+    with suppress(_StopRun):
         _play(session, source)
-    return session, looker.close_looks
+    return session, recorder.details
 
 
-def _begin(compiled: Compiled, source: Source, options: Options) -> Session:
+def _new_session(compiled: Compiled, source: Source, options: Options) -> Session:
     return Session(compiled, planned(options, lambda: (source.rounds, 1)))
 
 
-def _play(session: Session, source: Source) -> Finished:
+def _play(session: Session, source: Source) -> FinishedRun:
     at_once = chunk_rows(session.form)
     if source.data is None:
         transcript = Transcript(session)
@@ -125,28 +136,30 @@ def _play(session: Session, source: Source) -> Finished:
         return transcript.finish("")
     table = Table.of(source.data, session.schema, at_once, session.options)
     actions: list[Mapping[str, np.ndarray]] = []
-    with outputs(session.moves.names, source.data, session.options, actions) as output:
+    with open_output(session.moves.names, source.data, session.options, actions) as output:
         TableRun(session).play(table, output)
     Feeder(session).reveal_held()
-    return Finished(session, joined(actions), session.stop_recording(""))
+    return FinishedRun(session, joined(actions), session.stop_recording(""))
 
 
 def _candidates(session: Session) -> np.ndarray:
-    """The coordinates with the largest totals, the worst stretches and the highest prices."""
+    """Return the coordinates with the largest totals, worst windows and prices after a run."""
     accounts = session.rule.state.accounts
     totals = np.where(accounts["rounds"] > 0, session.rule.sums(), -np.inf)
     measures = (totals, accounts["worst_sum"], session.player.dual_values())
-    return np.unique(np.concatenate([np.argsort(-each)[:CANDIDATES] for each in measures]))
+    return np.unique(np.concatenate([np.argsort(-measure)[:CANDIDATES] for measure in measures]))
 
 
 class _Tracer(Recorder):
-    """A recorder that has the loop show it every round, and fills its `paths`."""
+    """A recorder that stops the compiled loop after every round, to fill its `trajectories`."""
 
     def __init__(self, session: Session, rounds: int, coordinates: np.ndarray) -> None:
         super().__init__(session.player, session.ledger, session.groups, session.options)
-        self._traced = session
+        self._session = session
         self._bound_rounds = set(np.linspace(1, rounds, BOUND_STEPS).round().astype(int).tolist())
-        self.paths = Paths(coordinates, *np.full((4, rounds, len(coordinates)), np.nan))
+        self.trajectories = Trajectories(
+            coordinates, *np.full((4, rounds, len(coordinates)), np.nan)
+        )
 
     def mark(self, events: np.ndarray, numbers: np.ndarray) -> None:
         super().mark(events, numbers)
@@ -154,9 +167,9 @@ class _Tracer(Recorder):
 
     def settled(self, row: int) -> None:
         super().settled(row)
-        session = self._traced
+        session = self._session
         number = session.ledger.numbers.item(row)
-        coordinates, shares, totals, bounds, prices = self.paths
+        coordinates, shares, totals, bounds, prices = self.trajectories
         shares[number - 1] = next_shares(session)[coordinates]
         totals[number - 1] = session.rule.sums()[coordinates]
         if session.player.prices is not None:
@@ -165,28 +178,28 @@ class _Tracer(Recorder):
             bounds[number - 1] = session.rule.allowances(coordinates)[0]
 
 
-class _SeenEnough(Exception):
+class _StopRun(Exception):
     """Stops a run after the last round that is to be looked at."""
 
 
-class _Looker(Recorder):
-    """A recorder that collects `close_looks` at some rounds."""
+class _DetailRecorder(Recorder):
+    """A recorder that collects the `details` of some rounds, and then stops the run."""
 
     def __init__(self, session: Session, rounds: range) -> None:
         super().__init__(session.player, session.ledger, session.groups, session.options)
-        self._looked_at = session
+        self._session = session
         self._wanted = rounds
-        self.close_looks: list[CloseLook] = []
+        self.details: list[RoundDetail] = []
 
     def settled(self, row: int) -> None:
         super().settled(row)
-        session = self._looked_at
+        session = self._session
         number = session.ledger.numbers.item(row)
         if number in self._wanted:
             record = self.records[number]
             assert record is not None
             prices = session.player.dual_values()
-            taken = CloseLook(self.moments[-1], record, next_shares(session), prices)
-            self.close_looks.append(taken)
+            detail = RoundDetail(self.moments[-1], record, next_shares(session), prices)
+            self.details.append(detail)
         if number >= self._wanted[-1]:
-            raise _SeenEnough
+            raise _StopRun

@@ -43,8 +43,8 @@ def test_certain_forecasts_count_as_the_ends_of_a_grid_that_stops_short(grid):
         require likely: mean(-y * log(p) - (1 - y) * log(1 - p)) <= 0.7
     """)
     end = 0.05 if "0.05" in grid else 1 / (1 + math.exp(8))
-    found = spec.audit({"p": [0, 1, 0.5], "y": [1, 1, 1]}).certificate
-    assert found.results[0].left == pytest.approx(-math.log(end * (1 - end) * 0.5) / 3, rel=0.01)
+    audited = spec.audit({"p": [0, 1, 0.5], "y": [1, 1, 1]}).certificate
+    assert audited.results[0].left == pytest.approx(-math.log(end * (1 - end) * 0.5) / 3, rel=0.01)
     with pytest.raises(omm.DataError, match=r"outside \[0, 1\]"):
         spec.audit({"p": [1.01], "y": [1]})
 
@@ -56,13 +56,16 @@ def test_the_true_chances_pass(audit):
 
 @pytest.mark.parametrize("text", [SHOPS, REGRET], ids=["require", "loss"])
 def test_an_audit_of_a_run_finds_the_runs_averages(text):
-    spec, frame = omm.loads(text), unsettled(sales(60), 1)
+    spec = omm.loads(text)
+    frame = unsettled(sales(60), 1)
     result = spec.run(frame)
-    own, found = result.certificate, spec.audit(frame.join(result.actions)).certificate
-    assert {e.title: e.mean for e in found.results + found.tracks} == pytest.approx(
-        {e.title: e.mean for e in own.results + own.tracks}
+    played = result.certificate
+    audited = spec.audit(frame.join(result.actions)).certificate
+    assert {e.title: e.mean for e in audited.results + audited.tracks} == pytest.approx(
+        {e.title: e.mean for e in played.results + played.tracks}
     )
-    assert found.holds and found.rounds == 59
+    assert audited.holds
+    assert audited.rounds == 59
 
 
 @pytest.mark.parametrize(
@@ -83,14 +86,14 @@ def test_a_mistake_gets_one_message(audit, options, message):
 def test_a_biased_model_breaks_its_spec_in_named_groups(audit):
     frame = sales(9000)
     shop = frame.shop[0]
-    own = frame.shop == shop
-    frame["p"] = (frame.hint**2).mask(own, 1.0)
+    in_shop = frame.shop == shop
+    frame["p"] = (frame.hint**2).mask(in_shop, 1.0)
     results = printed(audit(frame), status=1)["results"]
     broken = {entry["index"]["g"] for entry in results if not entry["holds"]}
     assert broken - {"all_shops"} == {f"shop={shop}"}
     entries = [e for e in results if e["index"]["g"] == f"shop={shop}"]
     total = sum(entry["mean"] * entry["rounds"] for entry in entries if entry["rounds"])
-    assert total == pytest.approx((frame.sold - frame.p)[own].sum())
+    assert total == pytest.approx((frame.sold - frame.p)[in_shop].sum())
 
 
 def test_from_can_point_an_action_at_a_context_column():

@@ -1,3 +1,5 @@
+"""`omm explain`: the game of a spec, single rounds, and LaTeX."""
+
 import math
 import re
 import shutil
@@ -49,7 +51,7 @@ def explain(omm_cli):
     return run
 
 
-def flowed(text):
+def on_one_line(text):
     return " ".join(text.split())
 
 
@@ -60,12 +62,13 @@ def numbers_beside(label, text):
 
 
 def test_coordinates_and_normal_form(explain):
-    text = flowed(explain(CALIBRATION, "--set", "r=3"))
+    text = on_one_line(explain(CALIBRATION, "--set", "r=3"))
     assert "fair[g, v] = 1[t in g and p == v] * (±(y - p) - 0.5 / r)" in text
     assert f"d = {2 * 4 * 2}," in text
     assert "phi = (1, 1[p == 0], 1[p == 0.333333], 1[p == 0.666667], 1[p == 1])" in text
     assert "psi = (1, y)" in text
-    assert "The backend is kernel" in text and "at most two actions" in text
+    assert "The backend is kernel" in text
+    assert "at most two actions" in text
 
 
 def test_each_inequality_becomes_a_loss_that_must_be_small(explain):
@@ -86,7 +89,8 @@ def test_features_of_a_piecewise_outcome(explain):
 
 def test_a_curved_action_goes_to_cvxpy(explain):
     text = explain(CURVED)
-    assert "The backend is clarabel" in text and "'kernel' declines" in flowed(text)
+    assert "The backend is clarabel" in text
+    assert "'kernel' declines" in on_one_line(text)
     assert "minimise    max(c1 * w + c2 * w^2 + c3, c4 * w + c5 * w^2 + c6)" in text
     # cvxpy's serial numbers would differ the second time.
     assert explain(CURVED) == text
@@ -100,12 +104,14 @@ def test_a_backend_that_was_asked_for(explain):
 def test_the_fixed_rule_has_the_textbook_slack(explain):
     text = explain(DOORS, "--rule", "fixed", "--rounds", 400, "--delta", 0.01)
     assert "The AMF value is 0.0000, and the LMF value is 0.5000." in text
-    assert "After 400 rounds, with probability 99%" in flowed(text)
+    assert "After 400 rounds, with probability 99%" in on_one_line(text)
     assert text.split()[-1] == f"{4 * math.sqrt(math.log(2) / 400):.4f}"
 
 
 def test_a_conflict_promises_nothing(explain):
-    assert "nothing is guaranteed" in flowed(explain(CALIBRATION + "require low: mean(p) <= 0.1\n"))
+    assert "nothing is guaranteed" in on_one_line(
+        explain(CALIBRATION + "require low: mean(p) <= 0.1\n")
+    )
 
 
 def test_a_round_agrees_with_exponential_weights_by_hand(explain):
@@ -121,7 +127,7 @@ def test_a_round_agrees_with_exponential_weights_by_hand(explain):
         assert share + change[:2] == pytest.approx([before[i], before[i], after[i]], abs=6e-5)
         assert numbers_beside(f"x[{i + 1}]", text) == [pytest.approx(before - before[i], abs=6e-5)]
     assert "The game's value is 0.0000." in text
-    assert "The outcome is y_1 = 0, y_2 = 1." in flowed(text)
+    assert "The outcome is y_1 = 0, y_2 = 1." in on_one_line(text)
 
 
 @pytest.mark.parametrize("backend", ["kernel", "clarabel"])
@@ -130,27 +136,30 @@ def test_a_round_is_the_one_that_run_plays(explain, backend):
     rows = "wet,y\n" + "".join(f"{wet},{y}\n" for wet, y in cells)
     text = explain(CALIBRATION, "--round", 31, "--seed", 5, "--backend", backend, rows=rows)
 
-    spec, wet = omm.loads(CALIBRATION), bool(cells[30, 0])
+    spec = omm.loads(CALIBRATION)
+    wet = bool(cells[30, 0])
     played = spec.run("rows.csv", seed=5, backend=backend).actions["p"][30]
-    assert f"The draw is p = {played:g}." in flowed(text)
+    assert f"The draw is p = {played:g}." in on_one_line(text)
     assert f"Open coordinates: {12 if wet else 6} of 12." in text
     payoffs = np.array([numbers_beside(f"p == {p}", text)[0] for p in (0, 0.5, 1)])
     chance = np.linspace(0, 1, 10_001)
-    value, amf = re.search(r"value is (\S+)\. The AMF .*? is (\S+)\.", flowed(text)).groups()
+    value, amf = re.search(r"value is (\S+)\. The AMF .*? is (\S+)\.", on_one_line(text)).groups()
     assert float(value) == pytest.approx((payoffs @ [1 - chance, chance]).min(0).max(), abs=2e-4)
     assert float(amf) == pytest.approx(spec.check({"wet": wet}).amf.upper, abs=6e-5)
 
 
 def test_a_round_of_a_curved_game(explain):
-    text = flowed(explain(CURVED, "--round", 1, rows="z,y\n1,0\n"))
+    text = on_one_line(explain(CURVED, "--round", 1, rows="z,y\n1,0\n"))
     # The least of (w - 1/2)^2 + max(w, 0) is 1/4, at w = 0.
     assert "The game's value is 0.2500." in text
 
 
 def test_a_round_in_a_later_chunk(explain):
     rows = "wet,y\n" + "0,0\n" * 8999 + "1,1\n" + "0,0\n" * 10
-    text = flowed(explain(CALIBRATION, "--round", 9000, rows=rows))
-    assert "Round 9,000" in text and "wet = true" in text and "The outcome is y = 1." in text
+    text = on_one_line(explain(CALIBRATION, "--round", 9000, rows=rows))
+    assert "Round 9,000" in text
+    assert "wet = true" in text
+    assert "The outcome is y = 1." in text
 
 
 def test_a_round_with_nothing_open(explain):
@@ -193,7 +202,8 @@ def test_names_stay_text(explain):
     assert "\x1b" not in awkward_pages(explain)
     latex = awkward_pages(explain, "--latex")
     assert r"input\{x\} 100\% \$a\_b\textasciicircum{}c\$ \& \#1" in latex
-    assert r"\input" not in latex and "\x1b" not in latex
+    assert r"\input" not in latex
+    assert "\x1b" not in latex
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

@@ -123,9 +123,12 @@ def test_with_no_solver_left_the_state_is_as_of_the_last_good_round(
 
             patch.setattr(backend, "prove", prove)
         failed = omm_cli(*command, "--state", "state")
-    assert failed.exit_code == 3 and "out of order" in failed.stderr
-    assert omm.Learner.load("state").rounds == good_rounds and "out.csv" not in files()
-    resumed, output = printed(omm_cli(*command, "--state", "state")), files()["out.csv"]
+    assert failed.exit_code == 3
+    assert "out of order" in failed.stderr
+    assert omm.Learner.load("state").rounds == good_rounds
+    assert "out.csv" not in files()
+    resumed = printed(omm_cli(*command, "--state", "state"))
+    output = files()["out.csv"]
     assert resumed["passed_over"]["scs"] == 1
     assert resumed["results"] == printed(omm_cli(*command))["results"]
     assert output == files()["out.csv"]
@@ -138,7 +141,8 @@ def test_a_full_disk_leaves_the_files_as_they_were(omm_cli, options):
 
     omm_cli(*RUN, *options)
     sales(600).to_csv("data.csv", index=False)
-    before, limits = files(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    before = files()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
         outcome = omm_cli(*RUN, *options)
@@ -153,7 +157,8 @@ def test_a_full_standard_output_gets_one_message():
     with open("/dev/full", "w") as full:
         ended = subprocess.run([*OMM, *RUN, "--out", "-"], stdout=full, stderr=subprocess.PIPE)
     assert ended.returncode == 2
-    assert ended.stderr.lower().count(b"error") == 1 and b"disk is full" in ended.stderr
+    assert ended.stderr.lower().count(b"error") == 1
+    assert b"disk is full" in ended.stderr
 
 
 @on_linux
@@ -185,8 +190,11 @@ def test_a_terminal_shows_progress_and_ctrl_c_ends_cleanly(omm_cli):
         terminal.expect(r"Playing.*\d%")
         terminal.sendintr()
         rest = terminal.read()
-    assert terminal.exitstatus == 130 and b"Interrupted" in rest and b"Traceback" not in rest
-    assert files().keys() == before.keys() and omm.Learner.load("state").rounds >= 30
+    assert terminal.exitstatus == 130
+    assert b"Interrupted" in rest
+    assert b"Traceback" not in rest
+    assert files().keys() == before.keys()
+    assert omm.Learner.load("state").rounds >= 30
 
 
 @on_linux
@@ -200,8 +208,9 @@ def test_a_killed_run_loses_nothing_and_learns_nothing_twice(mode):
 
 def test_running_out_of_memory_is_a_message(omm_cli, monkeypatch):
     monkeypatch.setattr(omm.Spec, "run", lambda *_, **__: bytearray(2**60))
-    found = omm_cli(*RUN)
-    assert found.exit_code == 2 and "out of memory" in found.stderr
+    refused = omm_cli(*RUN)
+    assert refused.exit_code == 2
+    assert "out of memory" in refused.stderr
 
 
 @pytest.mark.parametrize(
@@ -213,5 +222,6 @@ def test_running_out_of_memory_is_a_message(omm_cli, monkeypatch):
     ],
 )
 def test_an_empty_column_and_too_many_jobs_are_refused(omm_cli, options, message):
-    found = omm_cli(*RUN, *options)
-    assert found.exit_code == 2 and message in found.stderr
+    refused = omm_cli(*RUN, *options)
+    assert refused.exit_code == 2
+    assert message in refused.stderr

@@ -1,5 +1,6 @@
 """Daily files whose rows have ids."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +32,11 @@ def test_new_rows_and_old_outcomes_may_come_in_any_order(send):
     assert printed(send(ROWS[:20].drop(columns="sold")))["waiting"] == 20
     first = read_out().p.tolist()
     answers = ROWS[["order", "sold"]][:15][::-1]
-    found = printed(send(pd.concat([ROWS[20:].drop(columns="sold"), answers])))
-    assert (found["rounds"], found["waiting"]) == (15, 25)
+    certificate = printed(send(pd.concat([ROWS[20:].drop(columns="sold"), answers])))
+    assert (certificate["rounds"], certificate["waiting"]) == (15, 25)
 
-    learner, rows = omm.loads(SHOPS).learner(), ROWS.to_dict("records")
+    learner = omm.loads(SHOPS).learner()
+    rows = ROWS.to_dict("records")
     assert [learner.act(row, id=row["order"]).action["p"] for row in rows[:20]] == first
     for row in answers.to_dict("records"):
         learner.update(row["order"], row)
@@ -48,21 +50,23 @@ def test_a_repeat_is_learnt_once_and_a_contradiction_is_refused(send):
     assert printed(send(pd.concat([ROWS, ROWS])))["results"] == once["results"]
     assert read_out().p.tolist() == 2 * actions
     refused = send(ROWS[3:4].assign(sold=1 - ROWS.sold[3]))
-    assert refused.exit_code == 2 and "'o3' already has another outcome" in refused.stderr
+    assert refused.exit_code == 2
+    assert "'o3' already has another outcome" in refused.stderr
     assert printed(send(ROWS))["results"] == once["results"]
 
 
 def test_an_outcome_for_an_unknown_id_is_refused(send):
     send(ROWS[:5])
     refused = send(ROWS[["order", "sold"]][5:6])
-    assert refused.exit_code == 2 and "no play has the id 'o5'" in refused.stderr
+    assert refused.exit_code == 2
+    assert "no play has the id 'o5'" in refused.stderr
 
 
 def test_an_outcome_for_an_expired_play_is_counted_once(send):
     send(ROWS.drop(columns="sold"), "--expire", 10)
     for _ in range(2):
-        found = printed(send(ROWS[["order", "sold"]]))
-        assert (found["rounds"], found["lost"], found["ignored"]) == (11, 29, 29)
+        certificate = printed(send(ROWS[["order", "sold"]]))
+        assert (certificate["rounds"], certificate["lost"], certificate["ignored"]) == (11, 29, 29)
 
 
 @pytest.fixture
@@ -71,13 +75,15 @@ def run(tmp_path):
 
 
 def counts(result):
+    """The numbers of rounds that are settled, of plays that wait, and of ignored outcomes."""
     return result.certificate.rounds, result.certificate.waiting, result.certificate.ignored
 
 
 @pytest.mark.parametrize("is_one_file", [False, True])
 @pytest.mark.parametrize("change", [{"hint": 0.999}, {"shop": "elsewhere"}])
 def test_an_id_that_returns_with_another_context_is_refused(run, change, is_one_file):
-    first, again = ROWS[:5].drop(columns="sold"), ROWS[3:4].assign(**change)
+    first = ROWS[:5].drop(columns="sold")
+    again = ROWS[3:4].assign(**change)
     run(ROWS[5:6] if is_one_file else first)
     with pytest.raises(omm.DataError, match=f"'o3' was played before.*'{min(change)}'"):
         run(pd.concat([first, again]) if is_one_file else again)
@@ -97,13 +103,15 @@ def test_another_id_column_is_refused(run):
         run(ROWS.assign(item=range(40)), id="item")
 
 
-@pytest.mark.parametrize("spelt", [100000.0, "100000.0", "100000,00", " 100000", "1e+05"])
-def test_an_id_is_the_same_after_it_has_been_a_float(run, spelt):
+@pytest.mark.parametrize("spelling", [100000.0, "100000.0", "100000,00", " 100000", "1e+05"])
+def test_an_id_is_the_same_after_it_has_been_a_float(run, spelling):
     run(ROWS[:2].assign(order=["100000", "0100000"], sold=None))
-    assert [play.id for play in run({"order": [spelt], "sold": [1]}).learner.pending] == ["0100000"]
+    assert [play.id for play in run({"order": [spelling], "sold": [1]}).learner.pending] == [
+        "0100000"
+    ]
     learner = SPEC.learner()
     learner.act(ROWS.iloc[0], id=100000)
-    learner.update(spelt, {"sold": 1})
+    learner.update(spelling, {"sold": 1})
     assert learner.certificate().rounds == 1
 
 
@@ -121,7 +129,8 @@ def test_a_float_that_may_have_been_rounded_is_no_id(run, ids):
 @pytest.mark.parametrize("rows_before", [0, 10])
 def test_what_was_learnt_live_is_not_learnt_again_from_a_log(run, rows_before, tmp_path):
     learner = run(ROWS[:rows_before].assign(sold=None)).learner if rows_before else SPEC.learner()
-    rows, issued = ROWS[:30].to_dict("records"), [play.action for play in learner.pending]
+    rows = ROWS[:30].to_dict("records")
+    issued = [play.action for play in learner.pending]
     issued += [learner.act(row, id=row["order"]).action for row in rows[rows_before:]]
     for row in rows[:25]:
         learner.update(row["order"], row)
@@ -129,11 +138,13 @@ def test_what_was_learnt_live_is_not_learnt_again_from_a_log(run, rows_before, t
     with pytest.raises(omm.DataError, match="already has another outcome"):
         run(ROWS.assign(sold=1 - ROWS.sold))
     result = run(ROWS)
-    assert counts(result) == (40, 0, 0) and result.actions[:30].to_dict("records") == issued
+    assert counts(result) == (40, 0, 0)
+    assert result.actions[:30].to_dict("records") == issued
 
 
 def test_a_learner_that_forgot_some_ids_takes_unknown_ones_only_as_new_rows(run, tmp_path):
-    learner, row = SPEC.learner(), ROWS.iloc[0].to_dict()
+    learner = SPEC.learner()
+    row = ROWS.iloc[0].to_dict()
     first = learner.act(row, id="first")
     for number in range(2500):
         learner.update(learner.act(row, id=number), row)
@@ -148,19 +159,24 @@ def test_a_learner_that_forgot_some_ids_takes_unknown_ones_only_as_new_rows(run,
 @pytest.mark.parametrize("chunk", [16, 8192])
 @pytest.mark.parametrize("expire", [None, 4])
 def test_interleaved_outcomes_are_learnt_where_they_stand(expire, chunk, monkeypatch):
-    spec, random = omm.problems.recalibration("sold", "hint"), np.random.default_rng(0)
-    learner, events, issued = spec.learner(expire=expire), [], {}
-    rows, due = sales(200).to_dict("records"), np.arange(200) + random.integers(8, size=200)
+    spec = omm.problems.recalibration("sold", "hint")
+    random = np.random.default_rng(0)
+    learner = spec.learner(expire=expire)
+    events = []
+    issued = {}
+    rows = sales(200).to_dict("records")
+    due = np.arange(200) + random.integers(8, size=200)
     for k, row in enumerate(rows):
         events.append({"order": k, "hint": row["hint"], "sold": None})
         issued[k] = learner.act(row, id=k).action["p"]
         for j in np.flatnonzero(due == k).tolist():
             events.append({"order": j, "hint": None, "sold": rows[j]["sold"]})
             learner.update(j, rows[j])
-    feeds, feed = [], Feeder.feed
+    feeds = []
+    feed = Feeder.feed
     monkeypatch.setattr(table, "LONGEST_CHUNK", chunk)
     monkeypatch.setattr(Feeder, "feed", lambda *given: feeds.append(feed(*given)))
     result = spec.run(events, id="order", expire=expire)
     assert result.actions.p.tolist() == [issued[event["order"]] for event in events]
     assert result.learner.certificate() == learner.certificate()
-    assert len(feeds) == -(-len(events) // chunk)
+    assert len(feeds) == math.ceil(len(events) / chunk)

@@ -1,3 +1,5 @@
+"""`omm play`, with the user as the adversary and as the learner."""
+
 import re
 import sys
 from pathlib import Path
@@ -39,7 +41,8 @@ def test_in_a_terminal(tmp_path, key):
         terminal.expect_exact("wet (yes or no): ")
         terminal.sendline("yes")
         terminal.expect_exact("y (0, 1): ")
-        assert "probability" in terminal.before and "draw" not in terminal.before
+        assert "probability" in terminal.before
+        assert "draw" not in terminal.before
         terminal.sendline("1")
         terminal.expect_exact("wet (yes or no): ")
         assert re.search(r"(?s)The draw was p = .*after 1 round.*fair: damp", terminal.before)
@@ -50,7 +53,8 @@ def test_in_a_terminal(tmp_path, key):
 
 
 def test_the_game_is_the_one_that_run_plays(play):
-    wet, y = [0, 1, 1, 0, 1, 0, 0, 1] * 3, [1, 0, 0, 1, 1, 0, 1, 0] * 3
+    wet = [0, 1, 1, 0, 1, 0, 0, 1] * 3
+    y = [1, 0, 0, 1, 1, 0, 1, 0] * 3
     result = play(FORECAST, [x for row in zip(wet, y, strict=True) for x in row], "--seed", 3)
     expected = omm.loads(FORECAST).run({"wet": wet, "y": y}, seed=3)
     draws = re.findall(r"The draw was p = (\S+)\.", result.stdout)
@@ -61,8 +65,10 @@ def test_the_game_is_the_one_that_run_plays(play):
 def test_mistakes_and_a_half_played_round_leave_no_mark(play):
     clean = play(FORECAST, [1, 0, 0, 1]).stdout
     clumsy = play(FORECAST, ["", 1, 2, "nan", 0, 0, "\x1b[2J", 1, 1, "q"]).stdout
-    assert clumsy.count("Try again.") == 4 and "\x1b" not in clumsy
-    assert clumsy.partition("\nAfter ")[2] == clean.partition("\nAfter ")[2] != ""
+    assert clumsy.count("Try again.") == 4
+    assert "\x1b" not in clumsy
+    assert clumsy.partition("\nAfter ")[2] == clean.partition("\nAfter ")[2]
+    assert clean.partition("\nAfter ")[2] != ""
 
 
 def test_values_that_do_not_fit_together_are_asked_for_again(play):
@@ -80,7 +86,8 @@ def test_q_is_an_answer_where_the_set_holds_it(play):
 def test_the_fixed_rule_stops_at_its_horizon(play):
     assert play(DOORS, [], "--rule", "fixed").exit_code == 2
     text = play(DOORS, [1, 0] * 5, "--rule", "fixed", "--rounds", 3).stdout
-    assert "After 3 rounds," in text and "Round 4" not in text
+    assert "After 3 rounds," in text
+    assert "Round 4" not in text
 
 
 def test_breaking_a_bound_sets_the_exit_status(play):
@@ -91,18 +98,19 @@ def test_breaking_a_bound_sets_the_exit_status(play):
     assert result.stdout.count("You win: the bound on 'impossible' broke in round") == 1
 
 
-def course(text):
+def repeated_moves_table(text):
     """The rows of the table of repeated moves, as numbers."""
     rows = re.findall(r"(?m)^  (\d+ .*)$", text.partition("repeated in order")[2])
     return np.array([row.split() for row in rows], float)
 
 
 def test_the_excess_of_repeated_moves_falls_under_its_bound(play):
-    wet, y = [0, 1, 1], [1, 1, 0]
+    wet = [0, 1, 1]
+    y = [1, 1, 0]
     text = play(FORECAST, [x for row in zip(wet, y, strict=True) for x in row]).stdout
     rows = {"wet": (wet * 168)[:503], "y": (y * 168)[:503]}
     trace = omm.loads(FORECAST).run(rows, trace=True).trace
-    numbers, excesses, bounds = course(text).T
+    numbers, excesses, bounds = repeated_moves_table(text).T
     assert numbers.tolist() == [3, 103, 203, 303, 403, 503]
     # A coordinate that has not counted has a total of exactly 0.
     worst = trace.totals.replace(0, np.nan).loc[503].idxmax()
@@ -114,7 +122,9 @@ def test_the_excess_of_repeated_moves_falls_under_its_bound(play):
 def test_a_bound_is_shown_only_once_play_could_break_it(play):
     text = play(DOORS, [1, 0, 0, 1] * 40).stdout
     bounds = [float(bound) for bound in re.findall(r"<= (\d+\.\d+)", text)]
-    assert "none yet" in text.partition("Round 2")[0] and bounds and max(bounds) <= 1
+    assert "none yet" in text.partition("Round 2")[0]
+    assert bounds
+    assert max(bounds) <= 1
 
 
 def test_a_forecaster_who_is_seen_loses_to_one_who_draws_lots(play):
@@ -123,10 +133,10 @@ def test_a_forecaster_who_is_seen_loses_to_one_who_draws_lots(play):
     outcomes = re.findall(r"The outcome was y = (\d)", text)
     assert outcomes[::3] == ["1"] * 10
     assert outcomes[2::3] == ["0"] * 10
-    _, hers, her_bound, its, its_bound = course(text).T
+    _, person_excess, person_bound, learner_excess, learner_bound = repeated_moves_table(text).T
     # In every third round she forecasts 0, and misses by 0.75 beyond the tolerance.
-    assert hers == pytest.approx(0.75 / 3, abs=0.005)
-    assert hers[-1] > her_bound[-1]
-    assert (its < its_bound).all()
+    assert person_excess == pytest.approx(0.75 / 3, abs=0.005)
+    assert person_excess[-1] > person_bound[-1]
+    assert (learner_excess < learner_bound).all()
     assert re.search(r"You lost: the bound on 'fair.*' broke in round \d+", text)
     assert "why the learner draws lots" in " ".join(text.split())

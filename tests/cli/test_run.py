@@ -33,6 +33,7 @@ def run(omm_cli):
 
 
 def played(outcome):
+    """A run's certificate and its output file, by which two runs are compared."""
     return printed(outcome), Path("out.csv").read_bytes()
 
 
@@ -92,7 +93,8 @@ def test_a_solvers_run_resumes_with_the_options_that_it_was_given(run, backend):
 def test_outcomes_filled_in_settle_the_actions_already_issued(run):
     for rows in range(3, 30, 3):
         certificate = printed(run(unsettled(sales(rows), 3), "--batch", "day", *STATE))
-        assert certificate["rounds"] == rows - 3 and len(read_out()) == rows
+        assert certificate["rounds"] == rows - 3
+        assert len(read_out()) == rows
     daily = played(run(sales(30), "--batch", "day", *STATE))
     assert daily == played(run(sales(30), "--batch", "day"))
 
@@ -104,7 +106,8 @@ def test_as_many_rows_as_the_batch_size_may_wait(run):
 
 
 def test_the_weights_stand_still_while_a_play_waits(run):
-    frame, options = sales(63), ("--batch", "day", "--batch-size", 6, "--rule", "fixed")
+    frame = sales(63)
+    options = ("--batch", "day", "--batch-size", 6, "--rule", "fixed")
     printed(run(unsettled(frame, 5), *options, *STATE))
     learner = omm.Learner.load("state")
     assert len(learner.pending) == 5
@@ -120,13 +123,15 @@ def test_actions_issued_too_early_are_kept_and_guaranteed(run):
     assert printed(run(unsettled(sales(22), 5), *STATE))["rounds"] == 17
     certificate = printed(run(sales(30), *STATE))
     out = read_out()
-    assert out.p[:20].tolist() == issued and certificate["guaranteed"]
+    assert out.p[:20].tolist() == issued
+    assert certificate["guaranteed"]
     assert certificate["tracks"][0]["mean"] == pytest.approx(((out.p - out.sold) ** 2).mean())
 
 
 def test_files_of_new_rows_continue_a_state(run):
     frame = sales(30)
-    whole, expected = printed(run(frame)), read_out().p[12:].tolist()
+    whole = printed(run(frame))
+    expected = read_out().p[12:].tolist()
     printed(run(frame[:12], *STATE))
     for _ in range(2):
         assert printed(run(frame[12:], *STATE, "--new-rows")) == whole
@@ -182,5 +187,6 @@ def test_streams_do_not_depend_on_the_number_of_jobs(run):
 def test_a_broken_bound_is_status_1_and_the_rows_are_written(run):
     spec = "action p: {0, 0.5}\noutcome sold: {0, 1}\nrequire enough: mean(p) >= mean(sold)"
     certificate = printed(run(sales(500).assign(sold=1), spec=spec), status=1)
-    assert not certificate["holds"] and not certificate["guaranteed"]
+    assert not certificate["holds"]
+    assert not certificate["guaranteed"]
     assert len(read_out()) == 500

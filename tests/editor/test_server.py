@@ -29,7 +29,10 @@ loss l: (q == "😀") * yy
 
 
 async def converse():
-    client, published, seen = LanguageClient("test", "1"), asyncio.Queue(), {}
+    """Take the server through one editing session, and return its replies by name."""
+    client = LanguageClient("test", "1")
+    published = asyncio.Queue()
+    replies = {}
 
     @client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
     def receive(params):
@@ -45,68 +48,82 @@ async def converse():
 
     await client.start_io(sys.executable, "-m", "omm_dsl", "lsp", "--stdio")
     greeting = await client.initialize_async(types.InitializeParams(types.ClientCapabilities()))
-    seen["sync"] = greeting.capabilities.text_document_sync.change
+    replies["sync"] = greeting.capabilities.text_document_sync.change
     client.initialized(types.InitializedParams())
     item = types.TextDocumentItem(URI, "omm", 1, GOOD)
     client.text_document_did_open(types.DidOpenTextDocumentParams(item))
-    seen["warnings"] = await published.get()
-    seen["hovers"] = [await hover(4, 9), await hover(4, 26), await hover(4, 31), await hover(0, 4)]
-    seen["words"] = await complete(5, 0), await complete(4, 39)
+    replies["warnings"] = await published.get()
+    replies["hovers"] = [
+        await hover(4, 9),
+        await hover(4, 26),
+        await hover(4, 31),
+        await hover(0, 4),
+    ]
+    replies["words"] = await complete(5, 0), await complete(4, 39)
     request = types.DocumentFormattingParams(DOCUMENT, types.FormattingOptions(4, True))
-    seen["edits"] = await client.text_document_formatting_async(request)
+    replies["edits"] = await client.text_document_formatting_async(request)
     change = [types.TextDocumentContentChangeWholeDocument(BROKEN)]
     later = types.VersionedTextDocumentIdentifier(2, URI)
     client.text_document_did_change(types.DidChangeTextDocumentParams(later, change))
-    seen["errors"], seen["past"] = await published.get(), await hover(3, 8)
+    replies["errors"] = await published.get()
+    replies["past"] = await hover(3, 8)
     await client.shutdown_async(None)
     client.exit(None)
     await client.stop()
-    return seen
+    return replies
 
 
 @pytest.fixture(scope="module")
-def seen():
+def replies():
     return asyncio.run(asyncio.wait_for(converse(), 120))
 
 
-def test_edits_come_as_whole_texts(seen):
-    assert seen["sync"] == types.TextDocumentSyncKind.Full
+def test_edits_come_as_whole_texts(replies):
+    assert replies["sync"] == types.TextDocumentSyncKind.Full
 
 
-def test_a_warning_comes_on_opening(seen):
-    (warning,) = seen["warnings"]
-    assert warning.severity == types.DiagnosticSeverity.Warning and "spare" in warning.message
+def test_a_warning_comes_on_opening(replies):
+    (warning,) = replies["warnings"]
+    assert warning.severity == types.DiagnosticSeverity.Warning
+    assert "spare" in warning.message
 
 
-def test_errors_go_on_past_a_broken_statement_and_do_not_echo_it(seen):
-    first, second = seen["errors"]
-    assert first.range.start.line == 0 and "'yy'" in second.message
+def test_errors_go_on_past_a_broken_statement_and_do_not_echo_it(replies):
+    first, second = replies["errors"]
+    assert first.range.start.line == 0
+    assert "'yy'" in second.message
     # The emoji takes two UTF-16 units.
     assert (second.range.start.line, second.range.start.character) == (5, 22)
-    assert "2 possible values" in seen["past"]
+    assert "2 possible values" in replies["past"]
 
 
-def test_hover_gives_the_domain_the_range_and_the_coordinates(seen):
-    statement, action, index, members = seen["hovers"]
+def test_hover_gives_the_domain_the_range_and_the_coordinates(replies):
+    statement, action, index, members = replies["hovers"]
     assert "10 coordinates. Range: [-1.125, 0.875]" in statement
-    assert "action p: P" in action and "5 possible values. Range: [0, 1]" in action
-    assert "v in P" in index and "5 members" in members
+    assert "action p: P" in action
+    assert "5 possible values. Range: [0, 1]" in action
+    assert "v in P" in index
+    assert "5 members" in members
 
 
-def test_completion_fits_the_place(seen):
-    at_start, inside = seen["words"]
-    assert "require" in at_start and "mean" not in at_start
-    assert {"y", "p", "v", "mean", "within"} <= inside and "require" not in inside
+def test_completion_fits_the_place(replies):
+    at_start, inside = replies["words"]
+    assert "require" in at_start
+    assert "mean" not in at_start
+    assert {"y", "p", "v", "mean", "within"} <= inside
+    assert "require" not in inside
 
 
-def test_formatting_is_that_of_fmt(seen):
-    assert [edit.new_text for edit in seen["edits"]] == [GOOD.replace("p:P", "p: P")]
-    assert seen["edits"][0].range.end == types.Position(5, 0)
+def test_formatting_is_that_of_fmt(replies):
+    assert [edit.new_text for edit in replies["edits"]] == [GOOD.replace("p:P", "p: P")]
+    assert replies["edits"][0].range.end == types.Position(5, 0)
 
 
 def test_every_beginning_of_a_spec_gets_an_answer():
     text = (EXAMPLES / "adaptive_intervals.omm").read_text()
     for end in range(0, len(text), 7):
-        draft, line = Draft(text[:end]), text.count("\n", 0, end) + 1
+        draft = Draft(text[:end])
+        line = text.count("\n", 0, end) + 1
         assert draft.errors or "require" in text[:end]
-        assert "set" in draft.completions(line, 1) and draft.hover(1, 3) is None
+        assert "set" in draft.completions(line, 1)
+        assert draft.hover(1, 3) is None

@@ -9,7 +9,7 @@ import omm_dsl as omm
 from omm_dsl.api.replay import RULES
 from omm_dsl.language import words
 from omm_dsl.playground import charts, jobs
-from omm_dsl.playground.messages import for_page, of_error
+from omm_dsl.playground.messages import for_page, messages_of_error
 from omm_dsl.playground.reference import STATEMENTS
 from omm_dsl.playground.settings import SAMPLE, UPLOAD, Settings, Upload
 from omm_dsl.present import thinning
@@ -85,13 +85,13 @@ def test_plots_and_rounds_agree_with_a_trace(name, settings, most_traced, monkey
             expected = frame[plain(coordinate)][list(numbers)].tolist()
             assert values == pytest.approx(expected, rel=1e-5, abs=1e-9)
 
-    look = jobs.looks(settings.run_inputs(), settings.rule, 237)[237]
-    assert look.weights
-    for coordinate, before, after in look.weights:
+    view = jobs.round_views(settings.run_inputs(), settings.rule, 237)[237]
+    assert view.weights
+    for coordinate, before, after in view.weights:
         assert [before, after] == pytest.approx(
             trace.weights[plain(coordinate)][[237, 238]].tolist()
         )
-    assert "mean(" not in look.context
+    assert "mean(" not in view.context
 
 
 def test_a_coordinate_has_one_colour_in_every_plot():
@@ -102,8 +102,8 @@ def test_a_coordinate_has_one_colour_in_every_plot():
 
 
 def test_a_large_game_is_written_in_the_terms_of_the_spec():
-    look = jobs.watch(entry("external_regret", rounds=1).run_inputs()).looks[1]
-    ((_, table),) = look.games
+    view = jobs.watch(entry("external_regret", rounds=1).run_inputs()).first_rounds[1]
+    ((_, table),) = view.games
     # With equal weights, an action loses its own cost less the average of all five.
     others = " - ".join(f"0.2000 * cost[{k}]" for k in range(2, 6))
     assert table.rows[0].cells == ["a == 1", f"0.8000 * cost[1] - {others}"]
@@ -112,7 +112,7 @@ def test_a_large_game_is_written_in_the_terms_of_the_spec():
 def test_rows_that_wait_have_no_look_and_no_point():
     settings = entry("calibration", against=UPLOAD)
     run = jobs.watch(settings.run_inputs(Upload("a.csv", b"y,k\n1,1\n0,2\n,3\n")))
-    assert list(run.looks) == [1, 2]
+    assert list(run.first_rounds) == [1, 2]
     assert {points[-1][0] for points in run.watched.replays["anytime"].totals.values()} == {2}
 
 
@@ -224,7 +224,7 @@ def test_advice_on_a_table_names_no_flag(content, advice):
     text = "context day: date\naction p: [0, 1]\noutcome y: [0, 1]\nloss l: p - y"
     with pytest.raises(omm.OmmError, match=" --") as refused:
         jobs.watch(Settings(text=text, against=UPLOAD).run_inputs(Upload("a.csv", content)))
-    (message,) = of_error(refused.value)
+    (message,) = messages_of_error(refused.value)
     assert message.cause == str(refused.value).splitlines()[0]
     assert message.advice.endswith(advice)
     assert "--" not in message.advice

@@ -61,30 +61,30 @@ async def gone(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a worker's memory")
 def test_every_failure_of_a_worker_is_a_message_and_the_pool_goes_on():
     async def fail_in_every_way(pool):
-        left_behind = await pool.do(tempfile.mkdtemp)
+        left_behind = await pool.run_job(tempfile.mkdtemp)
         with pytest.raises(Refusal, match="more than 1 seconds"):
-            await pool.do(time.sleep, 60)
+            await pool.run_job(time.sleep, 60)
         assert await gone(left_behind)
         with pytest.raises(Refusal, match="more than 3 GB"):
-            await pool.do(bytearray, 4 * 10**9)
+            await pool.run_job(bytearray, 4 * 10**9)
         with pytest.raises(Refusal, match="FileNotFoundError") as refused:
-            await pool.do(open, "/the/host")
+            await pool.run_job(open, "/the/host")
         assert "/the/host" not in str(refused.value)
         with pytest.raises(Refusal, match="died"):
-            await pool.do(os._exit, 1)
+            await pool.run_job(os._exit, 1)
 
         # An idle worker's death is noticed before the next job, or else by it.
         for pause in (0.3, 0):
-            idle = await pool.do(os.getpid)
+            idle = await pool.run_job(os.getpid)
             os.kill(idle, signal.SIGKILL)
             await asyncio.sleep(pause)
-            assert await pool.do(os.getpid) != idle
+            assert await pool.run_job(os.getpid) != idle
 
-        busy = await pool.do(os.getpid)
-        dropped = asyncio.create_task(pool.do(time.sleep, 60))
+        busy = await pool.run_job(os.getpid)
+        dropped = asyncio.create_task(pool.run_job(time.sleep, 60))
         await asyncio.sleep(0.05)
         dropped.cancel()
-        assert await pool.do(abs, -1) == 1
+        assert await pool.run_job(abs, -1) == 1
         assert await gone(f"/proc/{busy}")
 
     pool = Pool(1, 1)

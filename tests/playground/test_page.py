@@ -90,8 +90,8 @@ def until(page, condition, seconds=60):
 
 def click(page, selector, words=""):
     wait_for(page, selector, words)
-    found = next(each for each in page.find_elements(CSS, selector) if words in each.text)
-    page.execute_script("arguments[0].click()", found)
+    element = next(each for each in page.find_elements(CSS, selector) if words in each.text)
+    page.execute_script("arguments[0].click()", element)
 
 
 def choose(page, menu, option):
