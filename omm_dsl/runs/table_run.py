@@ -68,10 +68,10 @@ class TableRun:
         session = self._session
         log = self._log
         if self._is_logged and log.size:
-            # An adopted spec may have new columns, which are blank in the old rows.
+            # Appending no rows adds any columns that an adopted spec brings, blank in the old rows.
             log.issued.append(0, session.actions(slice(0)))
         if isinstance(log, WholeLog) and self._has_ids:
-            # A state that was saved in the middle of a file already knows where that file began.
+            # `older` is the last round before this file. A state saved in mid-file has it already.
             if log.older is None:
                 log.older = session.issued
             if log.size:
@@ -81,12 +81,11 @@ class TableRun:
             option_values = table.option_values(chunk)
             if self._is_logged:
                 places = self._play_logged(chunk, option_values, is_last)
-                output(chunk, log.issued_at(places, session.moves.names))
+                actions = log.issued_at(places, session.moves.names)
             else:
                 values = session.schema.of_chunk(chunk)
-                output(
-                    chunk, self.play_rows(values, len(chunk), chunk.where, option_values, is_last)
-                )
+                actions = self.play_rows(values, len(chunk), chunk.where, option_values, is_last)
+            output(chunk, actions)
         if isinstance(log, WholeLog):
             log.older = None
 
