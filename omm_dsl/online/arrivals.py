@@ -1,4 +1,4 @@
-"""A test of the premise that whether an outcome arrives does not depend on the action."""
+"""A test of the premise that whether an outcome goes missing does not depend on the action."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import Joint
 from omm_dsl.engine.inputs import Inputs
 
-# A context may well bear on both the action and the loss of its outcome. So only the plain case is
-# told: at least this share of the losses had one action, against odds of e^20 to 1.
+# A context may affect both the action and whether its outcome is lost. So only a plain case is
+# reported: at least this share of the lost plays had one action, against odds of e^20 to 1.
 NEARLY_ALL = 0.95
 LOG_ODDS = 20.0
 LEAST_PLAYS = 10
@@ -23,7 +23,7 @@ LOST, SETTLED = range(2)
 
 
 def _bernoulli_kl(p: float, q: float) -> float:
-    """The Kullback-Leibler divergence between coins with these chances of heads."""
+    """Return the Kullback-Leibler divergence between coins with these chances of heads."""
     return sum(a * math.log(a / b) for a, b in ((p, q), (1 - p, 1 - q)) if a > 0)
 
 
@@ -44,10 +44,13 @@ class Arrivals:
 
     def __init__(self, form: Form, inputs: Inputs, is_drawn: bool) -> None:
         self._sees_something = form.sees_something
-        placed = zip(form.subgames, inputs.places, strict=True)
-        # Each such subgame, with the cell that holds its draw.
-        self._drawn = [(game, at.points) for game, at in placed if game.actions.draws and is_drawn]
-        self.counts = [np.zeros((2, game.actions.draws)) for game, _ in self._drawn]
+        # Each subgame that draws an action, with the cell that holds its draw.
+        self._drawn = [
+            (subgame, places.points)
+            for subgame, places in zip(form.subgames, inputs.places, strict=True)
+            if is_drawn and subgame.actions.draws
+        ]
+        self.counts = [np.zeros((2, subgame.actions.draws)) for subgame, _ in self._drawn]
 
     def add(self, fate: int, cells: np.ndarray, rows: np.ndarray) -> None:
         """Count the plays in some `rows` of the ledger's `cells` as `LOST` or `SETTLED`."""
@@ -55,11 +58,11 @@ class Arrivals:
             counts[fate] += np.bincount(cells[rows, cell].astype(int), minlength=counts.shape[1])
 
     def suspect(self) -> Suspect | None:
-        """The action that the lost plays plainly share, if there is one."""
-        for (form, _), all_counts in zip(self._drawn, self.counts, strict=True):
+        """Return the action that nearly all lost plays share and settled plays do not, if any."""
+        for (subgame, _), all_counts in zip(self._drawn, self.counts, strict=True):
             if all_counts[LOST].sum() < LEAST_PLAYS:
                 continue
-            joint = form.actions.joint
+            joint = subgame.actions.joint
             counts = all_counts * self._can_be_lost(joint)
             totals = counts.sum(axis=1)
             if totals.min() < LEAST_PLAYS:
@@ -68,15 +71,18 @@ class Arrivals:
             for variable, value in zip(joint.variables, joint.tuples[commonest], strict=True):
                 grid = joint.grid[variable]
                 with_value = counts[:, grid == grid[commonest]].sum(axis=1)
-                lost, settled = (with_value / totals).tolist()
-                usual = min(max(settled, 1 - NEARLY_ALL), lost)
-                if lost >= NEARLY_ALL and totals.min() * _bernoulli_kl(lost, usual) > LOG_ODDS:
+                of_lost, of_settled = (with_value / totals).tolist()
+                usual = min(max(of_settled, 1 - NEARLY_ALL), of_lost)
+                if of_lost < NEARLY_ALL:
+                    continue
+                # By Chernoff's bound, such a share has a chance of at most exp(-n * divergence).
+                if totals.min() * _bernoulli_kl(of_lost, usual) > LOG_ODDS:
                     action = f"{variable.name} = {label(value, variable.kind)}"
-                    return Suspect(action, lost, settled)
+                    return Suspect(action, of_lost, of_settled)
         return None
 
     def _can_be_lost(self, joint: Joint) -> np.ndarray:
-        """For each joint action, whether it may have an outcome to wait for."""
+        """Return whether each joint action may have an outcome to wait for."""
         if not self._sees_something.touches(Reads.ACTION):
             return np.ones(len(joint), bool)
         flags = []

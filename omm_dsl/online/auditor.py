@@ -1,4 +1,8 @@
-"""The player of an audit, in which the actions come with the data."""
+"""The player of an audit, in which the actions come with the data.
+
+An audit is a sequential test by betting. It runs the default rule on somebody else's losses. If
+their actions meet the spec, Ville's inequality makes it unlikely that the wealth ever grows large.
+"""
 
 from __future__ import annotations
 
@@ -39,15 +43,15 @@ from omm_dsl.online.session import Session
 def audit_session(
     compiled: Compiled, options: Options, names: Mapping[str, str], level: float | None = None
 ) -> Session:
-    """A session that scores somebody else's actions. `names` is as for `audit_schema`.
+    """Return a session that scores somebody else's actions. `names` is as for `audit_schema`.
 
-    Losses are held against a `level`, which is by default the upper end of the AMF value.
+    Losses are compared with a `level`, which is by default the upper end of the AMF value.
     """
     return Session(compiled, options, partial(Auditor, names=names, level=level))
 
 
 def audit_schema(compiled: Compiled, names: Mapping[str, str]) -> Schema:
-    """The schema of a table that holds the actions too.
+    """Return the schema of a table that holds the actions too.
 
     `names` maps an action's column to the table's column that holds it, where they differ.
     """
@@ -59,39 +63,38 @@ def audit_schema(compiled: Compiled, names: Mapping[str, str]) -> Schema:
         raise DataError(
             f"'{unknown[0]}' is not an action. The spec has: {', '.join(action_columns[:8])}."
         )
-    columns = {
-        v: replace(
-            loose_column(v) if v in loose else v.column,
-            name=names.get(v.column_name, v.column_name),
-        )
-        for v in actions
-    }
+    columns = {}
+    for action in actions:
+        column = loose_column(action) if action in loose else action.column
+        columns[action] = replace(column, name=names.get(action.column_name, action.column_name))
     return Schema(form, compiled.program.predicates, columns)
 
 
 def audit_ranges(form: Form, level: float) -> np.ndarray:
-    """The bound `B` on each line's loss, by which an audit scales its bets.
+    """Return the bound `B` on each line's loss, by which an audit scales its bets.
 
-    Off the grid, a loss has only the range of its expression as written.
+    If an action may be off its grid, only the range of the loss's expression as written bounds it.
     """
     ranges = np.maximum(form.line_size + abs(level), 1e-30)
     if not loose_actions(form):
         return ranges
     instances = (line.instance for line in form.layout.lines)
-    written = np.array(
+    written_ranges = np.array(
         [max(map(abs, form.ranges(instance.value))) + instance.tolerance for instance in instances],
         float,
     )
-    ratios = np.where(np.isfinite(written), (written + abs(level)) / ranges, 1.0)
-    # With a power of 2, an audit of the learner bets at rates at which the learner did.
+    ratios = np.where(np.isfinite(written_ranges), (written_ranges + abs(level)) / ranges, 1.0)
+    # Betting rates are powers of 2 over `B`. Widening `B` by a power of 2 keeps an audit's rates on
+    # the same ladder as the learner's.
     return ranges * 2.0 ** np.ceil(np.log2(np.maximum(ratios, 1.0)) - 1e-9)
 
 
 class ScoredInputs(Inputs):
-    """Gives an audit each line's gate and loss, straight from the expressions.
+    """Writes the instructions that compute each line's loss for an audit, from its expression.
 
-    From the cell `can_count` on, a round tells which lines its action can touch, and then whether
-    that action is off its grid. From the cell `losses` on it has each line's loss.
+    From the cell `can_count` on, a round has a flag for each line, which is set unless the context
+    or the action rules the line out. One more flag says whether the action is off its grid. From
+    the cell `losses` on, it has each line's loss.
     """
 
     has_choice = False
@@ -99,7 +102,7 @@ class ScoredInputs(Inputs):
     def __init__(self, form: Form, level: float) -> None:
         super().__init__(form)
         self._lines = form.layout.lines
-        self._least = level - audit_ranges(form, level)
+        self._least_losses = level - audit_ranges(form, level)
         self.loose = tuple(loose_actions(form))
         self._off_grid = OffGrid(list(self.loose))
         self.can_count = self.width
@@ -117,8 +120,8 @@ class ScoredInputs(Inputs):
         conditions = []
         for line in self._lines:
             tests = nodes.conjuncts(line.instance.gate)
-            early = (test for test in tests if not test.touches(Reads.OUTCOME))
-            conditions.append(grid.in_conditions(nodes.make("and", *early)))
+            before_outcome = (test for test in tests if not test.touches(Reads.OUTCOME))
+            conditions.append(grid.in_conditions(nodes.make("and", *before_outcome)))
         write.store(self.can_count, write.compute([*conditions, grid.is_off_grid]))
         self._write_losses(write, np.flatnonzero(self.form.made_by(known_lines)).tolist())
 
@@ -135,12 +138,13 @@ class ScoredInputs(Inputs):
         amounts = write.compute([grid.as_scored(instance.value) for instance in instances])
         for number, gate, amount in zip(numbers, gates, amounts, strict=True):
             statement, instance, sign = self._lines[number]
-            # A line whose gate is shut does not count.
+            # The loss stays NaN, and does not count, unless the line's `when` holds.
             write.store(self.losses + number, [write.constant(math.nan)])
             with write.unless(write.apply(Op.NOT, gate)):
                 loss = write.apply(Op.MULTIPLY, amount, write.constant(float(sign)))
                 loss = write.apply(Op.ADD, loss, write.constant(-float(instance.tolerance)))
-                least = float(self._least[number] - 1e-6 * abs(self._least[number]))
+                least = float(self._least_losses[number])
+                least -= 1e-6 * abs(least)
                 is_low = write.apply(Op.LESS, loss, write.constant(least))
                 is_infinite = write.apply(Op.EQUAL, loss, write.constant(math.inf))
                 is_out_of_range = write.apply(Op.OR, is_low, is_infinite)

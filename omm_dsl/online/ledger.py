@@ -1,4 +1,11 @@
-"""The one record of the plays that wait for their outcomes, however they were played."""
+"""The ledger, which holds the plays that wait for their outcomes.
+
+A live loop and a table's run share it, so either can settle a play that the other issued. A play
+is found by its round or by its id.
+
+An outcome is *held* if a table has already given it, but its delay or its batch has not ended. It
+lies in the play's row, and the learner has not learnt it.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +25,23 @@ from omm_dsl.online.schedule import Schedule
 LEAST_FREE_ROWS = 16
 # A live learner's ledger grows to so many cells, since each compaction has a fixed cost too.
 USUAL_CELLS = 65_536
+# About how many numbers a play takes beside its cells: its record, timing, strategy and id.
+NUMBERS_BESIDE_CELLS = 32
+# The length of each list of recent plays: the `ClosedPlays`, and a live loop's log.
 REMEMBERED_PLAYS = 1024
-# A play is held if its outcome is in the ledger, but is not yet due to be learnt.
-# `arrival` is the last round played before a table gave that outcome, and `delay` is from a column.
+# How many rows `oldest` searches at a time.
+SEARCH_ROWS = 1024
+# What decides when a play's outcome is learnt.
+#   batch     the number of its batch
+#   is_held   whether its outcome is held
+#   arrival   if a later row gave the outcome, the last round played before that row. Otherwise 0
+#   delay     its delay, which may come from a column
 TIMING = record(integers="batch is_held arrival delay")
 # How programs write a whole number that has become a float. "7.000" may mean seven thousand.
 _WHOLE_FLOAT = re.compile(
     r"-?(0|[1-9]\d{0,99})[.,](?!000$)0+|-?[1-9]([.,]\d+)?[eE]\+\d\d", re.ASCII
 )
+# The end of the message that refuses an id for which `is_rounded_id` holds.
 ROUNDED_ID = (
     "is a float that is too large to be exact, so it may stand for several ids.\n"
     "Keep the ids as text or as integers, from where they are made."
@@ -34,7 +50,7 @@ Id = str | int
 
 
 def id_key(name: Id) -> str:
-    """The canonical spelling of an id. 17, "17" and "17.0" are the same, and "017" is another."""
+    """Return an id's canonical spelling. 17, "17" and "17.0" are one id, and "017" is another."""
     text = str(name).strip()
     if text.isdigit() or not _WHOLE_FLOAT.fullmatch(text):
         return text
@@ -46,22 +62,27 @@ def is_rounded_id(cell: object) -> bool:
     """Whether an id is a float, or the text of one, that may have lost some of its digits."""
     if isinstance(cell, float | np.floating):
         return bool(abs(np.spacing(cell)) > 1)
-    if not (isinstance(cell, str) and _WHOLE_FLOAT.fullmatch(text := cell.strip())):
+    if not isinstance(cell, str):
         return False
-    # From 1E+11 on, spreadsheets keep only six digits.
-    return abs(float(text.replace(",", "."))) >= (1e11 if "+" in text else 2**53)
+    text = cell.strip()
+    if not _WHOLE_FLOAT.fullmatch(text):
+        return False
+    # From 1E+11 on, spreadsheets write an exponent and keep only six digits.
+    least_rounded = 1e11 if "+" in text else 2**53
+    return abs(float(text.replace(",", "."))) >= least_rounded
 
 
 def as_slice(rows: np.ndarray) -> slice | np.ndarray:
-    """Neighbouring rows as a slice, which reads them without a copy."""
+    """Return consecutive rows as a slice, which reads them without a copy, and others unchanged."""
     return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
 
 
 class Ledger:
     """The recent rounds in order of issue, among them every play that waits for its outcome.
 
-    A round has the same row in the machine's `table` and in every array here. One that no longer
-    waits keeps its row until `compact` needs it.
+    A round has the same *row* in the machine's `table` and in every array here. The first `size`
+    rows are in use. A round that no longer waits keeps its row until `compact` frees it, and the
+    rows of the waiting plays then change. A round's *number*, counted from 1, never changes.
     """
 
     def __init__(self, machine: Machine) -> None:
@@ -69,35 +90,37 @@ class Ledger:
         self.table = machine.rounds
         self.capacity = len(self.table.plays)
         self.timing = np.zeros(self.capacity, TIMING)
-        # A play without its outcome keeps its strategy, and any play may have an id.
+        # By row, the mixed strategy of a play that has no outcome yet, and any id.
         self.strategies = np.full(self.capacity, None)
         self.ids = np.full(self.capacity, None)
+        # The round's number of each waiting play that has an id, by `id_key`.
         self.by_id: dict[str, int] = {}
-        # By round, what was issued for the plays that waited when other `emit`s were adopted.
+        # By round, the actions and `emit`s as they were issued, for those waiting plays to which
+        # an adopted spec would give others.
         self.as_issued: dict[int, dict[str, Any]] = {}
         self.schedule = Schedule()
-        # The last plays that were abandoned, and the last that had nothing to see.
-        self.abandoned = Closed()
-        self.unseen = Closed()
+        # The last plays that were abandoned, and the last that had no outcome to observe.
+        self.abandoned = ClosedPlays()
+        self.unseen = ClosedPlays()
         self.size = 0
+        # No play before this row waits.
         self._oldest = 0
-        self._refresh()
+        self._renew_views()
 
-    def _refresh(self) -> None:
+    def _renew_views(self) -> None:
         """Take new views of the arrays, after those were replaced."""
         self.plays = self.table.plays
         self.numbers = self.plays["number"]
         self.status = self.plays["status"]
         self.is_held = self.timing["is_held"]
-        # One item of these is read several times as fast as one of an array.
+        # Reading one item of a memoryview is several times as fast as reading one of an array.
         self._numbers: Any = self.numbers.data
         self._status: Any = self.status.data
 
     def compact(self, count: int) -> None:
         """Drop the rounds that no longer wait, and leave at least `count` free rows."""
         waiting = self.waiting()
-        # A play also has its record, its timing, its strategy and its id.
-        width = self.table.width + 32
+        width = self.table.width + NUMBERS_BESIDE_CELLS
         if len(waiting) * width > limits.WAITING_NUMBERS:
             raise OmmError(
                 f"{len(waiting):,} plays wait, and hold more than the limit of "
@@ -105,12 +128,14 @@ class Ledger:
                 "Give them their outcomes, `abandon` them, or set `expire`."
             )
         self._machine.forget_texts(waiting)
-        # A learner that plays only a few rounds never needs the usual capacity.
-        free = max(count, LEAST_FREE_ROWS, min(USUAL_CELLS // width, 4 * self.capacity))
-        if len(waiting) or not free <= self.capacity <= 4 * free:
-            self._reallocate(waiting, len(waiting) * 3 // 2 + free)
-        else:
+        # The capacity grows by steps, since a learner that plays a few rounds never needs it all.
+        usual_rows = min(USUAL_CELLS // width, 4 * self.capacity)
+        free = max(count, LEAST_FREE_ROWS, usual_rows)
+        can_reuse_arrays = not len(waiting) and free <= self.capacity <= 4 * free
+        if can_reuse_arrays:
             self.timing[:] = 0
+        else:
+            self._reallocate(waiting, len(waiting) * 3 // 2 + free)
         self.size = len(waiting)
         self._oldest = 0
 
@@ -126,22 +151,23 @@ class Ledger:
         self.strategies = moved(self.strategies, np.empty(capacity, object))
         self.ids = moved(self.ids, np.empty(capacity, object))
         self.capacity = capacity
-        self._refresh()
+        self._renew_views()
 
-    def skip_to_end(self) -> None:
-        """Note that no round so far waits, which spares a search."""
+    def note_nothing_waits(self) -> None:
+        """Note that no round so far waits, which spares later searches."""
         self._oldest = self.size
 
     def waiting(self) -> np.ndarray:
-        """The rows of the plays that wait, oldest first."""
+        """Return the rows of the plays that wait, oldest first."""
         return self._oldest + np.flatnonzero(self.status[self._oldest : self.size] == WAITING)
 
     def oldest(self) -> int | None:
-        """The row of the play that has waited longest."""
+        """Return the row of the play that has waited longest, or None if none waits."""
         while self._oldest < self.size:
             if self.status.item(self._oldest) == WAITING:
                 return self._oldest
-            is_waiting = self.status[self._oldest : min(self._oldest + 1024, self.size)] == WAITING
+            end = min(self._oldest + SEARCH_ROWS, self.size)
+            is_waiting = self.status[self._oldest : end] == WAITING
             if is_waiting.any():
                 self._oldest += int(is_waiting.argmax())
                 return self._oldest
@@ -149,26 +175,27 @@ class Ledger:
         return None
 
     def find(self, number: int) -> int | None:
-        """The row of a round, if it waits."""
+        """Return the row of the round `number`, or None unless it waits."""
         row = self.size - 1
         if row < 0:
             return None
+        # The latest round is the one most often asked for.
         if self._numbers[row] != number:
             row = bisect_left(self._numbers, number, 0, row)
         return row if self._numbers[row] == number and self._status[row] == WAITING else None
 
     def find_id(self, name: Id) -> int | None:
-        """The row of the play with this id, if it waits."""
+        """Return the row of the play with this id, or None unless it waits."""
         number = self.by_id.get(id_key(name))
         return None if number is None else self.find(number)
 
     def settled_after(self, order: int) -> np.ndarray:
-        """The rows of the rounds that were settled after so many others, in that order."""
+        """Return the rows of the rounds settled after the first `order` outcomes, in that order."""
         plays = self.plays[: self.size]
         rows = np.flatnonzero((plays["status"] == SETTLED) & (plays["order"] > order))
         return rows[np.argsort(plays["order"][rows], kind="stable")]
 
-    def name(self, row: int, number: int, name: Id) -> None:
+    def set_id(self, row: int, number: int, name: Id) -> None:
         """Give an id to the play in a `row`, which is the round `number`."""
         self.ids[row] = name
         self.by_id[id_key(name)] = number
@@ -181,16 +208,21 @@ class Ledger:
         self.strategies[row] = None
 
 
-class Closed:
-    """The last plays that were closed without an outcome, to tell a late outcome from a mistake.
+class ClosedPlays:
+    """The last plays that were closed without an outcome.
 
-    `ids` has the id of each by its round. `ignored` counts the outcomes that came for them too
-    late. `forgotten` is the latest round that has left the list.
+    An outcome that comes for one of them is merely late, and is ignored. Without this list, it
+    could not be told from an outcome with a wrong id. The attributes' names are those in a saved
+    state.
     """
 
     def __init__(self) -> None:
+        # The id of each play, or None, by its round.
         self.ids: dict[int, str | None] = {}
-        self.forgotten = self.ignored = 0
+        # The latest round that has dropped off the list.
+        self.forgotten = 0
+        # The number of outcomes that came for such plays, and were ignored.
+        self.ignored = 0
 
     def add(self, number: int, name: Id | None) -> None:
         self.ids[number] = None if name is None else id_key(name)

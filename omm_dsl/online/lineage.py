@@ -10,16 +10,18 @@ REMEMBERED_SAVES = 64
 
 @dataclass
 class Lineage:
-    """A learner's `identity`, which its copies share, and the states that it has loaded or saved.
+    """A learner's identity, and the states that it has loaded or saved.
 
-    `saves` has the revision of each, with its progress: its count of plays and outcomes. Those
-    with less progress than `known_from` are no longer listed. Its certificate counts from
-    `first_round`, which adopting a spec may move.
+    A state's *revision* is a digest of it, and its *progress* is its count of plays and outcomes.
     """
 
+    # Shared by all copies of the learner.
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # The progress of each of the latest states, by its revision.
     saves: dict[str, int] = field(default_factory=dict)
+    # States with less progress than this are no longer listed.
     known_from: int = 0
+    # The round from which the certificate counts. Adopting a spec may move it.
     first_round: int = 1
 
     def add(self, revision: str, progress: int) -> None:

@@ -1,7 +1,22 @@
-"""What a learner remembers of the rows that it has played, so that it knows them again.
+"""The log of the rows that a learner has played, by which a table is resumed.
 
-A row is known by its id, or by its position if no column gives one. For each, the log has digests
-of its context and its outcome, and every action and `emit` that was issued for it.
+When a table is run again with a saved state, `runs/resuming.py` checks that it fits the log, and
+`runs/table_run.py` looks up each row. A row is found by its id or, with no ids, by its position in
+the file. It is one of these:
+
+- *New*, if the log lacks it. It is played, and added to the log.
+- *A repeat*, if its digests equal the log's. It is not learnt again, and its output is copied from
+  the log.
+- *A late outcome*, if the log has a blank outcome where the row now has one. The outcome goes to
+  the play that waits in the ledger.
+- *A contradiction*, if a digest differs. The table is refused.
+
+For each row the log has a *digest* (a hash) of each context and of the outcome, and every action
+and `emit` that was issued. A row's *place* is its index in the log. There are three kinds of log:
+
+    FileLog     every row of one file without ids
+    WholeLog    every row of any number of files with ids
+    RecentLog   the latest plays that a live loop gave ids to
 """
 
 from __future__ import annotations
@@ -26,13 +41,14 @@ from omm_dsl.online.ledger import REMEMBERED_PLAYS, Id, id_key
 from omm_dsl.tables.columns import Kind
 
 Arrays = dict[str, np.ndarray]
-# No value has these digests. A cell is unseen if its row was played under a spec that ignored it.
+# Two digests that no value has. The first says that the log has no digest of a cell, as when the
+# row was played under a spec that did not read it. The second says that the cell was blank.
 UNSEEN = 0
 BLANK = 1
 
 
 def text_digests(texts: Iterable[str]) -> np.ndarray:
-    """A digest of 64 bits for each text.
+    """Return a digest of 64 bits for each text.
 
     Among ten million texts, the chance that any two collide is 3 in a million.
     """
@@ -42,46 +58,58 @@ def text_digests(texts: Iterable[str]) -> np.ndarray:
 
 
 def cell_digests(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """A digest of 32 bits for each row of some decoded columns, or `BLANK` for a blank row."""
+    """Return a digest of 32 bits for each row of some decoded columns, or `BLANK` if all are."""
     mixed = np.zeros(len(columns[0]), np.uint64)
     is_blank = True
     for column in columns:
         is_blank &= blanks(column)
-        if column.dtype == object:
-            texts = column.tolist()
-            checksums = {x: zlib.crc32(ascii(x and meaning(x)).encode()) for x in set(texts)}
-            mixed ^= np.fromiter(map(checksums.__getitem__, texts), np.uint64, len(texts))
-        else:
-            # A label that is spelt with digits is the same cell as its number.
-            numbers = without_numeral_codes(column)
-            # Blanks get one bit pattern, and adding 0 drops the sign of -0.0.
-            mixed ^= (np.where(np.isnan(numbers), np.inf, numbers) + 0.0).view(np.uint64)
+        mixed ^= _as_bits(column)
         # SplitMix64, after which each bit depends on every other.
         mixed += np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
-    return np.where(is_blank, BLANK, np.maximum(mixed >> 32, BLANK + 1)).astype(np.uint32)
+        mixed = (mixed ^ (mixed >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ (mixed >> 27)) * np.uint64(0x94D049BB133111EB)
+    digests = np.maximum(mixed >> 32, BLANK + 1)
+    return np.where(is_blank, BLANK, digests).astype(np.uint32)
+
+
+def _as_bits(column: np.ndarray) -> np.ndarray:
+    """Return an integer for each cell, which is the same for cells that mean the same."""
+    if column.dtype == object:
+        texts = column.tolist()
+        checksums = {
+            text: zlib.crc32(ascii(text and meaning(text)).encode()) for text in set(texts)
+        }
+        return np.fromiter(map(checksums.__getitem__, texts), np.uint64, len(texts))
+    # A label that is spelt with digits is the same cell as its number.
+    numbers = without_numeral_codes(column)
+    # Blanks get one bit pattern, and adding 0 drops the sign of -0.0.
+    return (np.where(np.isnan(numbers), np.inf, numbers) + 0.0).view(np.uint64)
 
 
 class Digester:
-    """Digests a spec's rows: once for each context, indexed or not, and once for the outcome.
+    """Makes the digests of a spec's rows: one for each context, and one for the whole outcome.
 
-    A digest's key names its columns, so that it still applies under a spec that adds others.
+    An indexed context counts as one. Each digest has a *key*, such as "context as numbers: age",
+    under which the log keeps it. The key names the columns, so it stays valid under a spec that
+    adds others.
     """
 
     def __init__(self, form: Form, schema: Schema) -> None:
         given = set(schema.given)
-        indexed = [list(a.variables) for a in form.arrays.values() if given >= set(a.variables)]
-        in_arrays = {variable for variables in indexed for variable in variables}
-        parts = [*indexed, *([v] for v in schema.given if v not in in_arrays)]
-        self.contexts = {self._key("context", part): part for part in parts if part}
-        self._revealed = schema.revealed
-        self.outcome = self._key("outcome", self._revealed)
-        # Under `seen when`, the log has a column of this name, to say which cells each play saw.
+        arrays = [list(array.variables) for array in form.arrays.values()]
+        indexed = [variables for variables in arrays if variables and given >= set(variables)]
+        in_indexed = {variable for variables in indexed for variable in variables}
+        single = [[variable] for variable in schema.given if variable not in in_indexed]
+        # The variables behind each context's key, and the key of the outcome.
+        self.contexts = {self._key("context", each): each for each in [*indexed, *single]}
+        self._outcome_variables = schema.revealed
+        self.outcome = self._key("outcome", schema.revealed)
+        # Under `seen when`, the name of the log's column that says which outcome cells a play
+        # observed.
         self.seen = f"seen of {self.outcome}" if schema.sometimes_seen else None
-        conditions = [form.seen.get(variable, TRUE) for variable in self._revealed]
-        self.sight_reads = nodes.variables(*conditions)
-        self._are_seen = Evaluator(conditions)
+        conditions = [form.seen.get(variable, TRUE) for variable in schema.revealed]
+        self.read_by_seen_when = nodes.variables(*conditions)
+        self._are_observed = Evaluator(conditions)
 
     @staticmethod
     def _key(role: str, variables: Sequence[Variable]) -> str:
@@ -90,14 +118,14 @@ class Digester:
 
     @staticmethod
     def columns_of(key: str) -> str:
-        """The columns behind a digest, for a message."""
+        """Return the columns behind a key, in words for a message."""
         first, *others = key.partition(": ")[2].split(", ")
         return f"columns '{first}' to '{others[-1]}'" if others else f"column '{first}'"
 
     def __call__(
         self, values: Known, is_known: np.ndarray, seen: Sequence[str | None] | None = None
     ) -> Arrays:
-        """Each key's digests. The other arguments are those of `of_outcomes`."""
+        """Return the digests of some rows, by key. The arguments are those of `of_outcomes`."""
         contexts = {
             key: cell_digests([values[v] for v in part]) for key, part in self.contexts.items()
         }
@@ -106,33 +134,40 @@ class Digester:
     def of_outcomes(
         self, values: Known, is_known: np.ndarray, seen: Sequence[str | None] | None = None
     ) -> np.ndarray:
-        """The digests of some rows' outcomes, where `is_known` marks the rows that have them.
+        """Return the digests of some rows' outcomes. A row that is not `is_known` gets `BLANK`.
 
-        Only the cells that were `seen` count, in the rows for which `cells_seen` has said which.
+        `seen` has each row's mask from `observed_masks`, or None if all its cells count. A cell
+        that the mask leaves out counts as blank, so a table may fill it or not.
         """
-        columns = [values[v] for v in self._revealed] or [np.zeros(len(is_known))]
+        columns = [values[variable] for variable in self._outcome_variables]
+        if not columns:
+            columns = [np.zeros(len(is_known))]
         if seen is not None:
-            flags = "".join(row or "1" * len(columns) for row in seen).encode()
-            masks = np.frombuffer(flags, "S1").reshape(-1, len(columns)).T == b"1"
+            flags = "".join(mask or "1" * len(columns) for mask in seen).encode()
+            are_observed = np.frombuffer(flags, "S1").reshape(-1, len(columns)).T == b"1"
             columns = [
-                np.where(mask, column, None if column.dtype == object else np.nan)
-                for mask, column in zip(masks, columns, strict=True)
+                np.where(is_observed, column, None if column.dtype == object else np.nan)
+                for is_observed, column in zip(are_observed, columns, strict=True)
             ]
         return np.where(is_known, cell_digests(columns), np.uint32(BLANK))
 
-    def cells_seen(self, values: Known, count: int) -> Arrays:
-        """For some rounds that were played, which outcome cells each sees, as text such as "010".
+    def observed_masks(self, values: Known, count: int) -> Arrays:
+        """Return a column for the log, which says what each of `count` played rounds observed.
 
-        It is a column for the log, or none if every cell is always seen.
+        A round's *mask* has a digit for each outcome cell, as in "010". If the spec has no `seen
+        when`, there is no such column.
         """
         if self.seen is None:
             return {}
-        flags = np.where(self._are_seen.matrix(values, count).T > 0, "1", "0")
+        flags = np.where(self._are_observed.matrix(values, count).T > 0, "1", "0")
         return {self.seen: np.array(["".join(row) for row in flags.tolist()], object)}
 
 
 class GrowingTable:
-    """Named columns of `size` rows. Where a row lacks one it is blank, or 0 if it is unsigned."""
+    """A table of `size` rows, to which rows can be appended.
+
+    Rows that came without some column are blank in it. In a column of digests, that is `UNSEEN`.
+    """
 
     def __init__(self, columns: Mapping[str, np.ndarray] | None = None, size: int = 0) -> None:
         self._columns = dict(columns or {})
@@ -158,13 +193,13 @@ class GrowingTable:
             self._columns[name] = column
 
     def column(self, name: str, blank: Any) -> np.ndarray:
-        """A view of a column, which is first made of `blank`s if there is none."""
+        """Return a view of a column. If there is none, first add one filled with `blank`."""
         if name not in self._columns:
             self._columns[name] = np.full(self.size, blank)
         return self._columns[name][: self.size]
 
     def columns(self, start: int = 0) -> Arrays:
-        """A view of every column, from the row `start` on."""
+        """Return a view of every column, from the row `start` on."""
         return {name: column[start : self.size] for name, column in self._columns.items()}
 
 
@@ -176,10 +211,11 @@ def _blank_like(column: np.ndarray, count: int) -> np.ndarray:
 
 
 class Log(ABC):
-    """The rows that a session has played, each at its *place*, counted from 0.
+    """The rows that a session has played, in two tables with a row for each.
 
-    `digests` has the digests of each row, and `issued` its actions and `emit`s. A live learner's
-    plays and outcomes are first buffered, and `flush` writes many of them at a time.
+    `digests` has a column for each of the digester's keys. `issued` has one for each action and
+    `emit`. A table's run appends to both in bulk. A live loop's plays and outcomes come one at a
+    time, so they are buffered until `flush`.
     """
 
     def __init__(self, digester: Digester) -> None:
@@ -187,62 +223,63 @@ class Log(ABC):
         self.fill(GrowingTable(), GrowingTable())
 
     def fill(self, digests: GrowingTable, issued: GrowingTable) -> None:
-        """Replace the log's rows by these."""
+        """Replace all the log's rows by those of these tables."""
         self.digests = digests
         self.issued = issued
-        self._outcomes: dict[Any, Known] = {}
+        self._buffered_outcomes: dict[Any, Known] = {}
 
     @property
     def size(self) -> int:
         return self.digests.size
 
     def digest(self, key: str) -> np.ndarray:
-        """A view of every row's digest under one of the digester's keys."""
+        """Return a view of every row's digest under one of the digester's keys."""
         return self.digests.column(key, np.uint32(UNSEEN))
 
     def seen_at(self, places: np.ndarray) -> list[str | None] | None:
-        """Which cells the plays at some places saw, where that is on record."""
+        """Return the `Digester.observed_masks` at some places, or None where there is none."""
         column = self.issued.columns().get(self.digester.seen or "")
         if column is None:
             return None
         return [column[place] if 0 <= place < len(column) else None for place in places.tolist()]
 
     def add_issued(self, count: int, actions: Arrays, values: Known) -> None:
-        """Record the `actions` of the next rows, whose contexts and actions have these `values`."""
-        self.issued.append(count, actions | self.digester.cells_seen(values, count))
+        """Append the `actions` and `emit`s of `count` rows. `values` has what `seen when` reads."""
+        self.issued.append(count, actions | self.digester.observed_masks(values, count))
 
     def issued_at(self, places: np.ndarray, names: Iterable[str]) -> Arrays:
-        """What was issued for some rows. A column that came with a later spec is blank."""
+        """Return the actions and `emit`s with these `names` that were issued at some places."""
         columns = self.issued.columns()
         return {name: columns[name][places] for name in names}
 
     @abstractmethod
     def note_outcome(self, name: Id | None, number: int, revealed: Known) -> None:
-        """Remember the outcome of the play with this id and round."""
+        """Buffer the outcome of the play that has the id `name` and the round `number`."""
 
     @abstractmethod
     def _places_of(self, keys: list[Any]) -> np.ndarray:
-        """The places of the plays whose outcomes were noted under these keys, or -1."""
+        """Return the place of the play behind each key of the buffer, or -1 if the log lacks it."""
 
     def flush(self) -> None:
         """Write the buffered plays and outcomes to the tables."""
-        if not self._outcomes:
+        if not self._buffered_outcomes:
             return
-        places = self._places_of(list(self._outcomes))
-        rows = list(self._outcomes.values())
-        self._outcomes = {}
-        revealed = dict(zip(rows[0], _to_columns(rows, rows[0]), strict=True))
-        digests = self.digester.of_outcomes(
-            revealed, np.ones(len(rows), bool), self.seen_at(places)
-        )
+        places = self._places_of(list(self._buffered_outcomes))
+        outcomes = list(self._buffered_outcomes.values())
+        self._buffered_outcomes = {}
+        variables = list(outcomes[0])
+        values = dict(zip(variables, _to_columns(outcomes, variables), strict=True))
+        is_known = np.ones(len(outcomes), bool)
+        digests = self.digester.of_outcomes(values, is_known, self.seen_at(places))
         is_logged = places >= 0
         self.digest(self.digester.outcome)[places[is_logged]] = digests[is_logged]
 
 
 class FileLog(Log):
-    """The log of one file without ids, whose first row was the round `first`.
+    """The log of one file without ids. The row at the place k was the round `first + k`.
 
-    `unread` has the digests of the columns that the spec does not read.
+    `unread` has a digest of each column that the spec does not read. Those tell the same file from
+    a new one whose other cells happen to be equal.
     """
 
     def __init__(self, digester: Digester, first: int) -> None:
@@ -252,24 +289,24 @@ class FileLog(Log):
 
     def note_outcome(self, name: Id | None, number: int, revealed: Known) -> None:
         if 0 <= number - self.first < self.size:
-            self._outcomes[number - self.first] = revealed
+            self._buffered_outcomes[number - self.first] = revealed
 
     def _places_of(self, keys: list[Any]) -> np.ndarray:
         return np.array(keys)
 
 
 class IdLog(Log):
-    """A log of plays that have ids, whose digests are the column "id" of `digests`."""
+    """A log whose rows are found by their ids. Those are the column "id" of `digests`."""
 
     def fill(self, digests: GrowingTable, issued: GrowingTable) -> None:
         super().fill(digests, issued)
-        self._plays: dict[str, tuple[Known, dict[str, Any]]] = {}
-        # The places in the order of their ids' digests, and those digests.
+        self._buffered_plays: dict[str, tuple[Known, dict[str, Any]]] = {}
+        # An index for binary search: the ids' digests in order, and the place of each.
         self._places_by_id = np.zeros(0, np.int64)
         self._sorted_ids = np.zeros(0, np.uint64)
 
     def find(self, ids: np.ndarray) -> np.ndarray:
-        """The place of each of these digests of ids, or -1. One that was reused has its latest."""
+        """Return the place of each of these digests of ids, or -1. A reused id gives its latest."""
         self._index_new_ids()
         if not self.size:
             return np.full(len(ids), -1)
@@ -291,32 +328,32 @@ class IdLog(Log):
         return self.find(text_digests(keys))
 
     def has(self, name: Id) -> bool:
-        """Whether some play on record had this id."""
-        return id_key(name) in self._plays or self._places_of([id_key(name)]).item() >= 0
+        """Whether some play in the log has this id."""
+        return id_key(name) in self._buffered_plays or self._places_of([id_key(name)]).item() >= 0
 
     def saw_nothing(self, name: Id) -> bool:
-        """Whether the play with this id is on record as having had no outcome to see."""
+        """Whether the log shows that the play with this id had no outcome to observe."""
         if self.digester.seen is None:
             return False
         self.flush()
-        seen = self.seen_at(self._places_of([id_key(name)]))
-        return seen is not None and seen[0] is not None and "1" not in seen[0]
+        masks = self.seen_at(self._places_of([id_key(name)]))
+        return masks is not None and masks[0] is not None and "1" not in masks[0]
 
     def note_play(self, name: Id, values: Known, action: dict[str, Any]) -> None:
-        """Remember a play by its id."""
-        self._plays[id_key(name)] = values, action
-        self._outcomes.pop(id_key(name), None)
-        if len(self._plays) >= REMEMBERED_PLAYS:
+        """Buffer a play under its id, with the `values` of its contexts and actions."""
+        self._buffered_plays[id_key(name)] = values, action
+        self._buffered_outcomes.pop(id_key(name), None)
+        if len(self._buffered_plays) >= REMEMBERED_PLAYS:
             self.flush()
 
     def note_outcome(self, name: Id | None, number: int, revealed: Known) -> None:
         if name is not None:
-            self._outcomes[id_key(name)] = revealed
+            self._buffered_outcomes[id_key(name)] = revealed
 
     def flush(self) -> None:
-        if self._plays:
-            self._write_plays(self._plays)
-            self._plays = {}
+        if self._buffered_plays:
+            self._write_plays(self._buffered_plays)
+            self._buffered_plays = {}
         super().flush()
 
     def _write_plays(self, plays: dict[str, tuple[Known, dict[str, Any]]]) -> None:
@@ -331,39 +368,39 @@ class IdLog(Log):
         self.digests.append(len(plays), digests)
         names = dict.fromkeys(name for action in actions for name in action)
         columns = {name: _as_column([each.get(name) for each in actions]) for name in names}
-        read = digester.sight_reads
-        self.add_issued(
-            len(plays), columns, dict(zip(read, _to_columns(values, read), strict=True))
-        )
+        variables = digester.read_by_seen_when
+        read_values = dict(zip(variables, _to_columns(values, variables), strict=True))
+        self.add_issued(len(plays), columns, read_values)
 
 
 class RecentLog(IdLog):
-    """The latest plays that were given ids live, and no more, so that memory stays bounded."""
+    """The log of a live loop. It keeps only the latest plays with ids, so its memory is bounded."""
 
     def flush(self) -> None:
         super().flush()
         if self.size > REMEMBERED_PLAYS:
             start = self.size - REMEMBERED_PLAYS
-            tables = (self.digests, self.issued)
-            self.fill(*(GrowingTable(each.columns(start), REMEMBERED_PLAYS) for each in tables))
+            digests = GrowingTable(self.digests.columns(start), REMEMBERED_PLAYS)
+            issued = GrowingTable(self.issued.columns(start), REMEMBERED_PLAYS)
+            self.fill(digests, issued)
 
 
 class WholeLog(IdLog):
-    """The log of files whose rows have ids, in the column `id_column`. It forgets none.
-
-    `excused` counts the rounds outside it that are known to be in no later file. While a file is
-    being played, `older` is the last round that is older than the file.
-    """
+    """The log of files whose rows have ids, in the column `id_column`. It forgets no row."""
 
     def __init__(self, digester: Digester, id_column: str | None) -> None:
         super().__init__(digester)
         self.id_column = id_column
+        # The number of played rounds that the log lacks, but that no later file will repeat, as
+        # the user has said with --new-rows.
         self.excused = 0
+        # While a file is being played, the last round that was played before that file began. It
+        # is saved, so that an interrupted run goes on as it would have.
         self.older: int | None = None
 
 
 def _to_columns(rows: Sequence[Known], variables: Iterable[Variable]) -> list[np.ndarray]:
-    """A column for each of the `variables`, from one dictionary for each row."""
+    """Return a column for each of the `variables`, from one dictionary for each row."""
     return [
         np.array([row[v] for row in rows], object if v.kind is Kind.TEXT else float)
         for v in variables
@@ -371,7 +408,7 @@ def _to_columns(rows: Sequence[Known], variables: Iterable[Variable]) -> list[np
 
 
 def _as_column(items: list[Any]) -> np.ndarray:
-    """The values of an action or `emit` in several plays, as a run would have them."""
+    """Return the values of an action or `emit` as a column, of the dtype that a run gives it."""
     kinds = set(map(type, items))
     if kinds <= {float, type(None)}:
         return np.array(items, float)

@@ -1,4 +1,4 @@
-"""An even sample of a run's rounds, from which a report describes the outputs and the decisions."""
+"""A uniform sample of a run's rounds, from which a report describes outputs and decisions."""
 
 from __future__ import annotations
 
@@ -43,15 +43,16 @@ class Spread(NamedTuple):
 
 
 class Uptake(NamedTuple):
-    """The `means` of a decision, such as the share granted, at some `places`.
-
-    Those are groups, or if it is `along` a context, that context's mean in each of some bins.
-    """
+    """The mean of one decision, such as the share of loans granted, by group or along a context."""
 
     decision: str
+    # Whether the decision is true or false, so that its means are shares.
     is_share: bool
+    # The name of a numeric context, or "" for groups.
     along: str
+    # The groups' names, or the context's mean in each of its bins.
     places: list[str] | list[float]
+    # For each place, the number of sampled rounds and the decision's mean.
     rounds: list[int]
     means: list[float]
 
@@ -68,20 +69,26 @@ class Sample:
         self._widths = _widths(numeric)
         self._decisions = _decisions(form) if form.objective else {}
         contexts = [v for v in given if v.sort & Reads.CONTEXT] if self._decisions else []
-        self._scales = {v.column_name: nodes.var(v) for v in contexts if _is_scale(v)}
-        self._scales = dict(list(self._scales.items())[:MOST_CONTEXTS])
+        continuous = {v.column_name: nodes.var(v) for v in contexts if _is_continuous(v)}
+        self._numeric_contexts = dict(list(continuous.items())[:MOST_CONTEXTS])
         # Contexts with few values serve as groups, where the spec has none of its own.
-        self._kinds: dict[str, Node] = {}
+        self._stand_in_groups: dict[str, Node] = {}
         if not form.groups:
             for variable in [v for v in contexts if _has_few_values(v)][:MOST_CONTEXTS]:
-                self._kinds |= _cases(variable, "=")
+                self._stand_in_groups |= _cases(variable, "=")
         self._members = form.groups[:MOST_GROUPS] if self._emits or self._decisions else []
-        parts = (self._emits, self._widths, self._decisions, self._scales, self._kinds)
+        parts = (
+            self._emits,
+            self._widths,
+            self._decisions,
+            self._numeric_contexts,
+            self._stand_in_groups,
+        )
         sampled = [node for part in parts for node in part.values()]
         sampled += [member.slot for member in self._members]
         self._rows = {node: row for row, node in enumerate(dict.fromkeys(sampled))}
         self._evaluator = Evaluator(list(self._rows))
-        # Each has a row for each expression, and a column for each round.
+        # The sample, as matrices with a row for each expression and a column for each round.
         self._blocks = [np.zeros((len(self._rows), 0))]
         self._random = np.random.default_rng(0)
         self._chance = 1.0
@@ -100,44 +107,46 @@ class Sample:
         return np.concatenate([block[self._rows[node]] for block in self._blocks])
 
     def _masks(self, groups: SeenGroups) -> dict[str, np.ndarray]:
-        """Which of the sampled rounds each group has."""
-        masks = {name: self._values(node) == 1 for name, node in self._kinds.items()}
+        """Return, for each group by name, which of the sampled rounds are in it."""
+        masks = {name: self._values(node) == 1 for name, node in self._stand_in_groups.items()}
         for member in self._members:
             slots = self._values(member.slot)
-            for slot in np.unique(slots[slots >= 0])[: max(MOST_GROUPS - len(masks), 0)].tolist():
+            free = max(MOST_GROUPS - len(masks), 0)
+            for slot in np.unique(slots[slots >= 0])[:free].tolist():
                 masks[groups.label(GroupLabel(member, int(slot)))] = slots == slot
         if any(mask.all() for mask in masks.values()):
             return masks
         return {"all rounds": np.ones(sum(b.shape[1] for b in self._blocks), bool)} | masks
 
     def spreads(self, groups: SeenGroups) -> list[Spread]:
-        """Of each numeric `emit`, in each group."""
+        """Return the spread of each numeric `emit` in each group."""
         return self._spreads(self._emits, groups)
 
     def widths(self, groups: SeenGroups) -> list[Spread]:
-        """Of the distance between each pair of `emit`s such as `lower` and `upper`."""
+        """Return the spread of the gap between each pair of `emit`s such as `lower` and `upper`."""
         return self._spreads(self._widths, groups)
 
     def _spreads(self, outputs: dict[str, Node], groups: SeenGroups) -> list[Spread]:
         masks = self._masks(groups) if outputs else {}
-        found = []
+        spreads = []
         for name, node in outputs.items():
             values = self._values(node)
             for group, mask in masks.items():
-                if len(own := values[mask & ~np.isnan(values)]):
+                in_group = values[mask & ~np.isnan(values)]
+                if len(in_group):
                     # Infinite values cannot be interpolated.
-                    ends = np.quantile(own, [0.1, 0.5, 0.9], method="nearest").tolist()
-                    found.append(Spread(name, group, len(own), *ends))
-        return found
+                    quantiles = np.quantile(in_group, [0.1, 0.5, 0.9], method="nearest").tolist()
+                    spreads.append(Spread(name, group, len(in_group), *quantiles))
+        return spreads
 
     def uptakes(self, groups: SeenGroups) -> list[Uptake]:
-        """Each decision by group, and along each numeric context."""
+        """Return each decision's means by group, and along each numeric context."""
         if not (self._decisions and any(block.size for block in self._blocks)):
             return []
         masks = {name: mask for name, mask in self._masks(groups).items() if mask.any()}
         axes: dict[str, dict[Any, np.ndarray]] = {"": masks}
-        axes |= {name: _bins(self._values(node)) for name, node in self._scales.items()}
-        found = []
+        axes |= {name: _bins(self._values(node)) for name, node in self._numeric_contexts.items()}
+        uptakes = []
         for decision, node in self._decisions.items():
             values = self._values(node)
             is_share = node.kind is Kind.BOOL
@@ -145,8 +154,8 @@ class Sample:
                 rounds = [int(mask.sum()) for mask in parts.values()]
                 means = [float(values[mask].mean()) for mask in parts.values()]
                 if parts:
-                    found.append(Uptake(decision, is_share, along, list(parts), rounds, means))
-        return found
+                    uptakes.append(Uptake(decision, is_share, along, list(parts), rounds, means))
+        return uptakes
 
 
 def _widths(emits: dict[str, Node]) -> dict[str, Node]:
@@ -159,10 +168,10 @@ def _widths(emits: dict[str, Node]) -> dict[str, Node]:
 
 
 def _decisions(form: Form) -> dict[str, Node]:
-    """What to average of each action: the action itself, or whether it took each of its values."""
+    """Return what to average for each action: the action itself, or a test of each value."""
     decisions: dict[str, Node] = {}
     for variable in form.declared(Reads.ACTION):
-        if variable.kind is Kind.BOOL or _is_scale(variable):
+        if variable.kind is Kind.BOOL or _is_continuous(variable):
             decisions[variable.column_name] = nodes.var(variable)
         else:
             decisions |= _cases(variable, " = ")
@@ -173,24 +182,22 @@ def _has_few_values(variable: Variable) -> bool:
     return variable.kind is Kind.BOOL or 0 < len(variable.values or ()) <= FEW_VALUES
 
 
-def _is_scale(variable: Variable) -> bool:
+def _is_continuous(variable: Variable) -> bool:
     return variable.kind is Kind.NUMBER and not (_has_few_values(variable) or variable.is_mixed)
 
 
 def _cases(variable: Variable, sign: str) -> dict[str, Node]:
-    """For each value of a finite variable, a name and the test that it has that value."""
-    node = nodes.var(variable)
-    values = (0, 1) if variable.kind is Kind.BOOL else variable.values or ()
-    return {
-        f"{variable.column_name}{sign}{label(value, variable.kind)}": nodes.make(
-            "eq", node, nodes.const(value, variable.kind)
-        )
-        for value in values
-    }
+    """Return a test for each value of a finite variable, under a name that is joined by `sign`."""
+    values = (0, 1) if variable.kind is Kind.BOOL else variable.values
+    tests = {}
+    for value in values or ():
+        name = f"{variable.column_name}{sign}{label(value, variable.kind)}"
+        tests[name] = nodes.make("eq", nodes.var(variable), nodes.const(value, variable.kind))
+    return tests
 
 
 def _bins(values: np.ndarray) -> dict[float, np.ndarray]:
-    """The rounds in each bin of a context, by the bin's mean. Blanks are in none."""
+    """Return which rounds are in each bin of a context, by the bin's mean. Blanks are in none."""
     is_known = np.isfinite(values)
     if not is_known.any():
         return {}

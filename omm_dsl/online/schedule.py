@@ -1,4 +1,9 @@
-"""When the outcomes in a table are revealed: after a delay, after their batch, or never."""
+"""When the outcomes in a table are learnt: at once, after a delay or a batch, or never.
+
+An outcome is *due* once its batch has ended and its delay has passed. It *arrives* with its own
+row, or with a later row that has the same id. It is learnt when both have happened, unless its play
+has expired by then.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +20,10 @@ from omm_dsl.engine.machine import events_of
 from omm_dsl.kernel.arrays import ABANDON, ISSUE, SETTLE
 
 NEVER = 2**60
+# So many batch keys are remembered, to notice one that comes back.
 REMEMBERED_KEYS = 100_000
-# The order within a round, as in a live loop: it is played, old plays expire, and outcomes come.
+# The order within a round, as in a live loop. The round is played, old plays expire, held outcomes
+# fall due, and then overdue outcomes arrive.
 PHASES = 4
 PLAY, EXPIRY, DUE_OUTCOME, LATE_OUTCOME = range(PHASES)
 
@@ -32,58 +39,58 @@ def _is_before(key: str, other: str) -> bool:
 
 @dataclass
 class Schedule:
-    """Cuts the rounds into batches, and remembers how far the last batch has come.
+    """Cuts the rounds into batches. It is saved, so that a resumed run continues the open batch."""
 
-    The last round was in the batch number `batch`, which so far has `filled` rounds. Its cell in
-    the batch column was `key`.
-    """
-
+    # The number of the last round's batch, and how many rounds that has so far.
     batch: int = 0
     filled: int = 0
+    # The last round's cell in the batch column.
     key: str | None = None
-    # What the batch column first did out of order.
+    # A sentence on the first place at which the batch column was out of order.
     disorder: str | None = None
 
     def __post_init__(self) -> None:
-        self._seen: set[str] = set()
+        self._earlier_keys: set[str] = set()
 
     def remarks(self) -> list[str]:
         advice = "Only neighbouring rows share a batch, so sort the rows by it."
         return [f"{self.disorder} {advice}"] if self.disorder else []
 
-    def note_order(self, name: str | None, keys: np.ndarray) -> None:
+    def note_disorder(self, name: str | None, keys: np.ndarray) -> None:
         """Note the first place at which the batch column `name` repeats a key or runs backwards."""
         if self.disorder:
             return
         last = self.key
-        for key in keys[self.starts(keys)].tolist():
-            if key in self._seen:
+        for key in keys[self.key_changes(keys)].tolist():
+            if key in self._earlier_keys:
                 self.disorder = f"The batch column '{name}' returns to {key} after {last}."
             elif last is not None and _is_before(key, last):
                 self.disorder = f"The batch column '{name}' runs backwards, from {last} to {key}."
             if self.disorder:
                 return
-            if len(self._seen) < REMEMBERED_KEYS:
-                self._seen.add(key)
+            if len(self._earlier_keys) < REMEMBERED_KEYS:
+                self._earlier_keys.add(key)
             last = key
 
     def batches(self, options: Options, starts: np.ndarray) -> np.ndarray:
-        """The batch of each of the next rounds, and the earliest for the round after them.
+        """Return the batch of each of the next rounds, and then the earliest for the round after.
 
-        `starts` marks the rounds that begin a batch even if the last one is not full.
+        That extra entry shows whether the last batch is full. `starts` marks the rounds that begin
+        a batch even if the batch before is not full.
         """
         size = options.batch_size or (NEVER if options.batch_column else 1)
         places = np.arange(len(starts) + 1)
         if size == 1:
             return self.batch + 1 + places
-        # A batch begins at each marked round, and again after every `size` rounds from there.
+        # A batch begins at each marked round, and again after every `size` rounds from there. The
+        # open batch began `filled` rounds ago.
         is_marked = np.append(starts, False)
         last_mark = np.maximum.accumulate(np.where(is_marked, places, -self.filled))
         begins_batch = (places - last_mark) % size == 0
         return self.batch + np.cumsum(begins_batch)
 
-    def starts(self, keys: np.ndarray) -> np.ndarray:
-        """Which rows have another key than the row before."""
+    def key_changes(self, keys: np.ndarray) -> np.ndarray:
+        """Return whether each of the next rows has another batch key than the row before it."""
         return keys != np.append(np.array([self.key], object), keys[:-1])
 
     def advance(self, batches: np.ndarray, keys: np.ndarray | None) -> None:
@@ -107,24 +114,26 @@ def plan(
     timing: np.ndarray,
     batches: np.ndarray,
 ) -> np.ndarray:
-    """The events of some new rounds, with those of any older plays that fall due meanwhile.
+    """Return the events of some new rounds, and of any older plays that fall due meanwhile.
 
-    `rows`, `numbers` and `timing` are of the plays that wait and then of the new rounds.
-    `batches` is what `Schedule.batches` gave for the new ones.
+    `rows` are the ledger's rows of the plays that wait, and then of the new rounds. `numbers` and
+    `timing` are the ledger's entries in those rows. `batches` is from `Schedule.batches`.
     """
     # Time counts the new rounds from 0. What happens at time k comes after the new round k is
     # issued, and what happens at -1 comes before them all.
     count = len(batches) - 1
-    issued_at = numbers - numbers[-count]
-    arrives_at = timing["arrival"] - numbers[-count]
+    first_new_round = numbers[-count]
+    issued_at = numbers - first_new_round
+    arrives_at = timing["arrival"] - first_new_round
     due_at = _due_times(options, issued_at, timing, batches)
     is_late = arrives_at >= due_at
-    revealed_at = np.where(timing["is_held"], np.maximum(due_at, arrives_at), NEVER)
+    learnt_at = np.where(timing["is_held"], np.maximum(due_at, arrives_at), NEVER)
     expires_at = np.maximum(issued_at + (options.expire or NEVER) + 1, -1)
-    is_lost = expires_at <= revealed_at
-    closed_at = np.minimum(expires_at, revealed_at)
+    is_lost = expires_at <= learnt_at
+    closed_at = np.minimum(expires_at, learnt_at)
 
-    # What arrives after the last new round is left held, to join what the next rows begin with.
+    # An overdue outcome that arrives after the last new round stays held. The next rows may begin
+    # with more of them, and the order of learning must not depend on where a chunk ends.
     end = np.where(is_late & ~is_lost, count - 1, count)
     closed = np.flatnonzero(closed_at < end)
     phases = np.select([is_lost, is_late], [EXPIRY, LATE_OUTCOME], DUE_OUTCOME)
@@ -140,8 +149,10 @@ def plan(
 def _due_times(
     options: Options, issued_at: np.ndarray, timing: np.ndarray, batches: np.ndarray
 ) -> np.ndarray:
-    """The time at which each play's batch has ended and its delay has passed."""
-    delay: Any = timing["delay"] if options.delay_column else options.delay or 0
+    """Return the time at which each play's batch has ended and its delay has passed."""
+    delay: Any = options.delay or 0
+    if options.delay_column:
+        delay = timing["delay"]
     # With a batch column a delay counts batches, and otherwise rounds.
     delay_in_batches = delay if options.batch_column else 0
     delay_in_rounds = 0 if options.batch_column else delay
@@ -149,14 +160,14 @@ def _due_times(
     return np.maximum(batch_ends_at, issued_at + delay_in_rounds)
 
 
-def is_prompt(options: Options) -> bool:
-    """Whether each known outcome is revealed before the next round."""
+def has_no_delay(options: Options) -> bool:
+    """Whether the options let each outcome be learnt before the next round."""
     return not (options.delay or options.batch_column or (options.batch_size or 1) > 1)
 
 
 def most_waiting(events: np.ndarray) -> int:
-    """The most by which the number of waiting plays grows during some events."""
+    """Return the most by which the number of waiting plays grows during some events."""
     begins_to_wait = events["steps"] == ISSUE
-    stops_waiting = events["steps"] & ISSUE == 0
+    stops_waiting = (events["steps"] & ISSUE) == 0
     change = begins_to_wait.astype(int) - stops_waiting.astype(int)
     return int(np.cumsum(change).max(initial=0))

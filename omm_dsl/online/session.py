@@ -2,6 +2,13 @@
 
 A round is *issued* when its action is drawn. It then *waits* for its outcome, until it is *settled*
 by learning that outcome, or *lost* by giving up on it.
+
+To issue rounds, a caller reserves rows of the ledger, stages the rounds' values there, has the
+machine take some *steps* (see `kernel/arrays.py`), and admits the rounds that were played. The
+methods here do that for one round at a time, and `feeder.py` for a table's rows.
+
+Two arguments serve only error messages. A `place` says where the user finds a round, as in "row 7",
+and a `where` gives the place of each row of the ledger.
 """
 
 from __future__ import annotations
@@ -50,17 +57,20 @@ from omm_dsl.tables.columns import Kind
 
 
 class Issued(NamedTuple):
-    """A round that was just played, in a `row` of the ledger, with its context and action."""
+    """A round that was just played."""
 
     number: int
+    # Its row in the ledger.
     row: int
+    # Its contexts and actions.
     values: Known
     strategy: Strategy
+    # Its weights and its game, if they were asked for.
     record: Record | None
 
 
 class Session:
-    """A learner or a monitor: its player, its estimates, its groups, its ledger and its sums.
+    """The whole state of a learner or a monitor: its player, estimates, groups, ledger and log.
 
     A round that is refused changes none of them. `make_player` builds the player, which is an
     `Engine` for a learner and an `Auditor` for a monitor.
@@ -77,14 +87,17 @@ class Session:
         self.compiled = compiled
         self.form = form
         self.options = options
-        self.player = player = make_player(compiled, options)
+        player = make_player(compiled, options)
+        self.player = player
         self.schema = player.schema
         self.rule = player.rule
         self.totals = player.totals
-        self.sequence = sequence = player.sequence
+        sequence = player.sequence
+        self.sequence = sequence
         self.moves = form.made_by(Moves)
 
-        self.machine = machine = Machine(sequence.program, len(sequence.memories.totals))
+        machine = Machine(sequence.program, len(sequence.memories.totals))
+        self.machine = machine
         self.table = machine.rounds
         self.ledger = Ledger(machine)
         self.groups = SeenGroups(form)
@@ -92,10 +105,11 @@ class Session:
         self.tallies = Tallies(player, self.ledger)
         self.lineage = Lineage()
         self.log: Log = RecentLog(Digester(form, self.schema))
-        # Only a run has one, for its summary and its report.
+        # Only a run has a recorder, for its summary and its report.
         self.recorder: Recorder | None = None
         self.seconds = 0.0
 
+        # Tell the machine what the round's program calls: compiled code, or these methods.
         player.join(machine)
         self.rule.points.join(machine, sequence.points, player.state.counts)
         for lookup in sequence.lookups:
@@ -105,28 +119,30 @@ class Session:
         machine.link(Link.SHOW_WAITING, helper=self._keep_strategy)
         self._record: Record | None = None
 
-        # Reading this is several times as fast as reading the record.
+        # A memoryview, which is several times as fast to read as the record's field.
         self._issued = self.rule.state.totals["issued"].data
         self._round_cell = self.table.places[form.round]
         self._context_reader = RowReader(self.schema, self.schema.given, sequence.cells)
         self._outcome_reader = RowReader(self.schema, self.schema.revealed, sequence.cells)
+        # For each action and `emit`: its name, its cell, and its converter.
         self._outputs = [
             (variable.column_name, self.table.places[variable], self._converter(variable))
             for variable in (*sequence.actions, *sequence.emits)
         ]
 
     def _converter(self, variable: Variable) -> Callable[[float], Any]:
-        """What turns a cell that is not blank into the value that a user would have given."""
+        """Return the function that turns a variable's filled cell into a value for users."""
         table = self.table
         if variable.kind is Kind.TEXT:
             return lambda code: table.vocabulary.decode(code)
         if variable.kind is Kind.DATE:
             return partial(present, kind=Kind.DATE)
+        # This is bool, int or float.
         return type(present(0.0, variable.kind, is_whole(variable)))
 
     @property
     def engine(self) -> Engine:
-        """The player, for what only a learner can do: look ahead, and show a round's game."""
+        """The player of a learner. Unlike a monitor's, it can look ahead and show its game."""
         assert isinstance(self.player, Engine)
         return self.player
 
@@ -161,20 +177,21 @@ class Session:
             self.options = previous
 
     def keep_log(self, log: Log) -> None:
-        """From now on, record the rows in this log."""
+        """Replace the session's log."""
         self.log = log
 
     def record(self, rounds: Callable[[], int] = int, last: int = 0) -> Recorder:
-        """Start to keep a history.
+        """Start to keep a history, and return its recorder.
 
-        `rounds` counts the rounds to come, and `last` is the number of the last one, if known.
+        `rounds` returns the number of rounds to come. `last` is the number of the last one, or 0 if
+        that is not known.
         """
         self.count_settled()
         self.recorder = Recorder(self.player, self.ledger, self.groups, self.options, rounds, last)
         return self.recorder
 
     def stop_recording(self, origin: str) -> History:
-        """What was recorded. `origin` says in words where the data came from."""
+        """Return what was recorded. `origin` says in words where the data came from."""
         self.count_settled()
         dates = self.tallies.dates
         history = self.recorder.finish(origin, dates) if self.recorder else History(origin)
@@ -182,40 +199,40 @@ class Session:
         return history
 
     def count_settled(self) -> None:
-        """Add newly settled rounds to the tracks and the other sums that the rule does not read."""
+        """Bring the tallies, such as the tracks, up to date with the settled rounds."""
         self.tallies.catch_up(self.first_round, self.recorder)
 
     # What the ledger holds
 
     def values(self, rows: Rows) -> Known:
-        """The contexts and actions of some rounds."""
+        """Return the contexts and actions in some rows of the ledger."""
         return self.table.values(rows, [*self.sequence.contexts, *self.sequence.actions])
 
     def actions(self, rows: slice) -> dict[str, np.ndarray]:
-        """The action and `emit` columns of some rounds."""
+        """Return a column for each action and `emit`, for some rows of the ledger."""
         variables = (*self.sequence.actions, *self.sequence.emits)
         return {
             v.column_name: present(self.table.get(rows, v), v.kind, is_whole(v)) for v in variables
         }
 
     def action_of(self, row: int) -> dict[str, Any]:
-        """The actions and `emit`s that were issued for one play."""
+        """Return the actions and `emit`s that were issued for the play in one row of the ledger."""
         ledger = self.ledger
         if ledger.as_issued and (issued := ledger.as_issued.get(ledger.numbers.item(row))):
             return dict(issued)
         table = self.table
-        first = row * table.width
+        first_cell = row * table.width
         action = {}
-        for name, place, convert in self._outputs:
-            value = table.flat[first + place]
+        for name, cell, convert in self._outputs:
+            value = table.flat[first_cell + cell]
             # A blank is NaN, which alone is unequal to itself.
             action[name] = convert(value) if value == value else None
         return action
 
-    # Rounds before they are played. They take one row or many.
+    # Reserving, staging and admitting, for one round or for many
 
     def reserve(self, count: int) -> int:
-        """The first of `count` free rows of the ledger."""
+        """Make sure that the ledger has `count` free rows, and return the first."""
         if self.ledger.size + count > self.ledger.capacity:
             self.count_settled()
             self.ledger.compact(count)
@@ -224,9 +241,11 @@ class Session:
     def stage(
         self, rows: int | slice, values: Known, where: Where, is_frozen: bool = False
     ) -> None:
-        """Put in the ledger what is given of some rounds, and add the lookups that can go ahead.
+        """Write the given `values` of some rounds to their rows, and do the lookups on them.
 
-        `where` takes a row of the ledger. `admit` must follow, once the rounds have been tried.
+        A lookup finds a round's group or a text's code. A new group is only on trial, so `admit`
+        must follow, whether or not the rounds are played. With `is_frozen`, as for `predict`, no
+        group is added.
         """
         self.table.put(rows, values)
         known = self.table.lazy_values(rows)
@@ -247,11 +266,12 @@ class Session:
         self.table.cells[rows, self.table.places[lookup.variable]] = value
 
     def _look_up_in_loop(self, lookup: Lookup, row: int, _: int, where: Where) -> None:
+        """Do a lookup that reads what the round computes. The loop has stopped for it."""
         is_frozen = bool(self.machine.steps & FROZEN)
         self._look_up(lookup, row, self.table.lazy_values(row), where, is_frozen)
 
     def admit(self, played: int) -> None:
-        """Keep the first `played` of the staged rounds and their new groups. Drop the rest."""
+        """Keep the first `played` of the staged rounds, with their new groups. Drop the rest."""
         ledger = self.ledger
         if self.groups.on_trial:
             self.groups.end_trial(self.table.lazy_values(slice(ledger.size, ledger.size + played)))
@@ -260,15 +280,15 @@ class Session:
     # One round at a time
 
     def look(self, values: Known, place: str) -> Strategy:
-        """The strategy that the next round would have in the context `values`. Nothing is played.
+        """Return the strategy that the next round would have in the context `values`.
 
-        The round's action and its derived contexts are added to `values`.
+        Nothing is played. The round's action and its derived contexts are added to `values`.
         """
         self._dry_run(LOOK, values, place)
         return self.player.strategy()
 
     def watch(self, values: Known, place: str) -> Record:
-        """Like `look`, but it returns the round's whole record, with its weights and game."""
+        """Like `look`, but return the round's whole record, with its weights and its game."""
         self._dry_run(LOOK | SHOW_DRAWN, values, place)
         assert self._record
         return self._record
@@ -286,7 +306,7 @@ class Session:
         values |= self.values(row)
 
     def issue(self, values: Known, place: str, wants_record: bool = False) -> Issued:
-        """Play the next round, whose context has these `values`."""
+        """Play the next round, in a context whose `values` are decoded already."""
         row = self.reserve(1)
         self.table.put(row, values)
         steps = ISSUE | SHOW_DRAWN if wants_record else ISSUE
@@ -295,9 +315,13 @@ class Session:
         return Issued(self.issued, row, self.values(row), strategy, record)
 
     def act(self, data: Mapping[str, Any], name: Id | None) -> tuple[int, Strategy]:
-        """Play the next round, for a row of the user's. Return its row of the ledger too."""
+        """Play the next round, for a row of the user's `data` and under the id `name`.
+
+        Return its row of the ledger, and its strategy.
+        """
         row = self.reserve(1)
         table = self.table
+        # The reader is a fast path for plain values. The schema takes any, or says what is wrong.
         if not self._context_reader.read(data, table, row * table.width):
             table.put(row, self.schema.context(data, f"round {self.issued + 1}"))
         elif self.schema.has_predicates:
@@ -307,8 +331,8 @@ class Session:
     def _play(self, steps: int, row: int, name: Id | None, where: Where) -> Strategy:
         """Issue the round whose context is in a `row` of the ledger, under the id `name`."""
         ledger = self.ledger
-        before = self._issued[0]
-        number = before + 1
+        issued_before = self._issued[0]
+        number = issued_before + 1
         self.table.flat[row * self.table.width + self._round_cell] = number
         self.rule.reserve_stakes(1)
         if self.recorder:
@@ -321,31 +345,34 @@ class Session:
                 self.stage(row, {}, where)
             self.machine.step(steps, row, where)
         finally:
-            self.admit(self._issued[0] - before)
-        strategy = ledger.strategies[row] = self.player.strategy()
+            self.admit(self._issued[0] - issued_before)
+        strategy = self.player.strategy()
+        ledger.strategies[row] = strategy
         if name is not None:
             self._note_play(row, number, name)
         if self.sequence.may_see_nothing and ledger.status.item(row) == SETTLED:
+            # The play observes no outcome, so the loop has settled it at once.
             ledger.unseen.add(number, name)
             ledger.release(row)
         if self.options.expire:
             # The outcome of a play may still come after the last of its `expire` rounds is issued.
-            self._expire(before - self.options.expire)
+            self._expire(issued_before - self.options.expire)
         return strategy
 
     def _note_play(self, row: int, number: int, name: Id) -> None:
-        self.ledger.name(row, number, name)
+        """Record a live play's id in the ledger and in the log."""
+        self.ledger.set_id(row, number, name)
         if not isinstance(self.log, IdLog):
-            # The rounds are no longer the rows of one file.
+            # The rounds are no longer the rows of one file, so that file's log is of no more use.
             self.log = RecentLog(self.log.digester)
         self.log.note_play(name, self.values(row), self.action_of(row))
 
     def name_round(self, row: int) -> str:
-        """How a message refers to the round in a `row` of the ledger, if it came from no table."""
+        """Return the words for the round in a `row` of the ledger, such as "round 7"."""
         return f"round {self.table.get(row, self.form.round):.0f}"
 
     def update(self, row: int, data: Mapping[str, Any]) -> None:
-        """Learn the outcome of a waiting play, from a row of the user's."""
+        """Learn the outcome of the play that waits in a `row`, from a row of the user's `data`."""
         table = self.table
         if not self._outcome_reader.read(data, table, row * table.width):
             table.put(row, self.schema.outcome(data, self.name_round(row)))
@@ -357,7 +384,11 @@ class Session:
             self.log.note_outcome(name, self.ledger.numbers.item(row), revealed)
 
     def settle(self, row: int, revealed: Known, place: str, is_picked: bool = False) -> None:
-        """Learn the outcome of a play. One that `is_picked` holds the computed outcomes too."""
+        """Learn an outcome whose values are decoded already, unless the play is settled.
+
+        With `is_picked`, an adversary chose the outcome, and `revealed` has the computed outcomes
+        too.
+        """
         if self.ledger.status.item(row) != SETTLED:
             self.table.put(row, revealed)
             reveal = REVEAL_PICKED if is_picked else REVEAL
@@ -386,20 +417,21 @@ class Session:
         if ledger.status.item(row) == LOST:
             number = ledger.numbers.item(row)
             self.tallies.count_known_sides(row)
-            # An outage loses many plays in a row, and is one event.
+            # An outage loses many plays in a row, but is one event, so only its first is counted.
             if number - 1 not in ledger.abandoned.ids and number >= self.first_round:
                 self.tallies.count_lost(row)
             ledger.abandoned.add(number, ledger.ids[row])
+            # Any outcome that it held is now never learnt.
             ledger.abandoned.ignored += ledger.is_held.item(row)
             if self.recorder:
                 self.recorder.forget(number)
         ledger.release(row)
 
-    # What the loop shows to Python
+    # What the loop calls for the steps SHOW_DRAWN, SHOW_SETTLED and SHOW_WAITING
 
     def _show_drawn(self, row: int, *_: object) -> None:
         self._record = self.engine.record(row)
-        if self.recorder and self.machine.steps & ISSUE == ISSUE:
+        if self.recorder and (self.machine.steps & ISSUE) == ISSUE:
             self.recorder.played(self.issued + 1, self._record)
 
     def _show_settled(self, row: int, *_: object) -> None:

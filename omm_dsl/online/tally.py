@@ -1,6 +1,7 @@
-"""Sums that do not steer, taken straight from the expressions as written.
+"""Sums that the learner does not act on, computed straight from the expressions as written.
 
-They are those of the tracks, of one side of each requirement, and of the infinite `emit`s.
+They are the sums of the tracks and of one side of each requirement, and the counts of infinite
+`emit`s. `loose` lists the actions that an audit's data may give off their grids.
 """
 
 from __future__ import annotations
@@ -27,10 +28,10 @@ from omm_dsl.tables.columns import Kind
 
 
 class Summands:
-    """The expressions to add up for a layout, ready to be evaluated.
+    """The expressions to add up for a layout's lines, ready to be evaluated.
 
-    For some of its lines, `amounts` has an expression, and the right side of the comparison of
-    which that is the difference.
+    `amounts` has two expressions for each line that is summed. The first is the one to add up. If
+    that is a comparison's left side less its right, the second is the right side.
     """
 
     def __init__(
@@ -38,16 +39,20 @@ class Summands:
     ) -> None:
         self.layout = layout
         self.blocks = jit.Packed(packing.pack_blocks(layout))
-        grid = self.off_grid = OffGrid(list(loose))
+        self.off_grid = OffGrid(list(loose))
+        # Each distinct expression gets one row of the evaluated table.
         rows: dict[Node, int] = {}
         records = []
-        for line, pair in sorted(amounts.items()):
+        for line, (amount, right) in sorted(amounts.items()):
             expressions = (
-                grid.in_conditions(layout.lines[line].instance.gate),
-                *map(grid.as_scored, pair),
+                self.off_grid.in_conditions(layout.lines[line].instance.gate),
+                self.off_grid.as_scored(amount),
+                self.off_grid.as_scored(right),
             )
-            records.append((line, *(rows.setdefault(node, len(rows)) for node in expressions)))
+            row_numbers = [rows.setdefault(node, len(rows)) for node in expressions]
+            records.append((line, *row_numbers))
         self.records = np.array(records, SUMMAND)
+        # For each family of lines, where its records start and stop.
         ends = [(f.first_line, f.first_line + f.lines) for f in layout.families]
         self.spans = np.searchsorted(self.records["line"], np.array(ends, int).reshape(-1, 2))
         self.table = Evaluator(list(rows))
@@ -66,7 +71,10 @@ def track_summands(layout: Layout, loose: tuple[Variable, ...]) -> Summands:
 
 
 class Tally:
-    """A `SUM` for each coordinate of a layout."""
+    """The running sums of some `Summands`: a `SUM` for each coordinate of their layout.
+
+    It `is_idle` if there is nothing to add up. `width` is the numbers that adding a round needs.
+    """
 
     def __init__(self, summands: Summands) -> None:
         self.layout = summands.layout
@@ -75,6 +83,7 @@ class Tally:
         self.width = 1 + summands.table.width + len(summands.layout.selectors)
         self.sums = np.zeros(0 if self.is_idle else self.layout.size, SUM)
         if not self.is_idle:
+            # Have `add_up` compiled along with the rest of the kernel.
             table = np.zeros((1, 1))
             jit.request(add_up, *self._arguments(table, table))
 
@@ -92,7 +101,10 @@ class Tally:
         )
 
     def add(self, values: Known, rows: int, selectors: np.ndarray | None = None) -> None:
-        """Count some rounds. Their `selectors` may be known already, at the start of a row each."""
+        """Add so many `rows` of `values`.
+
+        `selectors` may give the layout's selectors, which are the first cells of each round's row.
+        """
         if self.is_idle:
             return
         summands = self._summands
@@ -102,35 +114,38 @@ class Tally:
         add_up(*self._arguments(selectors, table))
 
     def worked_out(self, formula: Node, firsts: np.ndarray) -> np.ndarray:
-        """A function of means, whose sums lie side by side from each of some coordinates on."""
+        """Return the value of a `formula` of means, for each coordinate in `firsts`.
+
+        The sums of the formula's k-th mean are at the coordinate `first + k`.
+        """
+        values: Known = {}
+        stand_ins = {}
         means = [part for part in nodes.descend(formula) if part.op == "mean"]
-        unknowns = [Variable("", "", Reads.CONTEXT, Kind.NUMBER) for _ in means]
-        with np.errstate(all="ignore"):
-            sums = (self.sums[firsts + k] for k in range(len(means)))
-            values = {
-                v: tallied["total"] / tallied["rounds"]
-                for v, tallied in zip(unknowns, sums, strict=True)
-            }
-        stand_ins = dict(zip(means, map(nodes.var, unknowns), strict=True))
+        for k, mean in enumerate(means):
+            variable = Variable("", "", Reads.CONTEXT, Kind.NUMBER)
+            sums = self.sums[firsts + k]
+            with np.errstate(all="ignore"):
+                values[variable] = sums["total"] / sums["rounds"]
+            stand_ins[mean] = nodes.var(variable)
         return Evaluator([nodes.replaced(formula, stand_ins)]).matrix(values, len(firsts))[0]
 
 
-class _Plan(NamedTuple):
-    """Which side of each requirement is summed.
+class _SidePlan(NamedTuple):
+    """Which side of each requirement is kept. The three arrays have an entry for each line."""
 
-    For each line: whether the side that is kept is the left, and its value if that is fixed.
-    """
-
+    # Whether the side that is kept is the left.
     is_left: np.ndarray
+    # That side's value if it is constant, and otherwise NaN.
     constant: np.ndarray
-    # The two lines of an `==` share the sum of the first.
+    # Whether the line is the second of an `==`, which shares the sum of the first.
     is_second: np.ndarray
+    # The kept sides that are not constant, and so must be summed.
     amounts: dict[int, tuple[Node, Node]]
     summands: Summands
 
 
 @lru_cache(maxsize=2)
-def _plan(layout: Layout, loose: tuple[Variable, ...]) -> _Plan:
+def _plan(layout: Layout, loose: tuple[Variable, ...]) -> _SidePlan:
     # Many instances tend to share one side, the learner's own, which is then worked out only once.
     prefers_left = {
         statement: len({instance.sides[:1] for instance in statement.instances})
@@ -147,25 +162,34 @@ def _plan(layout: Layout, loose: tuple[Variable, ...]) -> _Plan:
             constant[k] = constant[k - 1]
         elif instance.sides:
             left, right = (_when_it_counts(side, instance, loose) for side in instance.sides)
-            is_left[k] = not right.constant and (left.constant or is_left[k])
-            if (kept := left if is_left[k] else right).constant:
+            # A constant side costs nothing to keep.
+            if right.constant:
+                is_left[k] = False
+            elif left.constant:
+                is_left[k] = True
+            kept = left if is_left[k] else right
+            if kept.constant:
                 constant[k] = float(kept.value)
             else:
                 amounts[k] = (kept, kept)
-    return _Plan(is_left, constant, is_second, amounts, Summands(layout, amounts, loose))
+    return _SidePlan(is_left, constant, is_second, amounts, Summands(layout, amounts, loose))
 
 
 def _when_it_counts(side: Node, instance: Instance, loose: tuple[Variable, ...]) -> Node:
-    """Under `when p == v`, the side `p` is a constant, and costs nothing to keep."""
+    """Return a side as it is in the rounds that count. Under `when p == 0.5`, `p` is 0.5."""
     for test in nodes.conjuncts(instance.gate):
         if test.op == "eq" and side.op == "var" and side.value not in loose and side in test.args:
-            other = test.args[test.args[0] == side]
+            other = test.args[1] if test.args[0] == side else test.args[0]
             return other if other.constant else side
     return side
 
 
 class Sides(Tally):
-    """The two sides of each requirement. The accounts know their difference, so one is enough."""
+    """The sums of each requirement's two sides.
+
+    The accounts have their difference, so only one side is summed. A requirement is *known* if it
+    reads no outcome, and its sides then count in rounds that wait or were lost too.
+    """
 
     def __init__(self, form: Form, loose: tuple[Variable, ...]) -> None:
         self._plan = _plan(form.layout, loose)
@@ -174,6 +198,11 @@ class Sides(Tally):
         is_known = form.made_by(known_lines)
         amounts = {k: pair for k, pair in self._plan.amounts.items() if is_known[k]}
         self._known = Tally(Summands(form.layout, amounts, loose)) if amounts else None
+
+    @property
+    def has_known(self) -> bool:
+        """Whether some known requirement has a side to sum."""
+        return self._known is not None
 
     def add_known(self, sums: np.ndarray, values: Known, rows: int) -> None:
         """Add to some `sums` the known requirements' sides, in rounds that have no outcome."""
@@ -188,17 +217,21 @@ class Sides(Tally):
         rounds: np.ndarray,
         difference: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The left and right means of some coordinates, or NaN where rounds are not on record."""
+        """Return the means of the left and the right side of some coordinates.
+
+        `rounds` and `difference`, the mean of left less right, are from the accounts. Where
+        `all_sums` cover other rounds than those, the means are NaN.
+        """
         lines = self.layout.line_numbers[coordinates]
         plan = self._plan
-        kept = self._plan.constant[lines]
+        kept = plan.constant[lines]
         if not self.is_idle:
             sums = all_sums[coordinates - plan.is_second[lines]]
             kept = np.where(sums["rounds"] == rounds, sums["total"] / rounds, kept)
         is_left = plan.is_left[lines]
-        return np.where(is_left, kept, kept + difference), np.where(
-            is_left, kept - difference, kept
-        )
+        left = np.where(is_left, kept, kept + difference)
+        right = np.where(is_left, kept - difference, kept)
+        return left, right
 
 
 class InfiniteEmits:

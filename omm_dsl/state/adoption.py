@@ -1,8 +1,14 @@
-"""Carry a session over to a changed spec, keeping whatever still means the same."""
+"""Carry a session over to a changed spec, keeping whatever still means the same.
+
+Tracks, groups, estimates and memories continue one by one, if they are unchanged. The certificate
+continues only if all that it depends on is unchanged. Otherwise it starts again at the next round,
+and the waiting plays are *carried*: their outcomes will teach only the estimates and the tracks.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,17 +27,39 @@ from omm_dsl.state.container import Components, Header
 from omm_dsl.state.estimates import adopted_estimates, adopted_groups
 from omm_dsl.state.memories import adopted_memories, check_totals, matching_memories
 
+CERTIFICATE_COMPONENTS = (
+    "coordinates",
+    "accounts",
+    "rule",
+    "sides",
+    "smoothness",
+    "prices",
+    "arrivals",
+    "dates",
+    "points",
+)
 
-def _steering(program: tree.Program, with_prefer: bool) -> tuple[list[object], Meaning]:
-    """All that the certificate depends on. The order of the variables decides which draw is which.
 
-    The bounds depend on whether there is a `prefer` or an objective, but hold whatever it says.
-    """
+class _Certified(NamedTuple):
+    """All of a program that its certificate depends on."""
+
+    # For each `prefer` or objective, whether it is a `prefer`. The bounds depend on that, but hold
+    # whatever the statement says.
+    preferences: list[bool]
+    # In order, since that decides which random draw is whose.
+    declarations: list[tree.Declaration]
+    statements: Meaning
+
+
+def _certified_part(program: tree.Program, with_prefer: bool) -> _Certified:
+    """Return what the certificate depends on. Only `with_prefer` does a preference's text count."""
     roots = [s for s in program.statements if steers(s)]
-    roots = [s for s in roots if with_prefer or not isinstance(s, tree.Prefer)]
-    prefers = [s.name == "prefer" for s in program.statements if isinstance(s, tree.Prefer)]
-    return [prefers, *(s for s in roots if isinstance(s, tree.Declaration))], meaning(
-        program, roots
+    if not with_prefer:
+        roots = [s for s in roots if not isinstance(s, tree.Prefer)]
+    return _Certified(
+        preferences=[s.name == "prefer" for s in program.statements if isinstance(s, tree.Prefer)],
+        declarations=[s for s in roots if isinstance(s, tree.Declaration)],
+        statements=meaning(program, roots),
     )
 
 
@@ -43,18 +71,19 @@ def _calls(statements: Meaning, functions: Collection[str]) -> bool:
 
 
 def adopt(old: Session, compiled: Compiled, restart_totals: bool = False) -> Session:
-    """A new session for `compiled` that goes on from `old`, which is left as it was.
+    """Return a new session for `compiled` that continues `old`, which is left as it was.
 
-    Only with `restart_totals` may a cap start again.
+    Only with `restart_totals` may a `total` that caps an action start again at 0.
     """
     header, components = snapshot.capture(old)
     new = Session(compiled, old.options)
     carry_over(new, header, components, old.compiled, restart_totals)
     if new.first_round != old.first_round and isinstance(new.rule, Anytime):
         new.rule.start_like(old.rule)
-    # The first plays of its ledger are those that waited, in order.
-    for row, before in enumerate(old.ledger.waiting().tolist()):
-        if (action := old.action_of(before)) != new.action_of(row):
+    # The new ledger starts with the plays that waited, in order. Keep what was issued for them.
+    for row, old_row in enumerate(old.ledger.waiting().tolist()):
+        action = old.action_of(old_row)
+        if action != new.action_of(row):
             new.ledger.as_issued[new.ledger.numbers.item(row)] = action
     return new
 
@@ -62,64 +91,88 @@ def adopt(old: Session, compiled: Compiled, restart_totals: bool = False) -> Ses
 def carry_over(
     new: Session, header: Header, components: Components, old: Compiled, restart_totals: bool
 ) -> None:
-    """Fill a new session from a state of the spec `old`, with what still means the same."""
-    compiled = new.compiled
+    """Fill a new session from a state of the spec `old`, with what still means the same.
+
+    The `components` are edited until they are a state of the new spec, and are then restored.
+    """
     changed = snapshot.changed_functions(components["functions"], new.form)
-    then, now = (tree.Program(tuple(map(plain, c.program.statements))) for c in (old, compiled))
-    unchanged = [
-        s
-        for s in set(then.statements) & set(now.statements)
-        if (read := meaning(then, [s])) == meaning(now, [s]) and not _calls(read, changed)
-    ]
+    old_program = _plain_program(old)
+    new_program = _plain_program(new.compiled)
+    unchanged = _unchanged_statements(old_program, new_program, changed)
     tracks = {s.name for s in unchanged if isinstance(s, tree.Average) and s.keyword == "track"}
-    wishes = {s.name for s in unchanged if isinstance(s, tree.Prefer)}
-    snapshot.restore_tracks(new, components["tracks"], tracks | wishes)
+    same_preferences = {s.name for s in unchanged if isinstance(s, tree.Prefer)}
+
+    snapshot.restore_tracks(new, components["tracks"], tracks | same_preferences)
     components["groups"] = adopted_groups(components["groups"], old.form, new.form, changed)
     components["estimates"] = adopted_estimates(
         components["estimates"], old.form, new.form, changed
     )
     names = matching_memories(old.form, new.form, changed)
     components["memories"] = adopted_memories(components["memories"], new.form, names)
-    if components["accounts"].fields["issued"]:
+    issued = components["accounts"].fields["issued"]
+    if issued:
         check_totals(components["memories"], old.form, new.form, restart_totals)
+
+    # The new session's components are empty, except for the tracks that were just restored.
     _, fresh = snapshot.capture(new)
     components["tracks"] = fresh["tracks"]
-    if not {s for s in now.statements if isinstance(s, tree.Emit)} <= set(unchanged):
+    emits = {s for s in new_program.statements if isinstance(s, tree.Emit)}
+    if not emits <= unchanged:
         components["emits"] = fresh["emits"]
-    # Waiting plays stay in the certificate only if their `prefer` can be worked out.
+
+    # Waiting plays stay in the certificate only if their `prefer` can be computed. If they lack a
+    # context, that is sure only for a `prefer` that is unchanged.
     plays = components["plays"]
-    known = {*plays.fields["numeric"], *plays.fields["texts"]}
-    is_blind = len(plays.arrays["number"]) > 0 and any(
-        v.name not in known for v in new.schema.given
-    )
-    steering = _steering(now, is_blind)
-    if _steering(then, is_blind) != steering or _calls(steering[1], changed):
-        first_round = components["accounts"].fields["issued"] + 1
-        header = header | {"first_round": first_round, "passed_over": {}}
-        _start_again(components, fresh)
-    elif not wishes:
+    has_waiting = len(plays.arrays["number"]) > 0
+    saved_names = _saved_variables(plays)
+    lacks_context = has_waiting and any(v.name not in saved_names for v in new.schema.given)
+    old_part = _certified_part(old_program, with_prefer=lacks_context)
+    new_part = _certified_part(new_program, with_prefer=lacks_context)
+    if old_part != new_part or _calls(new_part.statements, changed):
+        header = header | {"first_round": issued + 1, "passed_over": {}}
+        _restart_certificate(components, fresh)
+    elif not same_preferences:
         # Prices are in the units of their objective.
         _restart_prices(components["prices"], fresh["prices"])
-    if not wishes:
+    if not same_preferences:
         components["objective_points"] = fresh["objective_points"]
-    _check_plays(new, components["plays"])
+    _check_plays(new, plays)
     snapshot.restore(new, header, components)
 
 
+def _plain_program(compiled: Compiled) -> tree.Program:
+    return tree.Program(tuple(map(plain, compiled.program.statements)))
+
+
+def _unchanged_statements(
+    old: tree.Program, new: tree.Program, changed_functions: Collection[str]
+) -> set[tree.Statement]:
+    """Return the statements that two programs share, together with all that they read."""
+    unchanged = set()
+    for statement in set(old.statements) & set(new.statements):
+        old_meaning = meaning(old, [statement])
+        if old_meaning == meaning(new, [statement]) and not _calls(old_meaning, changed_functions):
+            unchanged.add(statement)
+    return unchanged
+
+
+def _saved_variables(plays: Saved) -> set[str]:
+    """Return the names of the variables whose values were saved with the waiting plays."""
+    return {*plays.fields["numeric"], *plays.fields["texts"]}
+
+
 def _restart_prices(prices: Saved, fresh: Saved) -> None:
-    """Keep only the sums of the losses, so that an excess is still paid back."""
+    """Reset the prices, but keep their sums of losses, so that an excess is still paid back."""
     for name in ("price", "objective_spread", "own_spread"):
         if name in fresh.by_coordinate:
             prices.by_coordinate[name] = fresh.by_coordinate[name]
 
 
-def _start_again(components: Components, fresh: Components) -> None:
+def _restart_certificate(components: Components, fresh: Components) -> None:
     """Replace the components of the certificate by `fresh` ones, and carry the waiting plays."""
     counts = {name: components["accounts"].fields[name] for name in ("issued", "outcomes", "lost")}
-    for name in ("coordinates", "accounts", "rule", "sides", "smoothness", "prices", "arrivals"):
+    for name in CERTIFICATE_COMPONENTS:
         components[name] = fresh[name]
-    components["dates"] = fresh["dates"]
-    components["points"] = fresh["points"]
     components["accounts"].fields |= counts
     plays = components["plays"].arrays
     plays["is_carried"] = np.ones_like(plays["is_carried"])
@@ -127,13 +180,14 @@ def _start_again(components: Components, fresh: Components) -> None:
 
 def _check_plays(new: Session, plays: Saved) -> None:
     """Refuse a spec that cannot work out the outcomes of the plays that wait."""
-    known = {*plays.fields["numeric"], *plays.fields["texts"]}
+    known = _saved_variables(plays)
     known |= {estimate.variable.name for estimate in new.form.estimates}
     needed = nodes.variables(*new.form.computed.values())
     needed = [v for v in needed if v.sort is Reads.CONTEXT and v is not new.form.round]
     if plays.arrays["is_held"].any():
         needed += new.schema.revealed
-    if len(plays.arrays["number"]) and (lacking := [v for v in needed if v.name not in known]):
+    lacking = [v for v in needed if v.name not in known]
+    if len(plays.arrays["number"]) and lacking:
         raise OmmError(
             f"The plays that wait have no value of '{lacking[0].name}', which the new spec needs "
             "for their outcomes.\nGive them their outcomes, or abandon them, before you adopt it."

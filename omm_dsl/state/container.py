@@ -1,4 +1,4 @@
-"""The file of a saved state: a zip of a JSON header and NumPy arrays. Nothing in it runs."""
+"""The file of a saved state: a zip of a JSON header and NumPy arrays. Opening it runs no code."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Components = dict[str, Saved]
 
 
 def flatten(header: Header, components: Components) -> tuple[Header, Arrays]:
-    """The header and arrays that hold some named components."""
+    """Return the header and the arrays that hold some named components."""
     arrays: Arrays = {}
     for name, saved in components.items():
         arrays |= {f"{name}/by_coordinate/{key}": x for key, x in saved.by_coordinate.items()}
@@ -39,7 +39,7 @@ def flatten(header: Header, components: Components) -> tuple[Header, Arrays]:
 
 
 def unflatten(header: Header, arrays: Arrays) -> Components:
-    """The named components that `flatten` put into a header and arrays."""
+    """Return the named components that `flatten` put into a header and arrays."""
     components = {name: Saved(fields) for name, fields in header["components"].items()}
     for path, array in arrays.items():
         name, kind, key = path.split("/", 2)
@@ -49,8 +49,8 @@ def unflatten(header: Header, arrays: Arrays) -> Components:
     return components
 
 
-def count(value: object, name: str) -> int:
-    """A saved count, once it has been checked."""
+def checked_count(value: object, name: str) -> int:
+    """Return a saved count. Raise `ValueError` unless it is a whole number that can be one."""
     if not isinstance(value, int) or isinstance(value, bool) or not 0 <= value < 2**62:
         raise ValueError(f"its count '{name}' is impossible")
     return value
@@ -86,7 +86,7 @@ def write_state(path: PathLike, header: Header, arrays: Arrays) -> None:
 
 
 def to_bytes(header: Header, arrays: Arrays) -> bytes:
-    """What `write_state` would write."""
+    """Return the bytes that `write_state` would write."""
     file = io.BytesIO()
     _pack("a pickle", file, header, arrays)
     return file.getvalue()
@@ -115,7 +115,7 @@ def _check_size(path: PathLike, archive: zipfile.ZipFile) -> None:
 
 
 def read_state(path: PathLike, contents: bytes | None = None) -> tuple[Header, Arrays]:
-    """The header and arrays of a file, or of the `contents` that `to_bytes` gave."""
+    """Return the header and the arrays of a file, or of the `contents` that `to_bytes` gave."""
     with _opened(path, contents) as archive:
         header = _read_header(archive)
         if header["format"] > FORMAT:
@@ -125,14 +125,14 @@ def read_state(path: PathLike, contents: bytes | None = None) -> tuple[Header, A
 
 
 def read_header(path: PathLike) -> Header:
-    """The header of a file alone, whatever its format."""
+    """Return only the header of a file, whatever its format."""
     with _opened(path, None) as archive:
         return _read_header(archive)
 
 
 @contextmanager
 def _opened(path: PathLike, contents: bytes | None) -> Iterator[zipfile.ZipFile]:
-    """A state's archive, once its compression and its size have been checked."""
+    """Open a state's archive, and check its compression and its size."""
     if contents is None and not os.path.isfile(path):
         raise StateError(f"{path}: there is no such state file.\nCheck the path.")
     try:
@@ -150,14 +150,14 @@ def _opened(path: PathLike, contents: bytes | None) -> Iterator[zipfile.ZipFile]
 
 def _read_header(archive: zipfile.ZipFile) -> Header:
     text = archive.read("header.json")
-    # Before format 4 a state had no revision, and its header alone tells it from the others.
+    # Before format 4 a state had no revision, so a digest of its header stands for one.
     return {"revision": hashlib.blake2b(text, digest_size=8).hexdigest(), **json.loads(text)}
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     entry = archive.getinfo(f"{name}.npy")
     with archive.open(entry) as member:
-        # A damaged shape could ask for any amount of memory, and pass for a lack of it.
+        # A damaged shape could ask for any amount of memory, and be reported as a lack of it.
         np.lib.format.read_magic(member)
         shape, _, dtype = np.lib.format.read_array_header_1_0(member)
         if math.prod(shape) * dtype.itemsize != entry.file_size - member.tell():

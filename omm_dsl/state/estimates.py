@@ -1,4 +1,11 @@
-"""The estimates as a component of a state, and what a changed spec keeps of them."""
+"""The estimates as a component of a state, and what a changed spec keeps of them.
+
+An estimate's arrays are those of `learnt_arrays`, those of any trees, and "memos". That last one
+has the estimate's cells for the waiting plays, indexed by cell and then by play.
+
+To adopt a spec, old and new inputs and groups are matched by what they compute. A match is an array
+of *places*: for each new item, the index that it had, or -1 if it is new.
+"""
 
 from __future__ import annotations
 
@@ -16,30 +23,38 @@ from omm_dsl.engine.estimates.arrays import (
     COMMON_SCALES,
     FIRST_GROUP,
     SHARED_SLOTS,
+    EstimateState,
 )
-from omm_dsl.engine.estimates.estimator import PRIOR_FIELDS, learnt_arrays, memo_layout, new_bank
+from omm_dsl.engine.estimates.estimator import PRIOR_FIELDS, cell_layout, learnt_arrays, new_state
 from omm_dsl.engine.rules.rule import Arrays, Saved, fill
 from omm_dsl.online.session import Session
 
 
-def with_estimate(saved: Saved, name: str, arrays: Arrays) -> None:
-    """Add an estimate's arrays. The fields number the estimates, whose names may hold any text."""
+def add_estimate(saved: Saved, name: str, arrays: Arrays) -> None:
+    """Add one estimate's arrays to the component `saved`.
+
+    Its name may hold any text, so the arrays' paths have a number for it, which the fields give.
+    """
     number = saved.fields[name] = len(saved.fields)
     saved.arrays |= {f"{number}/{part}": array for part, array in arrays.items()}
 
 
 def arrays_of(saved: Saved, name: str) -> Arrays:
-    """An estimate's arrays. One that is new has none."""
-    start = f"{saved.fields[name]}/"
-    return {k.removeprefix(start): x for k, x in saved.arrays.items() if k.startswith(start)}
+    """Return one estimate's arrays. An estimate that came with an adopted spec has none."""
+    prefix = f"{saved.fields[name]}/"
+    return {
+        path.removeprefix(prefix): array
+        for path, array in saved.arrays.items()
+        if path.startswith(prefix)
+    }
 
 
 def capture_estimates(session: Session) -> Saved:
     saved = Saved()
     waiting = session.ledger.waiting()
     for estimator in session.estimators:
-        memos = np.ascontiguousarray(session.table.cells[waiting, estimator.cells.span].T)
-        with_estimate(saved, estimator.variable.name, estimator.capture() | {"memos": memos})
+        cells = np.ascontiguousarray(session.table.cells[waiting, estimator.cells.span].T)
+        add_estimate(saved, estimator.variable.name, estimator.capture() | {"memos": cells})
     return saved
 
 
@@ -49,178 +64,215 @@ def restore_estimates(session: Session, saved: Saved) -> None:
             estimator.restore(arrays)
 
 
-def restore_memos(session: Session, saved: Saved) -> None:
-    """Give the waiting plays, which fill the ledger, what was estimated when they were issued.
+def restore_predictions(session: Session, saved: Saved) -> None:
+    """Give the waiting plays, which fill the ledger, the predictions with which they were issued.
 
-    Each has been estimated afresh, which stands for an estimate that is new. One that was migrated
-    has only its `values` for them.
+    Each play has just been predicted again, and a new estimate keeps that prediction. A state from
+    format 2 has only the estimates' "values", and not the rest of their cells.
     """
     rows = slice(session.ledger.size)
     for estimator in session.estimators:
-        memos = session.table.cells[rows, estimator.cells.span].T
-        values = memos[estimator.cells.memo.value]
+        cells = session.table.cells[rows, estimator.cells.span].T
+        values = cells[estimator.layout.value]
         arrays = arrays_of(saved, estimator.variable.name)
         if "memos" in arrays:
-            estimator.restore_memos(memos, arrays["memos"])
+            estimator.restore_predictions(cells, arrays["memos"])
         elif "values" in arrays:
             fill(values, arrays["values"], "estimates", estimator.variable.column.low)
         session.table.put(rows, {estimator.variable: values})
 
 
 class Outlines:
-    """What a form's expressions compute from the columns, in terms that two forms can compare."""
+    """Makes an expression's *outline*, which is a key for what it computes from the columns.
+
+    Expressions of two forms have equal outlines if they compute the same, whatever their variables
+    are named. One that applies any of the `changed_functions` equals no other.
+    """
 
     def __init__(self, form: Form, changed_functions: Collection[str]) -> None:
         self._changed = changed_functions
-        self._behind: dict[Variable, tuple[Node, ...]] = {v: (x,) for v, x in form.computed.items()}
-        self._behind |= {each.variable: (each.value,) for each in form.applications}
-        self._behind |= {registry.slot: registry.keys for registry in form.registries}
+        self._definitions: dict[Variable, tuple[Node, ...]] = {
+            v: (x,) for v, x in form.computed.items()
+        }
+        self._definitions |= {each.variable: (each.value,) for each in form.applications}
+        self._definitions |= {registry.slot: registry.keys for registry in form.registries}
 
     def __call__(self, *nodes: Node) -> Hashable:
-        return tuple(map(self._one, nodes))
+        return tuple(map(self._outline, nodes))
 
-    def _one(self, node: Node) -> Hashable:
+    def _outline(self, node: Node) -> Hashable:
         if node.op == "var":
-            behind = self._behind.get(node.value)
-            return node.value.column_name if behind is None else self(*behind)
+            definition = self._definitions.get(node.value)
+            return node.value.column_name if definition is None else self(*definition)
         if node.op == "apply":
             name = node.value.name
             return object() if name in self._changed else (name, self(*node.args))
         if node.op in ("add", "mul", "and", "or", "min", "max"):
-            return node.op, frozenset(Counter(map(self._one, node.args)).items())
+            # The order of these operators' arguments does not matter.
+            return node.op, frozenset(Counter(map(self._outline, node.args)).items())
         return node.op, node.value, self(*node.args)
 
     def inputs(self, estimate: Estimate) -> list[Hashable]:
-        """Those of an estimate's inputs. The forecast of any trees is the last."""
-        found = [self(node) for node in estimate.inputs]
-        return [*found, "trees"] if estimate.has_trees else found
+        """Return the outlines of an estimate's inputs. The forecast of any trees is the last."""
+        outlines = [self(node) for node in estimate.inputs]
+        return [*outlines, "trees"] if estimate.has_trees else outlines
 
     def tree_columns(self, estimate: Estimate) -> list[Hashable]:
-        """Those of the columns that an estimate's trees read: inputs, groups, and then texts."""
+        """Return the outlines of what an estimate's trees read: inputs, groups, and then texts."""
         return [*(self(node) for node in estimate.inputs), *self.members(estimate)]
 
     def members(self, estimate: Estimate) -> list[Hashable]:
-        """Those of the things that put a round in a group: its `each`s and so on, and its texts."""
+        """Return an outline for each of an estimate's sets of disjoint groups, and each text."""
         groups = [("group", self(member.slot)) for member in estimate.groups]
         return [*groups, *(("text", self(estimate.inputs[k])) for k in estimate.texts)]
 
     def groups(self, estimate: Estimate, categories: int) -> list[Hashable]:
-        """Those of an estimate's groups. If it reads text, so many `categories` follow them."""
-        found: list[Hashable] = []
+        """Return an outline for each of an estimate's groups, and then for so many `categories`."""
+        outlines: list[Hashable] = []
         for member in estimate.groups:
             slot = self(member.slot)
-            found += [(slot, k) for k in range(len(member.labels))]
-        return [*found, *range(categories if estimate.texts else 0)]
+            outlines += [(slot, k) for k in range(len(member.labels))]
+        return [*outlines, *range(categories if estimate.texts else 0)]
 
 
 def adopted_groups(saved: Saved, old: Form, new: Form, changed: Collection[str]) -> Saved:
-    """The component "groups" under a new form: an `each` of the same keys keeps its slots."""
-    then = Outlines(old, changed)
-    now = Outlines(new, changed)
-    met = {then(*registry.keys): saved.fields[registry.name] for registry in old.registries}
-    return Saved({r.name: met.get(now(*r.keys), [])[: r.limit] for r in new.registries})
-
-
-def adopted_estimates(saved: Saved, old: Form, new: Form, changed: Collection[str]) -> Saved:
-    """The component "estimates" under a new form.
-
-    An estimate goes on from the one of its name, if that was the same statistic of the same target.
-    A size has no units but its anchor's, so it goes on whatever its target was.
-    """
-    then = Outlines(old, changed)
-    now = Outlines(new, changed)
-    before = {estimate.variable.name: estimate for estimate in old.estimates}
+    """Return the component "groups" for a new form. An `each` of the same keys keeps its groups."""
+    old_outlines = Outlines(old, changed)
+    new_outlines = Outlines(new, changed)
+    values_met = {old_outlines(*each.keys): saved.fields[each.name] for each in old.registries}
     adopted = Saved()
-    for estimate in new.estimates:
-        name = estimate.variable.name
-        was = before.get(name)
-        arrays: Arrays = {}
-        if was and _kind(was, then) == _kind(estimate, now):
-            learnt = arrays_of(saved, name)
-            inputs = _places(then.inputs(was), now.inputs(estimate))
-            met = int(learnt["summary.categories"][0])
-            groups = _places(then.groups(was, met), now.groups(estimate, met))
-            members = _places(then.members(was), now.members(estimate))
-            arrays = _rearranged(learnt, estimate, inputs, groups)
-            _keep_units(arrays, learnt, inputs, groups, members)
-            arrays["memos"] = _rearranged_memos(learnt["memos"], was, estimate, inputs)
-            if was.has_trees and estimate.has_trees:
-                columns = _places(then.tree_columns(was), now.tree_columns(estimate))
-                numbers = _places(
-                    now.groups(estimate, SHARED_SLOTS), then.groups(was, SHARED_SLOTS)
-                )
-                arrays |= _rearranged_trees(learnt, was, estimate, columns, numbers)
-        with_estimate(adopted, name, arrays)
+    for registry in new.registries:
+        values = values_met.get(new_outlines(*registry.keys), [])
+        adopted.fields[registry.name] = values[: registry.limit]
     return adopted
 
 
-def _kind(estimate: Estimate, outlines: Outlines) -> Hashable:
+def adopted_estimates(saved: Saved, old: Form, new: Form, changed: Collection[str]) -> Saved:
+    """Return the component "estimates" for a new form.
+
+    An estimate continues the old one of its name, if that had the same `_statistic`. `changed`
+    names the Python functions that now give other values.
+    """
+    then = Outlines(old, changed)
+    now = Outlines(new, changed)
+    old_estimates = {estimate.variable.name: estimate for estimate in old.estimates}
+    adopted = Saved()
+    for estimate in new.estimates:
+        name = estimate.variable.name
+        old_estimate = old_estimates.get(name)
+        arrays: Arrays = {}
+        if old_estimate and _statistic(old_estimate, then) == _statistic(estimate, now):
+            arrays = _adopted_arrays(arrays_of(saved, name), old_estimate, estimate, then, now)
+        add_estimate(adopted, name, arrays)
+    return adopted
+
+
+def _adopted_arrays(
+    learnt: Arrays, old: Estimate, new: Estimate, then: Outlines, now: Outlines
+) -> Arrays:
+    """Return what an `old` estimate has `learnt`, rearranged for the `new` one."""
+    categories = int(learnt["summary.categories"][0])
+    inputs = _match(then.inputs(old), now.inputs(new))
+    groups = _match(then.groups(old, categories), now.groups(new, categories))
+    members = _match(then.members(old), now.members(new))
+    arrays = _rearranged(learnt, new, inputs, groups)
+    _copy_series(arrays, learnt, inputs, groups, members)
+    arrays["memos"] = _rearranged_cells(learnt["memos"], old, new, inputs)
+    if old.has_trees and new.has_trees:
+        columns = _match(then.tree_columns(old), now.tree_columns(new))
+        # This match runs the other way, from each old group to its new number.
+        numbers = _match(now.groups(new, SHARED_SLOTS), then.groups(old, SHARED_SLOTS))
+        arrays |= _rearranged_trees(learnt, old, new, columns, numbers)
+    return arrays
+
+
+def _statistic(estimate: Estimate, outlines: Outlines) -> Hashable:
+    """Return a key for what an estimate estimates.
+
+    Under the link LOG, the coefficients are relative to the anchor and so suit any target.
+    """
     return estimate.level, estimate.ends, estimate.is_positive or outlines(estimate.target)
 
 
-def _places(old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
-    """Where each of the `new` was among the `old`, or -1."""
+def _match(old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
+    """Return the place of each of the `new` among the `old`, or -1. Each old one is used once."""
     places = defaultdict(list)
     for place, item in enumerate(old):
         places[item].append(place)
     return np.array([places[item].pop(0) if places[item] else -1 for item in new], int)
 
 
-def _after(start: int, places: np.ndarray) -> np.ndarray:
+def _shifted(start: int, places: np.ndarray) -> np.ndarray:
+    """Return the places counted from `start` on. A -1 stays."""
     return np.where(places < 0, -1, start + places)
 
 
-def _pairs(inputs: np.ndarray) -> np.ndarray:
-    """The places of the two features, or the two scales, that each input has."""
-    return np.c_[_after(0, 2 * inputs), _after(1, 2 * inputs)].ravel()
+def _pair_places(inputs: np.ndarray) -> np.ndarray:
+    """Return the places of the two features, or the two scales, that each input has."""
+    return np.c_[_shifted(0, 2 * inputs), _shifted(1, 2 * inputs)].ravel()
 
 
 def _rearranged(old: Arrays, estimate: Estimate, inputs: np.ndarray, groups: np.ndarray) -> Arrays:
-    """What was learnt, for an estimate whose inputs and groups were at these places, or are new."""
+    """Return the `old` filters and scales, with the inputs and groups from these places."""
     categories = len(groups) - estimate.group_count
-    bank = new_bank(estimate, categories)
+    model = new_state(estimate, categories)
+    new = learnt_arrays(model)
     # The spare groups are new.
     groups = np.r_[groups, np.full(len(estimate.texts), -1)]
-    new = learnt_arrays(bank)
-    pairs = _pairs(inputs)
-    first = COMMON_FEATURES + 2 * len(old["inputs.role"])
+    pairs = _pair_places(inputs)
+    first_intercept = COMMON_FEATURES + 2 * len(old["inputs.role"])
+    first_slope = first_intercept + len(old["groups.rounds"])
     features = np.r_[
         np.arange(COMMON_FEATURES),
-        _after(COMMON_FEATURES, pairs),
-        _after(first, groups),
-        _after(first + len(old["groups.rounds"]), groups),
+        _shifted(COMMON_FEATURES, pairs),
+        _shifted(first_intercept, groups),
+        _shifted(first_slope, groups),
     ]
-    sources = {
-        "scales": np.r_[np.arange(COMMON_SCALES), _after(COMMON_SCALES, pairs)],
-        **dict.fromkeys(["inputs.merit", "inputs.is_forecast", "regrets"], inputs),
-        **dict.fromkeys(["features.place", "coefficients", "variances"], features),
-        **dict.fromkeys(["members.weight", "members.lag"], np.arange(len(bank.members))),
-        "groups": groups,
+    filters = np.arange(len(model.members))
+    # The places along the last axis of each array that is copied. A record stands for its fields.
+    places_of = {
         "summary": np.arange(1),
+        "scales": np.r_[np.arange(COMMON_SCALES), _shifted(COMMON_SCALES, pairs)],
+        "inputs.merit": inputs,
+        "inputs.is_forecast": inputs,
+        "regrets": inputs,
+        "members.weight": filters,
+        "members.lag": filters,
+        "features.place": features,
+        "coefficients": features,
+        "variances": features,
+        "groups": groups,
     }
-    roles = bank.inputs.copy()
+    fresh_inputs = model.inputs.copy()
     for name, array in new.items():
-        if (places := sources.get(name, sources.get(name.partition(".")[0]))) is not None:
+        record_name = name.partition(".")[0]
+        places = places_of.get(name, places_of.get(record_name))
+        if places is not None:
             array[..., places >= 0] = old[name][..., places[places >= 0]]
-    is_declared = roles["role"] != CANDIDATE
-    bank.inputs[is_declared] = roles[is_declared]
-    # The block closes up over the features that have gone.
-    kept = np.flatnonzero(bank.features["place"] >= 0)
-    kept = kept[np.argsort(bank.features["place"][kept])]
-    places = bank.features["place"][kept]
-    size = len(kept)
-    bank.covariances[:, :size, :size] = old["covariances"][:, places][:, :, places]
-    bank.in_block[:size] = kept
-    bank.features["place"][kept] = np.arange(size)
-    bank.summary["block"] = size
-    bank.summary["categories"] = categories
+    # Only for a candidate is it learnt whether it is a forecast. The new spec decides the others.
+    is_declared = fresh_inputs["role"] != CANDIDATE
+    model.inputs[is_declared] = fresh_inputs[is_declared]
+    _compact_block(model, old["covariances"])
+    model.summary["categories"] = categories
     return {name: array for name, array in new.items() if name not in PRIOR_FIELDS}
 
 
-def _keep_units(
+def _compact_block(model: EstimateState, old_covariances: np.ndarray) -> None:
+    """Fill the block with the old covariances, closing the gaps of features that have gone."""
+    kept = np.flatnonzero(model.features["place"] >= 0)
+    kept = kept[np.argsort(model.features["place"][kept])]
+    old_places = model.features["place"][kept]
+    size = len(kept)
+    model.covariances[:, :size, :size] = old_covariances[:, old_places][:, :, old_places]
+    model.in_block[:size] = kept
+    model.features["place"][kept] = np.arange(size)
+    model.summary["block_size"] = size
+
+
+def _copy_series(
     new: Arrays, old: Arrays, inputs: np.ndarray, groups: np.ndarray, members: np.ndarray
 ) -> None:
-    """Give an estimate's `new` arrays what the `old` knew of its series, if both have units."""
+    """Copy the arrays of `series.py` from the `old` to the `new`, if both estimates keep series."""
     if "merits" not in new or "merits" not in old:
         return
     rows = np.flatnonzero(groups >= 0)
@@ -232,33 +284,38 @@ def _keep_units(
         elif name.startswith("series_regrets.") and array.size:
             kept = np.flatnonzero(inputs >= 0)
             array[np.ix_(rows, kept)] = old[name][np.ix_(groups[rows], inputs[kept])]
-    sources = np.r_[np.arange(FIRST_GROUP), _after(FIRST_GROUP, members)]
-    # A new source starts last.
+    sources = np.r_[np.arange(FIRST_GROUP), _shifted(FIRST_GROUP, members)]
+    # A new source of a unit starts with the lowest merit.
     new["merits"][:] = np.where(sources < 0, old["merits"].min() - 1, old["merits"][sources])
 
 
-def _rearranged_memos(
-    old: np.ndarray, was: Estimate, estimate: Estimate, inputs: np.ndarray
+def _rearranged_cells(
+    old: np.ndarray, old_estimate: Estimate, estimate: Estimate, inputs: np.ndarray
 ) -> np.ndarray:
-    """What was predicted for the waiting plays. A new input had no part in it."""
-    then = memo_layout(was)
-    now = memo_layout(estimate)
-    memos = np.zeros((now.target + 1, old.shape[1]))
-    features = np.r_[np.arange(COMMON_FEATURES), _after(COMMON_FEATURES, _pairs(inputs))]
+    """Return an estimate's cells for the waiting plays. A new input's features are 0 in them."""
+    then = cell_layout(old_estimate)
+    now = cell_layout(estimate)
+    cells = np.zeros((now.target + 1, old.shape[1]))
+    features = np.r_[np.arange(COMMON_FEATURES), _shifted(COMMON_FEATURES, _pair_places(inputs))]
     kept = np.flatnonzero(features >= 0)
-    memos[now.features + kept] = old[then.features + features[kept]]
-    memos[now.predictions :] = old[then.predictions :]
+    cells[now.features + kept] = old[then.features + features[kept]]
+    cells[now.predictions :] = old[then.predictions :]
     if estimate.has_trees:
-        memos[now.groups - 1] = old[then.groups - 1] if was.has_trees else np.nan
-    return memos
+        cells[now.groups - 1] = old[then.groups - 1] if old_estimate.has_trees else np.nan
+    return cells
 
 
 def _rearranged_trees(
-    old: Arrays, was: Estimate, estimate: Estimate, columns: np.ndarray, numbers: np.ndarray
+    old: Arrays,
+    old_estimate: Estimate,
+    estimate: Estimate,
+    columns: np.ndarray,
+    numbers: np.ndarray,
 ) -> Arrays:
-    """The trees' window, whose `columns` were at these places, and whose groups get new `numbers`.
+    """Return the trees' arrays, for a window whose `columns` were at these places.
 
-    If anything in it has changed, the trees are left out, to be fitted to it again.
+    `numbers` has each old group's new number. If the window changes, the trees themselves are left
+    out, and are fitted again when they are restored.
     """
     trees = {name: array for name, array in old.items() if name.startswith("trees.")}
     window = old["trees.window"][:, np.r_[columns, -1]]
@@ -267,6 +324,6 @@ def _rearranged_trees(
     # The number -1 stands for no group, and picks the -1 at the end.
     groups[:] = np.r_[numbers, -1][np.nan_to_num(groups, nan=-1).astype(int)]
     is_same = np.array_equal(window, old["trees.window"], equal_nan=True)
-    if not (is_same and was.forecasts == estimate.forecasts):
+    if not (is_same and old_estimate.forecasts == estimate.forecasts):
         del trees["trees.model"]
     return trees | {"trees.window": window}

@@ -1,4 +1,4 @@
-"""What a changed spec keeps of each `previous` and `total`."""
+"""What a changed spec keeps of each *memory*, which is a `previous` or a `total`."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from omm_dsl.state.estimates import Outlines
 
 
 def matching_memories(old: Form, new: Form, changed: Collection[str]) -> dict[str, str]:
-    """For each new memory that goes on from an old one, the name of that one.
+    """Return, for each new memory that continues an old one, the old one's name.
 
-    A memory goes on if it computes the same. A total also goes on if it is written the same.
+    A memory continues if it computes the same. A total also continues if it is written the same.
     `changed` names the Python functions that now give other values.
     """
     old_outlines = Outlines(old, changed)
@@ -43,20 +43,23 @@ def matching_memories(old: Form, new: Form, changed: Collection[str]) -> dict[st
 
 
 def _outline(memory: Memory, outlines: Outlines) -> Hashable:
-    """A key that two memories share if they compute the same."""
+    """Return a key that two memories share if they compute the same."""
     keys = [] if memory.key is None else [memory.key]
     return memory.variable.is_total, outlines(memory.value, *keys)
 
 
 def _unambiguous_totals(form: Form) -> set[str]:
-    """The totals' names, but for those that a `let` writes alike and gives other arguments."""
+    """Return the names of the totals that no other total is written like.
+
+    A `let` that is used with two arguments gives two totals of one text, told apart by " #N".
+    """
     names = [each.variable.name for each in form.memories if each.variable.is_total]
     written = Counter(name.partition(" #")[0] for name in names)
     return {name for name in names if written[name] == 1}
 
 
 def adopted_memories(saved: Saved, new: Form, names: dict[str, str]) -> Saved:
-    """The component "memories" under a new form, given the `matching_memories`."""
+    """Return the component "memories" for a new form. `names` is from `matching_memories`."""
     adopted = Saved()
     for memory in new.memories:
         name = memory.variable.name
@@ -68,7 +71,7 @@ def adopted_memories(saved: Saved, new: Form, names: dict[str, str]) -> Saved:
 def check_totals(adopted: Saved, old: Form, new: Form, may_restart: bool) -> None:
     """Warn of each total that starts again at 0.
 
-    If a cap reads it, refuse instead, unless it `may_restart`.
+    If an action's `where` reads it, it is a cap, and is refused instead unless it `may_restart`.
     """
     capped = _read_by_where(new)
     for memory in new.memories:
@@ -87,7 +90,7 @@ def check_totals(adopted: Saved, old: Form, new: Form, may_restart: bool) -> Non
 
 
 def _read_by_where(form: Form) -> set[Variable]:
-    """The variables that some action's `where` reads, directly or through a memory."""
+    """Return the variables that some action's `where` reads, directly or through a memory."""
     read = set(nodes.variables(*form.action_constraints))
     for memory in reversed(form.memories):
         if memory.variable in read:
@@ -96,7 +99,10 @@ def _read_by_where(form: Form) -> set[Variable]:
 
 
 def _was_zero(memory: Memory, old: Form) -> bool:
-    """Whether a total's term was 0 under the old spec, as it is for an action that is new."""
+    """Whether a total's term was always 0 under the old spec, as it is for an action that is new.
+
+    The term is tried at every old value of its finite variables.
+    """
     old_variables = {variable.name: variable for variable in old.variables}
     domains = {}
     for variable in nodes.variables(memory.value):

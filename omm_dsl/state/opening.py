@@ -1,4 +1,4 @@
-"""From the contents of a state file of any format to a session, and back."""
+"""Save a session to a state file, and open a state of any format as a session."""
 
 from __future__ import annotations
 
@@ -29,14 +29,15 @@ MIGRATIONS: dict[int, Callable[[Header, Arrays, Form], tuple[Header, Arrays]]] =
     2: format2.migrate,
     3: format3.migrate,
 }
-# The saved options that a caller may choose anew. The others must be what the state has.
+# The saved options that a caller may choose anew. The others must equal the saved ones.
 CHANGEABLE = ("delay", "expire")
 
 
 class Opened(NamedTuple):
-    """A session under its saved spec.
+    """A session that was opened from a state, under the state's own spec.
 
-    A state of format 1 or 2 may record a `played_file`, which was read with this `schema`.
+    A state of format 1 or 2 may record a `played_file` in place of a log. `schema` is the one with
+    which that file was read. See `migrations/rows.py`.
     """
 
     session: Session
@@ -45,12 +46,12 @@ class Opened(NamedTuple):
 
 
 def python_objects(program: tree.Program) -> dict[str, Any]:
-    """The parts of a program that its text cannot hold."""
+    """Return the parts of a program that its text cannot hold."""
     return {"predicates": dict(program.predicates), "functions": dict(program.functions)}
 
 
 def contents(path: PathLike, session: Session) -> tuple[Header, Arrays]:
-    """A session's header and arrays, after checking that they open again.
+    """Return a session's header and arrays, after checking that they open again.
 
     `path` only names the state in an error.
     """
@@ -70,7 +71,7 @@ def contents(path: PathLike, session: Session) -> tuple[Header, Arrays]:
 
 
 def copy_of(monitor: Session) -> Session:
-    """A monitor's session that is equal to this one, and shares nothing with it."""
+    """Return a copy of a monitor's session, which shares nothing with it."""
     header, components = snapshot.capture(monitor)
     copy = audit_session(monitor.compiled, monitor.options, header["actions"])
     snapshot.restore(copy, header, components)
@@ -78,9 +79,10 @@ def copy_of(monitor: Session) -> Session:
 
 
 def save(path: PathLike, session: Session, overwrite: bool = False) -> None:
-    """Write a state file, whose lock the caller holds. What would not open again replaces nothing.
+    """Write a session to a state file, whose lock the caller holds.
 
-    Unless told to `overwrite`, it does not replace a later save of the same learner.
+    The file is left as it was if the new state would not open again. Unless `overwrite` is true, so
+    is a file that holds a later save of the same learner.
     """
     header, arrays = contents(path, session)
     if not overwrite:
@@ -98,10 +100,11 @@ def open_session(
     kind: str = "learner",
     objects: Mapping[str, Any] | None = None,
 ) -> Opened:
-    """The session in a state of any format.
+    """Return the session in a state of any format, given its `header` and `arrays`.
 
     `compiled` must be the state's own spec, unless the `options` say that the caller will adopt it.
-    Without one, the saved spec is used, with any `objects` that `python_objects` gave.
+    If it is None, the saved spec is used, with any `objects` that `python_objects` gave. `kind` is
+    "learner" or "monitor". `path` only names the state in an error.
     """
     with intact(path):
         if header.get("kind", "learner") != kind:
@@ -111,20 +114,20 @@ def open_session(
             path, header, arrays, compiled, objects or {}
         )
         components = unflatten(header, arrays)
-        changed = snapshot.changed_functions(components["functions"], saved_spec.form)
+        changed_functions = snapshot.changed_functions(components["functions"], saved_spec.form)
         is_other_spec = compiled is not None and saved_spec is not compiled
-        if (changed or is_other_spec) and not options.adopt:
-            raise _other_spec(path, changed, kind)
-        merged = _merged_options(path, header, options)
-        names = dict(header.get("actions", {}))
+        if (changed_functions or is_other_spec) and not options.adopt:
+            raise _other_spec_error(path, changed_functions, kind)
+        merged_options = _merged_options(path, header, options)
+        action_columns = dict(header.get("actions", {}))
     if kind == "monitor":
-        session = audit_session(saved_spec, merged, names)
+        session = audit_session(saved_spec, merged_options, action_columns)
     else:
-        session = Session(saved_spec, merged)
+        session = Session(saved_spec, merged_options)
     with intact(path):
         if kind == "learner" and session.rule.name != header["rule"]:
-            raise _differs(path, "rule", header["rule"], session.rule.name)
-        if changed:
+            raise _other_option_error(path, "rule", header["rule"], session.rule.name)
+        if changed_functions:
             # The old function is gone, so what depended on it cannot be restored.
             carry_over(session, header, components, saved_spec, options.restart_totals)
         else:
@@ -133,7 +136,7 @@ def open_session(
     return Opened(session, components.get("file"), schema if kind == "learner" else session.schema)
 
 
-def _other_spec(path: PathLike, changed_functions: Collection[str], kind: str) -> StateError:
+def _other_spec_error(path: PathLike, changed_functions: Collection[str], kind: str) -> StateError:
     if changed_functions:
         name = min(changed_functions)
         cause = f"the function '{name}' gave other values when this state was saved"
@@ -154,39 +157,39 @@ def _upgraded(
     compiled: Compiled | None,
     objects: Mapping[str, Any],
 ) -> tuple[Compiled, Schema, Header, Arrays]:
-    """A state's own spec, the schema that read its rows, and its contents in the present format.
+    """Return a state's spec, the schema that read its rows, and its contents in the present format.
 
-    The spec is `compiled` itself if they differ only as `migrations/specs.py` allows.
+    The spec is `compiled` itself if the two differ only as `migrations/specs.py` allows.
     """
     program = parse(header["spec"], str(path), is_printed=True)
-    program = replace(program, **(python_objects(compiled.program) if compiled else objects))
+    if compiled:
+        objects = python_objects(compiled.program)
+    program = replace(program, **objects)
     if compiled is None and header["format"] < 3:
         program = with_blanks_in_by(program)
     saved_program = with_blanks_in_by(program)
     given_program = with_blanks_in_by(compiled.program) if compiled else saved_program
-    saved_spec = (
-        compiled if compiled and saved_program == given_program else compile_program(program)
-    )
+    is_same = saved_program == given_program
+    saved_spec = compiled if compiled and is_same else compile_program(program)
     while header["format"] != FORMAT:
         header, arrays = MIGRATIONS[header["format"]](header, arrays, saved_spec.form)
-    if (
-        compiled
-        and saved_program != given_program
-        and (decimals := rounding_between(saved_program, given_program))
-    ):
-        return compiled, saved_spec.schema, *respelt(header, arrays, decimals)
+    if compiled and not is_same:
+        decimals = rounding_between(saved_program, given_program)
+        if decimals:
+            return compiled, saved_spec.schema, *respelt(header, arrays, decimals)
     return saved_spec, saved_spec.schema, header, arrays
 
 
 def _merged_options(path: PathLike, header: Header, options: Options) -> Options:
-    """The caller's options, completed by the saved ones. One that contradicts them is refused."""
+    """Return the caller's options, completed by the saved ones. Refuse any that contradict them."""
     saved = {name: header["options"][name] for name in snapshot.SAVED_OPTIONS}
-    for name in sorted(options.given & saved.keys() - set(CHANGEABLE)):
+    unchangeable = saved.keys() - set(CHANGEABLE)
+    for name in sorted(options.given & unchangeable):
         stored = saved[name]
         given = getattr(options, name)
-        # Where no size was ever declared, batches could be of any.
+        # A state that never declared a batch size accepts any.
         if given != stored and not (name == "batch_size" and stored is None):
-            raise _differs(path, name.replace("_size", ""), stored, given)
+            raise _other_option_error(path, name.replace("_size", ""), stored, given)
     if header["kind"] == "learner":
         choice = header["backend"]
         backends = [choice] if isinstance(choice, str) else choice
@@ -203,6 +206,6 @@ def _merged_options(path: PathLike, header: Header, options: Options) -> Options
     return options.under(saved)
 
 
-def _differs(path: PathLike, name: str, stored: object, given: object) -> StateError:
+def _other_option_error(path: PathLike, name: str, stored: object, given: object) -> StateError:
     cause = f"this state was made with {name} {stored}, not {given}"
     return StateError(f"{path}: {cause}.\nLeave that option out, or use another state file.")

@@ -1,4 +1,8 @@
-"""The waiting plays and the log as components of a state."""
+"""The waiting plays and the log, as components of a state.
+
+A waiting play is saved as its context, its action and any outcome that it holds. Its other cells
+are computed again when it is restored.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +23,8 @@ from omm_dsl.kernel.arrays import EMIT, NO_STAKE, PREPARE, RECALL, REVEAL, WAITI
 from omm_dsl.online.ledger import TIMING
 from omm_dsl.online.log import Digester, FileLog, GrowingTable, Log, RecentLog, WholeLog
 from omm_dsl.online.session import Session
-from omm_dsl.state.container import count as saved_count
-from omm_dsl.state.estimates import restore_memos
+from omm_dsl.state.container import checked_count
+from omm_dsl.state.estimates import restore_predictions
 from omm_dsl.tables.columns import Column, Kind
 
 # The fields of a play that a state holds, each with the least value that it may have.
@@ -36,7 +40,7 @@ FIELDS = {
 
 
 def save_values(saved: Saved, values: Known) -> None:
-    """Keep some variables' columns under their names: text in the header, numbers as a table."""
+    """Add some variables' values to a component: texts to its fields, and numbers as one array."""
     numeric = [variable for variable in values if variable.kind is not Kind.TEXT]
     saved.fields["numeric"] = [variable.name for variable in numeric]
     saved.fields["texts"] = {v.name: x.tolist() for v, x in values.items() if v.kind is Kind.TEXT}
@@ -44,7 +48,7 @@ def save_values(saved: Saved, values: Known) -> None:
 
 
 def saved_values(saved: Saved, variables: Sequence[Variable], count: int) -> Known:
-    """What `save_values` kept. A variable that it lacks is blank."""
+    """Return `count` values of each variable, from `save_values`. Any that it lacks is blank."""
     numbers = dict(zip(saved.fields["numeric"], saved.arrays["numbers"], strict=True))
     values: Known = {}
     for variable in variables:
@@ -73,8 +77,8 @@ def check_values(values: np.ndarray, column: Column) -> None:
         raise ValueError(f"a value of '{column.name}' is outside its domain")
 
 
-def _of_issue(form: Form) -> list[Variable]:
-    """What a play keeps from its issue: its context, its action, and its requirements' points."""
+def _issued_variables(form: Form) -> list[Variable]:
+    """Return what a play keeps from its issue: contexts, actions, and its requirements' points."""
     points = (entry for atom in form.required_atoms for entry in atom.point)
     return [*form.declared(Reads.CONTEXT | Reads.ACTION), *points]
 
@@ -85,7 +89,7 @@ def capture_plays(session: Session) -> Saved:
     is_held = ledger.is_held[rows] > 0
     saved = Saved(arrays={name: ledger.plays[name][rows] for name in FIELDS})
     saved.arrays |= {name: ledger.timing[name][rows] for name in TIMING.names or ()}
-    kept = session.table.values(rows, _of_issue(session.form))
+    kept = session.table.values(rows, _issued_variables(session.form))
     for variable, values in session.table.values(rows, session.schema.revealed).items():
         kept[variable] = np.where(is_held, values, None if variable.kind is Kind.TEXT else np.nan)
     save_values(saved, kept)
@@ -94,17 +98,25 @@ def capture_plays(session: Session) -> Saved:
         list(session.moves.lottery({} if strategy is None else strategy).items())
         for strategy in ledger.strategies[rows]
     ]
-    # JSON has no dates, so each stands in a list of its own.
     saved.fields["as_issued"] = [
-        [number, {k: [str(x)] if isinstance(x, datetime) else x for k, x in action.items()}]
+        [number, {name: _to_json(value) for name, value in action.items()}]
         for number, action in ledger.as_issued.items()
         if ledger.find(number) is not None
     ]
     return saved
 
 
+def _to_json(value: Any) -> Any:
+    """JSON has no dates, so a date becomes a list with its text."""
+    return [str(value)] if isinstance(value, datetime) else value
+
+
+def _from_json(value: Any) -> Any:
+    return datetime.fromisoformat(*value) if isinstance(value, list) else value
+
+
 def restore_plays(session: Session, saved: Saved, estimates: Saved) -> None:
-    """Fill an empty ledger. The session's groups, estimates and counts are restored already."""
+    """Fill an empty ledger. The session's groups, estimates and counts must be restored first."""
     ledger = session.ledger
     count = len(saved.arrays["number"])
     if not count:
@@ -130,13 +142,11 @@ def restore_plays(session: Session, saved: Saved, estimates: Saved) -> None:
     for row, (number, name, strategy) in enumerate(listed):
         ledger.strategies[row] = _lottery(strategy)
         if name is not None:
-            ledger.name(row, number, name)
+            ledger.set_id(row, number, name)
     if len(ledger.by_id) != sum(name is not None for name in saved.fields["ids"]):
         raise ValueError("two of its waiting plays have one id")
     for number, action in saved.fields["as_issued"]:
-        ledger.as_issued[number] = {
-            k: datetime.fromisoformat(*x) if isinstance(x, list) else x for k, x in action.items()
-        }
+        ledger.as_issued[number] = {name: _from_json(value) for name, value in action.items()}
 
 
 def _where(_: int) -> str:
@@ -144,15 +154,16 @@ def _where(_: int) -> str:
 
 
 def _restore_cells(session: Session, saved: Saved, estimates: Saved, plays: np.ndarray) -> None:
-    """Work out the cells of the waiting plays again, from the values that a state holds."""
+    """Compute the cells of the waiting plays again, from the values that a state holds."""
     form = session.form
     count = len(plays)
-    shown = _of_issue(form)
-    values = saved_values(saved, [*shown, *session.schema.revealed], count)
+    issued_variables = _issued_variables(form)
+    values = saved_values(saved, [*issued_variables, *session.schema.revealed], count)
     values[form.round] = plays["number"].astype(float)
-    # The first plays may be carried over from another spec, and no game sees those.
+    # The first plays may be carried from another spec. Those are in no game, and their values need
+    # not be in this spec's domains.
     not_carried = slice(int(plays["is_carried"].sum()), count)
-    for variable in shown:
+    for variable in issued_variables:
         column = session.schema.column_of.get(variable, variable.column)
         # A play may be older than a context that came with an adopted `track`.
         is_context = variable.sort is Reads.CONTEXT
@@ -161,11 +172,12 @@ def _restore_cells(session: Session, saved: Saved, estimates: Saved, plays: np.n
     for variable in session.schema.revealed:
         check_values(values[variable][held], variable.column)
 
+    # Take the steps of an issue again, with the saved estimates and actions in place of new ones.
     rows = np.arange(count)
     session.stage(slice(0, count), values, _where)
     session.machine.run(events_of(RECALL, rows), _where)
     session.admit(count)
-    restore_memos(session, estimates)
+    restore_predictions(session, estimates)
     session.machine.run(events_of(PREPARE, rows[not_carried]), _where)
     if len(rows[not_carried]):
         session.player.restore_chosen(session.table.cells[not_carried], session.values(not_carried))
@@ -174,7 +186,7 @@ def _restore_cells(session: Session, saved: Saved, estimates: Saved, plays: np.n
 
 
 def _lottery(pairs: list[list[Any]]) -> Lottery:
-    """A waiting play's mixed strategy, from its saved pairs of an action and its probability."""
+    """Return a waiting play's mixed strategy, from saved pairs of an action and its probability."""
     lottery = {tuple(key) if isinstance(key, list) else key: float(p) for key, p in pairs}
     if not all(0 < share <= 1 + 1e-9 for share in lottery.values()):
         raise ValueError("a waiting play has an impossible strategy")
@@ -182,7 +194,7 @@ def _lottery(pairs: list[list[Any]]) -> Lottery:
 
 
 def capture_log(log: Log) -> Saved:
-    """The log as a component. Its arrays are numbered, since a column's name may hold any text."""
+    """Return the log as a component. Its arrays are numbered, since a name may hold any text."""
     saved = Saved({"size": log.size, "first": None, "is_whole": isinstance(log, WholeLog)})
     if isinstance(log, FileLog):
         saved.fields |= {"first": log.first, "unread": log.unread}
@@ -191,7 +203,8 @@ def capture_log(log: Log) -> Saved:
     for part, table in (("digests", log.digests), ("issued", log.issued)):
         saved.fields[part] = {}
         for number, (name, column) in enumerate(table.columns().items()):
-            # Objects are listed once, and the array has their places in that list.
+            # A column of objects is dictionary-encoded: the fields list its distinct values, and
+            # the array has indices into that list.
             listed = None
             if column.dtype == object:
                 places: dict[Any, int] = {}
@@ -203,33 +216,33 @@ def capture_log(log: Log) -> Saved:
 
 
 def _empty_log(digester: Digester, fields: dict[str, Any], rounds: int) -> Log:
-    """A log of the kind that was saved, for a learner that has played so many `rounds`."""
-    size = saved_count(fields["size"], "size")
+    """Return a log of the kind that was saved, for a learner that has played so many `rounds`."""
+    size = checked_count(fields["size"], "size")
     disagreement = ValueError("its record of the rows disagrees with its rounds")
     if size > rounds:
         raise disagreement
     if fields["first"] is not None:
-        file_log = FileLog(digester, saved_count(fields["first"], "log"))
+        file_log = FileLog(digester, checked_count(fields["first"], "log"))
         if file_log.first != rounds + 1 - size:
             raise disagreement
         file_log.unread = dict(fields["unread"])
         for column in file_log.unread.values():
-            last_gap = max((saved_count(row, "gaps") for row in column["gaps"]), default=-1)
+            last_gap = max((checked_count(row, "gaps") for row in column["gaps"]), default=-1)
             if not isinstance(column["digest"], str) or last_gap >= size:
                 raise ValueError("its record of the columns disagrees with its rows")
         return file_log
     if not fields["is_whole"]:
         return RecentLog(digester)
     log = WholeLog(digester, fields["id_column"] and str(fields["id_column"]))
-    log.excused = saved_count(fields["excused"], "excused")
-    log.older = fields["older"] and saved_count(fields["older"], "log")
+    log.excused = checked_count(fields["excused"], "excused")
+    log.older = fields["older"] and checked_count(fields["older"], "log")
     if size + log.excused > rounds:
         raise disagreement
     return log
 
 
 def restore_log(session: Session, saved: Saved) -> None:
-    """Give its log to a session whose counts are restored already."""
+    """Restore the log of a session, whose counts must be restored first."""
     fields = saved.fields
     log = _empty_log(session.log.digester, fields, session.issued)
     size = fields["size"]

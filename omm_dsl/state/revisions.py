@@ -1,4 +1,8 @@
-"""Revisions tell the saves of one learner apart, so that a stale one replaces no later one."""
+"""Keep a stale copy of a learner from overwriting a later save.
+
+Each save has a *revision*, which is a digest of its contents. A learner may overwrite a save of its
+own identity only if its lineage has that revision, which is optimistic locking.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from omm_dsl.state.container import Arrays, Header, read_header
 
 
 def with_revision(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """A state with its revision, which is a digest of all that it holds but its lineage."""
+    """Return a state with its revision added, which is a digest of all in it but its lineage."""
     contents = {name: value for name, value in header.items() if name != "lineage"}
     digest = hashlib.blake2b(json.dumps(contents).encode(), digest_size=8)
     for array in arrays.values():
@@ -31,7 +35,7 @@ def _counts(header: Header) -> dict[str, int]:
 
 
 def progress(header: Header) -> int:
-    """How far a state has come: its count of plays and outcomes, lost ones included."""
+    """Return how far a state has come: its count of plays and outcomes, lost ones included."""
     return sum(_counts(header).get(name, 0) for name in ("issued", "outcomes", "lost"))
 
 
@@ -40,7 +44,7 @@ def refuse_stale_save(path: PathLike, lineage: Lineage, header: Header) -> None:
     try:
         on_disk = read_header(path)
     except StateError:
-        # No learner is there to lose.
+        # The file is missing or unreadable, so there is no save to protect.
         return
     if on_disk.get("identity") != lineage.identity or on_disk["revision"] == header["revision"]:
         return

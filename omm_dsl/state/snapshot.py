@@ -1,4 +1,9 @@
-"""A session as the components of the present format, and back. docs/state.md describes them."""
+"""Turn a session into the components of the present format, and back.
+
+docs/state.md describes the components. Coordinates are saved with their names, since another
+release may number them otherwise. `places` always has the saved position of each of today's
+coordinates.
+"""
 
 from __future__ import annotations
 
@@ -17,26 +22,28 @@ from omm_dsl.engine.rules.rule import Saved, fill
 from omm_dsl.kernel.arrays import ACCOUNT, TOTALS
 from omm_dsl.kernel.prices import PRICE
 from omm_dsl.online.dates import EARLIEST, LATEST, Dates
-from omm_dsl.online.ledger import Closed
+from omm_dsl.online.ledger import ClosedPlays
+from omm_dsl.online.lineage import Lineage
 from omm_dsl.online.log import FileLog, Log, RecentLog, text_digests
 from omm_dsl.online.schedule import Schedule
 from omm_dsl.online.session import Session
 from omm_dsl.online.tally import Tally
-from omm_dsl.state.container import Components, Header, count
+from omm_dsl.state.container import Components, Header, checked_count
 from omm_dsl.state.estimates import capture_estimates, restore_estimates
 from omm_dsl.state.plays import capture_log, capture_plays, restore_log, restore_plays
 from omm_dsl.state.points import capture_points, restore_points
 
 SAVED_OPTIONS = ("seed", "delta", "horizon", "batch_size", "delay", "expire")
-# The sums that can be negative. No other can.
+# The only saved sums that may be negative.
 SIGNED = ("total", "unsettled_total", "shifts", "streak_sum", "log_scale", "staked")
+# The saved name of each field of a tally.
 SUMS = {"rounds": "rounds", "totals": "total", "undefined": "undefined"}
-# Only a track that compares means reads these, so no state of an earlier format needs them.
+# The fields that only a track that compares means reads. States of earlier formats lack them.
 COMPARED_SUMS = ("squares", "largest", "right")
 
 
 def capture(session: Session) -> tuple[Header, Components]:
-    """The header and the components that describe a session."""
+    """Return the header and the components that describe a session."""
     session.count_settled()
     state = session.rule.state
     tally = session.tallies.tracks
@@ -58,7 +65,7 @@ def capture(session: Session) -> tuple[Header, Components]:
         "groups": Saved({r.name: list(slots) for r, slots in session.groups.slots.items()}),
         "estimates": capture_estimates(session),
         "plays": capture_plays(session),
-        "log": capture_log(_present_log(session)),
+        "log": capture_log(_log_to_save(session)),
         "functions": capture_functions(session.form),
         "losses": _capture_closed(session.ledger.abandoned),
         "unseen": _capture_closed(session.ledger.unseen),
@@ -75,7 +82,7 @@ def capture(session: Session) -> tuple[Header, Components]:
     return _header(session), components
 
 
-def _capture_closed(closed: Closed) -> Saved:
+def _capture_closed(closed: ClosedPlays) -> Saved:
     return Saved(vars(closed) | {"ids": list(closed.ids.items())})
 
 
@@ -84,8 +91,8 @@ def _prices(session: Session) -> dict[str, np.ndarray]:
     return {} if prices is None else {name: prices[name] for name in PRICE.names or ()}
 
 
-def _present_log(session: Session) -> Log:
-    """The session's log. That of a file's rows is void once other rounds have followed them."""
+def _log_to_save(session: Session) -> Log:
+    """Return the session's log, or an empty one if rounds have been played since its file ended."""
     log = session.log
     log.flush()
     is_void = isinstance(log, FileLog) and log.first + log.size <= session.issued
@@ -93,7 +100,10 @@ def _present_log(session: Session) -> Log:
 
 
 def capture_functions(form: Form) -> Saved:
-    """The values of each Python function that the compiler tabulated, by a digest of the case."""
+    """Return the values of each Python function that the compiler tabulated.
+
+    A *case* is one tuple of arguments, and is saved as a digest.
+    """
     saved = Saved()
     for number, (name, cases) in enumerate(form.tabulated.items()):
         saved.fields[name] = number
@@ -102,20 +112,24 @@ def capture_functions(form: Form) -> Saved:
     return saved
 
 
-def changed_functions(then: Saved, form: Form) -> set[str]:
-    """The functions that now give another value in some case that was tabulated before."""
-    now = capture_functions(form)
+def changed_functions(saved: Saved, form: Form) -> set[str]:
+    """Return the functions that now give another value in some case that was `saved`."""
+    today = capture_functions(form)
     changed = set()
-    for name in then.fields.keys() & now.fields.keys():
-        a = then.fields[name]
-        b = now.fields[name]
-        cases = then.arrays[f"{a}/cases"], now.arrays[f"{b}/cases"]
-        _, old, new = np.intersect1d(*cases, return_indices=True)
-        values = then.arrays[f"{a}/values"][old], now.arrays[f"{b}/values"][new]
+    for name in saved.fields.keys() & today.fields.keys():
+        old_cases, old_values = _table_of(saved, name)
+        new_cases, new_values = _table_of(today, name)
+        _, in_old, in_new = np.intersect1d(old_cases, new_cases, return_indices=True)
         # Another machine may round the last digits otherwise.
-        if not np.allclose(*values, rtol=1e-12, atol=1e-12 * abs(values[0]).max(initial=0)):
+        tolerance = 1e-12 * abs(old_values[in_old]).max(initial=0)
+        if not np.allclose(old_values[in_old], new_values[in_new], rtol=1e-12, atol=tolerance):
             changed.add(name)
     return changed
+
+
+def _table_of(functions: Saved, name: str) -> tuple[np.ndarray, np.ndarray]:
+    number = functions.fields[name]
+    return functions.arrays[f"{number}/cases"], functions.arrays[f"{number}/values"]
 
 
 def _sums(tally: Tally) -> dict[str, np.ndarray]:
@@ -123,9 +137,8 @@ def _sums(tally: Tally) -> dict[str, np.ndarray]:
 
 
 def _sides(session: Session) -> dict[str, np.ndarray]:
-    return _sums(session.tallies.sides) | {
-        "is_left": session.tallies.sides.is_left[session.rule.lines]
-    }
+    sides = session.tallies.sides
+    return _sums(sides) | {"is_left": sides.is_left[session.rule.lines]}
 
 
 def _header(session: Session) -> Header:
@@ -145,52 +158,71 @@ def _header(session: Session) -> Header:
 
 
 def restore(session: Session, header: Header, components: Components) -> None:
-    """Fill a new session. Whatever cannot be right is a ValueError, or another exception."""
+    """Fill a new session from a state. If that is damaged, raise `ValueError` or another error."""
     places = saved_places(session.form.layout, components["coordinates"])
-    restore_history(session, header, components)
+    _restore_lineage(session.lineage, header)
+    session.ledger.schedule = _saved_schedule(components["schedule"])
+    _restore_closed(session.ledger.abandoned, components["losses"])
+    _restore_closed(session.ledger.unseen, components["unseen"])
     _restore_accounts(session, renumbered(components["accounts"], places))
     restore_tracks(session, components["tracks"])
     _restore_sides(session, renumbered(components["sides"], places))
-    for name, histogram in components["smoothness"].arrays.items():
-        fill(
-            {
-                "counts": session.tallies.smoothness.counts,
-                "by_group": session.tallies.smoothness.by_group,
-            }[name],
-            histogram,
-            "histograms",
-            0,
-        )
-    for name, counts in components["emits"].fields.items():
-        if name in session.tallies.infinite_emits.counts:
-            infinite, rounds = (count(n, "emits") for n in counts)
-            session.tallies.infinite_emits.counts[name] = [min(infinite, rounds), rounds]
+    _restore_smoothness(session, components["smoothness"])
+    _restore_infinite_emits(session, components["emits"])
     session.groups.restore(components["groups"].fields, session.groups.slots)
     restore_estimates(session, components["estimates"])
     session.sequence.memories.restore(session.machine, components["memories"].fields)
-    session.player.restore(header, count)
+    session.player.restore(header, checked_count)
+
+    # The waiting plays are computed again from the above, and the rule's stakes refer to them.
     restore_plays(session, components["plays"], components["estimates"])
-    ledger = session.ledger
-    plays = ledger.plays[: ledger.size]
+    plays = session.ledger.plays[: session.ledger.size]
     if session.totals["waiting"] != (plays["is_carried"] == 0).sum():
         raise ValueError("its count of waiting plays is wrong")
     session.rule.restore(renumbered(components["rule"], places), plays)
+
     prices = renumbered(components["prices"], places).by_coordinate
     for name, array in _prices(session).items():
-        fill(array, prices[name], "prices", -math.inf if name in SIGNED else 0)
+        fill(array, prices[name], "prices", _least(name))
     if session.form.required_atoms:
         points = renumbered(components["points"], places)
         restore_points(session.rule.points, points, of_objective=False)
     if session.form.objective_atoms:
         restore_points(session.rule.points, components["objective_points"], of_objective=True)
-    # The counts only serve a test. They start again if the actions are split otherwise.
-    for k, counts in enumerate(session.tallies.arrivals.counts):
-        if (then := components["arrivals"].arrays.get(str(k), counts)).shape == counts.shape:
-            fill(counts, then, "counts of arrivals", 0)
+    _restore_arrivals(session, components["arrivals"])
     restore_log(session, components["log"])
-    # No earlier format kept them.
-    if "dates" in components:
-        session.tallies.dates = _saved_dates(components["dates"].arrays["changes"])
+    session.tallies.dates = _saved_dates(components["dates"].arrays["changes"])
+
+
+def _least(name: str) -> float:
+    """Return the least value that the saved sum of this name may have."""
+    return -math.inf if name in SIGNED else 0
+
+
+def _restore_smoothness(session: Session, saved: Saved) -> None:
+    smoothness = session.tallies.smoothness
+    histograms = {"counts": smoothness.counts, "by_group": smoothness.by_group}
+    for name, histogram in saved.arrays.items():
+        fill(histograms[name], histogram, "histograms", 0)
+
+
+def _restore_infinite_emits(session: Session, saved: Saved) -> None:
+    counts = session.tallies.infinite_emits.counts
+    for name, pair in saved.fields.items():
+        if name in counts:
+            infinite, rounds = (checked_count(n, "emits") for n in pair)
+            counts[name] = [min(infinite, rounds), rounds]
+
+
+def _restore_arrivals(session: Session, saved: Saved) -> None:
+    """Restore the counts of lost and settled actions, unless the subgames have changed shape.
+
+    They only serve a warning, so they may start again.
+    """
+    for k, counts in enumerate(session.tallies.arrivals.counts):
+        saved_counts = saved.arrays.get(str(k))
+        if saved_counts is not None and saved_counts.shape == counts.shape:
+            fill(counts, saved_counts, "counts of arrivals", 0)
 
 
 def _saved_dates(changes: np.ndarray) -> Dates:
@@ -203,54 +235,62 @@ def _saved_dates(changes: np.ndarray) -> Dates:
     return Dates(changes)
 
 
-def restore_history(session: Session, header: Header, components: Components) -> None:
-    """Restore what does not depend on the spec: lineage, schedule and closed plays."""
-    lineage = session.lineage
+def _restore_lineage(lineage: Lineage, header: Header) -> None:
     lineage.identity = str(header["identity"])
     saves = header["lineage"]["saves"]
-    lineage.saves = {str(revision): count(n, "progress") for revision, n in saves.items()}
-    lineage.known_from = count(header["lineage"]["known_from"], "progress")
-    lineage.first_round = count(header["first_round"], "first_round")
-    saved = components["schedule"].fields
-    key = None if saved["key"] is None else str(saved["key"])
-    disorder = saved.get("disorder") and str(saved["disorder"])
-    session.ledger.schedule = Schedule(
-        count(saved["batch"], "batch"), count(saved["filled"], "filled"), key, disorder
+    lineage.saves = {str(revision): checked_count(n, "progress") for revision, n in saves.items()}
+    lineage.known_from = checked_count(header["lineage"]["known_from"], "progress")
+    lineage.first_round = checked_count(header["first_round"], "first_round")
+
+
+def _saved_schedule(saved: Saved) -> Schedule:
+    fields = saved.fields
+    disorder = fields.get("disorder")
+    return Schedule(
+        batch=checked_count(fields["batch"], "batch"),
+        filled=checked_count(fields["filled"], "filled"),
+        key=None if fields["key"] is None else str(fields["key"]),
+        disorder=str(disorder) if disorder else None,
     )
-    for name, closed in (("losses", session.ledger.abandoned), ("unseen", session.ledger.unseen)):
-        saved = components[name].fields
-        closed.ids = {count(number, "round"): name for number, name in saved["ids"]}
-        closed.forgotten = count(saved["forgotten"], "forgotten")
-        closed.ignored = count(saved["ignored"], "ignored")
+
+
+def _restore_closed(closed: ClosedPlays, saved: Saved) -> None:
+    closed.ids = {checked_count(number, "round"): name for number, name in saved.fields["ids"]}
+    closed.forgotten = checked_count(saved.fields["forgotten"], "forgotten")
+    closed.ignored = checked_count(saved.fields["ignored"], "ignored")
 
 
 def _restore_accounts(session: Session, saved: Saved) -> None:
     state = session.rule.state
-    totals = session.totals
     for name in TOTALS.names or ():
-        least = -math.inf if name in SIGNED else 0
-        fill(state.totals[name], np.array([saved.fields[name]]), "totals", least)
+        fill(state.totals[name], np.array([saved.fields[name]]), "totals", _least(name))
     for name in ACCOUNT.names or ():
-        least = -math.inf if name in SIGNED else 0
-        fill(state.accounts[name], saved.by_coordinate[name], "accounts", least)
+        fill(state.accounts[name], saved.by_coordinate[name], "accounts", _least(name))
     fill(state.weights, saved.by_coordinate["weights"], "weights", 0)
-    session.tallies.counted = int(totals["outcomes"])
-    session.tallies.unserved = count(saved.fields["unserved"], "unserved")
+    session.tallies.counted = int(session.totals["outcomes"])
+    session.tallies.unserved = checked_count(saved.fields["unserved"], "unserved")
+    _check_accounts(session)
 
+
+def _check_accounts(session: Session) -> None:
+    """Raise `ValueError` if no history could have given the restored counts and sums."""
+    totals = session.totals
+    accounts = session.rule.state.accounts
     issued = totals["issued"] - session.first_round + 1
-    closed = issued - totals["waiting"] - totals["settled"]
-    if not (0 <= closed <= totals["lost"] and totals["potential"] > 0):
+    # The count "lost" also has the plays from before the first round.
+    lost = issued - totals["waiting"] - totals["settled"]
+    if not (0 <= lost <= totals["lost"] and totals["potential"] > 0):
         raise ValueError("its totals disagree")
-    if (
-        max(totals[name] for name in ("unmet", "exhausted", "unverified", "unsure", "late"))
-        > issued
-    ):
+    faults = ("unmet", "exhausted", "unverified", "unsure", "late")
+    if max(totals[name] for name in faults) > issued:
         raise ValueError("it counts more faults than rounds")
-    rounds = state.accounts["rounds"]
+    rounds = accounts["rounds"]
     if (rounds > totals["scored"]).any() or (rounds % 1).any():
         raise ValueError("its accounts have impossible rounds")
-    largest = session.player.largest_losses[session.rule.lines] * (1 + 1e-3)
-    if (abs(state.accounts["total"]) > np.where(rounds > 0, largest, 0.0) * rounds + 1e-6).any():
+    largest_loss = session.player.largest_losses[session.rule.lines] * (1 + 1e-3)
+    # The largest loss may be infinite, and infinity times 0 rounds would be NaN.
+    largest_total = np.where(rounds > 0, largest_loss, 0.0) * rounds
+    if (abs(accounts["total"]) > largest_total + 1e-6).any():
         raise ValueError("its accounts have impossible totals")
 
 
@@ -263,16 +303,17 @@ def restore_tracks(session: Session, saved: Saved, only: Collection[str] | None 
 def _restore_sides(session: Session, saved: Saved) -> None:
     """Restore the sums of the requirements' sides.
 
-    Sums that a state lacks stay empty, and the certificate then gives no sides.
+    A sum stays empty if the state lacks it, or has that of the other side. The certificate then
+    gives no sides for that coordinate.
     """
-    if saved.by_coordinate and not session.tallies.sides.is_idle:
-        is_same = (
-            saved.by_coordinate["is_left"] == session.tallies.sides.is_left[session.rule.lines]
-        )
-        _restore_sums(session.tallies.sides, saved, is_same, is_same)
+    sides = session.tallies.sides
+    if saved.by_coordinate and not sides.is_idle:
+        is_same_side = saved.by_coordinate["is_left"] == sides.is_left[session.rule.lines]
+        _restore_sums(sides, saved, is_same_side, is_same_side)
 
 
 def _restore_sums(tally: Tally, saved: Saved, kept: np.ndarray, places: np.ndarray) -> None:
+    """Copy the saved sums at some `places` to the coordinates of a tally that are `kept`."""
     sums = tally.sums[kept]
     for name in ("rounds", "undefined"):
         fill(sums[name], saved.by_coordinate[name][places], "tracks", 0)
@@ -287,7 +328,7 @@ def _restore_sums(tally: Tally, saved: Saved, kept: np.ndarray, places: np.ndarr
 
 
 def line_name(instance: Instance, sign: int) -> str:
-    """A line's indices and its side, as text that no other line of its statement has."""
+    """Return a line's indices and its sign, as text that no other line of its statement has."""
     index = {
         name: value.member.labels[value.slot] if isinstance(value, GroupLabel) else value
         for name, value in instance.index.items()
@@ -300,7 +341,11 @@ def statement_names(statement: Statement, lines: list[str]) -> dict[str, Any]:
 
 
 def name_coordinates(layout: Layout) -> Saved:
-    """For each statement: the names of its lines and groups, and the coordinate of each tuple."""
+    """Return the component that names a layout's coordinates.
+
+    For each statement, the fields list its lines and its groups along each axis. An array has the
+    number of the coordinate for each line and tuple of groups.
+    """
     saved = Saved()
     for statement in layout.sizes:
         lines, saved.arrays[statement.name] = layout.grid(statement)
@@ -310,31 +355,32 @@ def name_coordinates(layout: Layout) -> Saved:
 
 
 def saved_places(layout: Layout, saved: Saved, only: Collection[str] | None = None) -> np.ndarray:
-    """For each of today's coordinates, its place in the saved arrays.
+    """Return the place in the saved arrays of each of today's coordinates.
 
-    With `only`, those of other statements get -1.
+    If `only` lists some statements, the coordinates of the others get -1.
     """
     places = np.full(layout.size, -1)
     today = name_coordinates(layout)
     for statement, names in today.fields.items():
         if only is not None and statement not in only:
             continue
-        then = saved.fields[statement]
-        grid = saved.arrays[statement]
-        pairs = [(then["lines"], names["lines"])]
-        pairs += [(then["groups"][axis], labels) for axis, labels in names["groups"].items()]
-        if grid.shape != today.arrays[statement].shape or list(then["groups"]) != list(
-            names["groups"]
-        ):
+        saved_names = saved.fields[statement]
+        saved_grid = saved.arrays[statement]
+        grid = today.arrays[statement]
+        # The saved names and today's, along each axis of the grid.
+        axes = [(saved_names["lines"], names["lines"])]
+        axes += [(saved_names["groups"][axis], labels) for axis, labels in names["groups"].items()]
+        if saved_grid.shape != grid.shape or list(saved_names["groups"]) != list(names["groups"]):
             raise ValueError(f"the coordinates of '{statement}' do not fit its spec")
-        places[today.arrays[statement]] = grid[np.ix_(*(_positions(*pair) for pair in pairs))]
+        positions = [_positions(then, now) for then, now in axes]
+        places[grid] = saved_grid[np.ix_(*positions)]
     if only is None and not np.array_equal(np.sort(places), np.arange(layout.size)):
         raise ValueError("its coordinates do not fit its spec")
     return places
 
 
 def _positions(then: list[str], now: list[str]) -> list[int]:
-    """For each of today's names, its position among the saved ones."""
+    """Return the position of each of today's names among the saved ones."""
     position = {name: k for k, name in enumerate(then)}
     if position.keys() != set(now):
         raise ValueError("its coordinates do not fit its spec")
@@ -342,7 +388,7 @@ def _positions(then: list[str], now: list[str]) -> list[int]:
 
 
 def renumbered(saved: Saved, places: np.ndarray) -> Saved:
-    """A component with its coordinates in today's order."""
+    """Return a component with its coordinates in today's order."""
     if any(len(array) != len(places) for array in saved.by_coordinate.values()):
         raise ValueError("its arrays do not fit its spec")
     arrays = dict(saved.arrays)

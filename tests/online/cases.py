@@ -63,7 +63,8 @@ def unsettled(frame, last):
 
 def play_through(learner, frame, batch=1):
     """Act on each batch of rows, then update it. Returns the actions."""
-    rows, actions = frame.to_dict("records"), []
+    rows = frame.to_dict("records")
+    actions = []
     for start in range(0, len(rows), batch):
         plays = [(learner.act(row), row) for row in rows[start : start + batch]]
         for play, row in plays:
@@ -78,7 +79,9 @@ class Flaky:
     name = "flaky"
 
     def __init__(self, bad=(), answer=None):
-        self.bad, self.answer, self.calls = bad, answer, 0
+        self.bad = bad
+        self.answer = answer
+        self.calls = 0
 
     def declines(self, game):
         return None
@@ -103,7 +106,8 @@ def printed(outcome, status=0):
 
 def refusal(outcome):
     """The one message of a command that ended with status 2."""
-    assert (outcome.exit_code, outcome.stdout) == (2, ""), outcome.output
+    assert outcome.exit_code == 2, outcome.output
+    assert outcome.stdout == "", outcome.output
     assert outcome.stderr.lower().count("error:") == 1
     return outcome.stderr
 

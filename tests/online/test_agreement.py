@@ -22,10 +22,13 @@ CASES = {
 @pytest.mark.parametrize("backend", ["kernel", ECOS, "scs"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_a_loop_and_a_resumed_loop_agree(case, backend, tmp_path):
-    (text, settings), frame, path = CASES[case], sales(ROWS), tmp_path / "state"
+    text, settings = CASES[case]
+    frame = sales(ROWS)
+    path = tmp_path / "state"
     if (case, backend) == ("continuous", "kernel"):
         backend = "auto"
-    spec, batch = omm.loads(text), settings.get("batch", 1)
+    spec = omm.loads(text)
+    batch = settings.get("batch", 1)
     settings = {"seed": 5, "backend": backend, **settings}
     result = spec.run(frame, **settings)
     expected = result.actions.to_dict("records")
@@ -36,7 +39,9 @@ def test_a_run_a_loop_and_a_resumed_loop_agree(case, backend, tmp_path):
 
     # Building a cvxpy problem is slow, so only the kernel is stopped at every row.
     stops = range(ROWS) if backend == "kernel" else (9, 18)
-    learner, rows, actions = spec.learner(**settings), frame.to_dict("records"), []
+    learner = spec.learner(**settings)
+    rows = frame.to_dict("records")
+    actions = []
     for number, row in enumerate(rows):
         actions.append(learner.act(row).action)
         if number in stops:
@@ -62,8 +67,10 @@ def test_a_pickle_and_a_deep_copy_go_on_as_the_original_does(backend):
 
 
 def test_the_learner_of_a_result_goes_on_where_the_run_ended():
-    spec, frame = omm.loads(SHOPS), sales(9000)
-    whole, learner = spec.run(frame), spec.run(frame[:8900]).learner
+    spec = omm.loads(SHOPS)
+    frame = sales(9000)
+    whole = spec.run(frame)
+    learner = spec.run(frame[:8900]).learner
     assert play_through(learner, frame[8900:]) == whole.actions[8900:].to_dict("records")
     tracks = {track.title: track.mean for track in whole.certificate.tracks}
     assert {track.title: track.mean for track in learner.certificate().tracks} == tracks

@@ -22,7 +22,8 @@ ROW = {"shop": "NA", "hint": 0.5}
 def test_bounds_hold_against_an_adversary_that_exploits_the_delay(kind):
     for seed in range(3):
         certificate = exploit(omm.loads(CALIBRATED).learner(seed=seed), kind, 1500, seed)
-        assert certificate.holds and certificate.guaranteed
+        assert certificate.holds
+        assert certificate.guaranteed
 
 
 def test_a_backend_that_plays_badly_is_caught_at_a_delay_of_100():
@@ -32,8 +33,11 @@ def test_a_backend_that_plays_badly_is_caught_at_a_delay_of_100():
 
 def test_stakes_follow_their_definition():
     spec = omm.loads("action p: {0, 1}\noutcome y: [0, 1]\nrequire fair: mean(y) == mean(p)")
-    learner, random, waiting = spec.learner(), np.random.default_rng(0), []
-    rates, signs = 0.5 ** np.arange(1, 17), np.array([[1], [-1]])
+    learner = spec.learner()
+    random = np.random.default_rng(0)
+    waiting = []
+    rates = 0.5 ** np.arange(1, 17)
+    signs = np.array([[1], [-1]])
     free = np.full((2, 16), 1 / 32)
     for settled in range(1, 201):
         while len(waiting) < 2:
@@ -50,12 +54,14 @@ def test_stakes_follow_their_definition():
 
 
 def test_a_run_a_live_loop_and_a_loaded_learner_agree_with_1000_plays_waiting(tmp_path):
-    random, spec = np.random.default_rng(0), load("recalibration")
+    random = np.random.default_rng(0)
+    spec = load("recalibration")
     rows = [
         {"model": f, "region": "ns"[k % 2], "y": int(random.random() < f**2)}
         for k, f in enumerate(random.random(2600))
     ]
-    learner, actions = spec.learner(), []
+    learner = spec.learner()
+    actions = []
     for k, row in enumerate(rows):
         actions.append(learner.act(row, id=k).action["p"])
         if k >= 1000:
@@ -69,7 +75,8 @@ def test_a_run_a_live_loop_and_a_loaded_learner_agree_with_1000_plays_waiting(tm
 
 def test_a_delay_counts_batches_when_a_column_makes_them():
     rows = sales(60).assign(day=np.arange(60) // 6)
-    learner, plays = SPEC.learner(), []
+    learner = SPEC.learner()
+    plays = []
     for day, batch in rows.groupby("day"):
         plays += [learner.act(row) for row in batch.to_dict("records")]
         for k in np.flatnonzero(rows.day == day - 2):
@@ -79,12 +86,14 @@ def test_a_delay_counts_batches_when_a_column_makes_them():
 
 @pytest.mark.parametrize("batch", [None, "day"])
 def test_a_column_gives_each_row_its_own_delay(batch, tmp_path):
-    spec, ahead = omm.problems.recalibration("sold", "hint"), np.arange(90) * 7 % 5
+    spec = omm.problems.recalibration("sold", "hint")
+    ahead = np.arange(90) * 7 % 5
     rows = sales(90).assign(ahead=ahead)
     steps = rows.day if batch else rows.index.to_series()
-    learner, plays = spec.learner(), []
-    for step, own in rows.groupby(steps):
-        plays += [learner.act(row) for row in own.to_dict("records")]
+    learner = spec.learner()
+    plays = []
+    for step, batch in rows.groupby(steps):
+        plays += [learner.act(row) for row in batch.to_dict("records")]
         for k in np.flatnonzero(steps + ahead == step):
             learner.update(plays[k], rows.iloc[k])
     expected = [play.action["p"] for play in plays]
@@ -112,14 +121,16 @@ def test_a_delay_in_a_column_is_a_count(ahead, message):
 
 @pytest.mark.parametrize(("delay", "lost"), [(5, 0), (6, 34)])
 def test_an_outcome_may_take_as_many_rounds_as_expire_allows(delay, lost):
-    rows, learner = sales(40).to_dict("records"), SPEC.learner(expire=5)
+    rows = sales(40).to_dict("records")
+    learner = SPEC.learner(expire=5)
     for k in range(40 + delay):
         if k < 40:
             learner.act(rows[k], id=k)
         if k >= delay:
             learner.update(k - delay, rows[k - delay])
-    found = SPEC.run(rows, delay=delay, expire=5).learner.certificate()
-    assert found == learner.certificate() and found.lost == lost
+    certificate = SPEC.run(rows, delay=delay, expire=5).learner.certificate()
+    assert certificate == learner.certificate()
+    assert certificate.lost == lost
 
 
 def test_plays_are_found_by_id_and_lost_ones_are_counted():
@@ -135,9 +146,13 @@ def test_plays_are_found_by_id_and_lost_ones_are_counted():
         learner.update(lost, {"sold": 1})
     with pytest.raises(omm.OmmError, match="No play with the id 'c'"):
         learner.update("c", {"sold": 1})
-    found = learner.certificate()
-    assert (found.rounds, found.waiting, found.lost, found.ignored) == (1, 1, 2, 2)
-    assert found.guaranteed and "depend on" in str(found)
+    certificate = learner.certificate()
+    assert certificate.rounds == 1
+    assert certificate.waiting == 1
+    assert certificate.lost == 2
+    assert certificate.ignored == 2
+    assert certificate.guaranteed
+    assert "depend on" in str(certificate)
 
 
 def test_a_blank_outcome_waits_only_if_an_option_says_so():
@@ -175,5 +190,6 @@ def test_threads_may_share_a_learner():
 
 
 def test_a_random_seed_is_fresh_and_kept():
-    first, second = SPEC.learner(seed="random"), SPEC.learner(seed="random")
+    first = SPEC.learner(seed="random")
+    second = SPEC.learner(seed="random")
     assert second.seed != first.seed == pickle.loads(pickle.dumps(first)).seed

@@ -11,8 +11,10 @@ from tests.online.cases import SHOPS, play_through, sales, unsettled
 
 
 def test_every_kind_of_table_gives_the_same_actions(tmp_path):
-    spec, frame = omm.loads(SHOPS), sales(50).set_axis(range(100, 150))
-    expected, columns = play_through(spec.learner(), frame), frame.to_dict("list")
+    spec = omm.loads(SHOPS)
+    frame = sales(50).set_axis(range(100, 150))
+    expected = play_through(spec.learner(), frame)
+    columns = frame.to_dict("list")
     frame.to_csv(tmp_path / "sales.csv", index=False)
     for data in (frame, columns, frame.to_dict("records"), tmp_path / "sales.csv"):
         assert spec.run(data).actions.to_dict("records") == expected
@@ -22,7 +24,8 @@ def test_every_kind_of_table_gives_the_same_actions(tmp_path):
 
 
 def test_rows_of_a_frame_can_be_played_live():
-    spec, frame = omm.loads(SHOPS), sales(20)
+    spec = omm.loads(SHOPS)
+    frame = sales(20)
     learner = spec.learner()
     for _, row in frame.iterrows():
         learner.update(learner.act(row), row)
@@ -30,10 +33,13 @@ def test_rows_of_a_frame_can_be_played_live():
 
 
 def test_last_rows_with_blank_outcomes_get_actions_and_teach_nothing():
-    spec, frame = omm.loads(SHOPS), sales(40)
-    result, known = spec.run(unsettled(frame, 3)), spec.run(frame[:37])
+    spec = omm.loads(SHOPS)
+    frame = sales(40)
+    result = spec.run(unsettled(frame, 3))
+    known = spec.run(frame[:37])
     assert result.certificate.results == known.certificate.results
-    assert result.certificate.guaranteed and len(result.learner.pending) == 3
+    assert result.certificate.guaranteed
+    assert len(result.learner.pending) == 3
     later = [known.learner.act(row).action for row in frame[37:].to_dict("records")]
     assert result.actions[37:].to_dict("records") == later
 
@@ -47,20 +53,23 @@ def test_a_blank_outcome_in_the_middle_is_refused():
 def with_predicate(predicate):
     m = omm.Model()
     g = omm.index("g", m.groups("G", hopeful=predicate))
-    p, sold = m.action("p", omm.grid(0, 1, 4)), m.outcome("sold", {0, 1})
+    p = m.action("p", omm.grid(0, 1, 4))
+    sold = m.outcome("sold", {0, 1})
     m.require("unbiased", omm.mean(p) == omm.mean(sold), over=g)
     return m.build()
 
 
 def test_a_predicate_is_a_boolean_column_once_it_is_left_behind(tmp_path):
-    spec, frame = with_predicate(lambda row: row["hint"] > 0.5), sales(40)
+    spec = with_predicate(lambda row: row["hint"] > 0.5)
+    frame = sales(40)
     marked = frame.assign(in_hopeful=frame.hint > 0.5)
     result = spec.run(frame)
     expected = result.actions.to_dict("records")
     assert result.certificate.results[0].rounds == marked.in_hopeful.sum()
     assert omm.loads(spec.to_omm()).run(marked).certificate == result.certificate
 
-    learner, path = spec.learner(), tmp_path / "state"
+    learner = spec.learner()
+    path = tmp_path / "state"
     play_through(learner, frame[:20])
     learner.save(path)
     assert play_through(omm.Learner.load(path, spec), frame[20:]) == expected[20:]

@@ -50,7 +50,8 @@ def test_smoothness_is_tested_within_groups():
     certificate = spec.run(
         {"rare": rare, "s": np.where(rare, 0.5 + spread / 50, spread)}
     ).certificate
-    assert not certificate.guaranteed and "in the group 'few'" in said(certificate)
+    assert not certificate.guaranteed
+    assert "in the group 'few'" in said(certificate)
 
 
 def test_an_audit_rounds_in_every_comparison():
@@ -66,4 +67,5 @@ def test_a_strategy_that_did_not_verify_voids_the_guarantee():
     stubborn = Flaky(range(1000), lambda game: np.eye(11)[0])
     spec = omm.loads(f"{FORECAST}require r: {UNBIASED}")
     certificate = spec.run({"y": [1] * 500}, backend=[stubborn]).certificate
-    assert not certificate.holds and not certificate.guaranteed
+    assert not certificate.holds
+    assert not certificate.guaranteed

@@ -21,32 +21,39 @@ def spec():
 
 
 def test_the_certificate_matches_the_transcript(spec):
-    frame, learner = sales(200), spec.learner()
+    frame = sales(200)
+    learner = spec.learner()
     frame["p"] = [action["p"] for action in play_through(learner, frame)]
     gaps = (frame.sold - frame.p).groupby(["shop=" + frame.shop, frame.p]).mean().to_dict()
     results = learner.certificate().results
-    found = {(e.index["g"], e.index["v"]): e.mean for e in results if e.index["g"] != "all_shops"}
-    assert found == pytest.approx(gaps)
+    means = {(e.index["g"], e.index["v"]): e.mean for e in results if e.index["g"] != "all_shops"}
+    assert means == pytest.approx(gaps)
 
 
 def test_looking_changes_nothing(spec):
-    watched, alone = spec.learner(), spec.learner()
+    watched = spec.learner()
+    alone = spec.learner()
     for row in sales(60).to_dict("records"):
         watched.strategy({"shop": f"stranger {watched.rounds}", "hint": 0.1})
         lottery = watched.strategy(row)
         watched.certificate()
-        play, twin = watched.act(row), alone.act(row)
+        play = watched.act(row)
+        twin = alone.act(row)
         watched.strategy(ROW)
-        assert (play.action, play.strategy) == (twin.action, twin.strategy)
-        assert play.strategy == lottery and lottery[play.action["p"]] > 0
+        assert play.action == twin.action
+        assert play.strategy == twin.strategy
+        assert play.strategy == lottery
+        assert lottery[play.action["p"]] > 0
         watched.update(play, row)
         alone.update(twin, row)
     assert watched.certificate() == alone.certificate()
 
 
 def test_a_play_is_updated_once_by_its_own_learner(spec):
-    learner, other = spec.learner(), spec.learner()
-    play, foreign = learner.act(ROW), other.act(ROW)
+    learner = spec.learner()
+    other = spec.learner()
+    play = learner.act(ROW)
+    foreign = other.act(ROW)
     with pytest.raises(omm.OmmError, match="another learner's"):
         learner.update(foreign, {"sold": 1})
     with pytest.raises(omm.OmmError, match="takes the play"):
@@ -70,7 +77,8 @@ def test_a_copy_shares_past_plays_but_not_later_ones(spec):
 
 
 def test_a_refused_row_leaves_the_learner_as_it_was(spec):
-    learner, clean = spec.learner(), spec.learner()
+    learner = spec.learner()
+    clean = spec.learner()
     for each in (learner, clean):
         play_through(each, sales(20))
     for context in ({"shop": "new"}, {"shop": "new", "hint": 2}, {"shop": None, "hint": 0}, 7):
@@ -89,7 +97,8 @@ def test_a_refused_row_leaves_the_learner_as_it_was(spec):
 
 
 def test_memory_does_not_grow_with_the_rounds(spec):
-    learner, frame = spec.learner(), sales(400)
+    learner = spec.learner()
+    frame = sales(400)
 
     def held_after_more_rounds():
         play_through(learner, frame)
@@ -124,13 +133,15 @@ def test_bounds_hold_against_an_adversary_that_exploits_declared_batches(rule):
     )
     settings = {"rule": rule, "horizon": 6000}
     declared = exploit_batches(spec.learner(batch=100, **settings), 60)
-    assert declared.guaranteed and declared.holds
+    assert declared.guaranteed
+    assert declared.holds
     assert not any(entry.vacuous for entry in declared.results)
     undeclared = exploit_batches(spec.learner(**settings), 60)
     if rule == "anytime":
         assert undeclared == declared
     else:
-        assert not undeclared.guaranteed and "Nothing is guaranteed" in str(undeclared)
+        assert not undeclared.guaranteed
+        assert "Nothing is guaranteed" in str(undeclared)
         assert undeclared.results[0].mean > declared.results[0].mean
 
 

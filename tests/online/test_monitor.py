@@ -20,7 +20,8 @@ SPEC = omm.loads(TEXT)
 
 
 def stream(seed, sound, biased):
-    random, size = np.random.default_rng(seed), sound + biased
+    random = np.random.default_rng(seed)
+    size = sound + biased
     p = random.integers(10, 81, size) / 100
     y = random.random(size) < p + 0.1 * (np.arange(size) >= sound)
     members = {f"m{k}": random.random(size) < 0.3 for k in range(1, 10)}
@@ -49,7 +50,8 @@ def test_every_route_names_the_same_round(omm_cli):
             live.save("monitor")
             live = omm.Monitor.load("monitor")
             assert live.alarm is None
-    assert live.alarm == alarm and live.certificate().holds is False
+    assert live.alarm == alarm
+    assert live.certificate().holds is False
 
     Path("spec.omm").write_text(TEXT)
     command = ["audit", "spec.omm", "rows.csv", "--state", "state", "--delay", "3"]
@@ -57,11 +59,13 @@ def test_every_route_names_the_same_round(omm_cli):
     assert printed(omm_cli(*command, "--json"))["alarm"] is None
     rows.to_csv("rows.csv", index=False)
     result = omm_cli(*command)
-    assert result.exit_code == 1 and f"{alarm:,}" in result.stdout
+    assert result.exit_code == 1
+    assert f"{alarm:,}" in result.stdout
 
 
 def test_a_table_can_be_watched_in_parts():
-    rows, monitor = stream(0, 500, 3000), SPEC.monitor()
+    rows = stream(0, 500, 3000)
+    monitor = SPEC.monitor()
     monitor.watch(rows[:300])
     monitor.watch(rows[300:])
     assert monitor.alarm == SPEC.audit(rows).certificate.alarm > 500
@@ -71,6 +75,5 @@ def test_a_learners_own_batches_pass_their_audit():
     rows = stream(0, 5000, 0).drop(columns="p")
     rows["p"] = SPEC.run(rows, batch_size=100).actions.p
     certificate = SPEC.audit(rows, batch_size=100).certificate
-    assert certificate.holds and "in expectation in every round" in " ".join(
-        str(certificate).split()
-    )
+    assert certificate.holds
+    assert "in expectation in every round" in " ".join(str(certificate).split())

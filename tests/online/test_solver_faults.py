@@ -30,11 +30,13 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("chain", [lambda first: first, lambda first: [first, "kernel"]])
 def test_the_next_backend_takes_over(fault, chain):
-    spec, frame = omm.loads(SHOPS), sales(40)
+    spec = omm.loads(SHOPS)
+    frame = sales(40)
     result = spec.run(frame, backend=chain(Flaky({20, 21, 30}, FAULTS[fault])))
     assert result.actions.equals(spec.run(frame, backend=Flaky()).actions)
     assert result.certificate.passed_over == {"flaky": 3}
-    assert result.certificate.guaranteed and "passed over in 3 rounds" in str(result)
+    assert result.certificate.guaranteed
+    assert "passed over in 3 rounds" in str(result)
 
 
 def test_a_valid_strategy_is_passed_over_just_when_it_would_break_the_guarantee():
@@ -51,11 +53,13 @@ def test_a_valid_strategy_is_passed_over_just_when_it_would_break_the_guarantee(
 
 
 def test_with_none_left_the_round_can_be_tried_again():
-    spec, frame = omm.loads(SHOPS), sales(30)
+    spec = omm.loads(SHOPS)
+    frame = sales(30)
     learner = spec.learner(backend=[Flaky({11}, crash)])
     actions = play_through(learner, frame[:10])
     with pytest.raises(omm.SolverError, match="round 11.*flaky: out of order"):
         learner.act(frame.iloc[10])
-    assert (learner.rounds, learner.pending) == (10, [])
+    assert learner.rounds == 10
+    assert learner.pending == []
     actions += play_through(learner, frame[10:])
     assert actions == spec.run(frame, backend=Flaky()).actions.to_dict("records")

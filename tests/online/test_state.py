@@ -16,7 +16,8 @@ from tests.online.cases import SHOPS, play_through, sales
 
 @pytest.fixture
 def saved(tmp_path):
-    learner, path = omm.loads(SHOPS).learner(batch=2), tmp_path / "state"
+    learner = omm.loads(SHOPS).learner(batch=2)
+    path = tmp_path / "state"
     play_through(learner, sales(30))
     learner.act({"shop": "007", "hint": 0.25})
     learner.save(path)
@@ -29,10 +30,14 @@ def future(learner):
 
 
 def test_a_damaged_file_is_refused_and_untouched_or_else_opens_equal(saved):
-    spec, whole, random = omm.loads(SHOPS), saved.read_bytes(), np.random.default_rng(0)
-    expected, refused = future(omm.Learner.load(saved)), 0
+    spec = omm.loads(SHOPS)
+    whole = saved.read_bytes()
+    random = np.random.default_rng(0)
+    expected = future(omm.Learner.load(saved))
+    refused = 0
     for trial in range(400):
-        damaged, place = bytearray(whole), random.integers(len(whole))
+        damaged = bytearray(whole)
+        place = random.integers(len(whole))
         if trial % 4:
             # The zip's directory, at its end, has no checksum, so it gets extra attention.
             damaged[place if trial % 2 else -1 - place % 500] ^= 1 << random.integers(8)
@@ -72,7 +77,8 @@ def test_a_header_that_does_not_fit_is_refused(saved, change, message):
 
 
 def test_a_state_past_the_limit_is_neither_opened_nor_written(saved, monkeypatch):
-    learner, before = omm.Learner.load(saved), saved.read_bytes()
+    learner = omm.Learner.load(saved)
+    before = saved.read_bytes()
     # The file itself is within this limit.
     monkeypatch.setattr(limits, "STATE_BYTES", len(before))
     for step in (omm.Learner.load, learner.save):

@@ -37,7 +37,8 @@ def executor(request):
 
 @pytest.mark.parametrize("settings", [{}, {"rule": "fixed", "batch": "day", "seed": 3}])
 def test_each_stream_is_the_run_of_its_own_rows(executor, settings):
-    spec, frame = omm.loads(SHOPS), sales(120)
+    spec = omm.loads(SHOPS)
+    frame = sales(120)
     streams = spec.run_by(frame, "shop", executor=executor, **settings)
     assert list(streams.certificates) == list(frame.shop.unique())
     for shop, rows in frame.groupby("shop"):

@@ -17,7 +17,8 @@ def transcript(spec, rows, moments):
     """What is played with three plays waiting, if an equal spec is adopted at some moments."""
     learner = spec.learner()
     equal = omm.loads(spec.to_omm())
-    waiting, played = [], []
+    waiting = []
+    played = []
     for number, row in enumerate(rows):
         play = learner.act(row)
         played.append((play.action, play.context))

@@ -73,7 +73,8 @@ def test_inconsistent_contents_are_refused(name, value, omm_cli):
     ROWS[61:].to_csv("rows.csv", index=False)
     before = Path("state").read_bytes()
     result = omm_cli("run", "spec.omm", "rows.csv", "--state", "state", "--new-rows")
-    assert result.exit_code == 2 and "damaged" in result.stderr
+    assert result.exit_code == 2
+    assert "damaged" in result.stderr
     assert Path("state").read_bytes() == before
 
 

@@ -34,7 +34,8 @@ def by_name(rows, field):
 
 @pytest.mark.parametrize("case", EXPECTED)
 def test_the_accounts_are_restored_by_name(case):
-    learner, then = opened(case), EXPECTED[case]["certificate"]
+    learner = opened(case)
+    then = EXPECTED[case]["certificate"]
     now = learner.certificate().to_dict()
     for field in ("rounds", "rule", "delta", "guaranteed", "holds", "unmet_rounds"):
         assert now[field] == then[field]
@@ -49,7 +50,8 @@ def test_the_accounts_are_restored_by_name(case):
 
 @pytest.mark.parametrize("case", [case for case in EXPECTED if not EXPECTED[case]["waiting"]])
 def test_the_weights_are_restored_by_name(case):
-    then, now = EXPECTED[case]["weights"], opened(case).weights()
+    then = EXPECTED[case]["weights"]
+    now = opened(case).weights()
     # Only the groups that had been met were written down.
     ratios = [now[name] / weight for name, weight in then.items()]
     assert ratios == pytest.approx([ratios[0]] * len(then))
@@ -57,12 +59,14 @@ def test_the_weights_are_restored_by_name(case):
 
 @pytest.mark.parametrize("case", EXPECTED)
 def test_play_goes_on_within_its_bounds(case):
-    learner, last = opened(case), 150 if case == "continuous" else len(ROWS)
+    learner = opened(case)
+    last = 150 if case == "continuous" else len(ROWS)
     for play in learner.pending:
         learner.update(play, ROWS.iloc[play.round - 1])
     play_through(learner, ROWS[PLAYED:last], 4 if "batch" in case else 1)
     certificate = learner.certificate()
-    assert certificate.rounds == last and certificate.holds
+    assert certificate.rounds == last
+    assert certificate.holds
     assert certificate.guaranteed == (case != "late")
 
 
@@ -75,28 +79,34 @@ def test_a_command_resumes_with_the_actions_that_it_had_issued(omm_cli):
     shutil.copy(FOLDER / "command.state", ".")
     files = FOLDER / "shops.omm", FOLDER / "rows.csv"
     options = "--state command.state --out out.csv --json"
-    certificate, out = printed(omm_cli("run", *files, *options.split())), read_out()
-    assert certificate["rounds"] == len(ROWS) and certificate["holds"] and certificate["guaranteed"]
-    errors, earlier = (out.p - out.sold) ** 2, EXPECTED["command"]["certificate"]
+    certificate = printed(omm_cli("run", *files, *options.split()))
+    out = read_out()
+    assert certificate["rounds"] == len(ROWS)
+    assert certificate["holds"]
+    assert certificate["guaranteed"]
+    errors = (out.p - out.sold) ** 2
+    earlier = EXPECTED["command"]["certificate"]
     assert errors[: PLAYED - 1].mean() == pytest.approx(earlier["tracks"][0]["mean"])
     assert errors.mean() == pytest.approx(certificate["tracks"][0]["mean"])
 
 
 def test_other_pickles_open(tmp_path):
-    found = pickle.loads((FOLDER / "others.pickle").read_bytes())
-    assert found["spec"] == omm.load(FOLDER / "shops.omm")
-    result, errors = found["result"], (found["result"].actions.p - ROWS.sold[:40]) ** 2
+    loaded = pickle.loads((FOLDER / "others.pickle").read_bytes())
+    assert loaded["spec"] == omm.load(FOLDER / "shops.omm")
+    result = loaded["result"]
+    errors = (loaded["result"].actions.p - ROWS.sold[:40]) ** 2
     assert result.certificate.tracks[0].mean == pytest.approx(errors.mean())
     assert result.learner.certificate().tracks == result.certificate.tracks
-    assert result.to_dict()["rounds"] == 40 and "After 40 rounds" in str(result)
+    assert result.to_dict()["rounds"] == 40
+    assert "After 40 rounds" in str(result)
     result.report(tmp_path / "report.html")
     assert "Round 40" in (tmp_path / "report.html").read_text("utf-8")
-    assert list(found["simulation"].transcript) == ["shop", "hint", "sold", "p"]
-    assert found["audit"].to_dict()["rule"] == "audit"
-    assert found["streams"].to_dict()["rounds"] == len(found["streams"].actions) == 40
-    assert str(found["check"]).startswith("Feasible")
-    assert "unknown" in found["error"].diagnostics[0].cause
-    learner, play = found["learner and play"]
+    assert list(loaded["simulation"].transcript) == ["shop", "hint", "sold", "p"]
+    assert loaded["audit"].to_dict()["rule"] == "audit"
+    assert loaded["streams"].to_dict()["rounds"] == len(loaded["streams"].actions) == 40
+    assert str(loaded["check"]).startswith("Feasible")
+    assert "unknown" in loaded["error"].diagnostics[0].cause
+    learner, play = loaded["learner and play"]
     learner.update(play, {"sold": 1})
     assert learner.certificate().tracks[0].mean == (play.action["p"] - 1) ** 2
 
@@ -106,7 +116,8 @@ DAILY_ACTIONS = json.loads((DAILY / "expected.json").read_text("utf-8"))["action
 
 
 def test_a_daily_run_opens_with_its_plays_groups_and_tracks():
-    learner, rows = omm.Learner.load(DAILY / "shops.state"), read_out(DAILY / "rows.csv")
+    learner = omm.Learner.load(DAILY / "shops.state")
+    rows = read_out(DAILY / "rows.csv")
     rows["p"] = DAILY_ACTIONS
     waiting = [(play.round, play.context["shop"], play.action["p"]) for play in learner.pending]
     assert waiting == [(k + 1, rows.shop[k], rows.p[k]) for k in (58, 59)]
@@ -122,7 +133,9 @@ def test_a_daily_run_resumes(omm_cli):
     certificate = printed(omm_cli(*command.split()))
     out = read_out()
     assert out.p[:60].tolist() == DAILY_ACTIONS[:60]
-    assert certificate["rounds"] == len(out) and certificate["holds"] and certificate["guaranteed"]
+    assert certificate["rounds"] == len(out)
+    assert certificate["holds"]
+    assert certificate["guaranteed"]
     assert certificate["tracks"][0]["mean"] == pytest.approx(((out.p - out.sold) ** 2).mean())
 
 
@@ -134,4 +147,5 @@ def test_a_file_goes_on_though_float32_and_spaces_are_now_read_otherwise(tmp_pat
     )
     rows = {"s": ["a\xa0b"] * 3, "f": np.float32([0.1, 0.2, 0.3]), "y": [0, 1, 1]}
     (entry,) = spec.run(rows, state=state).certificate.results
-    assert (entry.index, entry.rounds) == ({"g": "s=a b"}, 3)
+    assert entry.index == {"g": "s=a b"}
+    assert entry.rounds == 3

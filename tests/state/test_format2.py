@@ -66,12 +66,14 @@ def test_a_learner_goes_on_as_it_would_have(case, saved):
         assert (abs(further[0] - further[1]) / further[1].std().clip(0.1)).mean(axis=None) < 0.5
     else:
         assert further[0].to_numpy() == pytest.approx(further[1].to_numpy(), abs=1e-6)
-    assert learner.certificate().holds and learner.certificate().guaranteed
+    assert learner.certificate().holds
+    assert learner.certificate().guaranteed
 
 
 @pytest.mark.parametrize("case", ready_made())
 def test_a_ready_made_problem_matches_its_state_or_adopts_it(case, saved):
-    path, today = saved / f"{case}.state", ready_made()[case]
+    path = saved / f"{case}.state"
+    today = ready_made()[case]
     if case not in {*REDESIGNED, "prediction_sets"}:
         assert omm.Learner.load(path, today).rounds == PLAYED
         return
@@ -80,7 +82,8 @@ def test_a_ready_made_problem_matches_its_state_or_adopts_it(case, saved):
     learner = omm.Learner.load(path).adopt(today)
     assert [play.action for play in learner.pending] == [x[2] for x in EXPECTED[case]["waiting"]]
     further_actions(learner, ROWS.to_dict("records"))
-    assert learner.certificate().holds and learner.rounds > PLAYED
+    assert learner.certificate().holds
+    assert learner.rounds > PLAYED
 
 
 @pytest.mark.parametrize("spec", [None, ready_made()["multicalibration"]])
@@ -100,22 +103,24 @@ def test_a_pickle_opens_whole(name, case, saved):
 
 
 def test_other_pickles_open(saved):
-    found = pickle.loads((saved / "others.pickle").read_bytes())
-    assert found["spec"] == omm.loads(SHOPS) and found["check"].verdict == "feasible"
-    for certificate in (found["result"].certificate, found["result"].learner.certificate()):
+    loaded = pickle.loads((saved / "others.pickle").read_bytes())
+    assert loaded["spec"] == omm.loads(SHOPS)
+    assert loaded["check"].verdict == "feasible"
+    for certificate in (loaded["result"].certificate, loaded["result"].learner.certificate()):
         assert_same_accounts(certificate, EXPECTED["result"]["certificate"])
-    assert "120 rounds" in str(found["result"])
+    assert "120 rounds" in str(loaded["result"])
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
 def test_pickled_wrappers_predict_from_what_they_had_learnt(saved):
-    found, then = pickle.loads((saved / "wrappers.pickle").read_bytes()), EXPECTED["wrappers"]
+    loaded = pickle.loads((saved / "wrappers.pickle").read_bytes())
+    then = EXPECTED["wrappers"]
     inputs = ROWS[["hint", "low"]][:5]
-    assert found["river"].predict_proba_one({"shop": "north", "hint": 0.9})[True] == then["river"]
-    assert found["recalibrator"].predict_proba(inputs)[:, 1] == pytest.approx(
+    assert loaded["river"].predict_proba_one({"shop": "north", "hint": 0.9})[True] == then["river"]
+    assert loaded["recalibrator"].predict_proba(inputs)[:, 1] == pytest.approx(
         then["recalibrator"], abs=0.05
     )
-    ends = found["intervals"].predict_interval(inputs)[1][:, :, 0]
+    ends = loaded["intervals"].predict_interval(inputs)[1][:, :, 0]
     assert ends == pytest.approx(np.array(then["intervals"]), abs=0.1 * np.ptp(then["intervals"]))
 
 
@@ -126,7 +131,9 @@ def test_a_run_resumes_with_what_it_had_issued(case, options, saved, tmp_path):
     assert result.actions.p[:PLAYED].tolist() == EXPECTED[case]["actions"]["p"]
     assert result.actions.edge[:PLAYED].tolist() == pytest.approx(EXPECTED[case]["actions"]["edge"])
     certificate = result.certificate
-    assert certificate.rounds == len(ROWS) and certificate.holds and certificate.guaranteed
+    assert certificate.rounds == len(ROWS)
+    assert certificate.holds
+    assert certificate.guaranteed
     assert certificate.tracks[0].mean == pytest.approx(((result.actions.p - ROWS.sold) ** 2).mean())
 
 
@@ -143,7 +150,8 @@ def test_what_it_had_issued_is_worked_out_before_a_spec_is_adopted(case, options
 @pytest.mark.parametrize(("case", "options"), [("growing", {}), ("ids", {"id": "order"})])
 @pytest.mark.parametrize(("column", "row"), [("sold", 0), ("hint", PLAYED - 1)])
 def test_a_run_still_notices_a_changed_cell(case, options, column, row, saved, tmp_path):
-    state, rows = shutil.copy(saved / f"{case}.state", tmp_path), ROWS.copy()
+    state = shutil.copy(saved / f"{case}.state", tmp_path)
+    rows = ROWS.copy()
     rows.loc[row, column] = 1 - rows.loc[row, column]
     with pytest.raises(omm.OmmError, match=r"another (outcome|context)|the old file, changed"):
         omm.loads(SHOPS).run(rows, state=state, **options)

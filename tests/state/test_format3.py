@@ -88,11 +88,11 @@ def test_a_pickled_learner_takes_its_pickled_play(saved):
 
 
 def test_other_pickles_open(saved):
-    found = pickle.loads((saved / "others.pickle").read_bytes())
-    assert found["check"].verdict == "feasible"
-    for certificate in (found["result"].certificate, found["result"].learner.certificate()):
+    loaded = pickle.loads((saved / "others.pickle").read_bytes())
+    assert loaded["check"].verdict == "feasible"
+    for certificate in (loaded["result"].certificate, loaded["result"].learner.certificate()):
         assert_same_accounts(certificate, EXPECTED["result"]["certificate"])
-    assert f"{PLAYED} rounds" in str(found["result"])
+    assert f"{PLAYED} rounds" in str(loaded["result"])
 
 
 @pytest.mark.parametrize("case", RUNS)

@@ -49,7 +49,8 @@ def test_a_named_index_tells_rows_apart(rounds):
     )
 
 
-OLD, GROWN = sales(12), sales(20)
+OLD = sales(12)
+GROWN = sales(20)
 EDITS = {
     "a context": GROWN.assign(hint=GROWN.hint.mask(GROWN.index == 4, 0.5)),
     "an outcome": GROWN.assign(sold=GROWN.sold.mask(GROWN.index == 4, 1 - GROWN.sold)),
@@ -69,12 +70,14 @@ def test_the_refusal_of_an_edited_file_does_not_advise_new_rows(edit, tmp_path):
 
 
 def test_an_outcome_given_live_and_then_in_the_file_is_learnt_once(tmp_path):
-    spec, path = omm.loads(SHOPS), tmp_path / "s"
+    spec = omm.loads(SHOPS)
+    path = tmp_path / "s"
     spec.run(unsettled(OLD, 2), state=path)
     learner = omm.Learner.load(path)
     learner.update(learner.pending[0], OLD.iloc[10])
     learner.save(path)
     with pytest.raises(omm.StateError, match="differs in column 'sold'"):
         spec.run(OLD.assign(sold=OLD.sold.mask(OLD.index == 10, 1 - OLD.sold)), state=path)
-    found = spec.run(GROWN, state=path).certificate
-    assert (found.rounds, found.ignored) == (20, 0)
+    certificate = spec.run(GROWN, state=path).certificate
+    assert certificate.rounds == 20
+    assert certificate.ignored == 0

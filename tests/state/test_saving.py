@@ -91,7 +91,8 @@ def test_another_learner_or_another_file_is_replaced_as_asked(path):
 def test_a_state_of_an_older_format_is_guarded_from_its_first_load(tmp_path):
     shutil.unpack_archive(Path(__file__).parent / "format3" / "saved.zip", tmp_path)
     path = tmp_path / "capped.state"
-    stale, other = omm.Learner.load(path), omm.Learner.load(path)
+    stale = omm.Learner.load(path)
+    other = omm.Learner.load(path)
     other.act({"shop": "north", "score": 0.5})
     other.save(path)
     with pytest.raises(omm.StateError, match="has not seen"):

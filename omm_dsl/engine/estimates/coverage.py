@@ -1,16 +1,25 @@
-"""What a quantile adds, so that its coverage in each group comes to its level."""
+"""What is added to a quantile, so that its coverage in each group comes to its level.
+
+A *miss* is a target above the estimate, and should have the chance `1 - level`. Two terms see to
+it:
+
+- A group's *correction* follows its misses by gradient descent on the pinball loss.
+- A group's *debt* is its number of misses beyond those that the level allows. While that is high, a
+  *margin* raises the quantile until the debt is paid back.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from omm_dsl.engine.estimates.arrays import LOG, Bank
+from omm_dsl.engine.estimates.arrays import LOG, EstimateState
+from omm_dsl.engine.estimates.filters import HALVING_LATENESS
 from omm_dsl.engine.estimates.scales import between
 from omm_dsl.kernel.jit import hot, inner
 
-# A group's correction to a quantile, in the quantile's units. It can hardly be negative, so a group
-# that is always covered takes nothing from the others.
+# A correction's step size and range, in multiples of `noise_scale`. It can hardly be negative, so a
+# group that is always covered does not lower the quantile of the groups that overlap it.
 CORRECTION_GAIN = 0.8
 LEAST_CORRECTION = -0.1
 MOST_CORRECTION = 6.0
@@ -20,70 +29,76 @@ BEHIND = 0.5
 FAR_BEHIND = 2.5
 MARGIN_GAIN = 0.2
 MOST_MARGIN = math.log(100)
-# A group can save up only so many misses, times the root of its rounds.
+# A debt is never below minus this, times the square root of the group's rounds.
 MOST_CREDIT = 0.1
-# What a new series borrows counts as so many errors of its own.
-BORROWED_ERRORS = 4
+# The unit that a new series takes from the others is as sure as if it had so many errors.
+PRIOR_ERRORS = 4
 
 
 @hot
-def correction(bank: Bank) -> float:
-    """The sum of the open groups' corrections."""
+def correction(state: EstimateState) -> float:
+    """Return the sum of the corrections of the round's groups."""
     total = 0.0
-    for group in bank.open:
+    for group in state.open_groups:
         if group >= 0:
-            total += bank.groups[group].correction
+            total += state.groups[group].correction
     return total
 
 
 @inner
-def margin(bank: Bank, series: int) -> float:
-    """What is added, on the model's scale, for a group that is behind and for a short history."""
-    model = bank.model[0]
-    summary = bank.summary[0]
-    added = 0.0
-    for group in bank.open:
-        if group >= 0 and bank.groups[group].debt > 0:
-            added = max(added, _repayment(bank, bank.groups[group]))
-    if model.link != LOG:
-        return 3 * summary.unit * added
+def margin(state: EstimateState, series: int) -> float:
+    """Return the margin for the worst debt of the round's groups, on the model's scale.
+
+    Under LOG it includes a term for a short history.
+    """
+    settings = state.settings[0]
+    summary = state.summary[0]
+    for_debt = 0.0
+    for group in state.open_groups:
+        if group >= 0 and state.groups[group].debt > 0:
+            for_debt = max(for_debt, _margin_for_debt(state, state.groups[group]))
+    if settings.link != LOG:
+        return 3 * summary.noise_scale * for_debt
     if not summary.learnt:
-        return added
-    # A scale makes one value of its first three.
+        return for_debt
+    # A scale keeps only the median of its first three values, so they count as one.
     seen = max(summary.learnt - 2, 1.0)
     if series >= 0:
-        seen = min(seen, bank.series[series].errors.seen + BORROWED_ERRORS)
-    # For exponential sizes, this takes the quantile to that of the next size, given so few.
-    hazard = -math.log1p(-model.level)
-    return added + math.log(seen * math.expm1(hazard / seen) / hazard)
+        seen = min(seen, state.series[series].errors.seen + PRIOR_ERRORS)
+    # For exponential targets whose mean is estimated from `seen` values, this is the ratio of the
+    # predictive quantile to the plug-in quantile.
+    hazard = -math.log1p(-settings.quantile_level)
+    return for_debt + math.log(seen * math.expm1(hazard / seen) / hazard)
 
 
 @hot
-def _repayment(bank: Bank, own: Any) -> float:
-    level = bank.model[0].level
-    pace = _pace(bank, own)
-    behind = own.debt / math.sqrt((own.rounds + 10) * level * (1 - level) / pace)
-    wanted = MARGIN_GAIN * (behind - BEHIND) + max(behind - FAR_BEHIND, 0.0) ** 2
-    # A whole batch that misses together is one surprise, which the filters see to.
-    return min(pace**2 * wanted, MOST_MARGIN)
+def _margin_for_debt(state: EstimateState, group: Any) -> float:
+    level = state.settings[0].quantile_level
+    discount = _delay_discount(state, group)
+    standard_error = math.sqrt((group.rounds + 10) * level * (1 - level) / discount)
+    behind = group.debt / standard_error
+    full_margin = MARGIN_GAIN * (behind - BEHIND) + max(behind - FAR_BEHIND, 0.0) ** 2
+    # A batch that misses as a whole is one event, which the filters already follow.
+    return min(discount**2 * full_margin, MOST_MARGIN)
 
 
 @hot
-def _pace(bank: Bank, own: Any) -> float:
-    """Like `filters.pace`, but only a group's own rounds count as waiting together."""
-    summary = bank.summary[0]
-    share = (own.rounds + 1) / (summary.learnt + 1)
-    return 1 / (1 + summary.lateness * share / 3)
+def _delay_discount(state: EstimateState, group: Any) -> float:
+    """Like `filters.delay_discount`, but only one `GROUP`'s rounds count as waiting together."""
+    summary = state.summary[0]
+    share = (group.rounds + 1) / (summary.learnt + 1)
+    return 1 / (1 + summary.lateness * share / HALVING_LATENESS)
 
 
 @inner
-def count_round(bank: Bank, is_miss: bool) -> None:
+def count_round(state: EstimateState, is_miss: bool) -> None:
     """Add a round to the debts and the corrections of its groups."""
-    excess = is_miss - (1 - bank.model[0].level)
-    for group in bank.open:
-        if group >= 0:
-            own = bank.groups[group]
-            own.rounds += 1
-            step = CORRECTION_GAIN * _pace(bank, own) * excess / math.sqrt(own.rounds + 100)
-            own.correction = between(own.correction + step, LEAST_CORRECTION, MOST_CORRECTION)
-            own.debt = max(own.debt + excess, -MOST_CREDIT * math.sqrt(own.rounds))
+    excess = is_miss - (1 - state.settings[0].quantile_level)
+    for number in state.open_groups:
+        if number >= 0:
+            group = state.groups[number]
+            group.rounds += 1
+            discount = _delay_discount(state, group)
+            step = CORRECTION_GAIN * discount * excess / math.sqrt(group.rounds + 100)
+            group.correction = between(group.correction + step, LEAST_CORRECTION, MOST_CORRECTION)
+            group.debt = max(group.debt + excess, -MOST_CREDIT * math.sqrt(group.rounds))

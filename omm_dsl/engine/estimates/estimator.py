@@ -1,4 +1,8 @@
-"""One estimate of a spec: its bank of filters, and how a round's values reach it."""
+"""The Python side of an estimate: it allocates the arrays, links them to the loop, and saves them.
+
+`EstimateCells` belongs to a spec, and writes the estimate's part of a round's program. `Estimator`
+belongs to one learner, and holds what that learner has learnt.
+"""
 
 from __future__ import annotations
 
@@ -23,11 +27,13 @@ from omm_dsl.engine.estimates.arrays import (
     LOGIT,
     PREDICT,
     READ_CATEGORIES,
-    Bank,
-    Memo,
+    CellLayout,
+    EstimateState,
 )
 from omm_dsl.engine.estimates.exploring import prepare_to_explore
+from omm_dsl.engine.estimates.series import HEAD_START
 from omm_dsl.engine.estimates.trees import Trees
+from omm_dsl.engine.estimates.tuning import tuning_of
 from omm_dsl.engine.lookups import text_lookup
 from omm_dsl.engine.machine import Machine, link_to_loop
 from omm_dsl.engine.rounds import Cells
@@ -36,147 +42,198 @@ from omm_dsl.kernel.jit import Packed
 from omm_dsl.kernel.loop import Op
 from omm_dsl.tables.columns import Kind
 
-# Each member's prior variance and its drift in a round, from "trust the anchor, and never drift" to
-# "drift within dozens of rounds". A size has no such anchor.
-MEMBERS = {
-    "logistic": [(0, 0), (0.01, 1e-6), (0.3, 0), (0.3, 1e-4), (0.3, 0.01)],
-    "linear": [(0, 0), (0.01, 1e-5), (3, 0), (0.1, 1e-3), (1, 0.03)],
-    "quantile": [(0.3, 0), (3, 1e-4), (3, 0.01), (3, 0.3)],
-}
-# The multiples of those for each common feature, the inputs, the groups, and the groups' slopes.
-PRIORS = {
-    "logistic": (1, 0.3, 0.3, 0.3, 0, 0, 0, 0.3, 1, 0.05),
-    "linear": (1, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 1, 0.3, 0.003),
-    "quantile": (3, 0.3, 0.3, 0.3, 1, 0.3, 0.3, 0.3, 0.3, 0.01),
-}
-NOISES = {
-    "logistic": (1, 0.1, 0, 0, 0, 0, 0, 0.1, 0.3, 0.01),
-    "linear": (1, 0.03, 0, 0.01, 0, 0.01, 0, 0.01, 0.2, 0.03),
-    "quantile": (1, 0, 0, 0, 0, 0, 0, 0, 0.1, 0),
-}
-TRUST = 4
-# The pool starts so far ahead of the other sources of a unit.
-HEAD_START = 5.0
-LEARNT = (
-    *("summary", "scales", "inputs", "regrets", "members", "features", "groups"),
-    *("coefficients", "variances", "covariances", "in_block"),
+# Forecasts of a chance are often sound, so the filter that trusts them starts with so many times
+# the weight of each other filter.
+TRUSTING_WEIGHT = 4
+# The arrays that are saved, and those that are saved only if the estimate keeps series.
+SAVED_ARRAYS = (
+    "summary",
+    "scales",
+    "inputs",
+    "regrets",
+    "members",
+    "features",
+    "groups",
+    "coefficients",
+    "variances",
+    "covariances",
+    "in_block",
 )
-LEARNT_UNITS = ("series", "series_regrets", "pool", "law", "merits")
-# An estimate that is adopted leaves these out, and takes those of its new spec.
+SAVED_SERIES_ARRAYS = ("series", "series_regrets", "pool", "law", "merits")
+# The saved names of the priors and drifts. An adopted estimate takes these from its new spec.
 PRIOR_FIELDS = (
-    *("features.prior", "features.noise"),
-    *("members.prior", "members.noise", "members.first_weight"),
+    "features.prior",
+    "features.noise",
+    "members.prior",
+    "members.noise",
+    "members.first_weight",
 )
 
 
-def _kind(estimate: Estimate) -> str:
-    return "quantile" if estimate.level else "logistic" if estimate.ends else "linear"
+# Allocating the arrays
 
 
-def _salt(text: Node) -> int:
-    return zlib.crc32(ascii([v.column_name for v in nodes.variables(text)]).encode())
+def new_state(estimate: Estimate, capacity: int = 0) -> EstimateState:
+    """Return an estimate's arrays before it has learnt anything, with space for some categories."""
+    link = _link(estimate)
+    inputs = _new_inputs(estimate)
+    text_count = len(estimate.texts)
+    # Each text has a spare group beyond the `capacity`.
+    group_count = estimate.group_count + capacity + text_count
+    most_open = len(estimate.groups) + text_count
+    members = _new_members(estimate)
+    features = _new_features(estimate, len(inputs), group_count)
+    most_active = COMMON_FEATURES + 2 * len(inputs) + 2 * most_open
+    block = BLOCK if text_count else min(BLOCK, int(features["joins_block"].sum()))
 
+    # With no forecast, a group's errors would reflect its level as much as its size.
+    has_series = link == LOG or (link == IDENTITY and any(estimate.forecasts))
+    series_count = group_count if has_series else 0
+    series_forecasts = len(inputs) if link == IDENTITY else 0
+    merits = np.zeros(0)
+    if has_series:
+        merits = np.zeros(arrays.FIRST_GROUP + most_open)
+        merits[arrays.POOLED] = HEAD_START
 
-def new_bank(estimate: Estimate, capacity: int = 0) -> Bank:
-    """An estimate's arrays before it has learnt anything, with the `capacity` for categories."""
-    link = LOGIT if estimate.ends else LOG if estimate.is_positive else IDENTITY
-    kind = _kind(estimate)
-    low, high = estimate.ends or (0.0, 0.0)
-    domain = estimate.variable.column
-    other = arrays.CANDIDATE if link == IDENTITY and not any(estimate.forecasts) else arrays.PLAIN
-    roles = [arrays.FORECAST if is_one else other for is_one in estimate.forecasts]
-    if estimate.has_trees:
-        roles.append(arrays.PLAIN if link == LOG else arrays.FORECAST)
-    texts = len(estimate.texts)
-    groups = estimate.group_count + capacity + texts
-    counts = [*[1] * COMMON_FEATURES, 2 * len(roles), groups, groups]
-    features = np.zeros(sum(counts), arrays.FEATURE)
-    features["prior"] = np.repeat(PRIORS[kind], counts)
-    features["noise"] = np.repeat(NOISES[kind], counts)
-    features["place"] = arrays.UNSEEN
-    features["joins_block"][: len(features) - groups] = True
-    members = np.array([(*own, 1, 1, 0) for own in MEMBERS[kind]], arrays.MEMBER)
-    # Forecasts of a chance are often sound, so the member that trusts them starts ahead.
-    members["weight"][0] = TRUST if link == LOGIT and any(estimate.forecasts) else 1
-    members["weight"] = members["first_weight"] = members["weight"] / members["weight"].sum()
-    summary = np.zeros(1, arrays.SUMMARY)
-    summary["pooled_unit"] = 1.0
-    summary["unit"] = summary["expected"] = 0.0 if link == IDENTITY else 0.25
-    block = BLOCK if texts else min(BLOCK, len(features) - groups)
-    most_active = len(features) - 2 * groups + 2 * (len(estimate.groups) + texts)
-    model = estimate.level or 0.0, low, high - low, domain.low, domain.high, link, False
-    has_slopes = link == IDENTITY and not all(estimate.forecasts)
-    # With no forecast, a group's errors would tell its level as much as its size.
-    has_units = link == LOG or (link == IDENTITY and any(estimate.forecasts))
-    series = groups if has_units else 0
-    merits = np.zeros(arrays.FIRST_GROUP + len(estimate.groups) + texts if has_units else 0)
-    merits[:1] = HEAD_START
-    return Bank(
-        model=np.array(
-            [(*model, has_slopes, estimate.group_count, limits.CATEGORIES)], arrays.MODEL
-        ),
-        summary=summary,
-        scales=np.zeros(arrays.COMMON_SCALES + 2 * len(roles), arrays.SCALE),
-        inputs=np.array([(0, role, role == arrays.FORECAST) for role in roles], arrays.INPUT),
-        regrets=np.zeros((2, len(roles)), arrays.REGRET),
-        series=np.zeros(series, arrays.SERIES),
-        series_regrets=np.zeros((series, len(roles) if link == IDENTITY else 0), arrays.REGRET),
-        pool=np.zeros(int(has_units), arrays.SERIES),
-        law=np.zeros(int(has_units), arrays.LAW),
+    return EstimateState(
+        settings=_new_settings(estimate),
+        summary=_new_summary(link),
+        scales=np.zeros(arrays.COMMON_SCALES + 2 * len(inputs), arrays.SCALE),
+        inputs=inputs,
+        regrets=np.zeros((2, len(inputs)), arrays.REGRET),
+        series=np.zeros(series_count, arrays.SERIES),
+        series_regrets=np.zeros((series_count, series_forecasts), arrays.REGRET),
+        pool=np.zeros(1 if has_series else 0, arrays.SERIES),
+        law=np.zeros(1 if has_series else 0, arrays.LAW),
         merits=merits,
         members=members,
         features=features,
-        groups=np.zeros(groups, arrays.GROUP),
+        groups=np.zeros(group_count, arrays.GROUP),
         coefficients=np.zeros((len(members), len(features))),
         variances=np.zeros((len(members), len(features))),
         covariances=np.zeros((len(members), block, block)),
         in_block=np.zeros(block, np.int64),
         texts=np.array([(_salt(estimate.inputs[k]), k) for k in estimate.texts], arrays.TEXT),
-        table=np.full(2 * (capacity + texts) + 1, categories.EMPTY),
-        indexed=np.zeros(1, np.int64),
-        open=np.zeros(len(estimate.groups) + texts, np.int64),
-        forecasts=np.zeros(len(roles)),
+        hash_table=np.full(2 * (capacity + text_count) + 1, categories.EMPTY),
+        hashed=np.zeros(1, np.int64),
+        open_groups=np.zeros(most_open, np.int64),
+        forecasts=np.zeros(len(inputs)),
         active=np.zeros(most_active, np.int64),
         values=np.zeros(most_active),
         gains=np.zeros(block),
     )
 
 
-def resized(bank: Bank, estimate: Estimate, capacity: int) -> Bank:
-    """A bank that has learnt the same, with another `capacity` for categories."""
-    empty = new_bank(estimate, capacity)
-    # The last group is a spare one, so copies of it are too.
-    groups = np.minimum(np.arange(len(empty.groups)), len(bank.groups) - 1)
+def _link(estimate: Estimate) -> int:
+    if estimate.ends:
+        return LOGIT
+    return LOG if estimate.is_positive else IDENTITY
+
+
+def _new_settings(estimate: Estimate) -> np.ndarray:
+    link = _link(estimate)
+    low, high = estimate.ends or (0.0, 0.0)
+    settings = np.zeros(1, arrays.SETTINGS)
+    settings["quantile_level"] = estimate.level or 0.0
+    settings["low"] = low
+    settings["width"] = high - low
+    settings["least"] = estimate.variable.column.low
+    settings["most"] = estimate.variable.column.high
+    settings["link"] = link
+    settings["has_slopes"] = link == IDENTITY and not all(estimate.forecasts)
+    settings["groups"] = estimate.group_count
+    settings["most_categories"] = limits.CATEGORIES
+    return settings
+
+
+def _new_summary(link: int) -> np.ndarray:
+    summary = np.zeros(1, arrays.SUMMARY)
+    summary["pooled_unit"] = 1.0
+    if link != IDENTITY:
+        # Under LOGIT, this is the variance of a fair coin.
+        summary["noise_scale"] = 0.25
+        summary["coin_variance"] = 0.25
+    return summary
+
+
+def _new_inputs(estimate: Estimate) -> np.ndarray:
+    """Return an `INPUT` for each input, and one for the forecast of any trees."""
+    link = _link(estimate)
+    seeks_forecasts = link == IDENTITY and not any(estimate.forecasts)
+    other_role = arrays.CANDIDATE if seeks_forecasts else arrays.PLAIN
+    roles = [arrays.FORECAST if is_forecast else other_role for is_forecast in estimate.forecasts]
+    if estimate.has_trees:
+        roles.append(arrays.PLAIN if link == LOG else arrays.FORECAST)
+    inputs = np.zeros(len(roles), arrays.INPUT)
+    inputs["role"] = roles
+    inputs["is_forecast"] = inputs["role"] == arrays.FORECAST
+    return inputs
+
+
+def _new_members(estimate: Estimate) -> np.ndarray:
+    filters = tuning_of(estimate).filters
+    weights = np.ones(len(filters))
+    if _link(estimate) == LOGIT and any(estimate.forecasts):
+        weights[0] = TRUSTING_WEIGHT
+    members = np.zeros(len(filters), arrays.MEMBER)
+    members["prior"] = [variances.prior for variances in filters]
+    members["drift"] = [variances.drift for variances in filters]
+    members["first_weight"] = weights / weights.sum()
+    members["weight"] = members["first_weight"]
+    return members
+
+
+def _new_features(estimate: Estimate, input_count: int, group_count: int) -> np.ndarray:
+    tuning = tuning_of(estimate)
+    factors = [*tuning.common_features, tuning.inputs, tuning.group_intercepts, tuning.group_slopes]
+    counts = [1] * COMMON_FEATURES + [2 * input_count, group_count, group_count]
+    features = np.zeros(sum(counts), arrays.FEATURE)
+    features["prior"] = np.repeat([factor.prior for factor in factors], counts)
+    features["drift"] = np.repeat([factor.drift for factor in factors], counts)
+    features["place"] = arrays.UNSEEN
+    first_slope = len(features) - group_count
+    features["joins_block"][:first_slope] = True
+    return features
+
+
+def _salt(text: Node) -> int:
+    """Return a hash of the columns that a text input reads, which a changed spec leaves alone."""
+    return zlib.crc32(ascii([v.column_name for v in nodes.variables(text)]).encode())
+
+
+def _resized(state: EstimateState, estimate: Estimate, capacity: int) -> EstimateState:
+    """Return a state that has learnt the same, with another `capacity` for categories."""
+    empty = new_state(estimate, capacity)
+    # Each added group is a copy of the last old one, which is spare.
+    groups = np.minimum(np.arange(len(empty.groups)), len(state.groups) - 1)
     series = groups[: len(empty.series)]
-    first = len(bank.features) - 2 * len(bank.groups)
-    features = np.r_[np.arange(first), first + groups, first + len(bank.groups) + groups]
-    return bank._replace(
-        groups=bank.groups[groups],
-        series=bank.series[series],
-        series_regrets=bank.series_regrets[series],
-        features=bank.features[features],
-        coefficients=bank.coefficients.take(features, axis=1),
-        variances=bank.variances.take(features, axis=1),
-        table=empty.table,
-        indexed=empty.indexed,
+    first_slope = len(state.features) - len(state.groups)
+    first_intercept = first_slope - len(state.groups)
+    features = np.r_[np.arange(first_intercept), first_intercept + groups, first_slope + groups]
+    return state._replace(
+        groups=state.groups[groups],
+        series=state.series[series],
+        series_regrets=state.series_regrets[series],
+        features=state.features[features],
+        coefficients=state.coefficients.take(features, axis=1),
+        variances=state.variances.take(features, axis=1),
+        hash_table=empty.hash_table,
+        hashed=empty.hashed,
     )
 
 
-def memo_layout(estimate: Estimate) -> Memo:
-    """Where each thing lies in what a round keeps for this estimate."""
-    inputs = len(estimate.inputs) + estimate.has_trees
-    texts = len(estimate.texts)
-    sizes = [inputs, len(estimate.groups) + texts, texts, COMMON_FEATURES + 2 * inputs]
-    sizes.append(len(MEMBERS[_kind(estimate)]))
-    return Memo(*itertools.accumulate([*sizes, 1, 1, 1, 1, 1, 1]))
+def learnt_arrays(state: EstimateState) -> Arrays:
+    """Return views of all that an estimate has learnt, under the names that a saved state uses.
 
-
-def learnt_arrays(bank: Bank) -> Arrays:
-    """Views of all that a bank has learnt, with a plain array for each field of a record."""
-    found: Arrays = {}
-    for name in LEARNT + LEARNT_UNITS if len(bank.pool) else LEARNT:
-        found |= _plain_arrays(name, getattr(bank, name))
-    return found
+    Each field of a record is an array of its own, such as "members.weight".
+    """
+    names: tuple[str, ...] = SAVED_ARRAYS
+    if len(state.pool):
+        names += SAVED_SERIES_ARRAYS
+    views: Arrays = {}
+    for name in names:
+        views |= _plain_arrays(name, getattr(state, name))
+    return {arrays.SAVED_NAMES.get(name, name): view for name, view in views.items()}
 
 
 def _plain_arrays(name: str, array: np.ndarray) -> Arrays:
@@ -188,8 +245,38 @@ def _plain_arrays(name: str, array: np.ndarray) -> Arrays:
     return fields
 
 
+# An estimate in a round's program
+
+
+def cell_layout(estimate: Estimate) -> CellLayout:
+    input_count = len(estimate.inputs) + estimate.has_trees
+    groups = input_count
+    slots = groups + len(estimate.groups)
+    keys = slots + len(estimate.texts)
+    features = keys + len(estimate.texts)
+    predictions = features + COMMON_FEATURES + 2 * input_count
+    anchor = predictions + len(tuning_of(estimate).filters)
+    return CellLayout(
+        groups,
+        slots,
+        keys,
+        features,
+        predictions,
+        anchor,
+        unit=anchor + 1,
+        error_cap=anchor + 2,
+        learnt=anchor + 3,
+        deviation=anchor + 4,
+        value=anchor + 5,
+        target=anchor + 6,
+    )
+
+
 def _group_numbers(estimate: Estimate) -> list[Node]:
-    """For each member, the number of its open group among all the estimate's, or -1."""
+    """Return, for each set of disjoint groups, an expression for the round's group or else -1.
+
+    Groups are numbered through all the sets.
+    """
     starts = itertools.accumulate((len(member.labels) for member in estimate.groups), initial=0)
     numbers = []
     for member, start in zip(estimate.groups, starts, strict=False):
@@ -200,24 +287,29 @@ def _group_numbers(estimate: Estimate) -> list[Node]:
 
 
 class EstimateCells:
-    """An estimate's part of a round: the cells of its memo, and the instructions that fill them."""
+    """The cells that a round keeps for an estimate, and the instructions that fill them.
+
+    They are the `span` of the round's cells that starts at `first`.
+    """
 
     def __init__(self, estimate: Estimate, elements: Elements, cells: Cells) -> None:
         self.estimate = estimate
-        self.memo = memo_layout(estimate)
+        self.memo = cell_layout(estimate)
         self.first = cells.reserve(self.memo.target + 1)
         self.span = slice(self.first, cells.width)
-        self._is_seen = elements.sight_of(estimate.target)
-        self.is_sampled = estimate in elements.explored_estimates
+        self._is_observed = elements.sight_of(estimate.target)
+        self.is_explored = estimate in elements.explored_estimates
+        # The estimates that read text share one limit on their categories.
         with_texts = sum(bool(each.texts) for each in elements.estimates)
         self.most_categories = min(limits.CATEGORIES, limits.ALL_CATEGORIES // max(with_texts, 1))
-        # By the number of the input. One that is `real or text` holds such a code already.
+        # For each `text` input by its number, the lookup that turns the text into a code. A
+        # `real or text` input holds such a code already.
         self.text_codes = {
             k: text_lookup(node) for k, node in enumerate(estimate.inputs) if node.kind is Kind.TEXT
         }
 
     def write_prediction(self, write: Assembler) -> int:
-        """Compute the inputs and the open groups, and from them the estimate."""
+        """Write the instructions that predict. Return the register that will hold the estimate."""
         estimate = self.estimate
         inputs = list(estimate.inputs)
         for k, lookup in self.text_codes.items():
@@ -232,11 +324,12 @@ class EstimateCells:
         return write.apply(Op.LOAD, self.first + self.memo.value)
 
     def write_target(self, write: Assembler) -> None:
-        """Compute the target. One that was not seen is blank, and teaches nothing."""
-        target = nodes.make("if", self._is_seen, self.estimate.target, nodes.const(np.nan))
+        """Write the instructions that compute the target, which is NaN if it is unobserved."""
+        target = nodes.make("if", self._is_observed, self.estimate.target, nodes.const(np.nan))
         write.store(self.first + self.memo.target, [write.value(target)])
 
     def write_learning(self, write: Assembler) -> None:
+        """Write the instructions that learn from the target."""
         if self.estimate.texts:
             write.call(self.estimate, CHECK_CAPACITY)
         write.call(self.estimate, LEARN)
@@ -245,67 +338,80 @@ class EstimateCells:
 
 
 class Estimator:
-    """What one learner has learnt of one estimate, linked to its `machine`."""
+    """What one learner has learnt of one estimate, linked to that learner's `machine`."""
 
     def __init__(self, cells: EstimateCells, machine: Machine) -> None:
         estimate = cells.estimate
         self.cells = cells
+        self.layout = cells.memo
         self.variable = estimate.variable
-        self.bank = new_bank(estimate)
-        self.bank.model["most_categories"] = cells.most_categories
-        if cells.is_sampled:
-            prepare_to_explore(self.bank, estimate)
-        self._packed = Packed((self.bank, cells.memo, cells.first))
-        machine.link(estimate, link_to_loop(loop.estimate, self._packed), self._grow)
-        self._trees = Trees(estimate, cells.memo, cells.first) if estimate.has_trees else None
+        self.state = new_state(estimate)
+        self.state.settings["most_categories"] = cells.most_categories
+        if cells.is_explored:
+            prepare_to_explore(self.state, estimate)
+        self._packed = Packed((self.state, self.layout, cells.first))
+        machine.link(estimate, link_to_loop(loop.run_task, self._packed), self._grow)
+        self._trees = Trees(estimate, self.layout, cells.first) if estimate.has_trees else None
         if self._trees:
             machine.link((estimate, Trees), self._trees.linked, self._trees.refit)
 
+    @property
+    def _category_count(self) -> int:
+        return int(self.state.summary["categories"][0])
+
     def _resize(self, capacity: int) -> None:
-        self.bank = resized(self.bank, self.cells.estimate, capacity)
-        self._packed.refill((self.bank, self.cells.memo, self.cells.first))
+        self.state = _resized(self.state, self.cells.estimate, capacity)
+        self._packed.refill((self.state, self.layout, self.cells.first))
 
     def _grow(self, *_: object) -> None:
-        """Double the capacity for categories, as the loop asks when it may run out."""
-        self._resize(2 * (int(self.bank.summary["categories"][0]) + len(self.bank.texts)))
+        """Double the capacity for categories. The kernel's loop stops for this when it is low."""
+        self._resize(2 * (self._category_count + len(self.state.texts)))
 
     def capture(self) -> Arrays:
-        """Copies of all that it has learnt."""
-        bank = resized(self.bank, self.cells.estimate, int(self.bank.summary["categories"][0]))
-        found = {name: array.copy() for name, array in learnt_arrays(bank).items()}
-        return found if self._trees is None else found | self._trees.capture()
+        """Return copies of all that it has learnt, without the unused capacity."""
+        state = _resized(self.state, self.cells.estimate, self._category_count)
+        saved = {name: array.copy() for name, array in learnt_arrays(state).items()}
+        if self._trees is not None:
+            saved |= self._trees.capture()
+        return saved
 
     def restore(self, saved: Arrays) -> None:
-        met = int(saved["summary.categories"][0])
-        if not 0 <= met <= len(saved["groups.key"]) * len(self.bank.texts):
+        """Load what `capture` gave. Raise `ValueError` if it cannot be right."""
+        category_count = int(saved["summary.categories"][0])
+        if not 0 <= category_count <= len(saved["groups.key"]) * len(self.state.texts):
             raise ValueError(f"its estimate '{self.variable.name}' has impossible categories")
-        self._resize(met)
-        for name, array in learnt_arrays(self.bank).items():
+        self._resize(category_count)
+        for name, array in learnt_arrays(self.state).items():
             if name in saved or name not in PRIOR_FIELDS:
                 fill(array, saved[name], "estimates")
-        bank = self.bank
-        size = int(self.bank.summary["block"][0])
-        places = bank.features["place"]
-        if not (
-            0 <= size <= len(bank.in_block)
-            and (places >= arrays.UNSEEN).all()
-            and (places >= 0).sum() == size
-            and (bank.in_block >= 0).all()
-            and np.array_equal(places[bank.in_block[:size]], np.arange(size))
-            and bank.summary["pooled_unit"][0] > 0
-            and np.isclose(abs(bank.members["weight"]).sum(), 1)
-        ):
+        if not _is_consistent(self.state):
             raise ValueError(f"its estimate '{self.variable.name}' disagrees with itself")
         if self._trees is not None and "trees.window" in saved:
             self._trees.restore(saved)
 
-    def restore_memos(self, memos: np.ndarray, saved: np.ndarray) -> None:
-        """Take back what was predicted for some rounds, which have a column each.
+    def restore_predictions(self, cells: np.ndarray, saved: np.ndarray) -> None:
+        """Copy the `saved` predictions of some waiting plays to their `cells`.
 
-        Their inputs have been worked out afresh.
+        Both are indexed by cell and then by play. The inputs and groups have been computed again,
+        and stay as they are.
         """
-        memo = self.cells.memo
-        predicted = slice(memo.features, memo.target)
-        fill(memos[predicted], saved[predicted], "estimates")
+        predicted = slice(self.layout.features, self.layout.target)
+        fill(cells[predicted], saved[predicted], "estimates")
         if self._trees is not None:
-            memos[memo.groups - 1] = saved[memo.groups - 1]
+            tree_forecast = self.layout.groups - 1
+            cells[tree_forecast] = saved[tree_forecast]
+
+
+def _is_consistent(state: EstimateState) -> bool:
+    """Whether `features.place` and `in_block` are inverses, and the unit and weights are valid."""
+    size = int(state.summary["block_size"][0])
+    places = state.features["place"]
+    return bool(
+        0 <= size <= len(state.in_block)
+        and (places >= arrays.UNSEEN).all()
+        and (places >= 0).sum() == size
+        and (state.in_block >= 0).all()
+        and np.array_equal(places[state.in_block[:size]], np.arange(size))
+        and state.summary["pooled_unit"][0] > 0
+        and np.isclose(abs(state.members["weight"]).sum(), 1)
+    )

@@ -1,47 +1,83 @@
-"""The priors of an estimate that an objective samples from, in order to explore.
+"""An estimate's part in Thompson sampling, by which an objective explores under bandit feedback.
 
-They are wide, since what a prior rules out is never tried, and so never learnt.
+An estimate is *explored* if an objective predicts with it, and its target is observed only after
+some actions (`seen when`). Then:
+
+1. With each prediction, `loop.py` writes the posterior standard deviation. It widens that while no
+   target is observed, so that an action that was dropped is tried again.
+2. `kernel/favourite.py` draws normal posterior samples around the prediction. It gives each action
+   the share of the samples under which that action is best.
+
+This module sets the priors for the mean of a bounded target. They are wider than those of
+`tuning.py`, since an action that a prior rules out is never tried, and so never learnt. They are
+empirical too: benchmarks/objectives.py measures them.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from omm_dsl.compiler.elements import Estimate
-from omm_dsl.engine.estimates.arrays import COMMON_FEATURES, INTERCEPT, LEVEL, TARGET, Bank
+from omm_dsl.engine.estimates.arrays import (
+    COMMON_FEATURES,
+    INTERCEPT,
+    LEVEL,
+    TARGET,
+    EstimateState,
+)
 
-# For each filter: its prior variance, its drift in a round, and its share of the mixture at first.
-PRIORS = (3, 3, 1, 10, 3)
-NOISES = (0, 1e-6, 1e-5, 1e-4, 1e-2)
-WEIGHTS = (8, 8, 4, 4, 1)
-# The multiples of a filter's prior that the features get, and of its drift that a group gets.
+
+class _Filter(NamedTuple):
+    """A filter's prior variance, its drift in a round, and its relative weight at the start."""
+
+    prior: float
+    drift: float
+    weight: float
+
+
+FILTERS = (
+    _Filter(prior=3, drift=0, weight=8),
+    _Filter(prior=3, drift=1e-6, weight=8),
+    _Filter(prior=1, drift=1e-5, weight=4),
+    _Filter(prior=10, drift=1e-4, weight=4),
+    _Filter(prior=3, drift=1e-2, weight=1),
+)
+# The features' factors on a filter's prior, and a group's factor on its drift.
 INTERCEPT_PRIOR = 4.0
 LEVEL_PRIOR = 1.0
 INPUT_PRIOR = 1.0
 GROUP_PRIOR = 0.3
-GROUP_NOISE = 0.1
-# A forecast leaves so much of the prior's variance.
-BESIDE_A_FORECAST = 0.05
+GROUP_DRIFT = 0.1
+# With a forecast there is less to learn, so the prior variances are multiplied by this.
+PRIOR_WITH_FORECAST = 0.05
 
 
-def prepare_to_explore(bank: Bank, estimate: Estimate) -> None:
-    """Have a new bank work out its posterior standard deviation in every round."""
-    bank.model["is_explored"] = True
+def prepare_to_explore(state: EstimateState, estimate: Estimate) -> None:
+    """Mark a new estimate as explored. If its target is bounded, give it the wide priors."""
+    state.settings["is_explored"] = True
     if not estimate.ends:
         return
-    members = bank.members
-    members["prior"] = np.multiply(PRIORS, BESIDE_A_FORECAST if any(estimate.forecasts) else 1.0)
-    members["noise"] = NOISES
-    members["weight"] = members["first_weight"] = np.divide(WEIGHTS, sum(WEIGHTS))
+    priors, drifts, weights = np.array(FILTERS).T
+    if any(estimate.forecasts):
+        priors *= PRIOR_WITH_FORECAST
+    members = state.members
+    members["prior"] = priors
+    members["drift"] = drifts
+    members["first_weight"] = weights / weights.sum()
+    members["weight"] = members["first_weight"]
 
-    first_group = COMMON_FEATURES + 2 * len(bank.inputs)
-    groups = bank.features[first_group : first_group + len(bank.groups)]
-    groups["prior"] = GROUP_PRIOR
-    groups["noise"] = GROUP_NOISE
-    priors = bank.features["prior"]
-    # The latest outcome seen was of whatever the learner chose, and says little of the next row.
-    priors[:COMMON_FEATURES] = 0.0
-    priors[INTERCEPT] = INTERCEPT_PRIOR
-    priors[LEVEL] = LEVEL_PRIOR
-    priors[COMMON_FEATURES:first_group] = INPUT_PRIOR
-    bank.scales["centre"][TARGET] = 0.5
+    first_group = COMMON_FEATURES + 2 * len(state.inputs)
+    group_intercepts = state.features[first_group : first_group + len(state.groups)]
+    group_intercepts["prior"] = GROUP_PRIOR
+    group_intercepts["drift"] = GROUP_DRIFT
+    feature_priors = state.features["prior"]
+    # The other common features are switched off. The latest error among them is of whichever row
+    # the learner last chose to observe, and says little of the next row.
+    feature_priors[:COMMON_FEATURES] = 0.0
+    feature_priors[INTERCEPT] = INTERCEPT_PRIOR
+    feature_priors[LEVEL] = LEVEL_PRIOR
+    feature_priors[COMMON_FEATURES:first_group] = INPUT_PRIOR
+    # Without a forecast, the anchor stays at even odds.
+    state.scales["centre"][TARGET] = 0.5

@@ -1,6 +1,6 @@
 """Boosted trees as flat arrays, read from LightGBM's text and evaluated without LightGBM.
 
-LightGBM starts threads when it loads a model, after which a forked child would hang.
+LightGBM baselines threads when it loads a model, after which a forked child would hang.
 """
 
 from __future__ import annotations
@@ -15,11 +15,14 @@ from omm_dsl.kernel.arrays import record
 from omm_dsl.kernel.jit import Packed, entry, inner, unpack
 
 PIECE = "the trees"
-# A split on a number sends it left if it is at most `value`. One on a category sends it left if its
-# bit is set in the `words` from `first_word` on. A leaf has the feature -1, and gives its `value`.
+# One node of a tree.
+#   value               a leaf's output, or a numeric split's threshold. Up to that, rows go left
+#   feature             the number of the feature that it splits on, or -1 for a leaf
+#   left, right         the places of its children
+#   first_word, words   a categorical split's bit set, in `Forest.words`. A set bit means left
 NODE = record("value", "feature left right first_word words is_categorical blank_goes_left")
 BITS_IN_A_WORD = 32
-# The `count` of the outcomes so far, and that at which the next fit is `due`.
+# The `count` of the targets observed so far, and the count at which the next fit is `due`.
 PROGRESS = record(integers="count due")
 # A forecast at the very end of its range counts as this far inside.
 NEAR_END = 1e-4
@@ -38,7 +41,10 @@ class Forest(NamedTuple):
 
 
 def read_forest(text: str, features: int) -> Forest:
-    """The trees in a LightGBM model's text. Any that need more `features` are a ValueError."""
+    """Return the trees in a LightGBM model's text.
+
+    Raise `ValueError` if they are malformed, or read more than so many `features`.
+    """
     nodes: list[tuple[float, ...]] = []
     roots: list[int] = []
     words: list[int] = []
@@ -49,13 +55,13 @@ def read_forest(text: str, features: int) -> Forest:
         nodes += _read_tree(tree, len(nodes), len(words))
         words += map(int, tree.get("cat_threshold", ()))
     forest = Forest(np.array(nodes, NODE), np.array(roots, np.int64), np.array(words, np.int64))
-    if (text and not roots) or not _is_sound(forest, features):
+    if (text and not roots) or not _is_well_formed(forest, features):
         raise ValueError("its trees cannot be read")
     return forest
 
 
 def _read_tree(tree: dict[str, list[str]], root: int, first_word: int) -> list[tuple[float, ...]]:
-    """One tree's splits and then its leaves. LightGBM numbers a leaf `k` as `-k - 1`."""
+    """Return one tree's splits and then its leaves. LightGBM numbers the leaf `k` as `-k - 1`."""
     splits = len(tree["split_feature"])
 
     def place(child: str) -> int:
@@ -66,20 +72,22 @@ def _read_tree(tree: dict[str, list[str]], root: int, first_word: int) -> list[t
         threshold = float(tree["threshold"][k])
         decision = int(tree["decision_type"][k])
         is_categorical = decision & CATEGORICAL
-        start = stop = 0
+        start = 0
+        stop = 0
         if is_categorical:
             start, stop = map(int, tree["cat_boundaries"][int(threshold) :][:2])
         # Where the fit met no blank, a blank counts as 0.
         blank_goes_left = bool(decision & DEFAULT_LEFT) if decision & HAS_BLANKS else threshold >= 0
-        children = place(tree["left_child"][k]), place(tree["right_child"][k])
-        categories = first_word + start, stop - start, is_categorical
-        nodes.append(
-            (threshold, int(tree["split_feature"][k]), *children, *categories, blank_goes_left)
-        )
-    return nodes + [(float(value), -1, 0, 0, 0, 0, 0, 0) for value in tree["leaf_value"]]
+        feature = int(tree["split_feature"][k])
+        left = place(tree["left_child"][k])
+        right = place(tree["right_child"][k])
+        bit_set = (first_word + start, stop - start)
+        nodes.append((threshold, feature, left, right, *bit_set, is_categorical, blank_goes_left))
+    leaves = [(float(value), -1, 0, 0, 0, 0, 0, 0) for value in tree["leaf_value"]]
+    return nodes + leaves
 
 
-def _is_sound(forest: Forest, features: int) -> bool:
+def _is_well_formed(forest: Forest, features: int) -> bool:
     """Whether every walk stays inside the arrays and ends, which compiled code takes on trust."""
     places = np.flatnonzero(forest.nodes["feature"] >= 0)
     splits = forest.nodes[places]
@@ -95,7 +103,7 @@ def _is_sound(forest: Forest, features: int) -> bool:
 
 @inner
 def sum_of_trees(forest: Forest, row: np.ndarray) -> float:
-    """The sum of the leaves that a row of features reaches."""
+    """Return the sum of the leaves that a row of features reaches."""
     total = 0.0
     for root in forest.roots:
         node = forest.nodes[root]
@@ -116,29 +124,36 @@ def sum_of_trees(forest: Forest, row: np.ndarray) -> float:
 
 
 class TreeModel(NamedTuple):
-    """A `forest` with the window of rounds to which it is fitted, and where a round has its cells.
+    """All that compiled code needs to forecast with the trees, and to collect their training rows.
 
-    The trees' sum, times `unit`, corrects the average of the features at the places `forecasts`.
-    For a target that lies within `width` of `low`, all that is in log-odds.
+    The forecast is `baseline + unit * sum of the trees`, where the *baseline* is the mean of the
+    declared forecasts. For a bounded target, that equation is in log-odds.
     """
 
     forest: Forest
     unit: float
+    # A bounded target lies from `low` to `low + width`. For any other, both are 0.
     low: float
     width: float
+    # The cell of a round that each feature is read from.
     feature_cells: np.ndarray
+    # The numbers of the features that are declared forecasts.
     forecasts: np.ndarray
+    # The cell to which the trees' forecast is written, and the cell that has the target.
     forecast_cell: int
     target_cell: int
-    # A ring with a row for each round, which has its target last.
+    # The training rows, as a ring buffer. Each has a round's features, and then its target.
     window: np.ndarray
     progress: np.ndarray
+    # Scratch for the features of one round.
     features: np.ndarray
 
 
 @entry
-def take(packed: Packed[TreeModel], cells: np.ndarray, play: Any, steps: int, task: int) -> bool:
-    """Forecast for a round, or add it to the window. Return false when a fit is due."""
+def run_task(
+    packed: Packed[TreeModel], cells: np.ndarray, play: Any, steps: int, task: int
+) -> bool:
+    """Forecast for a round, or for `LEARN` add it to the window. Return false if a fit is due."""
     model = unpack(packed)
     progress = model.progress[0]
     if task == LEARN and not abs(cells[model.target_cell]) < LARGEST:
@@ -153,7 +168,7 @@ def take(packed: Packed[TreeModel], cells: np.ndarray, play: Any, steps: int, ta
         return progress.count < progress.due
     forecast = np.nan
     if len(model.forest.roots):
-        forecast = start_of(model, row) + model.unit * sum_of_trees(model.forest, row)
+        forecast = baseline_of(model, row) + model.unit * sum_of_trees(model.forest, row)
         if model.width and not math.isnan(forecast):
             forecast = model.low + model.width / (1 + math.exp(-min(max(forecast, -30), 30)))
     cells[model.forecast_cell] = forecast
@@ -161,8 +176,8 @@ def take(packed: Packed[TreeModel], cells: np.ndarray, play: Any, steps: int, ta
 
 
 @inner
-def start_of(model: TreeModel, row: np.ndarray) -> float:
-    """The average of a row's forecasts on the trees' scale. It is NaN if all are blank."""
+def baseline_of(model: TreeModel, row: np.ndarray) -> float:
+    """Return the mean of a row's declared forecasts: 0 if it has none, and NaN if all are blank."""
     total = 0.0
     count = 0
     for place in model.forecasts:
@@ -180,8 +195,8 @@ def start_of(model: TreeModel, row: np.ndarray) -> float:
 
 
 @entry
-def find_starts(packed: Packed[TreeModel], starts: np.ndarray) -> None:
-    """Put in `starts` the `start_of` each of the window's first rows."""
+def find_baselines(packed: Packed[TreeModel], baselines: np.ndarray) -> None:
+    """Fill `baselines` with the baseline of each of the window's first rows."""
     model = unpack(packed)
-    for k in range(len(starts)):
-        starts[k] = start_of(model, model.window[k])
+    for k in range(len(baselines)):
+        baselines[k] = baseline_of(model, model.window[k])

@@ -1,4 +1,13 @@
-"""An estimate's part in a round: it predicts at issue, and learns at settlement."""
+"""An estimate's part in a round: `_predict` when it is issued, and `_learn` when it is settled.
+
+The filters work on the *model's scale*, which depends on the link:
+
+    IDENTITY   (target - anchor) / unit, so the anchor itself is 0 there
+    LOG        log(target / unit)
+    LOGIT      the log-odds of the target's mean, with the target's range mapped to [0, 1]
+
+`cells` are the round's cells for this estimate, and `layout` says where each thing is in them.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.engine.estimates import categories, coverage, filters
-from omm_dsl.engine.estimates.anchor import recent_size
+from omm_dsl.engine.estimates.anchor import recent_error_size
 from omm_dsl.engine.estimates.arrays import (
     CHECK_CAPACITY,
     IDENTITY,
@@ -18,287 +27,390 @@ from omm_dsl.engine.estimates.arrays import (
     LOGIT,
     POOLED,
     READ_CATEGORIES,
-    Bank,
-    Memo,
+    CellLayout,
+    EstimateState,
 )
 from omm_dsl.engine.estimates.features import (
-    FAST_RATE,
     in_units,
     make_features,
-    remember_inputs,
-    remember_round,
+    update_anchor_and_scales,
+    update_input_scales,
 )
 from omm_dsl.engine.estimates.scales import between, clipped
 from omm_dsl.engine.estimates.series import (
     best_source,
     largest_error,
     magnitude_of,
-    remember_series,
     series_of,
     unit_of,
+    update_sources,
 )
-from omm_dsl.kernel.jit import Packed, entry, hot, inner, unpack
+from omm_dsl.kernel.jit import Packed, entry, hot, inner, spliced, unpack
 
+# For `jit.entry`: what users are told is being compiled, and about how many seconds that takes.
 PIECE = "the estimates"
 EFFORT = 6
-LEAST_CHANCE = 1e-12
-# A posterior variance doubles, and grows by `LEAST_GROWTH` besides, once nothing has been seen for
-# this many rounds for each that was, counting `PRIOR_ROUNDS` more.
+
+# While no target is observed, the posterior variance v widens to v + growth * (v + LEAST_GROWTH),
+# where growth = unobserved rounds / (PATIENCE * (observed rounds + PRIOR_ROUNDS)).
 PATIENCE = 3.0
 PRIOR_ROUNDS = 30
 LEAST_GROWTH = 0.25
-# A correction is at most so many times the reach. A size is at most so far below its anchor, as a
-# logarithm, and log-odds are at most so far from theirs.
-MOST_REACHES = 1.1
-FLOOR = 4.0
+
+# Limits on a prediction. A correction, or under LOG the estimate, is at most so many error caps.
+MOST_CAPS = 1.1
+# Under LOG, it is at most so far below the anchor. Under LOGIT, at most so far from it.
+MOST_LOG_DROP = 4.0
 MOST_LOG_ODDS = 30.0
-# With its margin, a size is at most so many times the largest error.
+# Under LOG, a coverage margin may raise it to so many times the largest error.
 MOST_WIDENING = 10.0
-# What all series share counts an error as at most so many of its own series' usual ones.
+
+# In the scales that all series share, an error counts as at most so many times its expected size.
 MOST_UNITS = 5.0
-# A round's regret counts as at most this, and a filter that lags by so much starts again.
+# The rates of some moving averages in the summary. Those called least are higher at the start.
+LATEST_RATE = 0.15
+LEAST_LATENESS_RATE = 0.002
+LEAST_LOGIT_NOISE_RATE = 0.001
+NOISE_RATE = 0.05
+LEAST_LOSS_RATE = 0.01
+
+# Mixing the filters. In one round, a filter's loss counts as at most so far from the mixture's.
 MOST_REGRET = 4.0
+# A filter starts again if the moving average of that difference passes `MOST_LAG`.
+LAG_RATE = 0.02
 MOST_LAG = 1.0
+# In each round, at least this share of the weight is handed out as it was at the start.
+LEAST_FIXED_SHARE = 1e-4
+LEAST_CHANCE = 1e-12
 
 
 @entry
-def estimate(
-    packed: Packed[tuple[Bank, Memo, int]], cells: np.ndarray, play: Any, steps: int, task: int
+def run_task(
+    packed: Packed[tuple[EstimateState, CellLayout, int]],
+    round_cells: np.ndarray,
+    play: Any,
+    steps: int,
+    task: int,
 ) -> bool:
-    """Predict for a round, or learn from it. Its memo begins at the cell that is packed last.
+    """Do one `task` of an estimate for the kernel's loop, which gives every callee these arguments.
 
-    Return false if the bank must be given more spare groups.
+    Return false if Python must first make space for more categories.
     """
-    bank, memo, first_cell = unpack(packed)
-    column = cells[first_cell:]
+    state, layout, first_cell = unpack(packed)
+    cells = round_cells[first_cell:]
     if task == READ_CATEGORIES:
-        categories.read_categories(bank, memo, column)
+        categories.read_categories(state, layout, cells)
         return True
     if task == CHECK_CAPACITY:
-        return categories.has_capacity(bank)
-    is_learning = task == LEARN and abs(column[memo.target]) < LARGEST
-    categories.open_groups(bank, memo, column, is_learning)
+        return categories.has_capacity(state)
+    has_target = task == LEARN and abs(cells[layout.target]) < LARGEST
+    categories.find_open_groups(state, layout, cells, has_target)
     if task == LEARN:
-        _learn(bank, memo, column)
+        _learn(state, layout, cells)
         return True
-    for k in range(memo.groups):
-        column[k] = column[k] if abs(column[k]) < LARGEST else np.nan
-    _predict(bank, memo, column)
+    # This also blanks the codes of texts, which count only as groups.
+    for k in range(layout.groups):
+        if not abs(cells[k]) < LARGEST:
+            cells[k] = np.nan
+    _predict(state, layout, cells)
     return True
 
 
-@hot
-def _limits(bank: Bank, origin: float, largest: float) -> tuple[float, float]:
-    """How low and how high a filter may go from the `origin`, for errors up to the `largest`."""
-    model = bank.model[0]
-    reach = MOST_REACHES * bank.summary[0].reach
-    if model.link == LOG:
-        most = min(max(math.log(reach + model.least), origin), math.log(largest + model.least))
-        return min(origin - FLOOR, most), most
-    most = min(reach, largest) if model.link == IDENTITY else MOST_LOG_ODDS
-    return origin - most, origin + most
+# Predicting
 
 
 @inner
-def _predict(bank: Bank, memo: Memo, column: np.ndarray) -> None:
-    model = bank.model[0]
-    summary = bank.summary[0]
-    inputs = column[: memo.groups]
-    features = column[memo.features : memo.predictions]
-    source = best_source(bank)
-    series = series_of(bank, source)
-    unit = unit_of(bank, source, magnitude_of(bank, inputs))
-    anchor = make_features(bank, series, unit, inputs, features)
-    count = filters.activate(bank, features)
-    # On the target's own scale, the filters work with distances from the anchor.
-    origin = 0.0 if model.link == IDENTITY else anchor
-    largest = np.inf if source == POOLED else largest_error(bank, source) / unit
-    least, most = _limits(bank, origin, largest)
-    # The members' corrections are mixed, so that with none the estimate is exactly its anchor.
-    start = 0.0 if model.link == LOGIT else origin
-    correction = variance = 0.0
-    for member in range(len(bank.members)):
-        guess = between(origin + filters.score(bank, member, count), least, most)
-        guess = filters.logistic(guess) if model.link == LOGIT else guess
-        column[memo.predictions + member] = guess
-        correction += bank.members[member].weight * (guess - start)
-        if model.is_explored:
-            variance += bank.members[member].weight * filters.score_variance(bank, member, count)
-    if model.is_explored:
-        # In proportion, so that the rows of which least is known are tried first.
-        growth = summary.unseen / (PATIENCE * (summary.learnt + PRIOR_ROUNDS))
-        variance += growth * (variance + LEAST_GROWTH)
-    value = start + correction
-    if model.level:
-        value = between(value + coverage.correction(bank) * summary.unit, least, most)
-        value += coverage.margin(bank, series)
-    if model.link == LOGIT:
-        value = model.low + model.width * value
-    elif model.link == LOG:
+def _predict(state: EstimateState, layout: CellLayout, cells: np.ndarray) -> None:
+    """Write to the cells the estimate, its standard deviation, and all that `_learn` will need."""
+    settings = state.settings[0]
+    summary = state.summary[0]
+    inputs = cells[: layout.groups]
+    features = cells[layout.features : layout.predictions]
+    source = best_source(state)
+    series = series_of(state, source)
+    unit = unit_of(state, source, magnitude_of(state, inputs))
+    anchor = make_features(state, series, unit, inputs, features)
+    count = filters.list_active_features(state, features)
+
+    scaled_anchor = 0.0 if settings.link == IDENTITY else anchor
+    largest = np.inf if source == POOLED else largest_error(state, source) / unit
+    least, most = _limits(state, scaled_anchor, largest)
+    predictions = cells[layout.predictions : layout.anchor]
+    value = _mix_filters(state, count, scaled_anchor, least, most, predictions)
+    if settings.quantile_level:
+        value = between(value + coverage.correction(state) * summary.noise_scale, least, most)
+        value += coverage.margin(state, series)
+
+    # Back to the target's own scale.
+    if settings.link == LOGIT:
+        value = settings.low + settings.width * value
+    elif settings.link == LOG:
         if value > most:
-            widest = MOST_WIDENING * largest_error(bank, source) / unit
+            widest = MOST_WIDENING * largest_error(state, source) / unit
             value = min(value, max(math.log(widest), most))
         value = unit * math.exp(value)
     else:
         value = anchor + unit * value
-        variance *= summary.unit**2 if model.level else summary.unit
-        if not summary.has_been_negative and _are_forecasts_of_amounts(bank):
+        if not summary.has_been_negative and _has_only_nonnegative_forecasts(state):
             value = max(value, 0.0)
-    column[memo.value] = between(value, model.least, model.most)
-    column[memo.anchor] = anchor
-    column[memo.unit] = unit
-    column[memo.reach] = summary.reach
-    column[memo.learnt] = summary.learnt
-    column[memo.deviation] = math.sqrt(variance) * (unit if model.link == IDENTITY else 1.0)
+
+    cells[layout.value] = between(value, settings.least, settings.most)
+    cells[layout.anchor] = anchor
+    cells[layout.unit] = unit
+    cells[layout.error_cap] = summary.error_cap
+    cells[layout.learnt] = summary.learnt
+    cells[layout.deviation] = 0.0
+    if settings.is_explored:
+        cells[layout.deviation] = _posterior_deviation(state, count, unit)
 
 
 @hot
-def _are_forecasts_of_amounts(bank: Bank) -> bool:
-    """Whether the estimate has declared forecasts, and none is negative in this round."""
-    for forecast in bank.forecasts:
+def _limits(state: EstimateState, anchor: float, largest: float) -> tuple[float, float]:
+    """Return the lowest and the highest prediction that a filter may make, on the model's scale.
+
+    The `anchor` is on that scale too. `largest` is the largest plausible error, in the round's
+    unit.
+    """
+    settings = state.settings[0]
+    cap = MOST_CAPS * state.summary[0].error_cap
+    if settings.link == LOG:
+        most = min(max(math.log(cap + settings.least), anchor), math.log(largest + settings.least))
+        return min(anchor - MOST_LOG_DROP, most), most
+    distance = min(cap, largest) if settings.link == IDENTITY else MOST_LOG_ODDS
+    return anchor - distance, anchor + distance
+
+
+@spliced
+def _mix_filters(
+    state: EstimateState,
+    count: int,
+    anchor: float,
+    least: float,
+    most: float,
+    predictions: np.ndarray,
+) -> float:
+    """Fill in each filter's prediction, and return their weighted mean.
+
+    All are on the model's scale, except that under LOGIT the results are chances.
+    """
+    is_logistic = state.settings[0].link == LOGIT
+    # Averaging the distances from the anchor keeps an uncorrected estimate exactly at the anchor.
+    origin = 0.0 if is_logistic else anchor
+    mean_distance = 0.0
+    for member in range(len(state.members)):
+        prediction = between(anchor + filters.linear_term(state, member, count), least, most)
+        if is_logistic:
+            prediction = filters.logistic(prediction)
+        predictions[member] = prediction
+        mean_distance += state.members[member].weight * (prediction - origin)
+    return origin + mean_distance
+
+
+@spliced
+def _posterior_deviation(state: EstimateState, count: int, unit: float) -> float:
+    """Return the standard deviation from which Thompson sampling draws.
+
+    It is in the target's own units under IDENTITY, and otherwise on the model's scale.
+    """
+    settings = state.settings[0]
+    summary = state.summary[0]
+    variance = 0.0
+    for member in range(len(state.members)):
+        variance += state.members[member].weight * filters.variance_of(state, member, count)
+    # The variance grows in proportion, so that the rows of which least is known are tried first.
+    growth = summary.unseen / (PATIENCE * (summary.learnt + PRIOR_ROUNDS))
+    variance += growth * (variance + LEAST_GROWTH)
+    if settings.link != IDENTITY:
+        return math.sqrt(variance)
+    variance *= summary.noise_scale**2 if settings.quantile_level else summary.noise_scale
+    return math.sqrt(variance) * unit
+
+
+@hot
+def _has_only_nonnegative_forecasts(state: EstimateState) -> bool:
+    """Whether the estimate has declared forecasts, and no forecast is negative in this round."""
+    for forecast in state.forecasts:
         if forecast < 0:
             return False
-    return len(bank.series) > 0
+    # Under IDENTITY, only an estimate with declared forecasts keeps series.
+    return len(state.series) > 0
+
+
+# Learning
 
 
 @inner
-def _learn(bank: Bank, memo: Memo, column: np.ndarray) -> None:
-    model = bank.model[0]
-    summary = bank.summary[0]
-    inputs = column[: memo.groups]
-    anchor = column[memo.anchor]
-    target = column[memo.target]
-    value = column[memo.value]
-    count = filters.activate(bank, column[memo.features : memo.predictions])
+def _learn(state: EstimateState, layout: CellLayout, cells: np.ndarray) -> None:
+    """Learn from a settled round, with the features and predictions that it had when issued."""
+    settings = state.settings[0]
+    summary = state.summary[0]
+    inputs = cells[: layout.groups]
+    anchor = cells[layout.anchor]
+    target = cells[layout.target]
+    value = cells[layout.value]
+    count = filters.list_active_features(state, cells[layout.features : layout.predictions])
     if not abs(target) < LARGEST:
-        # Otherwise an input that never varied in the rounds seen so far could not be explored.
-        remember_inputs(bank, inputs)
+        # The target was not observed. The inputs still count, or one that never varied in the
+        # observed rounds would have no spread, and so no feature to explore.
+        update_input_scales(state, inputs)
         summary.unseen += 1
-        filters.drift(bank, count)
+        filters.add_drift(state, count)
         return
+
     is_miss = target > value
-    if model.link == LOGIT:
-        target = between((target - model.low) / model.width, 0.0, 1.0)
-        value = (value - model.low) / model.width
-    has_unit = _remember(bank, inputs, anchor, target, column[memo.reach])
-    lateness = summary.learnt - column[memo.learnt]
+    if settings.link == LOGIT:
+        target = between((target - settings.low) / settings.width, 0.0, 1.0)
+        value = (value - settings.low) / settings.width
+    has_unit = _update_statistics(state, inputs, anchor, target, cells[layout.error_cap])
+    lateness = summary.learnt - cells[layout.learnt]
     summary.learnt += 1
     summary.unseen = 0
-    summary.lateness += max(1 / summary.learnt, 0.002) * (lateness - summary.lateness)
-    # A prediction from before the first outcomes had no scale, so it says nothing of the model.
-    if model.link != LOGIT and not (has_unit and column[memo.learnt] and recent_size(bank) > 0):
+    rate = max(1 / summary.learnt, LEAST_LATENESS_RATE)
+    summary.lateness += rate * (lateness - summary.lateness)
+    # A prediction made before the errors had any size says nothing of the filters.
+    had_scale = has_unit and cells[layout.learnt] > 0 and recent_error_size(state) > 0
+    if settings.link != LOGIT and not had_scale:
         return
-    unit = column[memo.unit]
+
+    # To the model's scale. Under LOGIT, the target and the value stay chances.
+    unit = cells[layout.unit]
     floor = -np.inf
-    if model.link == LOG:
-        floor = anchor - FLOOR
+    if settings.link == LOG:
+        floor = anchor - MOST_LOG_DROP
         value = math.log(value / unit)
-        target = math.log(max(target, 1e-3 * model.least) / unit)
-    elif model.link == IDENTITY:
+        target = math.log(max(target, 1e-3 * settings.least) / unit)
+    elif settings.link == IDENTITY:
         value = in_units(value - anchor, unit)
         target = in_units(target - anchor, unit)
         anchor = 0.0
-        if not model.level:
-            target = clipped(target, min(column[memo.reach], summary.reach))
-    _measure_errors(bank, target, value)
-    _reweigh(bank, column[memo.predictions : memo.anchor], target, value)
-    if model.level:
-        coverage.count_round(bank, is_miss)
-    filters.admit(bank, count)
-    filters.drift(bank, count)
-    filters.update(bank, count, anchor, target, floor)
+        if not settings.quantile_level:
+            target = clipped(target, min(cells[layout.error_cap], summary.error_cap))
+
+    _update_noise_scale(state, target, value)
+    _reweigh_filters(state, cells[layout.predictions : layout.anchor], target, value)
+    if settings.quantile_level:
+        coverage.count_round(state, is_miss)
+    filters.start_new_features(state, count)
+    filters.add_drift(state, count)
+    filters.update(state, count, anchor, target, floor)
 
 
 @inner
-def _remember(bank: Bank, inputs: np.ndarray, anchor: float, target: float, reach: float) -> bool:
-    """Take a round into all but the filters. Return whether it has a unit.
+def _update_statistics(
+    state: EstimateState, inputs: np.ndarray, anchor: float, target: float, cap_at_issue: float
+) -> bool:
+    """Update the anchor, the scales and the series with a round. Return whether it has a unit.
 
-    A series that has never erred has none, so its rounds say nothing of the others.
+    A series whose errors have all been 0 has no unit, so its rounds teach the others nothing.
     """
-    model = bank.model[0]
-    summary = bank.summary[0]
-    source = best_source(bank)
-    series = series_of(bank, source)
-    magnitude = magnitude_of(bank, inputs)
-    error = target if model.link == LOG else target - anchor
-    has_unit = series < 0 or error != 0 or bank.series[series].errors.usual > 0
+    settings = state.settings[0]
+    summary = state.summary[0]
+    source = best_source(state)
+    series = series_of(state, source)
+    magnitude = magnitude_of(state, inputs)
+    error = target if settings.link == LOG else target - anchor
+    has_unit = series < 0 or error != 0 or state.series[series].errors.usual > 0
     if has_unit:
-        # A unit soon grows with its own errors. If the shared scales did too, both would count.
-        most = np.inf
-        if source != POOLED and summary.reference > 0:
-            most = max(MOST_UNITS, 0.5 / (1 - model.level)) * summary.reference
-        unit = unit_of(bank, source, magnitude)
-        held = remember_round(bank, series, unit, inputs, anchor, target, most)
-        if model.link == LOG:
-            summary.latest += FAST_RATE * (held - summary.latest)
+        # A large error raises its series' unit. If it raised the shared scales as much, it would
+        # count twice.
+        most_error = np.inf
+        if source != POOLED and summary.reference_error > 0:
+            most_units = max(MOST_UNITS, 0.5 / (1 - settings.quantile_level))
+            most_error = most_units * summary.reference_error
+        unit = unit_of(state, source, magnitude)
+        capped = update_anchor_and_scales(state, series, unit, inputs, anchor, target, most_error)
+        if settings.link == LOG:
+            summary.latest_error += LATEST_RATE * (capped - summary.latest_error)
+        elif settings.link == LOGIT:
+            summary.latest_error = capped
         else:
-            # It is cut to the `reach` at issue, so a spike that fills a batch is one surprise.
-            summary.latest = held if model.link == LOGIT else clipped(held, reach)
-    if len(bank.series):
-        remember_series(bank, source, magnitude, error, target)
+            # The cap grows with each round of a batch, so a spike that fills one would escape it.
+            summary.latest_error = clipped(capped, cap_at_issue)
+    if len(state.series):
+        update_sources(state, source, magnitude, error, target)
     if target < 0:
         summary.has_been_negative = True
     return has_unit
 
 
 @inner
-def _measure_errors(bank: Bank, target: float, value: float) -> None:
-    """Keep `unit` up to date: a mean's squared error, or how far a quantile's tail reaches."""
-    model = bank.model[0]
-    summary = bank.summary[0]
+def _update_noise_scale(state: EstimateState, target: float, value: float) -> None:
+    """Update `summary.noise_scale` with the error of the estimate's `value`."""
+    settings = state.settings[0]
+    summary = state.summary[0]
     error = target - value
-    if model.link == LOGIT:
+    if settings.link == LOGIT:
         # A target that keeps to a corner of its range has first errors that dwarf all later ones.
-        rate = max((4 if 0 < target < 1 else 1) / (summary.learnt + 10), 0.001)
-        summary.unit += rate * (error * error - summary.unit)
-        summary.expected += rate * (value * (1 - value) - summary.expected)
-    elif model.level:
-        size = 1.0 if model.link == LOG else recent_size(bank)
-        if (error > 0) == (model.level >= 0.5):
-            summary.unit += 0.05 * (min(abs(error), 2 * size) - summary.unit)
-        summary.unit = between(summary.unit, 0.1 * size, 2 * size)
+        # So the early errors of a target that is not 0 or 1 are forgotten faster.
+        speed = 4 if 0 < target < 1 else 1
+        rate = max(speed / (summary.learnt + 10), LEAST_LOGIT_NOISE_RATE)
+        summary.noise_scale += rate * (error * error - summary.noise_scale)
+        summary.coin_variance += rate * (value * (1 - value) - summary.coin_variance)
+    elif settings.quantile_level:
+        # The tail's scale is kept from a tenth of the usual error to twice it.
+        usual = 1.0 if settings.link == LOG else recent_error_size(state)
+        is_in_tail = (error > 0) == (settings.quantile_level >= 0.5)
+        if is_in_tail:
+            summary.noise_scale += NOISE_RATE * (min(abs(error), 2 * usual) - summary.noise_scale)
+        summary.noise_scale = between(summary.noise_scale, 0.1 * usual, 2 * usual)
     else:
-        most = (6 * recent_size(bank)) ** 2
-        rate = max(1 / summary.learnt, 0.05) if summary.unit else 1.0
-        summary.unit = min(summary.unit + rate * (min(error * error, most) - summary.unit), most)
+        # An error counts as at most six of the anchor's usual ones.
+        most = (6 * recent_error_size(state)) ** 2
+        rate = max(1 / summary.learnt, NOISE_RATE) if summary.noise_scale else 1.0
+        summary.noise_scale += rate * (min(error * error, most) - summary.noise_scale)
+        summary.noise_scale = min(summary.noise_scale, most)
 
 
 @inner
-def _reweigh(bank: Bank, predictions: np.ndarray, target: float, value: float) -> None:
-    """Exponential weights on the members' losses. A share dealt out afresh speeds recovery."""
-    model = bank.model[0]
-    summary = bank.summary[0]
-    total = 0.0
-    target = math.exp(min(target, value + 3)) if model.link == LOG else target
-    own_loss = _loss(bank, value, target)
-    scale = filters.dispersion(bank) if model.link == LOGIT else 2 * summary.unit
-    if model.level:
-        summary.loss += max(1 / summary.learnt, 0.01) * (own_loss - summary.loss)
-        summary.loss = min(summary.loss, recent_size(bank))
+def _reweigh_filters(
+    state: EstimateState, predictions: np.ndarray, target: float, value: float
+) -> None:
+    """Update the filters' weights by exponential weights, with Herbster and Warmuth's fixed share.
+
+    The fixed share lets a filter that has been poor for long take over soon after a change. Losses
+    are divided by a scale that makes them about log likelihoods.
+    """
+    settings = state.settings[0]
+    summary = state.summary[0]
+    if settings.link == LOG:
+        # The loss is of the target itself, which counts as at most e^3 times the estimate.
+        target = math.exp(min(target, value + 3))
+    mixture_loss = _loss(state, value, target)
+    if settings.quantile_level:
+        summary.loss += max(1 / summary.learnt, LEAST_LOSS_RATE) * (mixture_loss - summary.loss)
+        summary.loss = min(summary.loss, recent_error_size(state))
         scale = 2 * summary.loss
+    elif settings.link == LOGIT:
+        scale = filters.dispersion(state)
+    else:
+        scale = 2 * summary.noise_scale
     if not scale > 0:
         return
-    for number in range(len(bank.members)):
-        member = bank.members[number]
-        regret = clipped((_loss(bank, predictions[number], target) - own_loss) / scale, MOST_REGRET)
-        member.weight *= math.exp(-filters.pace(bank) * regret)
-        total += member.weight
-        member.lag += 0.02 * (regret - member.lag)
+    total_weight = 0.0
+    for number in range(len(state.members)):
+        member = state.members[number]
+        loss = _loss(state, predictions[number], target)
+        regret = clipped((loss - mixture_loss) / scale, MOST_REGRET)
+        member.weight *= math.exp(-filters.delay_discount(state) * regret)
+        total_weight += member.weight
+        member.lag += LAG_RATE * (regret - member.lag)
         if member.lag > MOST_LAG:
             member.lag = 0.0
-            filters.renew(bank, number)
-    share = max(1 / (summary.learnt + 2), 1e-4)
-    for member in bank.members:
-        member.weight = (1 - share) * member.weight / total + share * member.first_weight
+            filters.restart(state, number)
+    share = max(1 / (summary.learnt + 2), LEAST_FIXED_SHARE)
+    for member in state.members:
+        member.weight = (1 - share) * member.weight / total_weight + share * member.first_weight
 
 
 @hot
-def _loss(bank: Bank, prediction: float, target: float) -> float:
-    """The log loss of a chance, the pinball loss of a quantile, or else the squared error."""
-    model = bank.model[0]
-    if model.link == LOGIT:
+def _loss(state: EstimateState, prediction: float, target: float) -> float:
+    """Return the log loss of a chance, the pinball loss of a quantile, or the squared error."""
+    settings = state.settings[0]
+    if settings.link == LOGIT:
         chance = between(prediction, LEAST_CHANCE, 1 - LEAST_CHANCE)
         loss = -target * math.log(chance) if target > 0 else 0.0
         return loss - (1 - target) * math.log1p(-chance) if target < 1 else loss
-    error = target - (math.exp(prediction) if model.link == LOG else prediction)
-    return error * (model.level - (error < 0)) if model.level else error * error
+    error = target - (math.exp(prediction) if settings.link == LOG else prediction)
+    if settings.quantile_level:
+        return error * (settings.quantile_level - (error < 0))
+    return error * error

@@ -1,4 +1,9 @@
-"""The running centre, spread and size of a series, which no value can upset for long."""
+"""Robust running statistics, which no single value can upset for long.
+
+A `SCALE` has the centre and the spread of any values. A `SIZE` has the mean of values that are
+never negative. Both are moving averages of values that are first cut to a plausible range, and both
+start again when a run of values shows that range to be wrong.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +12,25 @@ from typing import Any
 
 from omm_dsl.kernel.jit import hot, inner
 
-# A value counts as at most so many spreads from the centre. For a normal law that is 4 deviations.
+# For a normal distribution, the mean absolute deviation is about so many standard deviations.
+DEVIATIONS_IN_A_SPREAD = 0.8
+# A value counts as at most so many spreads from the centre, which is 4 standard deviations.
 MOST_SPREADS = 5.0
-# A scale starts again after so many values in a row that are too far out, or too close together.
+# A scale starts again after so many *strays* in a row. Those are values further out than that, or
+# within `CLOSE` spreads of the value that began the run.
 MOST_STRAYS = 30
 CLOSE = 0.02
-# A size is a mean over a short time and over a long one. A value counts as at most so many of
-# those, or as the largest before it. That grows by at most a factor with each value, and fades.
+
+# The least rates of a size's two moving averages.
 RECENT_RATE = 0.04
 USUAL_RATE = 0.01
+# A value counts as at most so many times the larger average, or as the largest earlier value.
 MOST_SIZES = 6.0
+# That largest value grows by at most this factor with each value, and fades at this rate.
 LARGEST_GROWTH = 4.0
 LARGEST_RATE = 0.002
-# A size starts again after a run of values that are tiny beside it. If young, a short run does.
+# A size starts again after a run of values below `TINY` times the usual one. The run must be longer
+# than `YOUNG`, or than half of all the values.
 TINY = 0.003
 YOUNG = 20
 
@@ -35,16 +46,16 @@ def clipped(value: float, limit: float) -> float:
 
 
 @hot
-def standard(scale: Any, value: float) -> float:
-    """A value's distance from the centre, in what would be standard deviations of a normal law."""
+def z_score(scale: Any, value: float) -> float:
+    """Return a value's distance from the centre in standard deviations, cut to 4 of them."""
     if not scale.spread > 0:
         return 0.0
-    return 0.8 * clipped((value - scale.centre) / scale.spread, MOST_SPREADS)
+    return DEVIATIONS_IN_A_SPREAD * clipped((value - scale.centre) / scale.spread, MOST_SPREADS)
 
 
 @hot
-def logarithmic(scale: Any, value: float) -> float:
-    """The logarithm of a value's height above the bottom of its series, and 0 at the centre."""
+def log_height(scale: Any, value: float) -> float:
+    """Return about log((value - bottom) / (centre - bottom)), kept within about 4 of 0."""
     if not (scale.spread > 0 and scale.centre > scale.bottom):
         return 0.0
     height = between((value - scale.bottom) / (scale.centre - scale.bottom), 0.0, 50.0)
@@ -52,27 +63,31 @@ def logarithmic(scale: Any, value: float) -> float:
 
 
 @inner
-def remember(scale: Any, value: float, least_rate: float, usual_step: float) -> None:
-    """Take a value into the mean and the mean absolute deviation, which forget at `least_rate`.
+def update_scale(scale: Any, value: float, least_rate: float, usual_step: float) -> None:
+    """Add a value to a `SCALE`, whose moving averages forget at `least_rate` or faster.
 
-    It is first cut to the range of the earlier values, so not even an early one can be wild. A tie
-    with the last value says nothing of the spread, which therefore never collapses to 0. A step up
-    to `usual_step` is never cut, however small the spread has become.
+    The value is first cut to the range of the earlier ones, so that not even an early outlier
+    counts. Its step from the centre is then cut to `MOST_SPREADS`, or to `usual_step` if that is
+    larger. A repeat of the last value leaves the spread alone, which therefore never collapses to
+    0.
     """
     is_tie = value == scale.last
     scale.last = value
     if not is_tie:
         _count_strays(scale, value)
     if not scale.seen:
-        scale.lowest = scale.highest = value
-    held = between(value, scale.lowest, scale.highest)
-    scale.lowest, scale.highest = min(scale.lowest, value), max(scale.highest, value)
+        scale.lowest = value
+        scale.highest = value
+    cut_value = between(value, scale.lowest, scale.highest)
+    scale.lowest = min(scale.lowest, value)
+    scale.highest = max(scale.highest, value)
     scale.seen += 1
     if scale.seen <= 3:
-        # The third is the median of the three.
-        scale.centre = scale.bottom = held
+        # The third value, cut to the range of the first two, is the median of the three.
+        scale.centre = cut_value
+        scale.bottom = cut_value
         return
-    step = held - scale.centre
+    step = cut_value - scale.centre
     if scale.spread > 0:
         step = clipped(step, max(MOST_SPREADS * scale.spread, usual_step))
     scale.bottom = min(scale.bottom, scale.centre + step)
@@ -86,6 +101,7 @@ def remember(scale: Any, value: float, least_rate: float, usual_step: float) -> 
 
 @hot
 def _count_strays(scale: Any, value: float) -> None:
+    """Count a run of values that the spread does not fit. After a long one, restart the scale."""
     is_far = abs(value - scale.centre) > MOST_SPREADS * scale.spread
     if is_far or abs(value - scale.first_stray) < CLOSE * scale.spread:
         scale.strays += 1
@@ -93,36 +109,43 @@ def _count_strays(scale: Any, value: float) -> None:
         scale.strays = 0
         scale.first_stray = value
     if scale.strays > MOST_STRAYS:
-        scale.seen = scale.spread = scale.strays = 0
+        scale.seen = 0
+        scale.spread = 0
+        scale.strays = 0
 
 
 @hot
 def size_of(size: Any) -> float:
-    """The size that the next value is expected to have."""
+    """Return the size that the next value is expected to have."""
     return (size.recent + size.usual) / 2
 
 
 @hot
-def remember_size(size: Any, value: float, first_guess: float) -> float:
-    """Take a value that is not negative into a size, and return it as it was counted.
+def update_size(size: Any, value: float, prior_size: float) -> float:
+    """Add a value that is not negative to a `SIZE`. Return the value as it was cut.
 
-    Unlike a scale, a size is of use from its first value. That is cut by any `first_guess`. The
-    cuts are loose at first, so a guess that is wrong by a million is put right in a few values.
+    Unlike a scale, a size is of use from its first value, which is cut to a multiple of the
+    `prior_size` unless that is 0. The cuts are loose at first, so a prior that is wrong by a factor
+    of a million is put right in a few values.
     """
     if value:
         size.strays = size.strays + 1 if value < TINY * size.usual else 0.0
     if size.strays > min(size.seen / 2, YOUNG):
-        # The earlier values were wild, or the series has shrunk. An old one may grow back.
+        # The earlier values were outliers, or the series has shrunk. An old one may grow back.
         if size.seen < YOUNG:
             size.largest = 0.0
-        size.seen = size.strays = size.recent = size.usual = first_guess = 0.0
+        size.seen = 0.0
+        size.strays = 0.0
+        size.recent = 0.0
+        size.usual = 0.0
+        prior_size = 0.0
     largest = size.largest if size.seen > 3 else 0.0
-    believed = min(value, LARGEST_GROWTH * largest) if largest else value
-    size.largest = max(believed, (1 - LARGEST_RATE) * size.largest)
+    plausible = min(value, LARGEST_GROWTH * largest) if largest else value
+    size.largest = max(plausible, (1 - LARGEST_RATE) * size.largest)
     size.seen += 1
-    known = max(size.recent, size.usual) if size.usual > 0 else first_guess
-    if known > 0:
-        value = min(value, max((MOST_SIZES + 200 / size.seen**2) * known, largest))
+    expected = max(size.recent, size.usual) if size.usual > 0 else prior_size
+    if expected > 0:
+        value = min(value, max((MOST_SIZES + 200 / size.seen**2) * expected, largest))
     size.recent += max(1 / size.seen, RECENT_RATE) * (value - size.recent)
     size.usual += max(1 / size.seen, USUAL_RATE) * (value - size.usual)
     return value

@@ -1,8 +1,15 @@
-"""The unit of a round, by which series of any sizes share one model.
+"""The unit of a round, by which time series of any sizes share one model.
 
-A unit has a *source*. Each open group is one: it offers the size of its own errors. The pool of all
-rounds is another, and so is a power law from the size of a forecast to that of its error. The one
-that has foretold the errors best is used, and if it is a group, that is the round's *series*.
+A round's errors are divided by its *unit*, which is proportional to the size that they are expected
+to have. That size has one of three *sources*:
+
+- the *pool*: the mean size of the errors of all rounds;
+- the *power law*: a regression of the error's size on the forecast's size, its *magnitude*;
+- one of the round's groups: the mean size of that group's errors. The group is then called the
+  round's *series*.
+
+Each source is scored by the log loss of its predicted sizes, and the *leader* is used. The
+exception is a group that a CUSUM test finds to be unlike the rest, which is its own source.
 
 The constants were chosen on the panels of benchmarks/panels.py, and on synthetic ones.
 """
@@ -21,245 +28,271 @@ from omm_dsl.engine.estimates.arrays import (
     NO_SERIES,
     POOLED,
     POWER_LAW,
-    Bank,
+    EstimateState,
 )
-from omm_dsl.engine.estimates.scales import between, clipped, remember, remember_size, size_of
+from omm_dsl.engine.estimates.scales import between, clipped, size_of, update_scale, update_size
 from omm_dsl.kernel.jit import hot, inner
 
 LEAST_UNIT = 1e-100
 MOST_UNIT = 1e100
-# What a new series borrows counts as so many of its own errors.
-BORROWED_ROUNDS = 3
-# The rates at which a series forgets its targets, its bias, its latest sizes, and the power law.
+# A series' size of error is shrunk towards the power law's, which counts as so many rounds.
+LAW_PRIOR_ROUNDS = 3
+# The least rates of the moving averages of a series' targets, bias and latest errors, and of the
+# power law.
 TARGET_RATE = 0.02
 BIAS_RATE = 0.1
 LATEST_RATE = 0.3
 LAW_RATE = 0.002
-# A mean size is about so far above the geometric mean, as a logarithm.
+# The ridge penalty on the power law's slope. It keeps the slope near 0 while the forecasts are all
+# of about one size.
+LAW_RIDGE = 0.3
+# The power law gives a geometric mean. The logarithm of the plain mean is about so much higher.
 GEOMETRIC_GAP = 0.6
 
-# Sources are judged by their log loss. A round counts for at most `MOST_GAIN`, none falls more than
-# `MOST_BEHIND` the best, and one that takes the lead gets a bonus, so near ties do not flicker.
+# The pool's merit starts so far ahead of the other sources'.
+HEAD_START = 5.0
+# One round moves a merit by at most `MOST_GAIN`, and none falls more than `MOST_BEHIND` the
+# leader's. A source that takes the lead gets a bonus, so that the lead does not flicker between
+# near ties.
 MOST_GAIN = 6.0
 MOST_BEHIND = 100.0
 BONUS = 40.0
-# What is added to each round's loss. A few large groups must be clearly better than the pool, and
-# the power law more so. Many small ones are taken for series unless they are clearly worse.
+# These are added to a source's loss in each round. So a large group must be clearly better than the
+# pool, and the power law more so, while a small group is preferred unless it is clearly worse.
 LAW_HANDICAP = 0.15
 LARGE_HANDICAP = 0.05
 SMALL_HANDICAP = -0.05
 # A group is small if it has less than this share of the rounds.
 SMALL_SHARE = 0.1
-# One group that is unlike all the others is its own series. It must gain more than the allowance
-# in each round, until a CUSUM of that passes the threshold.
-ALLOWANCE = 0.7
-THRESHOLD = 8.0
+# A group's CUSUM adds up its gain on the leader, less an allowance in each round. While that is
+# past the threshold, the group is its own source.
+CUSUM_ALLOWANCE = 0.7
+CUSUM_THRESHOLD = 8.0
+MOST_CUSUM = 3 * CUSUM_THRESHOLD
 
 
 @hot
-def magnitude_of(bank: Bank, inputs: np.ndarray) -> float:
-    """The mean size of a round's forecasts. With none, that of its first input. It may be NaN."""
+def magnitude_of(state: EstimateState, inputs: np.ndarray) -> float:
+    """Return the mean absolute value of a round's forecasts.
+
+    With no forecast it is NaN, except that under LOG the first input stands in.
+    """
     total = 0.0
     count = 0
     for k in range(len(inputs)):
-        if bank.inputs[k].is_forecast and math.isfinite(inputs[k]):
+        if state.inputs[k].is_forecast and math.isfinite(inputs[k]):
             total += abs(inputs[k])
             count += 1
     if count:
         return total / count
-    return abs(inputs[0]) if len(inputs) and bank.model[0].link != IDENTITY else np.nan
+    return abs(inputs[0]) if len(inputs) and state.settings[0].link != IDENTITY else np.nan
 
 
 # Choosing a source
 
 
 @inner
-def best_source(bank: Bank) -> int:
-    """The source of the round's unit."""
-    if not len(bank.series):
+def best_source(state: EstimateState) -> int:
+    """Return the source of the round's unit: the leader, or a group whose CUSUM is too high."""
+    if not len(state.series):
         return POOLED
-    best = _leading_source(bank)
-    excess = THRESHOLD
-    for k in range(len(bank.open)):
-        if bank.open[k] >= 0 and bank.series[bank.open[k]].excess > excess:
+    best = _leading_source(state)
+    highest_cusum = CUSUM_THRESHOLD
+    for k in range(len(state.open_groups)):
+        group = state.open_groups[k]
+        if group >= 0 and state.series[group].cusum > highest_cusum:
             best = FIRST_GROUP + k
-            excess = bank.series[bank.open[k]].excess
+            highest_cusum = state.series[group].cusum
     return best
 
 
 @hot
-def _leading_source(bank: Bank) -> int:
-    """Of the sources that are open in this round, the one with the best record in all rounds."""
+def _leading_source(state: EstimateState) -> int:
+    """Return the source with the highest merit, of those that apply to this round."""
     best = POOLED
-    for source in range(len(bank.merits)):
-        if _is_open(bank, source) and bank.merits[source] > bank.merits[best]:
+    for source in range(len(state.merits)):
+        if _applies(state, source) and state.merits[source] > state.merits[best]:
             best = source
     return best
 
 
 @hot
-def series_of(bank: Bank, source: int) -> int:
-    return bank.open[source - FIRST_GROUP] if source >= FIRST_GROUP else NO_SERIES
+def series_of(state: EstimateState, source: int) -> int:
+    """Return the number of the group that a source stands for in this round, or `NO_SERIES`."""
+    return state.open_groups[source - FIRST_GROUP] if source >= FIRST_GROUP else NO_SERIES
 
 
 @hot
-def _is_open(bank: Bank, source: int) -> bool:
-    return source < FIRST_GROUP or series_of(bank, source) >= 0
+def _applies(state: EstimateState, source: int) -> bool:
+    return source < FIRST_GROUP or series_of(state, source) >= 0
 
 
 # The unit
 
 
 @inner
-def unit_of(bank: Bank, source: int, magnitude: float) -> float:
-    """A round's unit. In it, the expected size of the round's error is `summary.reference`.
+def unit_of(state: EstimateState, source: int, magnitude: float) -> float:
+    """Return a round's unit: the expected size of its error, over `summary.reference_error`.
 
-    The pool's unit stands still while it is used, since the filters follow what all rounds share.
+    The pool's unit is constant while it is in use, since the filters themselves follow any change
+    that all rounds share.
     """
-    summary = bank.summary[0]
-    if source == POOLED or not summary.reference > 0:
+    summary = state.summary[0]
+    if source == POOLED or not summary.reference_error > 0:
         return summary.pooled_unit
-    size = _expected_size(bank, source, magnitude, _borrowed_size(bank, magnitude))
-    return between(size / summary.reference, LEAST_UNIT, MOST_UNIT)
+    size = _expected_size(state, source, magnitude, _size_by_law(state, magnitude))
+    return between(size / summary.reference_error, LEAST_UNIT, MOST_UNIT)
 
 
 @hot
-def _borrowed_size(bank: Bank, magnitude: float) -> float:
-    """The size of error that goes with such a forecast in all the series."""
-    law = bank.law[0]
+def _size_by_law(state: EstimateState, magnitude: float) -> float:
+    """Return the size of error that the power law predicts for a forecast of this magnitude."""
+    law = state.law[0]
     if not law.seen:
-        return size_of(bank.pool[0].errors)
+        return size_of(state.pool[0].errors)
     distance = 0.0
     if math.isfinite(magnitude):
-        distance = (math.log(magnitude) if magnitude > 0 else law.lowest) - law.magnitude
-    # The slope is shrunk to 0 while the forecasts are all of about one size.
-    slope = between(law.covariance / (law.variance + 0.3), 0.0, 1.0)
+        log_magnitude = math.log(magnitude) if magnitude > 0 else law.lowest
+        distance = log_magnitude - law.magnitude
+    slope = between(law.covariance / (law.variance + LAW_RIDGE), 0.0, 1.0)
     return math.exp(clipped(law.error + slope * distance + GEOMETRIC_GAP, math.log(LARGEST)))
 
 
 @hot
-def growth(own: Any, magnitude: float) -> float:
-    """The logarithm of how much larger a forecast is than those of a series usually are."""
-    usual = size_of(own.magnitudes)
+def log_growth(series: Any, magnitude: float) -> float:
+    """Return about log(magnitude / usual magnitude) for a `SERIES`, kept within bounds."""
+    usual = size_of(series.magnitudes)
     if not (usual > 0 and math.isfinite(magnitude)):
         return 0.0
-    # A forecast that is small beside the errors says little about the size of the next.
-    floor = 0.02 + 1.5 * min(own.errors.usual / usual, 5.0)
+    # A forecast that is small beside the errors says little about the size of the next error.
+    floor = 0.02 + 1.5 * min(series.errors.usual / usual, 5.0)
     return math.log((min(magnitude / usual, 30.0) + floor) / (1 + floor))
 
 
 @hot
-def _expected_size(bank: Bank, source: int, magnitude: float, borrowed: float) -> float:
-    """The size of error that a source expects. `borrowed` is that of the power law."""
+def _expected_size(state: EstimateState, source: int, magnitude: float, law_size: float) -> float:
+    """Return the size of error that a source predicts. `law_size` is the power law's prediction."""
     if source == POWER_LAW:
-        return borrowed
+        return law_size
     if source == POOLED:
-        return size_of(bank.pool[0].errors)
-    own = bank.series[series_of(bank, source)]
-    seen = own.errors.seen
-    size = size_of(own.errors)
+        return size_of(state.pool[0].errors)
+    series = state.series[series_of(state, source)]
+    seen = series.errors.seen
+    size = size_of(series.errors)
     if not size > 0:
-        return borrowed / (1 + seen)
-    size *= math.exp(bank.summary[0].power * growth(own, magnitude))
-    # A series that is far smaller than the others soon stops believing them.
-    borrowed = min(borrowed, size * (3 + 20 / seen**2))
-    return size + (borrowed - size) * BORROWED_ROUNDS / (BORROWED_ROUNDS + seen)
+        return law_size / (1 + seen)
+    size *= math.exp(state.summary[0].power * log_growth(series, magnitude))
+    # Without this cut, the law's size would long dominate a series that is far smaller than it.
+    prior_size = min(law_size, size * (3 + 20 / seen**2))
+    return size + (prior_size - size) * LAW_PRIOR_ROUNDS / (LAW_PRIOR_ROUNDS + seen)
 
 
 @inner
-def largest_error(bank: Bank, source: int) -> float:
-    """About the largest error that is plausible, from those seen. With too few, it is infinite."""
-    pooled = bank.pool[0].errors
-    own = bank.series[series_of(bank, source)].errors if source >= FIRST_GROUP else pooled
-    if own.seen < 5 or not own.largest:
+def largest_error(state: EstimateState, source: int) -> float:
+    """Return about the largest plausible error under a source. After too few errors, infinity."""
+    pooled = state.pool[0].errors
+    errors = state.series[series_of(state, source)].errors if source >= FIRST_GROUP else pooled
+    if errors.seen < 5 or not errors.largest:
         return np.inf
-    # The fewer errors there were, and the further out a quantile is, the more may yet be unseen.
-    unseen = 2 / (min(1 - bank.model[0].level, 0.1) * own.seen)
-    return min(own.largest * (1 + unseen), 1.1 * max(own.largest, pooled.largest))
+    # The fewer errors there were, and the higher a quantile is, the further the next may go.
+    headroom = 2 / (min(1 - state.settings[0].quantile_level, 0.1) * errors.seen)
+    return min(errors.largest * (1 + headroom), 1.1 * max(errors.largest, pooled.largest))
 
 
 # Learning
 
 
 @inner
-def remember_series(bank: Bank, source: int, magnitude: float, error: float, target: float) -> None:
-    """Judge the sources by a round's error, and then take it into the open groups and the pool."""
-    summary = bank.summary[0]
-    pool = bank.pool[0]
-    leader = _leading_source(bank)
+def update_sources(
+    state: EstimateState, source: int, magnitude: float, error: float, target: float
+) -> None:
+    """Score the sources on a round's error, and then update each. The round used `source`."""
+    summary = state.summary[0]
+    pool = state.pool[0]
+    leader = _leading_source(state)
     has_errors = size_of(pool.errors) > 0
-    borrowed = _borrowed_size(bank, magnitude)
-    # An error of exactly 0 would favour the smallest unit, however wrong that is for the others.
-    if error and has_errors and borrowed > 0:
-        _judge_sources(bank, leader, source, magnitude, abs(error), borrowed)
+    law_size = _size_by_law(state, magnitude)
+    # An error of exactly 0 would favour the smallest unit, however wrong that is for other errors.
+    if error and has_errors and law_size > 0:
+        _score_sources(state, leader, source, magnitude, abs(error), law_size)
         if source >= FIRST_GROUP:
-            _fit_power(bank, source, magnitude, abs(error), borrowed)
-    for group in bank.open:
+            _fit_power(state, source, magnitude, abs(error), law_size)
+    for group in state.open_groups:
         if group >= 0:
-            own = bank.series[group]
-            if has_errors and not own.errors.usual:
-                # A group that never errs, such as a closed shop, is unlike the others too.
-                own.excess = 0.0 if error else min(own.excess + 2, 3 * THRESHOLD)
-            _remember_in(bank, own, magnitude, error, target, borrowed)
+            series = state.series[group]
+            if has_errors and not series.errors.usual:
+                # A group whose errors are all 0, such as a closed shop, is unlike the others too.
+                series.cusum = 0.0 if error else min(series.cusum + 2, MOST_CUSUM)
+            _update_series(state, series, magnitude, error, target, law_size)
     if source != leader:
+        # A group that is unlike the others stays out of the pool and the power law.
         return
-    remember_size(pool.errors, abs(error), borrowed)
-    # One of these follows the pool, so that a change of source leaves the errors about as large.
+    update_size(pool.errors, abs(error), law_size)
+    # Keep `pooled_unit * reference_error` equal to the pool's size, so that a change of source
+    # leaves the scaled errors about as large.
     size = size_of(pool.errors)
-    if source == POOLED or not summary.reference > 0:
-        summary.reference = size / summary.pooled_unit
+    if source == POOLED or not summary.reference_error > 0:
+        summary.reference_error = size / summary.pooled_unit
     elif size > 0:
-        summary.pooled_unit = between(size / summary.reference, LEAST_UNIT, MOST_UNIT)
+        summary.pooled_unit = between(size / summary.reference_error, LEAST_UNIT, MOST_UNIT)
     if error and magnitude > 0:
-        _fit_law(bank.law[0], math.log(magnitude), math.log(abs(error)))
+        _fit_law(state.law[0], math.log(magnitude), math.log(abs(error)))
 
 
 @hot
 def _log_loss(size: float, error: float) -> float:
-    """Up to a constant, that of a Lomax law of shape 3 whose mean is `size`. Its tail is heavy."""
+    """Return the log loss of an absolute error, up to a constant, under a heavy-tailed density.
+
+    That is the Lomax distribution of shape 3 whose mean is `size`.
+    """
     return math.log(size) + 4 * math.log1p(min(error / (2 * size), LARGEST))
 
 
 @inner
-def _judge_sources(
-    bank: Bank, leader: int, used: int, magnitude: float, error: float, borrowed: float
+def _score_sources(
+    state: EstimateState, leader: int, used: int, magnitude: float, error: float, law_size: float
 ) -> None:
-    """Credit each open source with what it gained on the `leader`, as for sleeping experts."""
-    merits = bank.merits
-    leader_loss = _log_loss(_expected_size(bank, leader, magnitude, borrowed), error)
+    """Update the merits and the groups' CUSUMs with what each source gained on the `leader`.
+
+    As with sleeping experts, a source that does not apply to the round keeps its score.
+    """
+    merits = state.merits
+    leader_loss = _log_loss(_expected_size(state, leader, magnitude, law_size), error)
     for source in range(len(merits)):
-        if not _is_open(bank, source):
+        if not _applies(state, source):
             continue
         gain = 0.0
         if source != leader:
-            loss = _log_loss(_expected_size(bank, source, magnitude, borrowed), error)
+            loss = _log_loss(_expected_size(state, source, magnitude, law_size), error)
             gain = clipped(leader_loss - loss, MOST_GAIN)
         if source >= FIRST_GROUP:
-            own = bank.series[series_of(bank, source)]
-            own.excess = between(own.excess + gain - ALLOWANCE, 0.0, 3 * THRESHOLD)
+            series = state.series[series_of(state, source)]
+            series.cusum = between(series.cusum + gain - CUSUM_ALLOWANCE, 0.0, MOST_CUSUM)
         if source != leader and used == leader:
-            gain += _handicap(bank, leader) - _handicap(bank, source)
+            gain += _handicap(state, leader) - _handicap(state, source)
             lead = max(merits[source] + gain - merits[leader], -MOST_BEHIND)
             merits[source] = merits[leader] + lead + (BONUS if lead > 0 else 0.0)
 
 
 @hot
-def _handicap(bank: Bank, source: int) -> float:
+def _handicap(state: EstimateState, source: int) -> float:
     if source < FIRST_GROUP:
         return LAW_HANDICAP if source == POWER_LAW else 0.0
-    rounds = bank.series[series_of(bank, source)].errors.seen
-    is_small = rounds + 1 <= SMALL_SHARE * (bank.summary[0].learnt + 1)
+    rounds = state.series[series_of(state, source)].errors.seen
+    is_small = rounds + 1 <= SMALL_SHARE * (state.summary[0].learnt + 1)
     # Where features explain most of an error, the noise in a needless unit would spoil their fit.
-    return SMALL_HANDICAP if is_small and not bank.model[0].has_slopes else LARGE_HANDICAP
+    return SMALL_HANDICAP if is_small and not state.settings[0].has_slopes else LARGE_HANDICAP
 
 
 @inner
-def _fit_power(bank: Bank, source: int, magnitude: float, error: float, borrowed: float) -> None:
+def _fit_power(
+    state: EstimateState, source: int, magnitude: float, error: float, law_size: float
+) -> None:
     """Learn how an error grows with its forecast within a series, by an online Newton step."""
-    summary = bank.summary[0]
-    size = _expected_size(bank, source, magnitude, borrowed)
-    feature = growth(bank.series[series_of(bank, source)], magnitude)
-    # The log loss has this slope in the logarithm of the size, and an expected curvature of 0.6.
+    summary = state.summary[0]
+    size = _expected_size(state, source, magnitude, law_size)
+    feature = log_growth(state.series[series_of(state, source)], magnitude)
+    # `_log_loss` has this slope in the logarithm of the size, and an expected curvature of 0.6.
     slope = 8 * size / (2 * size + error) - 3
     summary.power_precision = 0.999 * summary.power_precision + 0.6 * feature**2
     step = feature * slope / (summary.power_precision + 5)
@@ -267,32 +300,38 @@ def _fit_power(bank: Bank, source: int, magnitude: float, error: float, borrowed
 
 
 @inner
-def _remember_in(
-    bank: Bank, own: Any, magnitude: float, error: float, target: float, borrowed: float
+def _update_series(
+    state: EstimateState,
+    series: Any,
+    magnitude: float,
+    error: float,
+    target: float,
+    law_size: float,
 ) -> None:
-    held = math.copysign(remember_size(own.errors, abs(error), borrowed), error)
+    """Add a round to one group's `SERIES`."""
+    capped_error = math.copysign(update_size(series.errors, abs(error), law_size), error)
     if math.isfinite(magnitude):
-        remember_size(own.magnitudes, magnitude, 0.0)
-    if bank.model[0].link == IDENTITY:
-        remember(own.targets, target, TARGET_RATE, 0.0)
-        own.latest = held
-        own.bias += max(1 / (own.errors.seen + 2), BIAS_RATE) * (held - own.bias)
+        update_size(series.magnitudes, magnitude, 0.0)
+    if state.settings[0].link == IDENTITY:
+        update_scale(series.targets, target, TARGET_RATE, 0.0)
+        series.latest = capped_error
+        series.bias += max(1 / (series.errors.seen + 2), BIAS_RATE) * (capped_error - series.bias)
     else:
-        own.latest += max(1 / own.errors.seen, LATEST_RATE) * (held - own.latest)
+        series.latest += max(1 / series.errors.seen, LATEST_RATE) * (capped_error - series.latest)
 
 
 @hot
-def _fit_law(law: Any, magnitude: float, error: float) -> None:
-    """Regress the logarithm of the error on that of the forecast's size."""
-    across = magnitude - law.magnitude
-    up = error - law.error
+def _fit_law(law: Any, log_magnitude: float, log_error: float) -> None:
+    """Add the point (x, y) = (`log_magnitude`, `log_error`) to the power law's moments."""
+    dx = log_magnitude - law.magnitude
+    dy = log_error - law.error
     if law.seen:
-        across = clipped(across, 20.0)
-        up = clipped(up, 20.0)
-    law.lowest = min(law.lowest, magnitude) if law.seen else magnitude
+        dx = clipped(dx, 20.0)
+        dy = clipped(dy, 20.0)
+    law.lowest = min(law.lowest, log_magnitude) if law.seen else log_magnitude
     law.seen += 1
     rate = max(1 / law.seen, LAW_RATE)
-    law.magnitude += rate * across
-    law.error += rate * up
-    law.variance = (1 - rate) * (law.variance + rate * across * across)
-    law.covariance = (1 - rate) * (law.covariance + rate * across * up)
+    law.magnitude += rate * dx
+    law.error += rate * dy
+    law.variance = (1 - rate) * (law.variance + rate * dx * dx)
+    law.covariance = (1 - rate) * (law.covariance + rate * dx * dy)

@@ -9,18 +9,21 @@ import numpy as np
 
 from omm_dsl.compiler.elements import Estimate
 from omm_dsl.engine.estimates import forest
-from omm_dsl.engine.estimates.arrays import Memo
+from omm_dsl.engine.estimates.arrays import CellLayout
 from omm_dsl.engine.machine import link_to_loop
 from omm_dsl.engine.rules.rule import Arrays
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel.jit import Packed
 
+# The trees are fitted to the last so many rounds whose targets were observed.
 WINDOW = 20_000
-# The counts of outcomes at which the trees are fitted grow by a factor, and then by an interval.
+# They are first fitted after so many targets. The count of each later fit is `GROWTH` times the
+# last, until the gaps reach `INTERVAL`.
 FIRST_FIT = 300
 GROWTH = 1.5
 INTERVAL = 10_000
 MOST_TREES = 400
+# Early stopping ends a fit after so many trees that do not help.
 PATIENCE = 15
 # One thread, and no sampling, so that the same rounds give the same trees.
 SETTINGS = {
@@ -51,7 +54,7 @@ def _lightgbm() -> Any:
 
 
 def _next_fit(count: int) -> int:
-    """The first count of outcomes after `count` at which the trees are fitted."""
+    """Return the first count of targets after `count` at which the trees are fitted."""
     due = FIRST_FIT
     while due <= count and due * (GROWTH - 1) < INTERVAL:
         due = int(due * GROWTH)
@@ -59,18 +62,20 @@ def _next_fit(count: int) -> int:
 
 
 class Trees:
-    """An estimate's trees, which read a memo's inputs and groups and write its last input.
+    """An estimate's gradient-boosted trees, whose forecast is the estimate's last input.
 
-    They fit what the average of the declared forecasts leaves. Until then their forecast is blank.
-    The memo begins at the `first_cell` of a round.
+    They read its other inputs, its groups and its texts' shared slots. They are fitted to the
+    errors of the declared forecasts' mean. Before the first fit, their forecast is blank. The
+    estimate's cells start at the `first_cell` of a round.
     """
 
-    def __init__(self, estimate: Estimate, memo: Memo, first_cell: int) -> None:
+    def __init__(self, estimate: Estimate, layout: CellLayout, first_cell: int) -> None:
         self._lightgbm = _lightgbm()
         self._estimate = estimate
-        self._memo = memo
-        self._read = [*range(memo.groups - 1), *range(memo.groups, memo.keys)]
-        self._window = np.zeros((WINDOW, len(self._read) + 1))
+        # The trees' own forecast follows the inputs that they read.
+        self._input_count = layout.groups - 1
+        self._feature_places = [*range(self._input_count), *range(layout.groups, layout.keys)]
+        self._window = np.zeros((WINDOW, len(self._feature_places) + 1))
         progress = np.array([(0, FIRST_FIT)], forest.PROGRESS)
         self._progress = progress[0]
         self._text = ""
@@ -80,66 +85,74 @@ class Trees:
             unit=1.0,
             low=low,
             width=high - low,
-            feature_cells=first_cell + np.array(self._read, np.int64),
+            feature_cells=first_cell + np.array(self._feature_places, np.int64),
             forecasts=np.flatnonzero(estimate.forecasts),
-            forecast_cell=first_cell + memo.groups - 1,
-            target_cell=first_cell + memo.target,
+            forecast_cell=first_cell + self._input_count,
+            target_cell=first_cell + layout.target,
             window=self._window,
             progress=progress,
-            features=np.zeros(len(self._read) + 1),
+            features=np.zeros(len(self._feature_places) + 1),
         )
         self._model = Packed(model)
-        self.linked = link_to_loop(forest.take, self._model)
+        self.linked = link_to_loop(forest.run_task, self._model)
 
-    def _take_model(self, text: str, unit: float) -> None:
+    def _load_model(self, text: str, unit: float) -> None:
         # Predictions always come from the text, so a stored learner gives the very same ones.
-        trees = forest.read_forest(text, len(self._read))
+        trees = forest.read_forest(text, len(self._feature_places))
         self._model.refill(self._model.value._replace(forest=trees, unit=unit))
         self._text = text
 
     def refit(self, *_: object) -> None:
-        """Fit the trees to their window, as the loop asks when that is due."""
+        """Fit the trees to their window. The kernel's loop stops for this when a fit is due."""
         self._progress["due"] = _next_fit(int(self._progress["count"]))
-        if self._read:
+        if self._feature_places:
             self._fit()
 
-    def _shares(self, values: np.ndarray) -> np.ndarray:
-        low, high = self._estimate.ends or (0, 1)
-        return np.clip((values - low) / (high - low), 0, 1)
-
     def _fit(self) -> None:
-        """Choose the number of trees on a quarter of the window, and then fit them to all of it."""
         window = self._window[: self._progress["count"]]
-        starts = np.empty(len(window))
-        forest.find_starts(self._model, starts)
-        window = window[np.isfinite(starts)]
-        starts = starts[np.isfinite(starts)]
+        baselines = np.empty(len(window))
+        forest.find_baselines(self._model, baselines)
+        has_baseline = np.isfinite(baselines)
+        window = window[has_baseline]
+        baselines = baselines[has_baseline]
         if len(window) < FIRST_FIT // 2:
             return
         rows = window[:, :-1]
         targets = window[:, -1]
-        unit = 1.0
-        if self._estimate.ends:
-            task: dict[str, Any] = {"objective": "cross_entropy"}
-            targets = self._shares(targets)
-        else:
-            level = self._estimate.level
-            task = {"objective": "quantile", "alpha": level} if level else {"objective": "l2"}
-            errors = targets - starts
-            # The few wildest errors count as no larger than the next.
-            errors = np.clip(errors, *np.quantile(errors, [0.005, 0.995], method="nearest"))
-            unit = float(abs(errors).mean()) or 1.0
-            targets = errors / unit
-        has_starts = self._estimate.ends and any(self._estimate.forecasts)
+        estimate = self._estimate
+        if estimate.ends:
+            low, high = estimate.ends
+            labels = np.clip((targets - low) / (high - low), 0, 1)
+            offsets = baselines if any(estimate.forecasts) else None
+            self._load_model(
+                self._train(rows, labels, {"objective": "cross_entropy"}, offsets), 1.0
+            )
+            return
+        errors = targets - baselines
+        # Winsorise, so that a few outliers do not decide the fit.
+        errors = np.clip(errors, *np.quantile(errors, [0.005, 0.995], method="nearest"))
+        unit = float(abs(errors).mean()) or 1.0
+        loss: dict[str, Any] = {"objective": "l2"}
+        if estimate.level:
+            loss = {"objective": "quantile", "alpha": estimate.level}
+        self._load_model(self._train(rows, errors / unit, loss, None), unit)
+
+    def _train(
+        self, rows: np.ndarray, labels: np.ndarray, loss: dict[str, Any], offsets: np.ndarray | None
+    ) -> str:
+        """Return LightGBM's model as text. Boosting starts from any `offsets`.
+
+        The number of trees is chosen on every fourth row, and then they are fitted to all rows.
+        """
         # As a parameter, and not as an argument, every release of LightGBM takes the categories.
-        categories = list(range(self._memo.groups - 1, rows.shape[1]))
-        settings = SETTINGS | task | {"categorical_column": categories}
+        categories = list(range(self._input_count, rows.shape[1]))
+        settings = SETTINGS | loss | {"categorical_column": categories}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "categorical_column keyword")
             whole = self._lightgbm.Dataset(
                 rows,
-                targets,
-                init_score=starts if has_starts else None,
+                labels,
+                init_score=offsets,
                 params=settings,
                 free_raw_data=False,
             )
@@ -155,7 +168,7 @@ class Trees:
             )
             trees = max(trial.best_iteration, 1)
             booster = self._lightgbm.train(settings, whole, trees, keep_training_booster=True)
-        self._take_model(booster.model_to_string(), unit)
+        return booster.model_to_string()
 
     def capture(self) -> Arrays:
         return {
@@ -173,7 +186,7 @@ class Trees:
         self._progress["due"] = _next_fit(count)
         self._window[:count] = saved["trees.window"]
         if "trees.model" in saved:
-            self._take_model(saved["trees.model"].tobytes().decode(), float(saved["trees.unit"][0]))
+            self._load_model(saved["trees.model"].tobytes().decode(), float(saved["trees.unit"][0]))
         elif count >= FIRST_FIT:
-            # The columns of the window have changed, with the spec.
+            # An adopted spec has changed the window's columns, so the old trees were dropped.
             self.refit()

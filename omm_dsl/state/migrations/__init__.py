@@ -1,1 +1,4 @@
-"""From what earlier releases stored to the present format."""
+"""Upgrades from what earlier releases stored to the present format.
+
+`formatN.py` takes a state from format N to the next, and `opening.py` chains those steps.
+"""

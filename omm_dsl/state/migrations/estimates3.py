@@ -1,7 +1,7 @@
-"""The estimates of format 3, as today's estimator holds what they had learnt.
+"""Upgrade the estimates of format 3 to format 4.
 
-They had one unit for all rounds, which is today's pool. They go on in it, and meanwhile learn the
-sizes of their series.
+They had one unit for all rounds, which is today's pooled unit. They keep using it, and meanwhile
+learn the sizes of their series.
 """
 
 from __future__ import annotations
@@ -11,49 +11,58 @@ import numpy as np
 from omm_dsl.compiler.elements import Estimate
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.estimates import arrays
-from omm_dsl.engine.estimates.arrays import SERIES_FAST, SERIES_SLOW, UNSEEN, Bank
+from omm_dsl.engine.estimates.arrays import SERIES_FAST, SERIES_SLOW, UNSEEN, EstimateState
 from omm_dsl.engine.estimates.categories import shared_slot_key
-from omm_dsl.engine.estimates.estimator import learnt_arrays, memo_layout, new_bank
+from omm_dsl.engine.estimates.estimator import cell_layout, learnt_arrays, new_state
 from omm_dsl.engine.rules.rule import Arrays, Saved
-from omm_dsl.state.estimates import arrays_of, with_estimate
+from omm_dsl.state.estimates import add_estimate, arrays_of
 
-# Format 3 had so many common features, and then lacked these.
+# Format 3 had so many common features. Format 4 adds two after them.
 COMMON_FEATURES = 5
 NEW_FEATURES = [SERIES_FAST, SERIES_SLOW]
 
 
 def upgrade_estimates(saved: Saved, form: Form) -> Saved:
-    """The component "estimates". One that the state lacks starts afresh."""
+    """Return the component "estimates". An estimate that was not saved starts afresh."""
     upgraded = Saved()
     for estimate in form.estimates:
         name = estimate.variable.name
         old = arrays_of(saved, name) if name in saved.fields else {}
         new: Arrays = {}
         if old:
-            bank = _bank(old, estimate)
+            model = _upgraded_state(old, estimate)
             # Trees, and the values that format 2 has for its waiting plays, stay as they are.
-            new = old | learnt_arrays(bank)
+            new = old | learnt_arrays(model)
             if "memos" in old:
-                new["memos"] = _memos(old["memos"], estimate, bank)
-        with_estimate(upgraded, name, new)
+                new["memos"] = _upgraded_cells(old["memos"], estimate, model)
+        add_estimate(upgraded, name, new)
     return upgraded
 
 
-def _bank(old: Arrays, estimate: Estimate) -> Bank:
-    """Every text was hashed into the shared slots. Those in use stay, for it to start from."""
-    count = len(old["groups.rounds"])
-    first = len(old["features.place"]) - 2 * count
+def _upgraded_state(old: Arrays, estimate: Estimate) -> EstimateState:
+    """Return an estimate's arrays, filled from format 3's.
+
+    Format 3 hashed every text into the shared slots. Those in use stay, for categories to start
+    from.
+    """
+    old_group_count = len(old["groups.rounds"])
+    old_first_group = len(old["features.place"]) - 2 * old_group_count
     declared = estimate.group_count
-    slots = np.flatnonzero(old["features.place"][first + declared : first + count] != UNSEEN)
+    intercept_places = old["features.place"][old_first_group : old_first_group + old_group_count]
+    slots = np.flatnonzero(intercept_places[declared:] != UNSEEN)
     groups = np.r_[np.arange(declared), declared + slots]
-    bank = new_bank(estimate, len(slots))
+    model = new_state(estimate, len(slots))
 
     places = np.arange(len(groups))
-    start = first + len(NEW_FEATURES)
-    sources = np.r_[np.arange(first), first + groups, first + count + groups]
-    targets = np.delete(np.arange(start), NEW_FEATURES)
-    targets = np.r_[targets, start + places, start + len(bank.groups) + places]
-    for name, array in learnt_arrays(bank).items():
+    first_group = old_first_group + len(NEW_FEATURES)
+    sources = np.r_[
+        np.arange(old_first_group),
+        old_first_group + groups,
+        old_first_group + old_group_count + groups,
+    ]
+    targets = np.delete(np.arange(first_group), NEW_FEATURES)
+    targets = np.r_[targets, first_group + places, first_group + len(model.groups) + places]
+    for name, array in learnt_arrays(model).items():
         if name not in old or name in ("in_block", "covariances"):
             continue
         if name.startswith("groups."):
@@ -62,37 +71,37 @@ def _bank(old: Arrays, estimate: Estimate) -> Bank:
             array[..., targets] = old[name][..., sources]
         else:
             array[...] = old[name]
-    _complete(bank, estimate, slots)
+    _complete(model, estimate, slots)
 
     size = len(old["in_block"])
-    bank.covariances[:, :size, :size] = old["covariances"]
-    in_block = np.flatnonzero(bank.features["place"] >= 0)
-    bank.in_block[bank.features["place"][in_block]] = in_block
-    return bank
+    model.covariances[:, :size, :size] = old["covariances"]
+    in_block = np.flatnonzero(model.features["place"] >= 0)
+    model.in_block[model.features["place"][in_block]] = in_block
+    return model
 
 
-def _complete(bank: Bank, estimate: Estimate, slots: np.ndarray) -> None:
+def _complete(model: EstimateState, estimate: Estimate, slots: np.ndarray) -> None:
     """Fill in what format 3 did not keep."""
-    bank.summary["categories"] = len(slots)
+    model.summary["categories"] = len(slots)
     keys = [shared_slot_key(slot) for slot in slots.tolist()]
-    bank.groups["key"][estimate.group_count :][: len(slots)] = keys
-    bank.summary["has_been_negative"] = bank.scales["lowest"][arrays.TARGET] < 0
-    # Only a chance had a use for this feature, and so a prior.
-    for field in ("prior", "noise"):
-        bank.features[field][arrays.BEND] = new_bank(estimate).features[field][arrays.BEND]
+    model.groups["key"][estimate.group_count :][: len(slots)] = keys
+    model.summary["has_been_negative"] = model.scales["lowest"][arrays.TARGET] < 0
+    # Only the link LOGIT used this feature, so the others had no prior for it.
+    for field in ("prior", "drift"):
+        model.features[field][arrays.BEND] = new_state(estimate).features[field][arrays.BEND]
 
 
-def _memos(old: np.ndarray, estimate: Estimate, bank: Bank) -> np.ndarray:
-    """What was predicted for the waiting plays, which have a column each."""
-    memo = memo_layout(estimate)
+def _upgraded_cells(old: np.ndarray, estimate: Estimate, model: EstimateState) -> np.ndarray:
+    """Return the estimate's cells for the waiting plays, indexed by cell and then by play."""
+    layout = cell_layout(estimate)
     added = [
-        *range(memo.keys, memo.features),
-        *(memo.features + k for k in NEW_FEATURES),
-        memo.unit,
+        *range(layout.keys, layout.features),
+        *(layout.features + k for k in NEW_FEATURES),
+        layout.unit,
     ]
-    memos = np.zeros((memo.target + 1, old.shape[1]))
-    memos[np.delete(np.arange(len(memos)), added)] = old
-    memos[memo.unit] = 1.0
-    if bank.model["link"][0] == arrays.IDENTITY:
-        memos[memo.predictions : memo.anchor] -= memos[memo.anchor]
-    return memos
+    cells = np.zeros((layout.target + 1, old.shape[1]))
+    cells[np.delete(np.arange(len(cells)), added)] = old
+    cells[layout.unit] = 1.0
+    if model.settings["link"][0] == arrays.IDENTITY:
+        cells[layout.predictions : layout.anchor] -= cells[layout.anchor]
+    return cells

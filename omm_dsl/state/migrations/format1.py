@@ -32,6 +32,7 @@ from omm_dsl.state.plays import save_values, saved_values
 from omm_dsl.state.snapshot import line_name, saved_places, statement_names
 from omm_dsl.tables.columns import Kind
 
+# The rates at which each coordinate bet, in multiples of 1 over its range.
 RATES = 0.5 ** np.arange(1, 17)
 # The accounts that survive a restart of the wealth, and those that start again with it.
 KEPT = ("total", "rounds", "shifts", "worst_sum", "worst_squares", "worst_start", "worst_end")
@@ -39,8 +40,8 @@ RESTARTED = ("squares", "moves", "streak_sum", "streak_squares", "streak_start")
 
 
 def migrate(header: Header, arrays: Arrays, today: Form) -> tuple[Header, Arrays]:
-    """The same state in format 2."""
-    # It listed all the actions jointly, and its ranges knew a simplex only as the box around it.
+    """Return the same state in format 2."""
+    # Format 1 had one game for all the actions, and bounded a simplex by the box around it.
     form = joint_form_of(today.program, Ranges(uses_simplices=False))
     settings = header["settings"]
     pending = header["pending"]
@@ -54,7 +55,7 @@ def migrate(header: Header, arrays: Arrays, today: Form) -> tuple[Header, Arrays
     tracks = _coordinate_names(form.tracks)
     tracks.by_coordinate = {"rounds": arrays["tracks"][0], "totals": arrays["tracks"][1]}
     tracks.by_coordinate["undefined"] = np.zeros_like(arrays["tracks"][0])
-    met = zip(form.registries, header["groups"], strict=True)
+    group_keys = zip(form.registries, header["groups"], strict=True)
     open_batch = int(totals["settled"] - totals["committed"]) + len(pending)
     components = {
         "coordinates": coordinates,
@@ -63,7 +64,9 @@ def migrate(header: Header, arrays: Arrays, today: Form) -> tuple[Header, Arrays
         "sides": Saved(),
         "emits": Saved(),
         "smoothness": Saved(arrays={"counts": arrays["histogram"]}),
-        "groups": Saved({registry.name: _exact_keys(registry, keys) for registry, keys in met}),
+        "groups": Saved(
+            {registry.name: _exact_keys(registry, keys) for registry, keys in group_keys}
+        ),
         "estimates": Saved(),
         "plays": _plays(pending, form),
         "losses": Saved({"ids": [], "forgotten": 0, "ignored": 0}),
@@ -89,7 +92,7 @@ def migrate(header: Header, arrays: Arrays, today: Form) -> tuple[Header, Arrays
 
 
 def _coordinate_names(statements: Sequence[Statement]) -> Saved:
-    """The component that names each coordinate, which format 1 knew only by its position.
+    """Return the component that names each coordinate, which format 1 knew only by its position.
 
     It ordered them by statement, condition, members of groups, groups, instance and sign.
     """
@@ -116,21 +119,21 @@ def _coordinate_names(statements: Sequence[Statement]) -> Saved:
 
 
 def _exact_keys(registry: Registry, keys: list[Any]) -> list[Any]:
-    """The keys as they are read today, unless two would become one."""
+    """Return the keys of an `each` as they are read today, unless two would become one."""
     keys = [tuple(key) if isinstance(key, list) else key for key in keys]
     lattices = [exact.rounds_to(node) for node in registry.keys]
     taken = set(keys)
     mended = []
     for key in keys:
         parts = zip(key if isinstance(key, tuple) else [key], lattices, strict=True)
-        rounded = tuple(_plain(part, lattice) for part, lattice in parts)
+        rounded = tuple(_as_read_today(part, lattice) for part, lattice in parts)
         exact_key = rounded if isinstance(key, tuple) else rounded[0]
         mended.append(key if exact_key in taken else exact_key)
         taken.add(exact_key)
     return mended
 
 
-def _plain(part: Any, lattice: int) -> Any:
+def _as_read_today(part: Any, lattice: int) -> Any:
     if isinstance(part, str):
         return plain_text(part)
     return exact.to_lattice(part, lattice) if lattice else part
@@ -166,14 +169,14 @@ def _accounts(header: Header, arrays: Arrays) -> Saved:
 
 
 def _actions(form: Subgame, drawn: np.ndarray, points: np.ndarray) -> Known:
-    """The action variables, from each round's joint action that was `drawn` and its point."""
+    """Return the actions' values, from each round's `drawn` joint action and continuous point."""
     if ((drawn < 0) | (drawn >= len(form.actions.joint)) | (drawn % 1 != 0)).any():
         raise ValueError("a draw is out of range")
     return Moves(form).values(np.vstack([drawn, points]))
 
 
 def _plays(pending: list[dict[str, Any]], form: Subgame) -> Saved:
-    """The component "plays", from the list of waiting plays in format 1's header."""
+    """Return the component "plays", from the list of waiting plays in format 1's header."""
     count = len(pending)
     space = form.actions
     moves = Moves(form)
@@ -203,7 +206,7 @@ def _plays(pending: list[dict[str, Any]], form: Subgame) -> Saved:
 
 
 def _exponential_weights(arrays: Arrays) -> Saved:
-    """The component "rule", for the rule `fixed`."""
+    """Return the component "rule", for the rule `fixed`."""
     totals = arrays["totals"][0]
     accounts = arrays["accounts"]
     before = int(totals["committed"])
@@ -262,7 +265,7 @@ def _pay_stakes(
 
 
 def _touched(form: Subgame, plays: Saved, groups: Saved) -> np.ndarray:
-    """Today's numbers of the coordinates on which the one waiting play must stake."""
+    """Return today's numbers of the coordinates on which the one waiting play must stake."""
     values = saved_values(plays, form.declared(Reads.CONTEXT | Reads.ACTION), 1)
     values[form.round] = plays.arrays["number"].astype(float)
     seen = SeenGroups(form)
@@ -322,7 +325,7 @@ def _restart_wealth(
 
 
 def _played_rows(journal: dict[str, Any], arrays: Arrays, form: Subgame) -> Saved:
-    """The component "file", from format 1's journal."""
+    """Return the component "file", from format 1's journal."""
     fields = {name: journal[name] for name in ("first", "rows", "contexts", "outcomes")}
     saved = Saved(fields, arrays={"unanswered": np.arange(journal["settled"], journal["rows"])})
     save_values(saved, _actions(form, arrays["drawn"], arrays["points"]))

@@ -12,17 +12,19 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.kernel.arrays import NOT_COUNTED
 from omm_dsl.state.container import Arrays, Components, Header, flatten, unflatten
-from omm_dsl.state.estimates import adopted_estimates, arrays_of, with_estimate
+from omm_dsl.state.estimates import add_estimate, adopted_estimates, arrays_of
 from omm_dsl.state.migrations.estimates3 import upgrade_estimates
 from omm_dsl.tables.columns import Kind
 
 
 def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]:
-    """The same state in format 4."""
+    """Return the same state in format 4."""
     components = unflatten(header, arrays)
     components["estimates"] = _with_text_inputs(components["estimates"], form)
     _complete_totals(components["memories"], form)
     _complete_accounts(components)
+    # Format 3 recorded no dates.
+    components["dates"] = Saved(arrays={"changes": np.zeros((3, 0))})
     counts = components["accounts"].fields
     # Its earlier saves were not recorded.
     progress = counts["issued"] + counts["outcomes"] + counts["lost"]
@@ -31,7 +33,7 @@ def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]
 
 
 def _complete_totals(memories: Saved, form: Form) -> None:
-    """A total was one float, and had no key."""
+    """Give each `total` the fields of format 4. It was one float, and had no key."""
     for memory in form.memories:
         name = memory.variable.name
         if memory.variable.is_total:
@@ -40,7 +42,10 @@ def _complete_totals(memories: Saved, form: Form) -> None:
 
 
 def _complete_accounts(components: Components) -> None:
-    """Every loss counted only once it was settled, and a price did not know its total."""
+    """Add the sums of unsettled plays, and give each price its coordinate's total.
+
+    In format 3, a loss counted only once its round was settled.
+    """
     accounts = components["accounts"]
     sums = accounts.by_coordinate
     accounts.fields |= {"scored": accounts.fields["settled"], "past_limit": 0}
@@ -54,19 +59,23 @@ def _complete_accounts(components: Components) -> None:
 
 
 def _with_text_inputs(saved: Saved, form: Form) -> Saved:
-    """The estimates, upgraded. One that was made for an objective was given no text."""
-    then = copy(form)
-    then.derived = [
+    """Return the estimates, upgraded.
+
+    Format 3 gave no text inputs to an estimate that was made for an objective. So such an estimate
+    is upgraded without them, and then adopts them.
+    """
+    old_form = copy(form)
+    old_form.derived = [
         _without_texts(each) if isinstance(each, Estimate) else each for each in form.derived
     ]
-    upgraded = upgrade_estimates(saved, then)
-    changed = {each.variable.name for each in form.estimates if each not in then.estimates}
+    upgraded = upgrade_estimates(saved, old_form)
+    changed = {each.variable.name for each in form.estimates if each not in old_form.estimates}
     if not changed:
         return upgraded
-    adopted = adopted_estimates(upgraded, then, form, ())
+    adopted = adopted_estimates(upgraded, old_form, form, ())
     merged = Saved()
     for name in upgraded.fields:
-        with_estimate(merged, name, arrays_of(adopted if name in changed else upgraded, name))
+        add_estimate(merged, name, arrays_of(adopted if name in changed else upgraded, name))
     return merged
 
 

@@ -1,6 +1,6 @@
-"""Pickles of formats 1 and 2, which name classes by their modules.
+"""Open the pickles of formats 1 and 2, which name classes in modules that have since moved.
 
-This loads with the package, so it imports nothing until a pickle asks for it.
+This module loads with the package, so it imports nothing until a pickle asks for it.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def fill_spec(spec: Any, pickled: dict[str, Any]) -> None:
 
 
 class _Dropped:
-    """Takes whatever a pickle has of something that served only to word its summary or to plot."""
+    """Stands in for an old class that served only a summary or a plot. Its contents are unused."""
 
     def __new__(cls, *_: Any) -> Any:
         return super().__new__(cls)
@@ -75,27 +75,37 @@ Story = Recap = Standing = Spell = Step = _Dropped
 
 
 def certificate_fields(pickled: dict[str, Any]) -> dict[str, Any]:
-    """An older certificate has its numbers and its notes, and no verdicts."""
+    """Return today's fields of a pickled certificate. An older one had notes, and no verdicts."""
     from omm_dsl.online.facts import Circumstances
 
     if "makers" in pickled:
         return pickled
     kept = {name: x for name, x in pickled.items() if name[0] != "_" and name != "story"}
-    seen = Circumstances(remarks=kept.pop("notes"))
-    return {"makers": {}, "by_group": {}, "conflict": None, "seen": seen, "passed_over": {}} | kept
+    circumstances = Circumstances(remarks=kept.pop("notes"))
+    return {
+        "makers": {},
+        "by_group": {},
+        "conflict": None,
+        "seen": circumstances,
+        "passed_over": {},
+    } | kept
 
 
 def result_fields(pickled: dict[str, Any]) -> dict[str, Any]:
-    """An older result has a history without its steps, and its certificate lacks the spec."""
+    """Return today's fields of a pickled result.
+
+    An older one's certificate gets the spec's statements, and its history has no steps.
+    """
     from omm_dsl.online.recorder import History
 
     if vars(pickled["certificate"]).get("statements"):
         return pickled
     vars(pickled["certificate"])["statements"] = pickled["_compiled"].program.statements
-    kept = (
-        vars(pickled["_history"]) if "_history" in pickled else {"moments": pickled.pop("_moments")}
-    )
-    return pickled | {"_history": History(**kept | {"steps": []})}
+    if "_history" in pickled:
+        fields = vars(pickled["_history"])
+    else:
+        fields = {"moments": pickled.pop("_moments")}
+    return pickled | {"_history": History(**(fields | {"steps": []}))}
 
 
 class _OldModule(ModuleType):

@@ -1,6 +1,6 @@
-"""The rows that a state of format 1 or 2 had played, as the log that replaces their records.
+"""Rebuild a log from what formats 1 and 2 recorded of the rows that they had played.
 
-Those records kept less than a log does, so the rest is taken from the next table that is run.
+They recorded less than a log has, so the rest is taken from the next table that is run.
 """
 
 from __future__ import annotations
@@ -31,14 +31,14 @@ from omm_dsl.online.log import (
     text_digests,
 )
 from omm_dsl.online.session import Session
-from omm_dsl.state.container import Arrays, count
+from omm_dsl.state.container import Arrays, checked_count
 from omm_dsl.state.plays import capture_log, check_values, saved_values
 from omm_dsl.tables.columns import Kind
 from omm_dsl.tables.reading import Chunk
 
 
-def _old_outcomes(log: Log) -> str:
-    """The key under which a log keeps format 2's digests of its outcomes."""
+def _old_outcomes_key(log: Log) -> str:
+    """Return the key under which a log keeps format 2's digests of its outcomes."""
     return f"format 2: {log.digester.outcome}"
 
 
@@ -46,14 +46,14 @@ def _old_outcomes(log: Log) -> str:
 
 
 def log_of_ids(saved: Saved, form: Form, rounds: int) -> Saved:
-    """The log of the component `ids`, with each `emit` worked out under the saved spec."""
+    """Return the component "log" for the component "ids". Each `emit` is computed again."""
     moves = Moves(form)
     outcomes = saved.arrays["outcomes"].astype(np.uint64, casting="safe")
     size = len(outcomes)
     log = WholeLog(Digester(form, Schema(form, {})), None)
     ids = saved.arrays["ids"].reshape(size, 16)[:, :8].copy().view("<u8").ravel()
     answered = np.where(outcomes, UNSEEN, BLANK).astype(np.uint32)
-    digests = {"id": ids, _old_outcomes(log): outcomes, log.digester.outcome: answered}
+    digests = {"id": ids, _old_outcomes_key(log): outcomes, log.digester.outcome: answered}
     values = saved_values(saved, [*moves.decided, *moves.emitted_from], size)
     log.fill(GrowingTable(digests, size), GrowingTable(moves.columns(values, size), size))
     log.older = saved.fields["older"]
@@ -68,7 +68,7 @@ def catch_up_on_ids(
 
     That format told 7 from 7.0, and had other digests of outcomes. Any other log is left alone.
     """
-    if _old_outcomes(log) not in log.digests.columns():
+    if _old_outcomes_key(log) not in log.digests.columns():
         return
     for chunk, labels in labelled:
         places = _respell_ids(log, labels)
@@ -76,7 +76,7 @@ def catch_up_on_ids(
 
 
 def _respell_ids(log: WholeLog, labels: Arrays) -> np.ndarray:
-    """The places of a chunk's ids. One that the log has in another spelling is made canonical."""
+    """Return the places of a chunk's ids. Any that the log spells otherwise is respelt there."""
     ids = labels["id"]
     digests = text_digests(ids)
     places = log.find(digests)
@@ -85,7 +85,7 @@ def _respell_ids(log: WholeLog, labels: Arrays) -> np.ndarray:
         is_match = old_places >= 0
         if is_match.any():
             log.digests.columns()["id"][old_places[is_match]] = digests[is_match]
-            # This has the log sort its ids again.
+            # Refilling the log makes it sort its ids again.
             log.fill(log.digests, log.issued)
             places = np.maximum(places, old_places)
     return places
@@ -96,7 +96,7 @@ def _check_old_outcomes(
 ) -> None:
     """Refuse a row whose outcome differs from the one that format 2 has a digest of."""
     values = schema.of_chunk(chunk, [])
-    old_digests = log.digests.columns()[_old_outcomes(log)][places]
+    old_digests = log.digests.columns()[_old_outcomes_key(log)][places]
     is_known = Blanks(schema, anywhere=True).known(values, len(chunk), chunk.where)
     is_unseen = log.digest(log.digester.outcome)[places] == UNSEEN
     for k in np.flatnonzero(is_known & (places >= 0) & is_unseen & (old_digests > 0)).tolist():
@@ -136,7 +136,7 @@ class _Fingerprint:
 
 
 def _as_format_1_read(chunk: Chunk) -> list[np.ndarray]:
-    """A chunk's values with every bit of a float32, and with text's no-break spaces."""
+    """Return a chunk's values as format 1 read them: float32 unrounded, no-break spaces kept."""
     values = list(chunk.values)
     placement = chunk.placement
     for k, (column, j) in enumerate(zip(placement.columns, placement.positions, strict=True)):
@@ -162,7 +162,8 @@ class PlayedFile:
     def __init__(self, saved: Saved, session: Session) -> None:
         self._saved = saved
         self._session = session
-        self.first, self.size = (count(saved.fields[name], name) for name in ("first", "rows"))
+        self.first = checked_count(saved.fields["first"], "first")
+        self.size = checked_count(saved.fields["rows"], "rows")
         self._is_known = np.ones(self.size, bool)
         self._is_known[saved.arrays["unanswered"]] = False
         self._decided = saved_values(saved, session.moves.decided, self.size)
@@ -174,33 +175,33 @@ class PlayedFile:
             check_values(self._decided[variable][under_this_spec], column)
 
     def _old_rows(self, chunks: Iterable[Chunk]) -> Iterable[tuple[Chunk, np.ndarray]]:
-        """The first `size` rows of a table, in chunks, each with the places of its rows."""
-        seen = 0
+        """Yield the first `size` rows of a table, in chunks, each with the places of its rows."""
+        rows_read = 0
         for chunk in chunks:
-            if not len(old := chunk.head(self.size - seen)):
+            if not len(old := chunk.head(self.size - rows_read)):
                 return
-            yield old, seen + np.arange(len(old))
-            seen += len(old)
+            yield old, rows_read + np.arange(len(old))
+            rows_read += len(old)
 
     def agreement(self, chunks: Iterable[Chunk], schema: Schema) -> tuple[bool, bool]:
-        """Whether a table starts with these rows' contexts, and whether with their outcomes."""
+        """Return whether a table starts with the played contexts, and whether with the outcomes."""
         fields = self._saved.fields
         context_columns = len(schema.given)
-        seen = 0
+        rows_read = 0
         readings: list[Callable[[Chunk], list[np.ndarray]]] = [attrgetter("values")]
         # Only format 2 has the field "others".
         if "others" not in fields:
             readings.append(_as_format_1_read)
         fingerprints = [(_Fingerprint(), _Fingerprint()) for _ in readings]
         for chunk, places in self._old_rows(chunks):
-            seen += len(chunk)
+            rows_read += len(chunk)
             for (contexts, outcomes), read in zip(fingerprints, readings, strict=True):
                 values = read(chunk)
                 contexts.add(values[:context_columns])
                 outcomes.add(
                     [column[self._is_known[places]] for column in values[context_columns:]]
                 )
-        if seen < self.size:
+        if rows_read < self.size:
             return False, False
         return max(
             (str(contexts) == fields["contexts"], str(outcomes) == fields["outcomes"])
@@ -208,7 +209,7 @@ class PlayedFile:
         )
 
     def log(self, chunks: Iterable[Chunk]) -> Log:
-        """The log of these rows, from a table that starts with them."""
+        """Return the log of the played rows, from a table that starts with them."""
         session = self._session
         log = FileLog(session.log.digester, self.first)
         log.unread = self._saved.fields.get("others", {})

@@ -1,6 +1,7 @@
-"""States whose spec differs from the one that the same Python call gives today.
+"""Match the spec in an old state with the one that the same Python call gives today.
 
-It may hold 0.30000000000000004 for 0.3, or refuse the blanks that a `by` column now allows.
+The old one may hold 0.30000000000000004 for 0.3, or refuse the blanks that a `by` column now
+allows.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _LONG_NUMBER = re.compile(r"-?\d+\.\d{10,}(?:e[+-]\d+)?")
 
 
 def with_blanks_in_by(program: tree.Program) -> tree.Program:
-    """The program with the `by` columns of a ready-made problem made optional."""
+    """Return the program with the `by` columns of a ready-made problem made optional."""
     keys = {
         key.name
         for statement in program.statements
@@ -41,7 +42,10 @@ def with_blanks_in_by(program: tree.Program) -> tree.Program:
 
 
 def rounding_between(saved: tree.Program, today: tree.Program) -> Decimals:
-    """Each saved number with today's, if two programs differ only by rounding. Otherwise none."""
+    """Return a map from saved numbers to today's, if two programs differ only by rounding.
+
+    Otherwise the map is empty.
+    """
     pairs = zip(_numbers(saved), _numbers(today), strict=False)
     differing = {then: now for then, now in pairs if then != now}
     intended = find_decimals(*saved.statements)
@@ -63,7 +67,7 @@ def _is_float32_of(then: Fraction, now: Fraction) -> bool:
 
 
 def respelt(header: Header, arrays: Arrays, decimals: Decimals) -> tuple[Header, Arrays]:
-    """The state with those numbers mended in its names and in its variables' values."""
+    """Return a state with the numbers in `decimals` replaced, in its names and its values."""
     signed = {sign * x: sign * meant for x, meant in decimals.items() for sign in (1, -1)}
     labels = {label(x): label(meant) for x, meant in signed.items()}
     text = json.dumps(header["components"])

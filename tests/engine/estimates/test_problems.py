@@ -39,12 +39,14 @@ def test_no_action_knows_a_later_outcome(name, delay):
     data = sample(name)
     other = data.assign(y=np.r_[data.y[:100], data.y[100:][::-1]])
     first, second = (load(name).run(rows, delay=delay).actions for rows in (data, other))
-    assert first[: 101 + delay].equals(second[: 101 + delay]) and not first.equals(second)
+    assert first[: 101 + delay].equals(second[: 101 + delay])
+    assert not first.equals(second)
 
 
 @every_problem
 def test_estimates_are_saved(name, tmp_path):
-    data, spec = sample(name), load(name)
+    data = sample(name)
+    spec = load(name)
     spec.run(data[:150], state=tmp_path / "state", delay=5)
     later = spec.run(data[150:], state=tmp_path / "state", new_rows=True).actions
     assert later.equals(spec.run(data, delay=5).actions[150:])
@@ -52,7 +54,8 @@ def test_estimates_are_saved(name, tmp_path):
 
 @every_problem
 def test_every_tool_knows_the_estimate(name):
-    spec, data = load(name), sample(name)
+    spec = load(name)
+    data = sample(name)
     assert "estimate" in str(spec.explain()).lower()
     result = spec.run(data)
     audited = spec.audit(pd.concat([data, result.actions], axis=1)).certificate
@@ -68,7 +71,8 @@ def test_recalibration_keeps_its_bounds_when_the_estimate_is_fooled():
     result = problems.recalibration("y").simulate(6000, fool)
     rows = result.transcript
     assert (rows.y == (rows.chance < 0.5)).all()
-    assert result.certificate.holds and result.certificate.guaranteed
+    assert result.certificate.holds
+    assert result.certificate.guaranteed
     assert np.mean((rows.p - rows.y) ** 2) <= np.mean((rows.chance - rows.y) ** 2) + 0.005
     assert abs((rows.y - rows.p).groupby((10 * rows.p).astype(int)).sum()).sum() / 6000 < 0.04
 
@@ -76,7 +80,9 @@ def test_recalibration_keeps_its_bounds_when_the_estimate_is_fooled():
 @pytest.mark.parametrize("name", ["adaptive_intervals", "prediction_sets", "combination"])
 def test_the_others_keep_their_bounds_when_the_estimate_is_fooled(name):
     """Each outcome falls beyond the estimated quantile, whatever that has become."""
-    spec, learner, kept = load(name), load(name).learner(), []
+    spec = load(name)
+    learner = load(name).learner()
+    kept = []
     for t in range(2500):
         row = {"region": "north", "model": 0, "a": 0, "b": 1} | dict.fromkeys(PETS.values(), 0.3)
         if name == "prediction_sets":
@@ -88,14 +94,18 @@ def test_the_others_keep_their_bounds_when_the_estimate_is_fooled(name):
             play.action["in_fox"] if row["y"] == "fox" else row["y"] <= play.action.get("upper", 0)
         )
     certificate = learner.certificate()
-    assert certificate.holds and certificate.guaranteed and spec.warnings == []
+    assert certificate.holds
+    assert certificate.guaranteed
+    assert spec.warnings == []
     assert name == "combination" or np.mean(kept) > 0.85
 
 
 @every_problem
 def test_worst_breaks_only_a_player_that_never_learns(name):
     certificate = load(name).simulate(2000, "worst").certificate
-    assert certificate.holds and certificate.guaranteed and certificate.unmet_rounds == 0
+    assert certificate.holds
+    assert certificate.guaranteed
+    assert certificate.unmet_rounds == 0
     text = "\n".join(x for x in load(name).to_omm().splitlines() if not x.startswith("prefer"))
     assert not omm.loads(text).simulate(2000, "worst", backend=[Stubborn()]).certificate.holds
 
@@ -112,20 +122,24 @@ def test_a_probability_is_never_certain():
     spec = problems.recalibration("y", "f", output="chance of y")
     for end in (0, 1):
         p = spec.run({"y": [end] * 3000, "f": [end] * 3000}).actions["chance of y"]
-        assert p.between(0, 1, inclusive="neither").all() and abs(p.iloc[-1] - end) < 0.01
+        assert p.between(0, 1, inclusive="neither").all()
+        assert abs(p.iloc[-1] - end) < 0.01
 
 
 def test_counts_are_covered_and_kept_in_range():
     y = np.random.default_rng(0).poisson(0.3, 5000)
     result = problems.intervals("y", "f", least=0, most=30).run({"y": y, "f": np.full(5000, 0.3)})
     ends = result.actions
-    assert ((ends.lower <= y) & (y <= ends.upper)).mean() >= 0.88 and result.certificate.guaranteed
-    assert ends.lower.min() == 0 and ends.upper.max() <= 30
+    assert ((ends.lower <= y) & (y <= ends.upper)).mean() >= 0.88
+    assert result.certificate.guaranteed
+    assert ends.lower.min() == 0
+    assert ends.upper.max() <= 30
 
 
 @pytest.mark.parametrize("coverage", [0.9, 0.97])
 def test_prediction_sets_are_nearly_as_small_as_in_hindsight(coverage):
-    random, rows = np.random.default_rng(0), np.arange(20_000)
+    random = np.random.default_rng(0)
+    rows = np.arange(20_000)
     chances = softmax(random.normal(0, 2, (len(rows), 10)), axis=1)
     y = (random.random((len(rows), 1)) > chances.cumsum(axis=1)).sum(axis=1)
     spec = problems.prediction_sets("y", {k: f"p{k}" for k in range(10)}, coverage=coverage)
@@ -166,7 +180,8 @@ GIVEN = """
 
 def test_estimates_approach_their_closed_forms():
     random = np.random.default_rng(0)
-    x, is_a = random.normal(size=6000), random.random(6000) < 0.5
+    x = random.normal(size=6000)
+    is_a = random.random(6000) < 0.5
     z = 3 * x + 2 * is_a + random.normal(size=6000)
     more = """
     estimate centre = mean(z) given G, x
@@ -174,9 +189,11 @@ def test_estimates_approach_their_closed_forms():
     emit m = centre
     emit s = spread
     """
-    found = omm.loads(GIVEN + more).run({"x": x, "kind": np.where(is_a, "a", "b"), "z": z}).actions
-    assert abs(found.m - 3 * x - 2 * is_a)[3000:].mean() < 0.15
-    assert found.s[3000:].mean() == pytest.approx(1.645, abs=0.1)
+    emitted = (
+        omm.loads(GIVEN + more).run({"x": x, "kind": np.where(is_a, "a", "b"), "z": z}).actions
+    )
+    assert abs(emitted.m - 3 * x - 2 * is_a)[3000:].mean() < 0.15
+    assert emitted.s[3000:].mean() == pytest.approx(1.645, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -185,4 +202,5 @@ def test_estimates_approach_their_closed_forms():
 def test_an_estimate_that_could_peek_or_means_nothing_is_refused(wrong):
     with pytest.raises(omm.SpecError) as refusal:
         omm.loads(f"{GIVEN}\n    estimate e = {wrong}\n    emit guess = e")
-    assert "estimate e" in str(refusal.value) and "indented" not in str(refusal.value)
+    assert "estimate e" in str(refusal.value)
+    assert "indented" not in str(refusal.value)

@@ -8,14 +8,17 @@ from scipy.special import expit, softmax
 import omm_dsl as omm
 from omm_dsl import problems
 
-ROUNDS, SPOILT, AFTER = 900, 400, slice(600, None)
+ROUNDS = 900
+SPOILT = 400
+AFTER = slice(600, None)
 LABELS = {k: f"p{k}" for k in "abc"}
 
 
 def stream(seed, rounds=ROUNDS):
     random = np.random.default_rng(seed)
     x, u, v, w = random.normal(size=(4, rounds))
-    truth, scores = 50 + 10 * x + 3 * u, softmax(np.c_[x, u, 0 * x], axis=1)
+    truth = 50 + 10 * x + 3 * u
+    scores = softmax(np.c_[x, u, 0 * x], axis=1)
     data = pd.DataFrame({"x": u, "shop": random.choice(["n", "s"], rounds), "f": 50 + 10 * x})
     data = data.assign(f2=truth + 3 * v, y=truth + 2 * w, chance=expit(x), pa=scores[:, 0])
     data = data.assign(
@@ -65,8 +68,8 @@ def test_one_spoilt_cell_is_soon_forgotten(name, column):
         data = stream(seed)
         spoilt = data.copy()
         spoilt.loc[row, column] = value
-        clean, found = (score(data, spec.run(rows).actions)[row + 200 :] for rows in (data, spoilt))
-        assert found.mean() <= 1.1 * clean.mean(), (row, value)
+        clean, after = (score(data, spec.run(rows).actions)[row + 200 :] for rows in (data, spoilt))
+        assert after.mean() <= 1.1 * clean.mean(), (row, value)
 
 
 def estimates(text, data):
@@ -77,8 +80,9 @@ def estimates(text, data):
 def test_a_feature_is_not_taken_for_a_forecast():
     x = np.random.default_rng(0).normal(size=ROUNDS)
     text = "context x: real\nobserve y: real\nestimate guess = mean(y) given x"
-    found = estimates(text, {"x": 500_000 + x, "y": 20 - 3 * x})
-    assert abs(found).max() < 60 and np.std((found - 20 + 3 * x)[AFTER]) < 0.5
+    values = estimates(text, {"x": 500_000 + x, "y": 20 - 3 * x})
+    assert abs(values).max() < 60
+    assert np.std((values - 20 + 3 * x)[AFTER]) < 0.5
 
 
 def test_a_forecaster_who_foresees_spikes_is_followed_at_full_size():
@@ -99,8 +103,8 @@ def test_an_estimate_recovers_from_a_bad_stretch():
     data = stream(0, 1500)
     wild = data.assign(y=data.y.where(data.index >= 500, 1e6 * data.x))
     spec, score, _ = PROBLEMS["intervals"]
-    clean, found = (score(data, spec.run(rows).actions)[1000:].mean() for rows in (data, wild))
-    assert found < 1.3 * clean
+    clean, after = (score(data, spec.run(rows).actions)[1000:].mean() for rows in (data, wild))
+    assert after < 1.3 * clean
 
 
 @pytest.mark.parametrize("statistic", ["mean(y)", "quantile(y, 0.9)", "quantile(abs(y), 0.5)"])
@@ -113,7 +117,8 @@ def test_no_input_makes_an_estimate_infinite(statistic):
 
 
 def test_levels_are_nested_and_each_covers():
-    data, levels = stream(0, 3000), [50, 80, 95]
+    data = stream(0, 3000)
+    levels = [50, 80, 95]
     result = problems.intervals("y", "f", by="shop", coverage=[k / 100 for k in levels]).run(data)
     ends = result.actions[[*(f"lower_{k}" for k in levels[::-1]), *(f"upper_{k}" for k in levels)]]
     assert (np.diff(ends, axis=1) >= 0).all()
@@ -135,7 +140,8 @@ def test_a_blank_forecast_is_compared_on_its_own_rounds(name):
     data.loc[::3, first] = np.nan
     result = getattr(problems, name)(y, [first, second]).run(data)
     rounds = {e.rounds for e in result.certificate.results if e.name == "no_worse"}
-    assert rounds == {600, 900} and np.isfinite(result.actions).all(axis=None)
+    assert rounds == {600, 900}
+    assert np.isfinite(result.actions).all(axis=None)
 
 
 def test_recalibration_follows_rare_chances():
@@ -146,7 +152,9 @@ def test_recalibration_follows_rare_chances():
 def test_each_row_may_have_its_own_delay():
     data = stream(0, 120).assign(horizon=np.arange(120) % 4 * 3)
     spec = PROBLEMS["intervals"][0]
-    learner, rows, plays = spec.learner(), data.to_dict("records"), []
+    learner = spec.learner()
+    rows = data.to_dict("records")
+    plays = []
     for t, row in enumerate(rows):
         plays.append(learner.act(row))
         for s in (s for s in range(t + 1) if s + rows[s]["horizon"] == t):
@@ -176,13 +184,13 @@ def test_trees_find_an_interaction_by_every_route(tmp_path):
         (plain.run(data).actions.p - data.y)[800:] ** 2
     ).mean()
     spec.run(data[:700], state=tmp_path / "s")
-    learner, live = omm.Learner.load(tmp_path / "s"), []
+    learner = omm.Learner.load(tmp_path / "s")
+    live = []
     for row in data[700:].to_dict("records"):
         live.append((play := learner.act(row)).action["p"])
         learner.update(play, row)
-    assert live == whole.p[700:].tolist() and spec.run(data, state=tmp_path / "s").actions.equals(
-        whole
-    )
+    assert live == whole.p[700:].tolist()
+    assert spec.run(data, state=tmp_path / "s").actions.equals(whole)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -196,13 +204,12 @@ def test_intervals_wake_up_when_a_quiet_season_ends(seed):
 @pytest.mark.parametrize("delay", [0, 40])
 def test_a_beaten_forecaster_does_not_return_with_a_new_group(delay, tmp_path):
     random = np.random.default_rng(0)
-    shop, luck = random.integers(0, 2, 2000), random.random(2000)
+    shop = random.integers(0, 2, 2000)
+    luck = random.random(2000)
     data = pd.DataFrame({"shop": shop, "day": 1, "f": 0.5, "y": luck < 0.2 + 0.6 * shop})
     learner = problems.recalibration("y", "f", by="shop").run(data, delay=delay).learner
-    row, wider = (
-        {"shop": 0, "day": 1, "f": 0.5},
-        problems.recalibration("y", "f", by=["shop", "day"]),
-    )
+    row = {"shop": 0, "day": 1, "f": 0.5}
+    wider = problems.recalibration("y", "f", by=["shop", "day"])
     before = learner.peek(row)["p"]
     assert learner.adopt(wider).peek(row)["p"] < before + 0.05 < 0.35
     # The forecaster now foresees every outcome, and its lighter start must still keep its bound.
@@ -212,4 +219,5 @@ def test_a_beaten_forecaster_does_not_return_with_a_new_group(delay, tmp_path):
         for y in luck[:500] < 0.5:
             each.update(each.act(row | {"f": 0.05 + 0.9 * y}), {"y": y})
     kept, loaded = (each.certificate() for each in both)
-    assert kept.holds and kept.results == loaded.results
+    assert kept.holds
+    assert kept.results == loaded.results
