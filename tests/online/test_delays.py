@@ -92,8 +92,8 @@ def test_a_column_gives_each_row_its_own_delay(batch, tmp_path):
     steps = rows.day if batch else rows.index.to_series()
     learner = spec.learner()
     plays = []
-    for step, batch in rows.groupby(steps):
-        plays += [learner.act(row) for row in batch.to_dict("records")]
+    for step, step_rows in rows.groupby(steps):
+        plays += [learner.act(row) for row in step_rows.to_dict("records")]
         for k in np.flatnonzero(steps + ahead == step):
             learner.update(plays[k], rows.iloc[k])
     expected = [play.action["p"] for play in plays]
