@@ -138,7 +138,7 @@ class Analysis(Question):
         elif envelope := RegionSearch(self, self.goal).envelope(self.region):
             if not len(envelope.lines):
                 upper = 0.0
-            elif cover := cover_outcomes(self.players, self.region, envelope):
+            elif cover := cover_outcomes(self.sets, self.region, envelope):
                 search = BranchAndBound(envelope, cover, budget, self.goal, lambda _: None)
                 upper = min(upper, max(search.lmf_upper(), envelope.floor))
         upper = min(upper, self.fixed_strategy_bound)
@@ -380,7 +380,7 @@ def _upper_from_corners(corners: Analysis | None, analysis: ConvexAnalysis) -> f
     # An outcome carries over where both games have the same features of it.
     has_same_features = _outcome_features(corners.form) == _outcome_features(analysis.form)
     if corner_witnesses.is_positive and has_same_features:
-        game = ContextGame(analysis.players, analysis.inputs, corner_witnesses.best_game.context)
+        game = ContextGame(analysis.sets, analysis.inputs, corner_witnesses.best_game.context)
         analysis.witnesses.consider(game, corner_witnesses.best_outcome)
     return upper
 

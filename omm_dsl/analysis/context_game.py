@@ -20,7 +20,7 @@ from omm_dsl.analysis.points import PointSpace
 from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.spaces import ActionSpace
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.inputs import Inputs, empty_set
 from omm_dsl.errors import EmptySet, SolverError
@@ -73,11 +73,11 @@ class ContextGame:
     """
 
     def __init__(
-        self, players: Players, inputs: Inputs, context: Known, place: str = "the context"
+        self, sets: StrategySets, inputs: Inputs, context: Known, place: str = "the context"
     ) -> None:
-        form = players.form
+        form = sets.form
         self.form = form
-        self.players = players
+        self.sets = sets
         self.context = dict(context)
         self.place = place
         for application in form.applications:
@@ -100,10 +100,10 @@ class ContextGame:
         self.floor = 0.0 if open_count < form.layout.size else -np.inf
         head, allowed, possible = np.split(row[:, 0], [inputs.first_allowed, inputs.first_possible])
         # The coefficients when every entry of every point is 1.
-        self.unit_coefficients = head[inputs.first_column :][: len(form.columns)]
+        self.unit_coefficients = head[inputs.first_coefficient :][: len(form.columns)]
         self._set_points(self._points.centre)
-        self.allowed = allowed > 0 if len(allowed) else np.ones_like(players.scratch.allowed)
-        self.possible = possible > 0 if len(possible) else np.ones_like(players.scratch.possible)
+        self.allowed = allowed > 0 if len(allowed) else np.ones_like(sets.scratch.allowed)
+        self.possible = possible > 0 if len(possible) else np.ones_like(sets.scratch.possible)
         self._is_curved = is_curved(form.actions)
         self._start_menu()
 
@@ -191,13 +191,11 @@ class ContextGame:
             self.menu = sparse.hstack([self.menu, phi[:, None]], format="csc")
             return float(costs @ phi)
         try:
-            least, strategy = self.players.convex_sets.best_action(
-                costs, self.allowed, self.context
-            )
+            least, strategy = self.sets.convex_sets.best_action(costs, self.allowed, self.context)
         except EmptySet as empty:
             raise empty_set(str(empty), self.place) from None
         try:
-            phi = self.players.clean(strategy, self.allowed, self.context)
+            phi = self.sets.clean(strategy, self.allowed, self.context)
         except ValueError as error:
             raise SolverError(f"clarabel found no best action: {error}") from None
         self.menu = sparse.hstack([self.menu, phi[:, None]], format="csc")
@@ -210,10 +208,10 @@ class ContextGame:
     def _bound_and_outcome(self, slopes: np.ndarray) -> tuple[float, np.ndarray]:
         """Return an upper bound on `slopes @ psi`, and the `psi` of a possible outcome near it."""
         try:
-            psi = self.players.respond(slopes, self.possible, self.context)
+            psi = self.sets.best_response(slopes, self.possible, self.context)
         except EmptySet as empty:
             raise empty_set(str(empty), self.place) from None
-        return float(slopes @ psi), self.players.spread(psi)
+        return float(slopes @ psi), self.sets.spread(psi)
 
     def _contract(self, factors: np.ndarray, targets: np.ndarray, size: int) -> sparse.csr_array:
         """Return the open lines as linear functions of one player's `size` features.

@@ -27,7 +27,7 @@ from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.nodes import Node, Reads
 from omm_dsl.compiler.expressions.ranges import Curvature
 from omm_dsl.compiler.lowering.joint import excess, shape_in
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 
 # The most corners of a cover, and the most dimensions in which it is triangulated.
 MOST_POINTS = 600
@@ -69,14 +69,14 @@ class Cover:
     is_real: bool
 
 
-def cover_outcomes(players: Players, region: Region, envelope: Envelope) -> Cover | None:
+def cover_outcomes(sets: StrategySets, region: Region, envelope: Envelope) -> Cover | None:
     """Return a cover of the outcomes that are possible in a region.
 
     Return None if an outcome is smooth, or if there are too many corners, or none. Only the
     features that the `envelope` reads are triangulated, and they may be far fewer than all.
     """
-    space = players.form.outcomes
-    box = players.box_corners()
+    space = sets.form.outcomes
+    box = sets.box_corners()
     arcs = ARCS.get(space.degree, 6 if space.degree > 1 else 1)
     cases = len(space.joint) * space.pieces
     points_per_corner = cases * (arcs * space.degree + 1) * 2 ** len(space.atoms)
@@ -91,11 +91,11 @@ def cover_outcomes(players: Players, region: Region, envelope: Envelope) -> Cove
     for case in range(cases):
         joint_value = case // space.pieces
         if possible[joint_value]:
-            for control, on_curve in _control_points(players, case, arcs):
+            for control, on_curve in _control_points(sets, case, arcs):
                 mixture.append((control, on_curve, joint_value))
     linear_tests = [test for test in space.constraints if _is_linear(test, region)]
     if linear_tests:
-        box = _clip_polytope(box, players, linear_tests, region)
+        box = _clip_polytope(box, sets, linear_tests, region)
     if not 0 < len(box) * points_per_corner <= MOST_POINTS or not mixture:
         return None
     atom_ends = itertools.product(*(region.ranges(atom) for atom in space.atoms))
@@ -115,7 +115,7 @@ def _is_linear(test: Node, region: Region) -> bool:
 
 
 def _clip_polytope(
-    box: np.ndarray, players: Players, tests: list[Node], region: Region
+    box: np.ndarray, sets: StrategySets, tests: list[Node], region: Region
 ) -> np.ndarray:
     """Return the corners of a polytope, given as those of a `box`, after some linear `tests`.
 
@@ -123,9 +123,9 @@ def _clip_polytope(
     points at which edges cross its plane.
     """
     corners = box
-    linear = players.form.outcomes.linear
+    linear = sets.form.outcomes.linear
     # For each corner, the faces on which it lies.
-    faces = np.c_[box == players.shape.low, box == players.shape.high]
+    faces = np.c_[box == sets.shape.low, box == sets.shape.high]
     for test in tests:
         values = region.fixed | dict(zip(linear, corners.T, strict=True))
         excesses = np.broadcast_to(evaluate(excess(test), values), len(corners))
@@ -150,27 +150,29 @@ def _clip_polytope(
     return corners
 
 
-def _control_points(players: Players, case: int, arcs: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _control_points(
+    sets: StrategySets, case: int, arcs: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return points whose convex hull holds the mixture's features in one case.
 
     As the scalar outcome crosses the case's piece, its powers trace a polynomial curve. The curve
     is cut into `arcs`, and each lies in the hull of its Bezier control points. Each control point
     is paired with a point of the curve near it.
     """
-    space = players.form.outcomes
-    first, last, power = players.shape.runs.T
+    space = sets.form.outcomes
+    first, last, power = sets.shape.moments.T
     piece = case % space.pieces
     degree = space.degree
     if not degree:
-        return [(players.point_features(case, 0.0),) * 2]
+        return [(sets.point_features(case, 0.0),) * 2]
     points: list[tuple[np.ndarray, np.ndarray]] = []
-    low, high = players.shape.edges[piece : piece + 2]
+    low, high = sets.shape.edges[piece : piece + 2]
     for a, b in itertools.pairwise(np.linspace(low, high, arcs + 1)):
         # An arc's first control point is the last one of the arc before.
         for i in range(1 if points else 0, degree + 1):
             by_power = [_bezier_coefficient(k, degree, i, a, b) for k in range(degree + 1)]
             control = ((first <= case) & (case <= last)) * np.array(by_power)[power]
-            points.append((control, players.point_features(case, a + (b - a) * i / degree)))
+            points.append((control, sets.point_features(case, a + (b - a) * i / degree)))
     return points
 
 

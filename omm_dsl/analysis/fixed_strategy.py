@@ -61,7 +61,7 @@ def by_fixed_strategy(question: Question) -> float:
 def _worst_loss(question: Question, phi: np.ndarray) -> float:
     """Return an upper bound on every coordinate under `phi`, in any context and at any outcome."""
     envelope = Envelope(question.form, question.region, sparse.csc_array(phi[:, None]), 0.0)
-    if cover := cover_outcomes(question.players, question.region, envelope):
+    if cover := cover_outcomes(question.sets, question.region, envelope):
         bounds = np.max([envelope(corner) for corner in cover.corners], axis=0)
     else:
         # The envelope is sublinear in the outcome's features, so each can be taken by itself.

@@ -14,7 +14,7 @@ from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.compiler.passes import declarations, form_of
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.inputs import Inputs
 from omm_dsl.language import tree
 
@@ -99,10 +99,10 @@ class Question:
         self.rounding = min(self.precision, ROUNDING * float(form.line_term_size.max()))
 
         fixed = rebind(fixed, form)
-        self.players = Players(form)
+        self.sets = StrategySets(form)
         # An objective's predictions have no part in the losses, and belong to the whole spec.
         self.inputs = Inputs(replace(form, predicted=[]))
-        self.witnesses = WitnessSearch(sample_games(self.players, self.inputs, fixed))
+        self.witnesses = WitnessSearch(sample_games(self.sets, self.inputs, fixed))
         # Fixing the keys of an `each` also fixes which of its groups a round is in.
         context = self.witnesses.games[0].context
         slots = [r.slot for r in form.registries if set(nodes.variables(*r.keys)) <= set(fixed)]

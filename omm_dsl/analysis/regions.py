@@ -26,7 +26,7 @@ from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.compiler.lowering.joint import excess
 from omm_dsl.compiler.lowering.spaces import OutcomeSpace
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 
 # What the budget is charged for a region.
 STEPS_FOR_A_REGION = 300
@@ -59,7 +59,7 @@ class RegionSearch:
         self._goal = goal
         self._extra_tolerance = extra_tolerance
         self._form = question.form
-        self._players = question.players
+        self._sets = question.sets
 
     def envelope(self, region: Region) -> Envelope | None:
         """Return an envelope for the actions that can be played in all of a region.
@@ -68,7 +68,7 @@ class RegionSearch:
         """
         form = self._form
         actions = self._form.actions
-        allowed = region.surely_hold(actions.joint.allowed, len(self._players.scratch.allowed))
+        allowed = region.surely_hold(actions.joint.allowed, len(self._sets.scratch.allowed))
         if actions.is_lottery:
             menu = pure_actions(allowed)
         else:
@@ -96,7 +96,7 @@ class RegionSearch:
             point = dict(zip(actions.continuous, phi[1 + actions.draws :].tolist(), strict=False))
             at_point = Region(region.fixed | point, region.box)
             ends = [at_point.ranges(excess(test)) for test in actions.constraints]
-            inside = self._players.is_inside(*np.reshape(ends, (-1, 2)).T)
+            inside = self._sets.is_inside(*np.reshape(ends, (-1, 2)).T)
             if inside and not phi[1 : 1 + actions.draws][~allowed].any():
                 atoms = [at_point.ranges(atom)[1] for atom in actions.atoms]
                 kept.append(np.r_[phi[: actions.size - len(atoms)], atoms])
@@ -151,8 +151,8 @@ class RegionSearch:
             def goal(floor: float = envelope.floor) -> float:
                 return max(self._goal(), floor)
 
-            upper = _by_thresholds(self._players, envelope, goal(), upper)
-            if upper > goal() and (cover := cover_outcomes(self._players, region, envelope)):
+            upper = _by_thresholds(self._sets, envelope, goal(), upper)
+            if upper > goal() and (cover := cover_outcomes(self._sets, region, envelope)):
                 share = budget if attempt == attempts else Budget(budget.steps // 12, parent=budget)
                 search = BranchAndBound(envelope, cover, share, goal, self._visitor(cover, share))
                 upper = search.run(upper)
@@ -193,7 +193,7 @@ def _possible_outcome_near(cover: Cover, game: ContextGame, corner: int) -> np.n
         low = cover.nearby_outcomes[:, convex].min(axis=0)
         high = cover.nearby_outcomes[:, convex].max(axis=0)
         outwards = (2 * psi[convex] - low - high) / np.where(high > low, high - low, 1.0) ** 2
-        psi[convex] = game.players.convex_sets.best_outcome(outwards, game.context)
+        psi[convex] = game.sets.convex_sets.best_outcome(outwards, game.context)
     return psi
 
 
@@ -221,7 +221,9 @@ def _branching_variables(form: Subgame) -> list[Variable]:
     return [v for v in read if v.values or (math.isfinite(v.high - v.low) and v in form.variables)]
 
 
-def _by_thresholds(players: Players, envelope: Envelope, goal: float, upper_so_far: float) -> float:
+def _by_thresholds(
+    sets: StrategySets, envelope: Envelope, goal: float, upper_so_far: float
+) -> float:
     """Return an upper bound against a smooth outcome, for actions that are thresholds.
 
     The losses of such an action depend only on `F`, the outcome's distribution function, at one
@@ -229,7 +231,7 @@ def _by_thresholds(players: Players, envelope: Envelope, goal: float, upper_so_f
     to 1, and smoothness limits how fast. If it cannot avoid all the intervals, then some action
     always keeps that level. The least such level is found by bisection, unless `goal` is met.
     """
-    space = players.form.outcomes
+    space = sets.form.outcomes
     if not space.is_smooth or len(space.joint) > 1:
         return upper_so_far
     pieces = _threshold_pieces(space, envelope)
@@ -251,9 +253,9 @@ def _by_thresholds(players: Players, envelope: Envelope, goal: float, upper_so_f
         for action, piece in pieces.items():
             if low[action] <= high[action]:
                 intervals[piece].append((low[action], high[action]))
-        return not _can_avoid(intervals, np.diff(players.shape.room))
+        return not _can_avoid(intervals, np.diff(sets.shape.most_mass))
 
-    low = max(goal, 1e-9 * players.form.magnitude)
+    low = max(goal, 1e-9 * sets.form.magnitude)
     high = upper_so_far
     # Half the goal leaves a margin for rounding on both sides.
     if is_proved(low / 2):

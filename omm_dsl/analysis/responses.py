@@ -41,7 +41,7 @@ class ResponseAnalysis(Question):
         self, form: Subgame, fixed: Known, steps: int, progress: Callable[[float], None]
     ) -> None:
         super().__init__(form, fixed, steps, progress)
-        self._responder = Responder(self.players)
+        self._responder = Responder(self.sets)
         self._random = np.random.default_rng(0)
         self.fault: str | None = None
         proved = self._by_substitution()

@@ -21,7 +21,7 @@ from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.expressions.values import FunctionError, Known
 from omm_dsl.compiler.lowering import scales
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.contexts import ContextMaker
 from omm_dsl.engine.inputs import Inputs
 from omm_dsl.engine.moves import as_row
@@ -67,12 +67,12 @@ class Witness:
     out_of_reach: tuple[str, ...] = ()
 
 
-def sample_games(players: Players, inputs: Inputs, fixed: Known) -> list[ContextGame]:
+def sample_games(sets: StrategySets, inputs: Inputs, fixed: Known) -> list[ContextGame]:
     """Return the distinct games of a few possible contexts that agree with `fixed`.
 
     The contexts are taken at the centres and the ends of their domains, and then at random.
     """
-    form = players.form
+    form = sets.form
     random = np.random.default_rng(0)
     maker = ContextMaker(form, random)
     features = [*form.actions.features, *form.outcomes.atoms]
@@ -101,7 +101,7 @@ def sample_games(players: Players, inputs: Inputs, fixed: Known) -> list[Context
             continue
         tried.add(as_text)
         try:
-            game = ContextGame(players, inputs, values)
+            game = ContextGame(sets, inputs, values)
             others = [game.context[v] for v in outside_matrix]
             if form.required_atoms:
                 others += game.unit_coefficients.tolist()

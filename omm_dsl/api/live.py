@@ -22,8 +22,8 @@ from omm_dsl.base.options import Options, PathLike
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.moves import Lottery, Moves, Strategy, as_row
+from omm_dsl.engine.round_program import RoundProgram
 from omm_dsl.engine.rounds import Vocabulary
-from omm_dsl.engine.sequence import Sequence
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel.arrays import SETTLED
 from omm_dsl.online.certify import certify
@@ -55,7 +55,7 @@ class Issuer:
 
     identity: str
     token: object
-    sequence: Sequence
+    round_program: RoundProgram
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -91,15 +91,15 @@ class Play:
     def strategy(self) -> Lottery:
         """The probability of each action that could be drawn. Several variables make a tuple."""
         assert self._issuer
-        return self._issuer.sequence.form.made_by(Moves).lottery(self._support)
+        return self._issuer.round_program.form.made_by(Moves).lottery(self._support)
 
     @cached_property
     def context(self) -> dict[str, Any]:
         """The row that was acted on, as the learner read it."""
         assert self._issuer
-        sequence = self._issuer.sequence
-        values = sequence.context_in(self._cells, self._vocabulary)
-        return as_row(values, Reads.CONTEXT, sequence.form)
+        round_program = self._issuer.round_program
+        values = round_program.context_in(self._cells, self._vocabulary)
+        return as_row(values, Reads.CONTEXT, round_program.form)
 
     @cached_property
     def _owner(self) -> str:
@@ -124,7 +124,7 @@ class Live:
 
     def _use_session(self, session: Session) -> None:
         self._session = session
-        self._issuer = Issuer(session.lineage.identity, self._token, session.sequence)
+        self._issuer = Issuer(session.lineage.identity, self._token, session.round_program)
         session.machine.prepare()
 
     @property
@@ -154,7 +154,7 @@ class Live:
         session = self._session
         table = session.table
         row_start = row * table.width
-        context_cells = session.sequence.context_cells
+        context_cells = session.round_program.context_cells
         cells = table.flat[row_start + context_cells.start : row_start + context_cells.stop]
         return Play(
             {
@@ -175,7 +175,7 @@ class Live:
                 name = self._checked_new_id(name)
             row, strategy = session.act({} if data is None else data, name)
             play = self._make_play(row, session.issued, strategy, name)
-            if session.sequence.may_see_nothing and session.ledger.status.item(row) == SETTLED:
+            if session.round_program.may_see_nothing and session.ledger.status.item(row) == SETTLED:
                 vars(play)["_is_unobserved"] = True
             return play
 

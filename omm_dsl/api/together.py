@@ -15,7 +15,7 @@ from omm_dsl.runs.together import Outcomes, simulate_together
 
 @takes("rule", "backend", "delta", "seed", "trace")
 def play_together(
-    players: Mapping[str, Spec],
+    sets: Mapping[str, Spec],
     rounds: int,
     outcomes: Outcomes | None = None,
     *,
@@ -38,9 +38,9 @@ def play_together(
     contexts
         A function from the round's number to a row of contexts, which all the players see.
     """
-    is_mapping = isinstance(players, Mapping)
-    if not (is_mapping and all(isinstance(spec, Spec) for spec in players.values())):
+    is_mapping = isinstance(sets, Mapping)
+    if not (is_mapping and all(isinstance(spec, Spec) for spec in sets.values())):
         raise OmmError('`players` maps names to specs, as in {"row": spec, "column": other}.')
-    compiled = {name: spec.compiled for name, spec in players.items()}
+    compiled = {name: spec.compiled for name, spec in sets.items()}
     finished = simulate_together(compiled, rounds, outcomes, contexts, Options.of(**options))
     return {name: result_of(run) for name, run in finished.items()}

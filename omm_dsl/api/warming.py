@@ -11,9 +11,9 @@ import numpy as np
 from omm_dsl.api.spec import loads
 from omm_dsl.engine.estimates.trees import FIRST_FIT
 from omm_dsl.kernel.jit import on_compile
-from omm_dsl.kernel.side_by_side import compile_side_by_side
+from omm_dsl.kernel.parallel_compile import compile_in_parallel
 
-__all__ = ["EXERCISES", "compile_side_by_side", "warm"]
+__all__ = ["EXERCISES", "compile_in_parallel", "warm"]
 
 EXPERTS = """
     action a: 1..3

@@ -98,10 +98,10 @@ def show(result: Any, as_json: bool, details: bool = False, to_error: bool = Fal
 @cache
 def announce_compiling() -> None:
     """If the kernel turns out not to be cached, say so once, and compile it on all cores."""
-    from omm_dsl.api.warming import compile_side_by_side
+    from omm_dsl.api.warming import compile_in_parallel
 
     message = "Compiling what this needs of the kernel, once. `omm warm` does all of it ahead."
-    compile_side_by_side(lambda: say(message))
+    compile_in_parallel(lambda: say(message))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Write a program for the kernel's loop: expressions become instructions on registers."""
+"""Write bytecode for the kernel's loop: expressions become instructions on registers."""
 
 from __future__ import annotations
 
@@ -62,50 +62,54 @@ class PythonStep(NamedTuple):
     target: int
 
 
-class Call(NamedTuple):
-    """A `task` for whatever is linked under this `name`."""
+class LinkedCall(NamedTuple):
+    """A call of the function that is linked under this `name`, for one of its tasks."""
 
     name: Hashable
     task: int
 
 
 @dataclass(frozen=True)
-class Program:
-    """Instructions, with the `table` that they look up and the first values of their `registers`.
-
-    `stops` says what Python must do if the loop stops after an instruction. `links` has the names
-    under which it calls other code, and `texts` the texts that the spec itself names.
-    """
+class Bytecode:
+    """A finished program for the kernel's loop."""
 
     cells: Cells
     instructions: np.ndarray
+    # The constant arrays that instructions look up, end to end.
     table: np.ndarray
+    # The registers' first values.
     registers: np.ndarray
-    stops: dict[int, Refusal | PythonStep | Call]
+    # What Python must do when the loop stops, by the number of the next instruction.
+    stops: dict[int, Refusal | PythonStep | LinkedCall]
+    # The names of the functions that it calls.
     links: list[Hashable]
+    # The texts that the spec itself contains.
     texts: list[str]
 
 
 class Assembler:
-    """Writes a `Program` for rounds with these `cells`. What computes gives a register."""
+    """Writes `Bytecode` for rounds with these `cells`.
+
+    A method that computes a value returns the number of the register that will hold it.
+    """
 
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
         self._instructions: list[list[int]] = []
         self._table: list[float] = []
         self._registers: list[float] = []
-        self._stops: dict[int, Refusal | PythonStep | Call] = {}
+        self._stops: dict[int, Refusal | PythonStep | LinkedCall] = {}
         self._links: dict[Hashable, int] = {}
         self._constants: dict[float | str, int] = {}
         self._texts: set[str] = set()
         self._tables: dict[tuple[Any, ...], int] = {}
         # The registers of the expressions that are sure to have been computed by now.
-        self._known: dict[Node, int] = {}
+        self._computed: dict[Node, int] = {}
 
-    def finish(self) -> Program:
+    def finish(self) -> Bytecode:
         text_variables = [v for v in self.cells.places if v.kind is Kind.TEXT]
         fields = np.array(self._instructions, np.uint32).reshape(-1)
-        return Program(
+        return Bytecode(
             cells=self.cells,
             instructions=fields.view(INSTRUCTION),
             table=np.array(self._table, float),
@@ -192,14 +196,14 @@ class Assembler:
     @contextmanager
     def _skipped_by(self, op: Op, operand: int) -> Iterator[None]:
         start = self.position
-        known = self._known.copy()
+        known = self._computed.copy()
         self.write(op, 0, operand)
         yield
         if self.position == start + 1:
             self._instructions.pop()
         else:
             self._instructions[start][1] = self.position
-        self._known = known
+        self._computed = known
 
     def check(self, register: int, refusal: Refusal) -> None:
         """Refuse the round unless the condition in a `register` holds."""
@@ -209,17 +213,17 @@ class Assembler:
     def call(self, name: Hashable, task: int = 0) -> None:
         """Call what is linked under a `name`. Python does what that leaves undone."""
         self.write(Op.CALL, 0, self._links.setdefault(name, len(self._links)), task)
-        self._stops[self.position] = Call(name, task)
+        self._stops[self.position] = LinkedCall(name, task)
 
     # Cells
 
     def load(self, variable: Variable) -> int:
-        """What a variable's cell holds now, whatever was known of it."""
+        """Read a variable's cell afresh, even if an earlier instruction has read it."""
         return self.apply(Op.LOAD, self.cells.places[variable])
 
     def define(self, node: Node, register: int) -> None:
         """From here to the end of the block, read an expression from a `register`."""
-        self._known[node] = register
+        self._computed[node] = register
 
     def store(self, first_cell: int, registers: Sequence[int]) -> None:
         """Put some registers in neighbouring cells."""
@@ -235,9 +239,9 @@ class Assembler:
     def compute(self, roots: Sequence[Node]) -> list[int]:
         """Compute some expressions. Within a block, each shared part is computed once."""
         roots = forgiving_rounding(roots)
-        for step in steps_of(roots, self._known):
+        for step in steps_of(roots, self._computed):
             operands = [self._operand(node) for node in step.operands]
-            self._known[step.node] = self._carry_out(step, operands)
+            self._computed[step.node] = self._write_step(step, operands)
         return [self._operand(root) for root in roots]
 
     def value(self, node: Node) -> int:
@@ -247,15 +251,16 @@ class Assembler:
     def _operand(self, node: Node) -> int:
         if node.constant:
             return self.constant(inexact(node.value))
-        if node not in self._known:
-            self._known[node] = self.load(node.value)
-        return self._known[node]
+        if node not in self._computed:
+            self._computed[node] = self.load(node.value)
+        return self._computed[node]
 
     def joined(self, op: Op, registers: Sequence[int]) -> int:
         """Apply an operation of two operands to any number of them, from left to right."""
         return reduce(lambda a, b: self.apply(op, a, b), registers)
 
-    def _carry_out(self, step: Step, operands: list[int]) -> int:
+    def _write_step(self, step: Step, operands: list[int]) -> int:
+        """Write the instructions for one operation on some registers, and return the result's."""
         operation = step.operation
         first = operands[0] if operands else 0
         if operation in _INSTRUCTIONS:

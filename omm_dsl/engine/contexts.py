@@ -19,6 +19,8 @@ from omm_dsl.tables.columns import Kind
 POOL = 4000
 # A text gets so many values besides those that the spec names.
 INVENTED_VALUES = 3
+# A number that keys an `each` takes at most so many values.
+MOST_DISTINCT_KEYS = 12
 YEAR_2020 = 1_577_836_800.0
 
 
@@ -67,7 +69,8 @@ class ContextMaker:
         else:
             values = self._numbers(variable, marks, count)
             if variable in self._most_distinct:
-                values = random.choice(values[: min(self._most_distinct[variable], 12)], count)
+                distinct = min(self._most_distinct[variable], MOST_DISTINCT_KEYS)
+                values = random.choice(values[:distinct], count)
         if variable.optional:
             values[random.random(count) < 0.1] = None if variable.kind is Kind.TEXT else np.nan
         return values

@@ -1,4 +1,4 @@
-"""The player that chooses, which solves in Python the games that the loop hands back."""
+"""The learner as a `Player`: it sets up the kernel, and solves the games that the kernel cannot."""
 
 from __future__ import annotations
 
@@ -22,58 +22,57 @@ from omm_dsl.engine.machine import Machine, link_to_loop
 from omm_dsl.engine.moves import Moves, Support, support
 from omm_dsl.engine.objective import Objective
 from omm_dsl.engine.player import Player
+from omm_dsl.engine.round_program import Link, RoundProgram
 from omm_dsl.engine.rules.choice import make_rule
-from omm_dsl.engine.sequence import Link, Sequence
-from omm_dsl.engine.subgames import Solved, Solver
+from omm_dsl.engine.subgames import SolvedSubgame, SubgameSolver
 from omm_dsl.errors import DataError, EmptySet, SolverError
 from omm_dsl.kernel import packing, play
-from omm_dsl.kernel.arrays import Blocks, Terms
+from omm_dsl.kernel.arrays import Blocks, LearnerSettings
 from omm_dsl.kernel.jit import Packed, PackedList
 from omm_dsl.language.meaning import fingerprint
 
-SHORT = 128
+# A `phi` up to this long is cheaper to copy whole than to search for its support.
+SHORT_PHI = 128
 
 
 @dataclass(frozen=True)
-class Record:
-    """One round as it was played. It shares no memory with the engine.
+class RoundRecord:
+    """A copy of one round as it was played, for traces, explanations and adversaries in Python."""
 
-    `coordinates` are the open ones, with their `lines`. `weights` are those of all coordinates,
-    before the round. `subgames` has the game and the strategy of each subgame. `points` has those
-    of the convex atoms, for each open coordinate that has any and for the `OBJECTIVE`.
-    """
-
+    # The open coordinates, and the line of each.
     coordinates: np.ndarray
     lines: np.ndarray
+    # The weights of all coordinates before the round, and the sum of the open ones.
     weights: np.ndarray
     open_weight: float
-    subgames: list[Solved]
+    subgames: list[SolvedSubgame]
     strategy: Support
+    # The points of the convex atoms, for each open coordinate that has any and for the `OBJECTIVE`.
     points: dict[int, list[np.ndarray]]
 
     @property
     def worst_case(self) -> float:
         """The most that the strategy can lose, per unit of open weight."""
-        return sum(each.worst_case for each in self.subgames)
+        return sum(subgame.worst_case for subgame in self.subgames)
 
 
 def _blocks(form: Form) -> Blocks:
     return packing.pack_blocks(form.layout)
 
 
-def _sequence(form: Form) -> Sequence:
-    return Sequence(form.made_by(Inputs))
+def _round_program(form: Form) -> RoundProgram:
+    return RoundProgram(form.made_by(Inputs))
 
 
-def _python_sequence(form: Form) -> Sequence:
-    return Sequence(form.made_by(Inputs), has_python_rule=True)
+def _round_program_for_python_rule(form: Form) -> RoundProgram:
+    return RoundProgram(form.made_by(Inputs), has_python_rule=True)
 
 
 _fingerprints: WeakKeyDictionary[Compiled, int] = WeakKeyDictionary()
 
 
-def _key_of_draws(compiled: Compiled, seed: int) -> int:
-    """The key of the random draws. Nearby seeds, and different specs, give unrelated keys.
+def _seed_of_draws(compiled: Compiled, seed: int) -> int:
+    """The seed of the kernel's draws. Nearby seeds, and different specs, give unrelated ones.
 
     One learner's action may be another's context, and must not give away the other's draw.
     """
@@ -84,7 +83,7 @@ def _key_of_draws(compiled: Compiled, seed: int) -> int:
 
 
 class Engine(Player):
-    """The player that chooses: it solves each round's game with its backends, and draws.
+    """The player that chooses the actions: it solves each round's game, and draws an action.
 
     Others may read `state` and ask the `rule`. What a round leaves in the engine's working memory
     is private: `record` and `strategy` return copies.
@@ -102,52 +101,60 @@ class Engine(Player):
         ends = offsets(each.actions.size for each in form.subgames)
         self._phi = np.zeros(ends[-1])
         parts = zip(form.subgames, self.inputs.places, np.split(self._phi, ends[1:-1]), strict=True)
-        self.solvers = [Solver(each, options.backend, places, phi) for each, places, phi in parts]
+        self.solvers = [
+            SubgameSolver(each, options.backend, places, phi) for each, places, phi in parts
+        ]
         self._first = self.solvers[0]
         self.rule_name = self.rule.name
         self.backend_name = ", ".join(dict.fromkeys(s.backends.first.name for s in self.solvers))
-        self.key = _key_of_draws(compiled, options.seed)
-        self.sequence = form.made_by(_python_sequence if self.rule.is_in_python else _sequence)
-        self._boards = PackedList([solver.board for solver in self.solvers])
+        self.key = _seed_of_draws(compiled, options.seed)
+        self.round_program = form.made_by(
+            _round_program_for_python_rule if self.rule.is_in_python else _round_program
+        )
+        self._subgames = PackedList([solver.arrays for solver in self.solvers])
         self._objective: Objective | None = None
         if form.objective:
-            self._objective = Objective(self.sequence, self.state, self._boards)
+            self._objective = Objective(self.round_program, self.state, self._subgames)
             self.prices = self._objective.prices
             for solver in self.solvers:
                 solver.budgets = self._objective.budgets
-        self._packed = Packed(self._learner())
+        self._packed = Packed(self._kernel_arguments())
 
-    def _learner(self) -> tuple[Any, ...]:
+    def _kernel_arguments(self) -> tuple[Any, ...]:
         """All that the kernel needs for the learner's steps."""
         least_shift, most_shift = self.form.shift_range
-        terms = Terms(
-            requirements=Role.LOSS not in self.form.roles,
+        settings = LearnerSettings(
+            has_requirements=Role.LOSS not in self.form.roles,
             has_favourite=self.rule.gives_room,
             least_shift=least_shift,
             most_shift=most_shift,
             seed=self.key,
-            subgames=len(self.solvers),
+            subgame_count=len(self.solvers),
         )
         if self._objective:
-            terms = terms._replace(choose=self._objective.choose, charge=self._objective.charge)
-        return self.form.made_by(_blocks), terms, self.rule.compiled, self.state, self._boards
+            settings = settings._replace(
+                choose_favourite=self._objective.choose_favourite,
+                update_prices=self._objective.update_prices,
+            )
+        return self.form.made_by(_blocks), settings, self.rule.compiled, self.state, self._subgames
 
     def join(self, machine: Machine) -> None:
         self._table = machine.rounds
-        machine.link(Link.PLAYER, link_to_loop(play.take, self._packed), self._solve)
+        machine.link(Link.PLAYER, link_to_loop(play.learner_step, self._packed), self._solve)
         machine.link(Link.SET_WEIGHTS, helper=lambda *_: self.rule.before_play())
         machine.link(Link.LEARN_WEIGHTS, helper=lambda *_: self.rule.after_settling())
 
     def strategy(self) -> np.ndarray | Support:
         if self._first.search and (mixture := self._first.mixture()):
             return mixture
-        # A short `phi` is cheaper to copy than to search, and is seldom looked at.
-        return self._phi.copy() if len(self._phi) <= SHORT else support(self.form, self._phi)
+        if len(self._phi) <= SHORT_PHI:
+            return self._phi.copy()
+        return support(self.form, self._phi)
 
     def restore_chosen(self, cells: np.ndarray, values: Known) -> None:
         for solver in self.solvers:
             actions = solver.form.actions
-            first = solver.board.places.points
+            first = solver.arrays.places.action
             features = Evaluator([tuple_number(actions.joint), *actions.features])
             table = features.matrix(values, len(cells))
             if not (table[0] >= 0).all():
@@ -160,7 +167,7 @@ class Engine(Player):
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        """For rounds that are only looked at, whose faults are no part of the record."""
+        """Within this block, count no backend's failures. It is for previews of rounds."""
         before = [solver.backends.passed_over.copy() for solver in self.solvers]
         try:
             yield
@@ -169,7 +176,8 @@ class Engine(Player):
                 solver.backends.passed_over = counts
 
     def capture(self) -> dict[str, Any]:
-        # Objects stay behind. A rule's name is kept, to ask for it again.
+        # A rule or a backend that is a Python object cannot be saved. The rule's name is, so that
+        # whoever opens the state can be asked for it.
         backend = self._options.backend
         names = backend if isinstance(backend, list | tuple) else [backend]
         return {
@@ -181,28 +189,29 @@ class Engine(Player):
         }
 
     def restore(self, header: Mapping[str, Any], count: Callable[[Any, str], int]) -> None:
-        # It goes on with its own draws, whatever spec it has adopted since they were keyed.
+        # The saved seed is kept, since `adopt` may have changed the spec from which it was made.
         self.key = header["draws"]
         if type(self.key) is not int or not 0 <= self.key < 2**63:
             raise ValueError("the key of its draws is impossible")
-        self._packed.refill(self._learner())
+        self._packed.refill(self._kernel_arguments())
         for name, rounds in header["passed_over"].items():
             self._first.backends.passed_over[str(name)] = count(rounds, "passed_over")
 
-    def record(self, row: int) -> Record:
-        """All that went into the round in a `row`, which has just been drawn."""
+    def record(self, row: int) -> RoundRecord:
+        """Copy all that went into the round in a `row`, which has just been drawn."""
         # A row for each open block: its first coordinate, its first line, and its size.
         blocks = self.state.opened.view(np.int64, np.ndarray).reshape(-1, 3)
-        blocks = blocks[: blocks[:, 2].argmin()]
-        sizes = blocks[:, 2]
+        end_of_list = blocks[:, 2].argmin()
+        first_coordinates, first_lines, sizes = blocks[:end_of_list].T
+        # Each open coordinate's place in its block.
         within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
-        open_weight = float(sum(solver.verdict["open_weight"] for solver in self.solvers))
+        open_weight = float(sum(solver.solution["open_weight"] for solver in self.solvers))
         context = self.context(row)
         cells = self._table.cells[row]
-        coordinates = blocks[:, 0].repeat(sizes) + within
-        return Record(
+        coordinates = first_coordinates.repeat(sizes) + within
+        return RoundRecord(
             coordinates=coordinates,
-            lines=blocks[:, 1].repeat(sizes) + within,
+            lines=first_lines.repeat(sizes) + within,
             weights=self.state.weights.copy(),
             open_weight=open_weight,
             subgames=[solver.solved(context, cells, open_weight) for solver in self.solvers],
@@ -210,9 +219,9 @@ class Engine(Player):
             points=self.rule.points.of(coordinates),
         )
 
-    def value(self, record: Record) -> float:
+    def value(self, record: RoundRecord) -> float:
         """The summed values of a round's subgames, per unit of open weight."""
-        return sum(map(Solver.value, self.solvers, record.subgames))
+        return sum(map(SubgameSolver.value, self.solvers, record.subgames))
 
     def weights(self) -> np.ndarray:
         """Each coordinate's weight for the next round, up to a common factor."""
@@ -221,14 +230,15 @@ class Engine(Player):
 
     def context(self, row: int) -> Known:
         """The context of the round in a `row`."""
-        return self._table.values(row, self.sequence.contexts)
+        return self._table.values(row, self.round_program.contexts)
 
     def _solve(self, row: int, _: int, where: Where) -> None:
+        """Solve with the backends each subgame of a round that the kernel left unsolved."""
         context = self.context(row)
         number = int(self.totals["issued"]) + 1
         try:
             for solver in self.solvers:
-                if not solver.verdict["is_solved"]:
+                if not solver.solution["is_solved"]:
                     solver.solve(context, self._table.cells[row], self.key, number)
         except DataError as error:
             raise type(error)(f"{where(row)}: {error}") from error.__cause__

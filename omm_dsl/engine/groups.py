@@ -26,7 +26,8 @@ Newcomers = dict[Registry, Slots]
 class SeenGroups:
     """The groups that each `each` has met so far.
 
-    `slots` numbers each group by its key as first spelt. Other spellings of that key join it.
+    A group's *slot* is its number, in order of first appearance. `slots` has it under the group's
+    key as that was first spelt, and other spellings of the key join the same group.
     """
 
     def __init__(self, form: Form) -> None:
@@ -34,7 +35,8 @@ class SeenGroups:
         self._keys = {registry: Evaluator(registry.keys) for registry in form.registries}
         self._by_meaning: dict[Registry, Slots] = {registry: {} for registry in form.registries}
         self._names: dict[Registry, list[Any]] = {}
-        # For each `each` with groups whose rounds are yet to be played, how many it had before.
+        # A new group is on trial until one of its rounds is played. For each `each` that has such
+        # groups, this is how many it had before them.
         self.on_trial: dict[Registry, int] = {}
 
     def assign(
@@ -45,9 +47,9 @@ class SeenGroups:
         only: Collection[Registry] | None = None,
         is_frozen: bool = False,
     ) -> Newcomers:
-        """Add each slot variable, or `only` some, to `values`. Return the newcomers for `admit`.
+        """Add to `values` the slot of each of so many `rows`, for every `each` or `only` some.
 
-        If it `is_frozen`, a newcomer is in no group.
+        Return the new groups, which `admit` then adds. If it `is_frozen`, a new key is in no group.
         """
         newcomers: Newcomers = {}
         for registry in self.slots if only is None else only:
@@ -109,7 +111,7 @@ class SeenGroups:
         self.admit(newcomers)
 
     def end_trial(self, played: Known) -> None:
-        """Of the groups on trial, keep those of some rounds that were `played`."""
+        """Drop the groups on trial that come after all those of the rounds that were `played`."""
         for registry, before in self.on_trial.items():
             size = max(before, int(np.max(played[registry.slot], initial=-1)) + 1)
             if size < len(self.slots[registry]):

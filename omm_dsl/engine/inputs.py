@@ -1,4 +1,4 @@
-"""What a player reads of a round: its context's coefficients, and its outcome's features.
+"""Compute what the kernel reads of a round: its context's coefficients, and its outcome's features.
 
 A round that does not fit the spec is refused here.
 """
@@ -36,9 +36,14 @@ ROUNDING = 1e-6
 class Inputs:
     """The first `width` cells of a round, and the part of its program that fills them.
 
-    The selectors come first. From `first_column` on come the context's coefficients and what is
-    known of a favourite, and then any masks of actions and of cases. Each subgame's outcome and its
-    drawn action follow, at its `places`.
+    In order, the cells hold:
+
+    - the selectors, which say what groups the round is in,
+    - from `first_coefficient` on, the context's coefficients, any `start` and predicted outcome,
+    - from `first_allowed` and `first_possible` on, which actions and cases the context allows,
+    - the outcome and the action.
+
+    `places` says where each subgame has its own.
     """
 
     # Whether the player chooses the action. If not, it comes with the context.
@@ -50,8 +55,8 @@ class Inputs:
         self.form = form
         subgames = form.subgames
         roots = list(form.layout.selectors)
-        self.first_column = len(roots)
-        columns = _appended(roots, [g.columns for g in subgames])
+        self.first_coefficient = len(roots)
+        coefficient_cells = _appended(roots, [g.columns for g in subgames])
         starts = _appended(roots, [g.start for g in subgames])
         predicted = _appended(roots, [g.predicted for g in subgames])
         self.first_allowed = len(roots)
@@ -60,16 +65,18 @@ class Inputs:
         possible = _appended(roots, [g.outcomes.joint.allowed or [] for g in subgames])
         self._of_context = list(roots)
         outcomes = _appended(roots, [_outcome_features(g.outcomes) for g in subgames])
-        points = (len(roots) + offsets(1 + len(g.actions.features) for g in subgames)).tolist()
-        self.width = points.pop()
-        firsts = zip(columns, starts, predicted, allowed, possible, outcomes, points, strict=True)
+        actions = (len(roots) + offsets(1 + len(g.actions.features) for g in subgames)).tolist()
+        self.width = actions.pop()
+        firsts = zip(
+            coefficient_cells, starts, predicted, allowed, possible, outcomes, actions, strict=True
+        )
         self.places = [Places(*first_cells) for first_cells in firsts]
         self._placed = list(zip(subgames, self.places, strict=True))
 
         read = [x for g in subgames for x in (*g.outcomes.constraints, *g.actions.features)]
         read += [x for g in subgames for x in (*g.outcomes.atoms, *g.actions.constraints)]
         self._never_blank = [v for v in nodes.variables(*read) if v.optional]
-        coefficients = (column for g in subgames for column in g.columns)
+        coefficients = (coefficient for g in subgames for coefficient in g.columns)
         parts = nodes.descend(*form.layout.selectors, *coefficients)
         arguments = (part.args[0] for part in parts if part.op == "bucket")
         self._buckets = [argument for argument in arguments if not _within_unit(form, argument)]
@@ -99,18 +106,18 @@ class Inputs:
 
     def _write_blanks(self, write: Assembler, registers: list[int]) -> None:
         """Refuse a blank coefficient that an open coordinate needs, and make any other 0."""
-        coefficients = range(self.first_column, self.first_allowed)
-        doubtful = [cell for cell in coefficients if _may_be_blank(self._of_context[cell])]
-        if not doubtful:
+        coefficients = range(self.first_coefficient, self.first_allowed)
+        may_be_blank = [cell for cell in coefficients if _may_be_blank(self._of_context[cell])]
+        if not may_be_blank:
             return
-        total = write.joined(Op.ADD, [registers[cell] for cell in doubtful])
+        total = write.joined(Op.ADD, [registers[cell] for cell in may_be_blank])
         with write.unless(write.is_present(total)):
-            needs = self._needs(doubtful)
-            for cell in doubtful:
+            needs = self._needs(may_be_blank)
+            for cell in may_be_blank:
                 is_present = write.is_present(registers[cell])
                 if cell in needs:
-                    is_idle = write.apply(Op.NOT, write.value(needs[cell]))
-                    write.check(write.apply(Op.OR, is_present, is_idle), self._refuse_context)
+                    is_unread = write.apply(Op.NOT, write.value(needs[cell]))
+                    write.check(write.apply(Op.OR, is_present, is_unread), self._refuse_context)
                 filled = write.apply(Op.IF, is_present, registers[cell], write.constant(0.0))
                 write.store(cell, [filled])
 
@@ -120,20 +127,20 @@ class Inputs:
         wanted = set(cells)
         for subgame, places in self._placed:
             selectors = list(subgame.layout.selectors)
-            for family, columns in _readers(subgame):
+            for family, coefficients in _readers(subgame):
                 axes = family.axes if family else ()
                 is_open = make("and", *(make("le", nodes.ZERO, selectors[k]) for k, _ in axes))
-                for cell in wanted.intersection((places.columns + columns).tolist()):
+                for cell in wanted.intersection((places.coefficients + coefficients).tolist()):
                     conditions[cell].append(is_open)
         return {cell: make("or", *tests) for cell, tests in conditions.items()}
 
     def write_actions(self, write: Assembler) -> None:
         """Give each action variable its value, from what was drawn."""
         for subgame, places in self._placed:
-            drawn = write.apply(Op.LOAD, places.points)
+            drawn = write.apply(Op.LOAD, places.action)
             for variable, grid in subgame.actions.joint.grid.items():
                 write.assign(variable, write.lookup(grid.tolist(), drawn))
-            for cell, variable in enumerate(subgame.actions.continuous, places.points + 1):
+            for cell, variable in enumerate(subgame.actions.continuous, places.action + 1):
                 value = write.apply(Op.LOAD, cell)
                 if variable.kind is Kind.TEXT:
                     # A point holds text as its place in the set.
@@ -184,7 +191,7 @@ class Inputs:
         return Evaluator(self._of_context)
 
     def of_context(self, values: Known, rows: int, where: Where) -> np.ndarray:
-        """The cells that the context decides, with a column for each of so many `rows`."""
+        """Return the cells that the context decides, as a matrix of cells by so many `rows`."""
         inputs = self._context.matrix(values, rows)
         for argument, x in zip(self._buckets, Evaluator(self._buckets)(values), strict=True):
             if (outside := np.flatnonzero((x < 0) | (x > 1))).size:
@@ -193,11 +200,11 @@ class Inputs:
                     f"{where(outside[0])}: `bucket` got {at(x, outside[0]):g} from {names}, which "
                     "is outside [0, 1].\nScale or `clip` its argument."
                 )
-        columns = inputs[self.first_column : self.first_allowed]
-        if self._never_blank or math.isnan(np.add.reduce(columns, None)):
+        coefficients = inputs[self.first_coefficient : self.first_allowed]
+        if self._never_blank or math.isnan(np.add.reduce(coefficients, None)):
             for form, places in self._placed:
-                self._refuse_blanks(form, inputs[places.columns :], values, where)
-            columns[np.isnan(columns)] = 0.0
+                self._refuse_blanks(form, inputs[places.coefficients :], values, where)
+            coefficients[np.isnan(coefficients)] = 0.0
         for player, mask in self._masks:
             if not (some := inputs[mask].any(axis=0)).all():
                 raise empty_set(player, where(int(np.argmin(some))))
@@ -206,25 +213,27 @@ class Inputs:
     def _refuse_blanks(
         self, form: Subgame, inputs: np.ndarray, values: Known, where: Where
     ) -> None:
-        """Refuse a blank in a subgame's columns, the first of these `inputs`, if it is needed."""
+        """Refuse a blank in a needed coefficient. The subgame's coefficients begin the `inputs`."""
         blank = np.isnan(inputs[: len(form.columns)])
-        reached = np.zeros_like(blank)
+        is_needed = np.zeros_like(blank)
         if blank.any():
             selectors = form.made_by(_selectors).matrix(values, inputs.shape[1])
-            for family, columns in _readers(form):
-                reached[columns] |= form.layout.opened(family, selectors) >= 0 if family else True
+            for family, coefficients in _readers(form):
+                is_needed[coefficients] |= (
+                    form.layout.opened(family, selectors) >= 0 if family else True
+                )
         suspects = [(v, np.isnan(values[v])) for v in self._never_blank]
-        for number in np.flatnonzero((blank & reached).any(axis=1)):
+        for number in np.flatnonzero((blank & is_needed).any(axis=1)):
             for v in nodes.variables(form.columns[number]):
                 missing = np.equal(values[v], np.array(None)) | (values[v] != values[v])
-                suspects.append((v, blank[number] & reached[number] & missing))
+                suspects.append((v, blank[number] & is_needed[number] & missing))
         if faults := [(np.argmax(rows), v.name, v) for v, rows in suspects if np.any(rows)]:
             row, name, variable = min(faults, key=lambda fault: fault[:2])
             raise DataError(
                 f"{where(int(row))}: column '{variable.column_name}' is blank, but an open "
                 f"coordinate needs it.\nFill it in, or add `when present({name})`."
             )
-        undefined = np.argwhere((blank & reached).T)
+        undefined = np.argwhere((blank & is_needed).T)
         if len(undefined):
             row, number = undefined[0]
             names = ", ".join(f"'{v.column_name}'" for v in nodes.variables(form.columns[number]))
@@ -235,7 +244,10 @@ class Inputs:
 
 
 def _readers(form: Subgame) -> Iterator[tuple[Family | None, np.ndarray]]:
-    """Each family with the coefficients that it reads. Those that are always read have None."""
+    """Yield each family of lines with the coefficients that it reads.
+
+    The first is None, with the coefficients that every round reads.
+    """
     parts = [form.preference, *form.means.values()]
     yield None, np.unique(form.entry_column[np.isin(form.entry_part, parts)])
     by_lines: dict[int, np.ndarray] = {}
@@ -298,7 +310,7 @@ def empty_set(player: str, place: str) -> DataError:
 
 
 def tuple_number(joint: Joint) -> Node:
-    """The number of the joint value that the variables have, or -1."""
+    """An expression for the number of the variables' joint value, or -1 if that is not listed."""
     code = nodes.ZERO
     codes = [0] * len(joint)
     for k, variable in enumerate(joint.variables):

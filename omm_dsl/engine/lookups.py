@@ -1,7 +1,7 @@
-"""What only Python can add to a context: the slot of a group, or the hash of a text.
+"""Values that only Python can add to a context: a group's number in an `each`, or a text's hash.
 
-It does so for many rounds at once and ahead of the loop, unless the lookup reads something that the
-loop works out, such as a memory.
+Python looks them up for many rounds at once, ahead of the loop. Only a lookup that reads something
+which the loop computes, such as a memory, makes the loop stop for it.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def text_lookup(text: Node) -> Lookup:
 
 
 def lookups_ahead(lookups: list[Lookup], form: Form) -> list[Lookup]:
-    """Those that read only what a row gives."""
+    """The lookups that read only what a row gives, and so can be done before the loop runs."""
     worked_out = {*form.made, *(lookup.variable for lookup in lookups)}
     return [lookup for lookup in lookups if worked_out.isdisjoint(lookup.reads)]
 

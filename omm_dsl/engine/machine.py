@@ -10,7 +10,7 @@ import numpy as np
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Variable
 from omm_dsl.compiler.expressions.values import FunctionError, Where
-from omm_dsl.engine.assembler import Assembler, Call, Program, PythonStep
+from omm_dsl.engine.assembler import Assembler, Bytecode, LinkedCall, PythonStep
 from omm_dsl.engine.rounds import Cells, RoundTable, Vocabulary
 from omm_dsl.kernel import jit, loop
 from omm_dsl.kernel.arrays import EVENT, PLAY
@@ -18,7 +18,8 @@ from omm_dsl.kernel.jit import UNLINKED, Linked, Packed, PackedList
 from omm_dsl.kernel.totals import TOTAL
 from omm_dsl.tables.columns import Kind
 
-# Python's part of a call. It is given the round's row, the task, and where the user finds a row.
+# The Python function that finishes a call. It is given the round's row, the task, and a function
+# that names a row for error messages.
 Helper = Callable[[int, int, Where], None]
 # So many texts that are no longer needed may pile up before they are dropped.
 SPARE_TEXTS = 4096
@@ -39,9 +40,9 @@ def events_of(steps: int | np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 class Machine:
-    """A program with registers, `totals` and a table of `rounds` of its own."""
+    """Runs one program. It owns the registers, the `totals` and the table of `rounds`."""
 
-    def __init__(self, program: Program, totals: int = 0) -> None:
+    def __init__(self, program: Bytecode, totals: int = 0) -> None:
         self._program = program
         self.rounds = RoundTable(program.cells, program.texts)
         self.registers = program.registers.copy()
@@ -57,7 +58,11 @@ class Machine:
         self._advance: Callable[..., int] = self._prepare_and_advance
 
     def link(self, name: Hashable, linked: Linked = UNLINKED, helper: Helper | None = None) -> None:
-        """Say what the program calls under a `name`: compiled code, and Python where that fails."""
+        """Say what the program calls under a `name`.
+
+        That is the `linked` compiled function, and then the `helper` if there is none or it returns
+        False.
+        """
         if name in self._links:
             self._links[name] = linked
             self._advance = self._prepare_and_advance
@@ -71,7 +76,7 @@ class Machine:
         program = self._program
         links = PackedList([*self._links.values(), UNLINKED])
         arrays = program.instructions, program.table, self.registers, self.totals, self._cursor
-        self._packed = Packed(loop.Machine(*arrays, links, self.rounds.packed))
+        self._packed = Packed(loop.Interpreter(*arrays, links, self.rounds.packed))
         compiled = jit.specialised(loop.advance, self._packed, self._event)
         # Tools that size an object, as river's do, stop at a function, and would walk into numba.
         self._advance = lambda packed, events: compiled(packed, events)
@@ -81,23 +86,23 @@ class Machine:
         return self._advance(self._packed, events)
 
     def step(self, steps: int, row: int, where: Where) -> None:
-        """Take one event."""
+        """Run the program for one event."""
         self._event_fields[0] = steps
         self._event_fields[1] = row
         if not self._advance(self._packed, self._event):
-            self._go_on(self._event, where)
+            self._resume(self._event, where)
 
     def run(self, events: np.ndarray, where: Where) -> None:
-        """Take events in order. If one is refused, those before it stay taken."""
+        """Run the program for each event in order. If one is refused, those before it stay done."""
         done = self._advance(self._packed, events)
         if done < len(events):
-            self._go_on(events[done:], where)
+            self._resume(events[done:], where)
 
-    def _go_on(self, events: np.ndarray, where: Where) -> None:
+    def _resume(self, events: np.ndarray, where: Where) -> None:
         """Finish some events, in the first of which the loop has stopped."""
         try:
             while len(events):
-                self._help(events.item(0)[1], where)
+                self._handle_stop(events.item(0)[1], where)
                 events = events[self._advance(self._packed, events) :]
         finally:
             self._cursor[0] = (0, 0)
@@ -107,9 +112,10 @@ class Machine:
         """The steps of the event in which the loop has stopped."""
         return self._cursor.item(0)[1]
 
-    def _help(self, row: int, where: Where) -> None:
+    def _handle_stop(self, row: int, where: Where) -> None:
+        """Do what the loop stopped for: finish a call, compute a step, or raise a refusal."""
         stop = self._program.stops[self._cursor.item(0)[0]]
-        if isinstance(stop, Call):
+        if isinstance(stop, LinkedCall):
             self._helpers[stop.name](row, stop.task, where)
         elif isinstance(stop, PythonStep):
             self._compute(stop, row, where)

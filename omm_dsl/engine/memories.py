@@ -1,4 +1,4 @@
-"""What a learner carries from one round to the next: each `previous` and each `total`."""
+"""A learner's *memories*: each `previous` and each `total`, which pass from round to round."""
 
 from __future__ import annotations
 

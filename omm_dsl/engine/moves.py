@@ -1,4 +1,4 @@
-"""Actions and values as users see them."""
+"""Turn the kernel's strategies and actions into the values that users see."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ Lottery = dict[Any, float]
 class Support(NamedTuple):
     """A mixed strategy, as the probability and the point of each action that it can draw.
 
-    A point is laid out as a column of the kernel's `points`: for each subgame, the number of its
-    joint action and then its continuous features.
+    A point has, for each subgame, the number of its joint finite action and then its continuous
+    features.
     """
 
     shares: list[float]
@@ -31,7 +31,7 @@ class Support(NamedTuple):
 
 Strategy = np.ndarray | Support | Lottery
 # A probability this small is only rounding.
-DUST = 1e-12
+NEGLIGIBLE = 1e-12
 
 
 def support(form: Form, phi: np.ndarray | Support) -> Support:
@@ -57,11 +57,11 @@ def _drawn_together(first: Support, second: Support) -> Support:
     second_cuts = np.cumsum(second.shares)[:-1]
     cuts = np.union1d(np.r_[0.0, first_cuts], np.r_[second_cuts, 1.0])
     shares = np.diff(cuts)
-    middles = (cuts[:-1] + shares / 2)[shares > DUST]
+    middles = (cuts[:-1] + shares / 2)[shares > NEGLIGIBLE]
     left = np.searchsorted(first_cuts, middles).tolist()
     right = np.searchsorted(second_cuts, middles).tolist()
     points = [[*first.points[i], *second.points[j]] for i, j in zip(left, right, strict=True)]
-    return Support(shares[shares > DUST].tolist(), points)
+    return Support(shares[shares > NEGLIGIBLE].tolist(), points)
 
 
 def as_row(values: Known, sorts: Reads, form: Form) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class Moves:
         self.names = [*(v.column_name for v, _ in self._actions), *emits]
 
     def values(self, points: Any) -> Known:
-        """The action variables, from a table with a column for each round or a list for one."""
+        """Return the action variables of one point as a list, or of a matrix's column vectors."""
         actions = {}
         is_one = isinstance(points, list)
         for variable, row, grid in self._listed:

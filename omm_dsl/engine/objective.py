@@ -1,4 +1,7 @@
-"""What the loop needs to pursue an objective: its prices, its limits, and what it explores."""
+"""Set up an objective for the kernel: its prices, its enforced limits, and what it explores.
+
+kernel/prices.py and kernel/favourite.py have the algorithms.
+"""
 
 from __future__ import annotations
 
@@ -6,66 +9,75 @@ import numpy as np
 
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.known import gaps, known_lines
-from omm_dsl.engine.sequence import Sequence
+from omm_dsl.engine.round_program import RoundProgram
 from omm_dsl.kernel import favourite, prices
-from omm_dsl.kernel.arrays import Board, State
+from omm_dsl.kernel.arrays import LearnerState, SubgameArrays
 from omm_dsl.kernel.jit import Packed, PackedList, link
 
 
 def enforced_lines(form: Form) -> np.ndarray:
-    """For each line, whether it reads no outcome and does not fix its mean, as an `==` does."""
+    """For each line, whether it is a limit that the favourite keeps in every round.
+
+    It must read no outcome, and leave its mean some width, which an `==` does not.
+    """
     has_width = ~form.layout.is_equality & (form.made_by(gaps) > 0)
     return form.made_by(known_lines) & has_width
 
 
 class Objective:
-    """One learner's `prices`, and the kernel's functions that `choose` by them and `charge` them.
+    """One learner's `prices`, and the kernel's two functions that are linked to them.
 
-    `budgets` has the most that each line may lose in the round that is being played.
+    `budgets` is a view of the most that each line may lose in the round that is being played.
     """
 
-    def __init__(self, sequence: Sequence, state: State, boards: PackedList[Board]) -> None:
-        form = sequence.form
+    def __init__(
+        self,
+        round_program: RoundProgram,
+        state: LearnerState,
+        packed_subgames: PackedList[SubgameArrays],
+    ) -> None:
+        form = round_program.form
         subgames = form.subgames
         self.prices = np.zeros(form.layout.size, prices.PRICE)
         lines = np.zeros(len(form.layout.lines), prices.LINE)
         lines["gap"] = form.made_by(gaps)
         lines["is_enforced"] = enforced_lines(form)
         self.budgets = lines["budget"]
-        market = prices.Market(self.prices, lines, boards, len(subgames))
-        chooser = favourite.Chooser(
-            market=market,
-            explored=_explored(sequence),
+        pricing = prices.PriceArrays(self.prices, lines, packed_subgames, len(subgames))
+        arrays = favourite.FavouriteArrays(
+            pricing=pricing,
+            explored=_explored_features(round_program),
             costs=np.zeros(max(each.actions.size for each in subgames)),
-            charges=np.zeros(len(state.by_part)),
+            part_prices=np.zeros(len(state.by_part)),
             offsets=np.zeros((favourite.SAMPLES, max(each.outcomes.size for each in subgames))),
         )
-        self._market = Packed(market)
-        self._chooser = Packed(chooser)
+        self._pricing = Packed(pricing)
+        self._arrays = Packed(arrays)
         # `link` takes the types of the state, the cells and the steps from these.
         examples = Packed(state), np.zeros(1), 0
-        self.choose = link(favourite.choose, self._chooser, *examples, 0)
-        self.charge = link(prices.charge, self._market, *examples)
+        self.choose_favourite = link(favourite.choose_favourite, self._arrays, *examples, 0)
+        self.update_prices = link(prices.update_prices, self._pricing, *examples)
 
 
-def _explored(sequence: Sequence) -> np.ndarray:
+def _explored_features(round_program: RoundProgram) -> np.ndarray:
+    """An `EXPLORED` for each feature of the outcome that Thompson sampling draws."""
     rows = []
-    for number, subgame in enumerate(sequence.form.subgames):
-        for each in subgame.explored:
-            cells = sequence.estimates[each.estimate]
-            domain = each.estimate.variable.column
-            low, high = each.estimate.ends or (domain.low, domain.high)
-            salt = np.random.SeedSequence([number, each.source]).generate_state(1, np.uint64)
-            rows.append(
-                (
-                    low + each.offset,
-                    high + each.offset,
-                    number,
-                    each.feature,
-                    cells.first + cells.memo.deviation,
-                    int(salt[0] >> 1),
-                    each.estimate.ends is not None,
-                    each.is_case,
-                )
-            )
+    for number, subgame in enumerate(round_program.form.subgames):
+        for explored in subgame.explored:
+            estimate = explored.estimate
+            cells = round_program.estimates[estimate]
+            domain = estimate.variable.column
+            low, high = estimate.ends or (domain.low, domain.high)
+            salt = np.random.SeedSequence([number, explored.source]).generate_state(1, np.uint64)
+            fields = {
+                "low": low + explored.offset,
+                "high": high + explored.offset,
+                "subgame": number,
+                "feature": explored.feature,
+                "deviation": cells.first + cells.memo.deviation,
+                "salt": int(salt[0] >> 1),
+                "is_logistic": estimate.ends is not None,
+                "is_case": explored.is_case,
+            }
+            rows.append(tuple(fields[name] for name in favourite.EXPLORED.names or ()))
     return np.array(rows, favourite.EXPLORED)

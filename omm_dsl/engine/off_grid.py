@@ -1,4 +1,8 @@
-"""In an audit an action may lie off its grid. Conditions see the nearest point, and sums do not."""
+"""Score actions that lie off their grids, as they may in an audit of somebody else's forecasts.
+
+Such an action is called *loose*. A condition such as `p == v` sees the nearest point of its grid,
+and an amount such as `y - p` sees the action as it was given.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,8 @@ from omm_dsl.engine.assembler import Assembler
 from omm_dsl.tables.cells import SNAP
 from omm_dsl.tables.columns import Column, Kind
 
-# A condition that reads one of these, such as `y <= q`, measures and does not choose rounds.
+# A condition that reads one of these, such as `y <= q`, is part of the score. It does not sort the
+# rounds into bins, so it sees the action as it was given.
 MEASURED = Reads.CONTINUOUS_OUTCOME | Reads.OBSERVED
 # A grid of probabilities that ends this near to 0 or 1 stands for the values up to there.
 NEAR_CERTAINTY = 0.1

@@ -1,4 +1,4 @@
-"""What a session needs of whoever takes the learner's side: the engine, or an auditor."""
+"""The base class of whoever takes the learner's side: the `Engine`, or in an audit an auditor."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from omm_dsl.compiler.schema import Schema
 from omm_dsl.engine.inputs import Inputs
 from omm_dsl.engine.machine import Machine
 from omm_dsl.engine.moves import Strategy
+from omm_dsl.engine.round_program import RoundProgram
 from omm_dsl.engine.rules.rule import Rule
-from omm_dsl.engine.sequence import Sequence
 from omm_dsl.kernel import packing
 
 
 class Player(ABC):
     """Whoever takes the learner's side in a session. It owns the accounts and the weight rule.
 
-    `schema` says what a row gives it, and `sequence` is the program of its rounds.
+    `schema` says which variables it reads from a row of data.
     """
 
-    # As a state file names it.
+    # "learner" or "monitor", as a state file names it.
     kind: str
     # As the certificate names them.
     rule_name: str
@@ -35,13 +35,13 @@ class Player(ABC):
     chooses: bool
     # The actions that may lie off their grids.
     loose: tuple[Variable, ...] = ()
-    # What losses are held against, where that is not each round's own value.
+    # In an audit of losses, the shift of every round.
     level: float | None = None
     # With an objective, a learner has a `PRICE` for each coordinate.
     prices: np.ndarray | None = None
-    # What its draws are made from.
+    # The seed of its draws.
     key = 0
-    sequence: Sequence
+    round_program: RoundProgram
 
     def __init__(self, schema: Schema, inputs: Inputs, rule: Rule) -> None:
         self.form = inputs.form
@@ -63,7 +63,12 @@ class Player(ABC):
         return Counter()
 
     def dual_values(self) -> np.ndarray:
-        """Each price in units of the objective for one of its requirement, if there are prices."""
+        """Each coordinate's shadow price, or nothing if there is no objective.
+
+        That is the change in the objective's mean for a unit change in the coordinate's mean. A
+        price is paid only in the coordinate's own rounds, so it is multiplied by their share of all
+        rounds.
+        """
         if self.prices is None:
             return np.zeros(0)
         return self.prices["price"] * self.state.accounts["rounds"] / max(self.totals["scored"], 1)
@@ -75,7 +80,7 @@ class Player(ABC):
 
     @abstractmethod
     def join(self, machine: Machine) -> None:
-        """Link its steps to the machine that runs its rounds."""
+        """Link its functions to the `machine` that runs its rounds."""
 
     @abstractmethod
     def strategy(self) -> Strategy:
@@ -83,11 +88,11 @@ class Player(ABC):
 
     @abstractmethod
     def restore_chosen(self, cells: np.ndarray, values: Known) -> None:
-        """Put in the `cells` of some saved plays what was drawn, from their actions' `values`."""
+        """Fill the action's `cells` of some saved plays, from the action variables' `values`."""
 
     @abstractmethod
     def capture(self) -> dict[str, Any]:
-        """Its own fields of a state's header."""
+        """Return the fields that it adds to a state's header."""
 
     @abstractmethod
     def restore(self, header: Mapping[str, Any], count: Callable[[Any, str], int]) -> None:

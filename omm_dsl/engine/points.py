@@ -1,4 +1,7 @@
-"""The points at which a learner plays its convex atoms: in a round, and between rounds."""
+"""The Python side of convex functions of means: it lays out their points, and reads their regret.
+
+kernel/points.py explains atoms and points, and moves them.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +29,8 @@ FUNCTIONS = {"norm": kernel.NORM, "max": kernel.MAX, "power": kernel.POWER}
 OBJECTIVE = -1
 
 
-class Placed(NamedTuple):
-    """An atom of some `line`, with its coordinate in each tuple of the groups of its `members`."""
+class PlacedAtom(NamedTuple):
+    """An atom of some `line`, with its coordinate in each combination of groups of `members`."""
 
     atom: Atom
     instance: Instance | None
@@ -36,19 +39,19 @@ class Placed(NamedTuple):
     coordinates: np.ndarray
 
 
-def placed_atoms(form: Form) -> list[Placed]:
+def placed_atoms(form: Form) -> list[PlacedAtom]:
     """The atoms of the requirements, and then those of the objective."""
-    placed: list[Placed] = []
+    placed: list[PlacedAtom] = []
     for family in form.layout.families if form.required_atoms else ():
         firsts = family.first_coordinate + family.lines * np.arange(family.blocks)
         for k in range(family.lines):
             line = family.first_line + k
             instance = form.layout.lines[line].instance
             placed += (
-                Placed(x, instance, line, family.members, firsts + k) for x in instance.atoms
+                PlacedAtom(x, instance, line, family.members, firsts + k) for x in instance.atoms
             )
     alone = np.array([OBJECTIVE])
-    return placed + [Placed(atom, None, OBJECTIVE, (), alone) for atom in form.objective_atoms]
+    return placed + [PlacedAtom(atom, None, OBJECTIVE, (), alone) for atom in form.objective_atoms]
 
 
 class PointCells:
@@ -79,7 +82,7 @@ class PointCells:
             write.call(PointCells, kernel.READ)
 
     def write_moving(self, write: Assembler) -> None:
-        """Tell the atoms that a play reaches that it was issued, settled or lost."""
+        """Update each atom that a play can add to, when that is issued, settled or lost."""
         if not self._placed:
             return
         with write.during(COMMIT | SETTLE | ABANDON):
@@ -93,7 +96,7 @@ class PointCells:
                         write.store(self.amounts, amounts)
                     write.call(PointCells, task)
 
-    def _reaches(self, placed: Placed) -> Node:
+    def _reaches(self, placed: PlacedAtom) -> Node:
         """The condition that a play can add to an atom, as far as is known before its outcome."""
         tests = [self._grid.in_conditions(placed.atom.when)]
         if instance := placed.instance:
@@ -115,7 +118,7 @@ def _block(members: tuple[Member, ...]) -> Node:
 class Points:
     """A learner's points: one for each atom of each coordinate, and of the objective.
 
-    For each point there is one of the `climbs`, and its coordinate in `coordinates`. Its entries
+    For each point there is one of the `ascents`, and its coordinate in `coordinates`. Its entries
     of `points` and of `sums` begin at its place in `starts`.
     """
 
@@ -129,12 +132,12 @@ class Points:
             [np.zeros(0, int), *(x.coordinates for x in self._placed)]
         )
         self.starts = offsets(self._atoms["size"][self._owners])
-        self.climbs = np.zeros(len(self._owners), kernel.CLIMB)
+        self.ascents = np.zeros(len(self._owners), kernel.ASCENT)
         firsts = (np.tile(first_point(x.atom), len(x.coordinates)) for x in self._placed)
         self.points = np.concatenate([np.zeros(0), *firsts])
         self.sums = np.zeros(len(self.points))
-        self._atoms["first_climb"] = offsets(copies)[:-1]
-        self._atoms["first_entry"] = self.starts[self._atoms["first_climb"]]
+        self._atoms["first_ascent"] = offsets(copies)[:-1]
+        self._atoms["first_entry"] = self.starts[self._atoms["first_ascent"]]
 
     def join(self, machine: Machine, cells: PointCells, counts: np.ndarray) -> None:
         """Link the points to the machine that runs the rounds. `counts` is the player's."""
@@ -142,12 +145,12 @@ class Points:
             return
         self._atoms["cell"] = cells.point_cells
         self._atoms["block_cell"] = cells.block_cells
-        arrays = self._atoms, self.climbs, self.points, self.sums, counts
-        self._packed = Packed(kernel.Ascent(*arrays, cells.amounts))
+        arrays = self._atoms, self.ascents, self.points, self.sums, counts
+        self._packed = Packed(kernel.PointArrays(*arrays, cells.amounts))
         machine.link(PointCells, link_to_loop(kernel.ascend, self._packed))
 
     def of(self, coordinates: np.ndarray) -> dict[int, list[np.ndarray]]:
-        """Copies of the points of those of some coordinates that have any, and the objective's."""
+        """Return copies of the points of some `coordinates` and of the objective, by coordinate."""
         points: dict[int, list[np.ndarray]] = {}
         if not self._placed:
             return points
@@ -157,7 +160,7 @@ class Points:
         return points
 
     def regrets(self, coordinates: np.ndarray, on_right: bool | None = None) -> np.ndarray:
-        """For each of some coordinates, what its atoms come to beyond what their points earned.
+        """Return each coordinate's regret: its atoms at the sums, less their linearisations' total.
 
         With `on_right`, only the atoms of one side of the requirement are counted.
         """
@@ -166,17 +169,17 @@ class Points:
         lengths = np.sqrt(np.add.reduceat(self.sums**2, self.starts[:-1]))
         largest = np.maximum.reduceat(self.sums, self.starts[:-1])
         is_norm = self._atoms["function"][self._owners] == kernel.NORM
-        regrets = np.where(is_norm, lengths, largest) - self.climbs["earned"]
+        regrets = np.where(is_norm, lengths, largest) - self.ascents["earned"]
         if on_right is not None:
             sides = np.array([each.atom.is_on_right for each in self._placed])
             regrets[sides[self._owners] != on_right] = 0.0
         return self._by_coordinate(regrets)[coordinates]
 
     def bounds(self, coordinates: np.ndarray) -> np.ndarray:
-        """The most that those regrets can be."""
+        """Return the bound on each coordinate's regret."""
         if not self._placed:
             return np.zeros(len(coordinates))
-        bounds = regret_bound(self._atoms["diameter"][self._owners], self.climbs["squares"])
+        bounds = regret_bound(self._atoms["diameter"][self._owners], self.ascents["squares"])
         return self._by_coordinate(bounds)[coordinates]
 
     def _by_coordinate(self, amounts: np.ndarray) -> np.ndarray:
@@ -203,7 +206,7 @@ def first_point(atom: Atom) -> np.ndarray:
     return np.zeros(size) if atom.function == "norm" else np.full(size, 1 / size)
 
 
-def _records(form: Form, placed: list[Placed]) -> np.ndarray:
+def _records(form: Form, placed: list[PlacedAtom]) -> np.ndarray:
     records = np.zeros(len(placed), kernel.ATOM)
     for record, (atom, instance, line, *_) in zip(records, placed, strict=True):
         record["function"] = FUNCTIONS[atom.function]

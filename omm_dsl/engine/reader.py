@@ -1,7 +1,7 @@
-"""Read one live row straight into the cells of its round.
+"""The fast path that reads one live row straight into the cells of its round.
 
 It takes a dict of plain values, as nearly every row is. Anything else is left to the `Schema`,
-which reads every spelling and words every error.
+which accepts every spelling and writes the error messages.
 """
 
 from __future__ import annotations
@@ -31,11 +31,11 @@ class RowReader:
     def __init__(self, schema: Schema, variables: Sequence[Variable], cells: Cells) -> None:
         wanted = set(variables)
         arrays = [array for array in schema.arrays if wanted.issuperset(array.variables)]
-        even = [array for array in arrays if _is_even(array, cells)]
-        self._arrays = [_ArrayReader(array, schema, cells) for array in even]
+        uniform = [array for array in arrays if _is_uniform(array, cells)]
+        self._arrays = [_ArrayReader(array, schema, cells) for array in uniform]
         # These may be given whole, which only the schema can read.
-        self._other_arrays = [array.name for array in arrays if array not in even]
-        in_arrays = {variable for array in even for variable in array.variables}
+        self._other_arrays = [array.name for array in arrays if array not in uniform]
+        in_arrays = {variable for array in uniform for variable in array.variables}
         self._scalars = []
         for variable in variables:
             if variable not in in_arrays:
@@ -66,7 +66,7 @@ class RowReader:
         return True
 
 
-def _is_even(array: Array, cells: Cells) -> bool:
+def _is_uniform(array: Array, cells: Cells) -> bool:
     """Whether an array is several numbers of one domain, in neighbouring cells."""
     first = array.variables[0]
     if len(array.variables) < 2 or first.kind not in (Kind.NUMBER, Kind.BOOL):

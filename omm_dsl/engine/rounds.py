@@ -1,4 +1,4 @@
-"""Rounds as the kernel holds them: one row of numbers each, in which a text is a code."""
+"""Rounds as the kernel holds them: a row of numbers each, its *cells*, with codes for texts."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from omm_dsl.kernel.jit import Packed
 from omm_dsl.tables.columns import Kind
 
 # One round's row, or those of several.
-Rows = int | slice | np.ndarray
+RowIndex = int | slice | np.ndarray
 
 
 class Cells:
@@ -98,14 +98,14 @@ class RoundTable:
         self.flat: Any = self.cells.reshape(-1).data
         self.packed.refill(Rounds(self.cells, self.plays))
 
-    def put(self, rows: Rows, values: Mapping[Variable, Any]) -> None:
+    def put(self, rows: RowIndex, values: Mapping[Variable, Any]) -> None:
         """Write some variables' values, which are arrays for several rows."""
         for variable, value in values.items():
             if variable.kind is Kind.TEXT:
                 value = self.vocabulary.encode(value)
             self.cells[rows, self.places[variable]] = value
 
-    def get(self, rows: Rows, variable: Variable) -> Any:
+    def get(self, rows: RowIndex, variable: Variable) -> Any:
         """A variable's value in one row, or a new array of its values in several."""
         place = self.places[variable]
         value = (
@@ -113,13 +113,13 @@ class RoundTable:
         )
         return self.vocabulary.decode(value) if variable.kind is Kind.TEXT else value
 
-    def values(self, rows: Rows, variables: Sequence[Variable]) -> Known:
+    def values(self, rows: RowIndex, variables: Sequence[Variable]) -> Known:
         """The values of some variables in one row, or in several."""
         if type(rows) is int:
             return values_in(self.cells[rows].tolist(), variables, self.places, self.vocabulary)
         return {variable: self.get(rows, variable) for variable in variables}
 
-    def lazy_values(self, rows: Rows) -> Known:
+    def lazy_values(self, rows: RowIndex) -> Known:
         """The values of some rows, for readers that only look variables up."""
         return _OnDemand(self, rows)
 
@@ -140,7 +140,7 @@ def values_in(
 class _OnDemand(Known):
     """The values in some rows, each fetched when it is first read."""
 
-    def __init__(self, table: RoundTable, rows: Rows) -> None:
+    def __init__(self, table: RoundTable, rows: RowIndex) -> None:
         self._table = table
         self._rows = rows
 

@@ -1,4 +1,4 @@
-"""One subgame in play: its board in the kernel, and the backends that solve what is handed back."""
+"""One subgame of a learner: its arrays in the kernel, and the backends for what that hands back."""
 
 from __future__ import annotations
 
@@ -9,42 +9,42 @@ import numpy as np
 
 from omm_dsl.compiler.expressions.values import Known
 from omm_dsl.compiler.lowering.form import Subgame
-from omm_dsl.engine.backends.chain import Answer, BackendChain, Choice, worst_case
+from omm_dsl.engine.backends.chain import BackendChain, BackendChoice, CheckedStrategy, worst_case
 from omm_dsl.engine.backends.compiled import KernelBackend, solver_for
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.objective import solve_with_objective
 from omm_dsl.engine.backends.protocol import Game
-from omm_dsl.engine.backends.pursuit import pursue
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.moves import Support
 from omm_dsl.engine.responses.search import MixedStrategy, PointSearch
 from omm_dsl.kernel import packing, play, solve
-from omm_dsl.kernel.arrays import TOLERANCE, Board, Places
+from omm_dsl.kernel.arrays import TOLERANCE, Places, SubgameArrays
 from omm_dsl.kernel.jit import UNLINKED, Packed, link
 
 
 @dataclass(frozen=True)
-class Solved:
-    """One round of a subgame, as it was solved.
-
-    `game` has been divided by `scale`. In it the strategy loses at most `upper`, and none beats
-    `lower`, which is minus infinity if the solver needed no such proof. `phi` has the strategy's
-    expected features, and tells nothing of the draw. `unit` turns a payoff of `game` into one under
-    open weights that sum to 1. `preference` is what each feature of the action was charged,
-    and `room` is how much the `favourite` might lose in `game`. An objective would have
-    liked the `wanted` strategy best, but for its limits.
-    """
+class SolvedSubgame:
+    """A copy of one round of a subgame, as it was solved. Payoffs are in units of `scale`."""
 
     game: Game
     scale: float
+    # Turns a payoff of `game` into one under open weights that sum to 1.
     unit: float
-    columns: np.ndarray
+    # The context's coefficients.
+    coefficients: np.ndarray
+    # The expected features of the mixed strategy, which tell nothing of the draw.
     phi: np.ndarray
+    # The strategy loses at most `upper`, and none can do better than `lower`. That is minus
+    # infinity if the solver needed no such proof.
     upper: float
     lower: float
+    # The cost that a `prefer` or an objective put on each feature of the action.
     preference: np.ndarray
+    # The `favourite` was safe if its worst case was at most this.
     room: float
     favourite: np.ndarray
+    # What an objective's favourite would have been without the enforced limits.
     wanted: np.ndarray
-    # The worst case in `game`, or NaN. A safe favourite is played with only a rough bound on it.
+    # The strategy's exact worst case, or NaN. For a safe favourite, `upper` is only a rough bound.
     measured: float = math.nan
 
     @property
@@ -54,82 +54,92 @@ class Solved:
         return self.unit * (self.measured if is_known else worst_case(self.game, self.phi))
 
 
-class Solver:
-    """Plays a subgame, whose cells of a round are at `places`. It leaves `phi` in `strategy`."""
+class SubgameSolver:
+    """Sets up a subgame's `arrays` for the kernel, and solves in Python the rounds that need it.
+
+    `places` says where a round has the subgame's cells. Each round's `phi` is left in `strategy`.
+    """
 
     def __init__(
-        self, form: Subgame, backend: Choice, places: Places, strategy: np.ndarray
+        self, form: Subgame, backend: BackendChoice, places: Places, strategy: np.ndarray
     ) -> None:
         self.form = form
-        self.players = Players(form)
-        self.search = PointSearch(self.players, backend) if form.actions.by_points else None
-        self.backends = self.search.backends if self.search else BackendChain(backend, self.players)
+        self.sets = StrategySets(form)
+        self.search = PointSearch(self.sets, backend) if form.actions.by_points else None
+        self.backends = self.search.backends if self.search else BackendChain(backend, self.sets)
         # With an objective, the most that each line of the whole spec may lose in a round.
         self.budgets: np.ndarray | None = None
-        # The lottery of points that the last search found.
-        self._found: MixedStrategy | None = None
-        # Backends and adversaries work in the players' own scratch, and cannot disturb this one.
+        # The mixed strategy that the last search among responses found.
+        self._last_search: MixedStrategy | None = None
+        # Backends and adversaries work in the scratch of `sets`, and cannot disturb this one.
         self._scratch = packing.new_scratch(form)._replace(strategy=strategy)
-        self.verdict = self._scratch.verdict[0]
-        game = self._packed = Packed((self.players.shape, self._scratch))
+        self.solution = self._scratch.solution[0]
+        game = self._packed = Packed((self.sets.shape, self._scratch))
         is_compiled = isinstance(self.backends.first, KernelBackend) and not self.search
         prefers = is_compiled and form.preference >= 0
-        self.board = Board(
+        self.arrays = SubgameArrays(
             losses=form.made_by(packing.pack_losses),
-            shape=self.players.shape,
+            shape=self.sets.shape,
             scratch=self._scratch,
             places=places,
             is_lottery=form.actions.is_lottery and not self.search,
             has_sure_actions=not (form.outcomes.is_smooth or self.search),
-            solve=link(solver_for(self.players.shape), game) if is_compiled else UNLINKED,
+            solve=link(solver_for(self.sets.shape), game) if is_compiled else UNLINKED,
             prefer=link(solve.solve_preferring, game) if prefers else UNLINKED,
         )
 
     def solve(self, context: Known, cells: np.ndarray, key: int, number: int) -> None:
-        """Solve the game that the loop has weighed. A search draws by `key` and round `number`."""
+        """Solve the game that the kernel has built, and hand it the strategy.
+
+        A search among responses also draws its point here, by the seed `key` and the round's
+        `number`.
+        """
         scratch = self._scratch
-        verdict = self.verdict
+        solution = self.solution
         game = self._game(context)
-        scale = verdict["scale"] or 1.0
-        enough = verdict["enough"] / scale
+        scale = solution["scale"] or 1.0
+        room = solution["room"] / scale
         if self.search:
-            mixed = self._found = self.search.solve(game, self._columns(cells), enough)
-            verdict["is_exhausted"] = mixed.is_exhausted
-            # The loop is given the point that was drawn, with the whole lottery's worst case.
+            mixed = self.search.solve(game, self._coefficients(cells), room)
+            self._last_search = mixed
+            solution["is_exhausted"] = mixed.is_exhausted
+            # The kernel is given the point that was drawn, with the whole mixture's worst case.
             drawn = play.draw_from(mixed.shares, key, number)
             scratch.mixture[:] = mixed.shares[1:] @ mixed.points
-            verdict["is_mixture"] = True
-            answer = Answer(mixed.points[drawn], mixed.upper, mixed.lower)
+            solution["is_mixture"] = True
+            answer = CheckedStrategy(mixed.points[drawn], mixed.upper, mixed.lower)
         elif self.budgets is not None:
             budgets = self.budgets[self.form.whole_lines]
-            answer = pursue(self.backends, game, scratch, enough, self._columns(cells), budgets)
+            answer = solve_with_objective(
+                self.backends, game, scratch, room, self._coefficients(cells), budgets
+            )
         else:
             preference = scratch.preference if self.form.preference >= 0 else None
-            answer = self.backends.solve(game, enough, preference)
+            answer = self.backends.solve(game, room, preference)
         scratch.strategy[:] = answer.phi
-        verdict["upper"] = answer.upper * scale
-        verdict["lower"] = answer.lower * scale
+        solution["upper"] = answer.upper * scale
+        solution["lower"] = answer.lower * scale
 
     def mixture(self) -> Support | None:
-        """The lottery of points from which the round was drawn, unless the kernel played it."""
-        if not (self._found and self.verdict["is_mixture"]):
+        """The mixed strategy of this round's search, or None if the kernel played the `start`."""
+        if not (self._last_search and self.solution["is_mixture"]):
             return None
-        return Support(self._found.shares[1:].tolist(), self._found.points)
+        return Support(self._last_search.shares[1:].tolist(), self._last_search.points)
 
-    def solved(self, context: Known, cells: np.ndarray, open_weight: float) -> Solved:
-        """Copies of all that went into the round that has just been drawn."""
-        scale = float(self.verdict["scale"])
-        phi = self._scratch.mixture if self.verdict["is_mixture"] else self._scratch.strategy
-        return Solved(
+    def solved(self, context: Known, cells: np.ndarray, open_weight: float) -> SolvedSubgame:
+        """Copy all that went into the round that has just been drawn."""
+        scale = float(self.solution["scale"])
+        phi = self._scratch.mixture if self.solution["is_mixture"] else self._scratch.strategy
+        return SolvedSubgame(
             game=self._game(context),
             scale=scale,
             unit=scale / (open_weight or 1.0),
-            columns=self._columns(cells).copy(),
+            coefficients=self._coefficients(cells).copy(),
             phi=phi.copy(),
-            upper=float(self.verdict["upper"]) / (scale or 1.0),
-            lower=float(self.verdict["lower"]) / (scale or 1.0),
+            upper=float(self.solution["upper"]) / (scale or 1.0),
+            lower=float(self.solution["lower"]) / (scale or 1.0),
             preference=self._scratch.preference.copy(),
-            room=float(self.verdict["enough"]) / (scale or 1.0),
+            room=float(self.solution["room"]) / (scale or 1.0),
             favourite=self._scratch.favourite.copy(),
             wanted=self._scratch.wanted.copy(),
             measured=self._measured() / (scale or 1.0),
@@ -137,13 +147,13 @@ class Solver:
 
     def _measured(self) -> float:
         """The strategy's worst case, or NaN if only a rough bound on it is known."""
-        verdict = self.verdict
+        solution = self.solution
         is_rough = self.search or (
-            self.form.preference >= 0 and verdict["upper"] == verdict["exposure"]
+            self.form.preference >= 0 and solution["upper"] == solution["exposure"]
         )
-        return float(verdict["measured"] if is_rough else verdict["upper"])
+        return float(solution["measured"] if is_rough else solution["upper"])
 
-    def value(self, solved: Solved) -> float:
+    def value(self, solved: SolvedSubgame) -> float:
         """The value of a round's game, per unit of open weight.
 
         Responses do not search all the actions, so there it is what the strategy secures.
@@ -156,10 +166,10 @@ class Solver:
             lower = self.backends.prove(solved.game).lower
         return solved.unit * lower
 
-    def _columns(self, cells: np.ndarray) -> np.ndarray:
-        return cells[self.board.places.columns :][: len(self.form.columns)]
+    def _coefficients(self, cells: np.ndarray) -> np.ndarray:
+        return cells[self.arrays.places.coefficients :][: len(self.form.columns)]
 
     def _game(self, context: Known) -> Game:
         scratch = self._scratch
-        pairs = scratch.pairs / (self.verdict["scale"] or 1.0)
-        return Game(self.players, pairs, scratch.allowed.copy(), scratch.possible.copy(), context)
+        pairs = scratch.pairs / (self.solution["scale"] or 1.0)
+        return Game(self.sets, pairs, scratch.allowed.copy(), scratch.possible.copy(), context)

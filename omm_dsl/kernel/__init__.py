@@ -1,1 +1,29 @@
-"""Compiled code driven by the normal form: the loop, the weight rules and the game's solver."""
+"""The compiled part of the learner: the loop over rounds, the weight rules and the game's solvers.
+
+The kernel knows no particular problem. It is driven by a spec's *normal form*, in which every loss
+is a sum of terms
+
+    weight * coefficient(context) * phi[a] * psi[b].
+
+`phi` holds the features of the learner's strategy. It is a constant 1, then a probability for each
+finite action, then any features of the continuous actions. `psi` holds those of the adversary's
+strategy, and starts with a constant 1 too. These words are used throughout:
+
+    line        One loss of the spec at one value of its indices. An `==` makes two lines.
+    coordinate  A line in one group. Each coordinate has a weight, and its own running sums.
+    open        A coordinate is open in a round whose context lets it count.
+    gate        The rest of a line's `when`, which reads the action or the outcome.
+    touched     An open coordinate is touched if the action drawn can pass its line's gate.
+    part        A sum of terms that is stored once. A line is a weighted sum of parts.
+    pair        A position `(a, b)` in the game's matrix at which some term stands.
+    subgame     Some actions that no loss ties to the others. Most specs have just one.
+    play        A round whose action has been issued. It waits until it is settled by its outcome.
+
+In each round, the weights of the open coordinates turn the losses into a zero-sum game. The learner
+finds a mixed strategy for it and draws an action. The outcome then gives the losses, by which the
+weight rule moves the weights.
+
+Read `play.py` for those steps, `game.py` for the arithmetic of the normal form, `solve.py` for the
+solvers and `betting.py` for the default rule. `arrays.py` has the data that they share, and
+`jit.py` explains the decorators. docs/theory.md defines the shift, the room and the potential.
+"""

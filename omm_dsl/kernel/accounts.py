@@ -1,4 +1,7 @@
-"""What every rule shares: the coordinates that a round reaches, their sums, and a play's life."""
+"""What every rule shares: which coordinates a round reaches, their sums, and a play's life.
+
+A play is issued, may wait, and is then settled by its outcome or is lost.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +21,18 @@ from omm_dsl.kernel.arrays import (
     SETTLED,
     WAITING,
     Blocks,
-    State,
-    Update,
+    LearnerState,
+    RuleFunctions,
 )
 from omm_dsl.kernel.jit import call, hot, spliced
 
 
 @spliced
 def find_block(blocks: Blocks, number: int, selectors: np.ndarray) -> tuple[int, bool]:
-    """The first coordinate of the block that a round selects in a family, and if there is one."""
+    """Return the first coordinate of a round's block in a family, and whether the block is open.
+
+    Each of the round's `selectors` says which of some exclusive groups it is in, or is -1 for none.
+    """
     first = blocks.families[number].coordinate
     is_open = True
     for k in range(blocks.axis_start[number], blocks.axis_start[number + 1]):
@@ -37,8 +43,11 @@ def find_block(blocks: Blocks, number: int, selectors: np.ndarray) -> tuple[int,
 
 
 @hot
-def open_blocks(blocks: Blocks, state: State, cells: np.ndarray) -> None:
-    """List the open blocks. Which ones are open is unpredictable, so nothing branches on it."""
+def open_blocks(blocks: Blocks, state: LearnerState, cells: np.ndarray) -> None:
+    """List a round's open blocks in `state.opened`.
+
+    Which are open is unpredictable, so each is written in any case and kept only if it is open.
+    """
     count = 0
     for number in range(len(blocks.families)):
         family = blocks.families[number]
@@ -52,8 +61,8 @@ def open_blocks(blocks: Blocks, state: State, cells: np.ndarray) -> None:
 
 
 @hot
-def list_touched(state: State, lines: np.ndarray, count: np.int64) -> np.int64:
-    """Add the open coordinates of some lines to the `count` in `touched`. Return the new count."""
+def list_touched(state: LearnerState, lines: np.ndarray, count: np.int64) -> np.int64:
+    """Add the open coordinates of some `lines` to the `count` in `touched`. Return the total."""
     for block in state.opened:
         if block.lines == 0:
             break
@@ -67,7 +76,7 @@ def list_touched(state: State, lines: np.ndarray, count: np.int64) -> np.int64:
 
 
 @hot
-def list_open(state: State) -> np.int64:
+def list_open(state: LearnerState) -> np.int64:
     """Put every open coordinate in `touched`, and return their number."""
     count = np.int64(0)
     for block in state.opened:
@@ -81,24 +90,24 @@ def list_open(state: State) -> np.int64:
 
 
 @hot
-def enter_losses(state: State, count: np.int64) -> None:
-    """Add a round's losses, which are in `by_line`, to the accounts of those that it touched."""
+def record_losses(state: LearnerState, count: np.int64) -> None:
+    """Add a play's losses, from `by_line`, to the accounts of the `count` touched coordinates."""
     state.totals[0].scored += 1
-    now = float(state.totals[0].scored)
-    counted = 0.0
+    number = float(state.totals[0].scored)
+    counting = 0.0
     for k in range(count):
         touch = state.touched[k]
-        counted += state.counts[touch.line]
+        counting += state.counts[touch.line]
         account = state.accounts[touch.coordinate]
         account.rounds += state.counts[touch.line]
-        account.last_round = max(account.last_round, now * state.counts[touch.line])
+        account.last_round = max(account.last_round, number * state.counts[touch.line])
         account.total += state.by_line[touch.line]
-    state.totals[0].idle += counted == 0
+    state.totals[0].idle += counting == 0
 
 
 @hot
-def _enter_unsettled(state: State, count: np.int64, sign: float) -> None:
-    """Add a waiting play's known losses to their sums, or with a `sign` of -1 take them out."""
+def _record_unsettled(state: LearnerState, count: np.int64, sign: float) -> None:
+    """Add a waiting play's known losses to the `unsettled` sums. A `sign` of -1 takes them out."""
     for touch in state.touched[:count]:
         if not (state.is_known[touch.line] and state.counts[touch.line]):
             continue
@@ -107,19 +116,25 @@ def _enter_unsettled(state: State, count: np.int64, sign: float) -> None:
         account.unsettled_rounds += sign
         account.unsettled_total += sign * loss
         account.unsettled_squares = max(account.unsettled_squares + sign * loss * loss, 0.0)
+        # With nothing left in the sums, whatever remains is rounding.
         if account.unsettled_rounds == 0:
             account.unsettled_total = 0.0
             account.unsettled_squares = 0.0
 
 
 @hot
-def enter_move(account: Any, r: float, first: int, last: int) -> bool:
-    """Count a move that spans some rounds. Tell if it ends the coordinate's worst window."""
+def record_move(account: Any, r: float, first: int, last: int) -> bool:
+    """Record that a weight moved by the excess loss `r` of the rounds from `first` to `last`.
+
+    This is a step of Kadane's algorithm for the window of largest sum. Return whether that window
+    now ends here.
+    """
     account.moves += 1
     account.squares += r * r
-    goes_on = account.streak_sum > 0
-    account.streak_start = account.streak_start if goes_on else first
-    account.streak_squares = account.streak_squares * goes_on + r * r
+    # The sign is unpredictable, so a product takes the place of a branch.
+    extends_streak = account.streak_sum > 0
+    account.streak_start = account.streak_start if extends_streak else first
+    account.streak_squares = account.streak_squares * extends_streak + r * r
     account.streak_sum = max(account.streak_sum, 0.0) + r
     if account.streak_sum <= account.worst_sum:
         return False
@@ -130,65 +145,71 @@ def enter_move(account: Any, r: float, first: int, last: int) -> bool:
     return True
 
 
-# The life of a play: it is issued, it may wait, and it is settled or lost.
+# The life of a play
 
 
 @spliced
-def begin(play: Any, totals: Any) -> None:
-    """Make a round the next play."""
+def issue_play(play: Any, totals: Any) -> None:
+    """Give a round the next play's number, and mark it as waiting."""
     totals.issued += 1
     play.number = totals.issued
     play.status = WAITING
     play.stake = NO_STAKE
     play.at_issue = NOT_COUNTED
-    play.late = play.is_carried = 0
+    play.late = 0
+    play.is_carried = 0
 
 
 @spliced
-def conclude(rule: Update, state: State, play: Any, steps: int, count: np.int64) -> None:
-    """End an event that touched `count` coordinates.
+def finish_event(
+    rule: RuleFunctions, state: LearnerState, play: Any, steps: int, count: np.int64
+) -> None:
+    """Leave a play waiting, settle it or lose it, as the `steps` say, and tell the rule.
 
-    `by_line` has their losses if it settles, and those that are known if it issues.
+    The play touched `count` coordinates. If it is being settled, `by_line` has their losses. If it
+    is only being issued, `by_line` has the losses that read no outcome.
     """
     totals = state.totals[0]
     if not steps & (SETTLE | ABANDON):
         _leave_waiting(rule, state, play, count)
         return
     if not steps & COMMIT:
+        # An earlier event issued the play, which has waited until now.
         totals.backlog = max(totals.backlog, totals.waiting)
         totals.waiting -= 1
         totals.exposure = max(totals.exposure - play.exposure, 0.0) if totals.waiting else 0.0
-    close(play, totals, steps)
+    close_play(play, totals, steps)
     if steps & SETTLE:
         totals.settled += 1
     if play.at_issue == SCORED:
         return
     if steps & SETTLE:
         if play.at_issue == COUNTED:
-            _enter_unsettled(state, count, -1.0)
-        enter_losses(state, count)
+            _record_unsettled(state, count, -1.0)
+        record_losses(state, count)
     call(rule.learn, (state, play, count))
 
 
 @spliced
-def _leave_waiting(rule: Update, state: State, play: Any, count: np.int64) -> None:
+def _leave_waiting(rule: RuleFunctions, state: LearnerState, play: Any, count: np.int64) -> None:
+    """Let a play wait for its outcome, and record at once the losses that need none."""
     totals = state.totals[0]
     if rule.wait.function:
         call(rule.wait, (state, play, count))
     if state.scores_at_issue:
         play.at_issue = SCORED
         play.exposure = 0.0
-        enter_losses(state, count)
+        record_losses(state, count)
         call(rule.learn, (state, play, count))
     elif state.has_known:
         play.at_issue = COUNTED
-        _enter_unsettled(state, count, 1.0)
+        _record_unsettled(state, count, 1.0)
     totals.waiting += 1
     totals.exposure += play.exposure
 
 
 @spliced
-def close(play: Any, totals: Any, steps: int) -> None:
+def close_play(play: Any, totals: Any, steps: int) -> None:
     """Mark a play as settled or as lost."""
     if steps & SETTLE:
         totals.outcomes += 1

@@ -1,4 +1,4 @@
-"""The player's step in an audit, in which somebody else has acted and the rule only bets."""
+"""The step of a round in an audit. Somebody else has chosen the action, and the rule only bets."""
 
 from __future__ import annotations
 
@@ -7,27 +7,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omm_dsl.kernel.accounts import begin, conclude, list_touched, open_blocks
-from omm_dsl.kernel.arrays import COMMIT, SETTLE, Blocks, State, Update
+from omm_dsl.kernel.accounts import finish_event, issue_play, list_touched, open_blocks
+from omm_dsl.kernel.arrays import COMMIT, SETTLE, Blocks, LearnerState, RuleFunctions
 from omm_dsl.kernel.jit import Packed, entry, unpack
 
 PIECE = "the audit"
 
 
 class Audit(NamedTuple):
-    """What an audit's step reads.
-
-    From the cell `can_count` on, a round tells which lines its action can touch, and then whether
-    that action is off its grid. From `losses` on it has each line's loss, or NaN where the round
-    does not count. The alarm is the round that first takes the free wealth to its `ceiling`.
-    """
+    """What an audit's step reads."""
 
     blocks: Blocks
-    rule: Update
-    state: State
+    rule: RuleFunctions
+    state: LearnerState
+    # From this cell on, a round has whether its action can touch each line. One more cell follows,
+    # with whether that action is off its grid.
     can_count: int
+    # From this cell on, it has each line's loss, or NaN where the round does not count.
     losses: int
     shift: float
+    # The alarm sounds in the round that first takes the unstaked wealth up to this.
     ceiling: float
     # The number of rounds whose action was off its grid, and memory for a list of lines.
     off_grid: np.ndarray
@@ -36,13 +35,13 @@ class Audit(NamedTuple):
 
 @entry
 def score(packed: Packed[Audit], cells: np.ndarray, play: Any, steps: int, task: int) -> bool:
-    """Keep the accounts of one event."""
+    """Issue, settle or abandon a play, as the `steps` say, and test whether the alarm sounds."""
     audit = unpack(packed)
     state = audit.state
     totals = state.totals[0]
     open_blocks(audit.blocks, state, cells)
     if steps & COMMIT:
-        begin(play, totals)
+        issue_play(play, totals)
         play.shift = audit.shift
         audit.off_grid[0] += cells[audit.can_count + len(audit.lines)] > 0
     passing = 0
@@ -54,7 +53,7 @@ def score(packed: Packed[Audit], cells: np.ndarray, play: Any, steps: int, task:
             state.counts[line] = not math.isnan(loss)
             state.by_line[line] = loss if state.counts[line] else 0.0
     count = list_touched(state, audit.lines[:passing], np.int64(0))
-    conclude(audit.rule, state, play, steps, count)
+    finish_event(audit.rule, state, play, steps, count)
     if not totals.alarm and totals.potential - totals.staked >= audit.ceiling:
         totals.alarm = play.number
     return True

@@ -1,6 +1,19 @@
-"""The update of the rule `anytime`: each coordinate bets its wealth at several rates.
+"""The default weight rule, `anytime`: each coordinate bets that its loss will be positive.
 
-A play that waits for its outcome takes its stakes along. docs/theory.md has the proofs.
+A coordinate has a wealth `W` at each of 16 betting rates. Let `r` be its loss less the round's
+shift, let `B` bound the size of `r`, and put `x = r / B`. Then a round does
+
+    W[k] <- max(W[k] * (1 + RATES[k] * x), floor),      weight = sum(RATES * W) / B.
+
+So a round changes the *potential*, the sum of all wealth, by the weighted sum of the `r`. The
+learner keeps the mean of that at most 0, and so the potential is unlikely ever to be large. A large
+total loss would make it large, which gives the bound. The floor lets a coordinate's weight recover
+fast after a long good spell, and gives the bound on windows.
+
+If the outcome comes late, the bet is split in two. When the play is issued, `wait` takes a *stake*
+`RATES * W` out of the wealth. When it is settled, `learn` returns `stake * (1 + x)`.
+
+"The rule `anytime`" in docs/theory.md has the proofs, and engine/rules/anytime.py the bounds.
 """
 
 from __future__ import annotations
@@ -10,83 +23,93 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omm_dsl.kernel.accounts import enter_move, list_open
+from omm_dsl.kernel.accounts import list_open, record_move
 from omm_dsl.kernel.arrays import (
-    AT_WORST,
     LEAST_WEIGHT,
     LOST,
     MOST_POTENTIAL,
     NO_STAKE,
-    State,
+    UNSTAKED,
+    LearnerState,
     record,
 )
 from omm_dsl.kernel.jit import Packed, entry, hot, inner, spliced, unpack
 
 PIECE = "the rule anytime"
 RATES = 0.5 ** np.arange(1, 17)
-# Paying a stake lowers the logarithm of wealth by STAKE_COST. For x >= -1, Fan, Grama and Liu show
-# that log(1 + rate * x) >= rate * x - PSI * x^2. BEND is the same coefficient, for (rate * x)^2.
+# Paying a stake lowers the logarithm of wealth by this.
 STAKE_COST = -np.log1p(-RATES)
+# For x >= -1, Fan, Grama and Liu show that log(1 + rate * x) >= rate * x - PSI * x^2.
 PSI = STAKE_COST - RATES
-BEND = PSI / RATES**2
+PSI_OVER_RATE_SQUARED = PSI / RATES**2
 # The floor under a wealth is its prior over (moves + 1)^2, with at least this many moves.
 FLOOR_MOVES = 3
 
-# A line's prior for each rate, its largest loss, and 1 over its range B.
+# A line's constants: the starting wealth at each rate, its largest loss, and 1 / B.
 TERMS = record("prior high per_range")
-# What a coordinate brought from before its wealth restarted: its slack, and the bound on its
-# worst window together with that window's sum.
+# The bounds that a coordinate had when its wealth was restarted: on its total, and on its worst
+# window, with that window's sum. They are 0 if it never was.
 PAST_BOUNDS = record("slack window_bound window_sum")
-# How many plays wait on a coordinate, and the most that ever did. Its bound reads the two as they
-# were at its last settlement, since its total has not changed after that.
+# How many plays wait on a coordinate, and the most that ever did at once. The `settled` fields
+# are the two as they were at its last settlement, which is when its bound was last changed.
 BACKLOG = record(integers="waiting most settled_waiting settled_most")
-# A stake's coordinate had `weight` before it was paid. `following` is the play's next stake.
+# What one play holds of one coordinate, whose `weight` this was before it paid. A play's stakes
+# form a linked list, in which `following` is the next.
 STAKE = record("weight", "coordinate line following")
-# The unused stakes are chained from `free`.
+# The unused stakes form a linked list too: `free` is the first, and `spare` is their number.
+# `has_overlapped` is whether two plays have ever waited on one coordinate at once.
 POOL = record(integers="free spare has_overlapped")
-# Which rounds an entry of `overlap` sums.
+# The rounds over which `Bets.overlap` is summed. The last two are the windows of an `ACCOUNT`.
 ALL_ROUNDS, STREAK, WORST_WINDOW = range(3)
 
 
 class Bets(NamedTuple):
-    """The arrays of the rule `anytime`: each coordinate's wealth at each rate, and the stakes.
+    """The arrays of the rule `anytime`."""
 
-    `overlap` is what overlapping plays add to each rate's curvature, beyond the squares.
-    A favourite may take the potential up to `ceiling`, and always has `least_room`.
-    """
-
+    # A favourite may take the potential up to `ceiling`, and its room is never below `least_room`.
     ceiling: float
     least_room: float
+    # By coordinate and rate: the wealth that is not staked.
     wealth: np.ndarray
+    # The `TERMS` of each line, and the `BACKLOG` of each coordinate.
     terms: np.ndarray
     backlog: np.ndarray
+    # By coordinate, window and rate: the sum of the terms `e` of docs/theory.md, by which plays
+    # that wait at the same time widen the bound.
     overlap: np.ndarray
     past_bounds: np.ndarray
+    # One `POOL`, its `STAKE`s, and the size of each stake at each rate.
     pool: np.ndarray
     stakes: np.ndarray
     amounts: np.ndarray
 
 
 @entry
-def allow(packed: Packed[Bets], state: State, verdict: Any) -> bool:
-    """Set the room: the largest worst case with which a favourite may be played."""
+def allow(packed: Packed[Bets], state: LearnerState, solution: Any) -> bool:
+    """Set a round's room: how large a favourite's worst case may be, if it is to be played."""
     bets = unpack(packed)
     totals = state.totals[0]
     unit = math.exp(-totals.log_scale)
-    verdict.headroom = unit * bets.ceiling - totals.potential
-    verdict.enough = max(verdict.headroom, unit * bets.least_room)
+    solution.headroom = unit * bets.ceiling - totals.potential
+    solution.room = max(solution.headroom, unit * bets.least_room)
     return True
 
 
 @entry
-def learn(packed: Packed[Bets], state: State, play: Any, count: np.int64) -> bool:
-    """Move the touched coordinates by their losses, which are in `by_line`."""
+def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64) -> bool:
+    """Settle a play's bets. It touched `count` coordinates, whose losses are in `by_line`."""
     bets = unpack(packed)
     totals = state.totals[0]
+    # With a shift, even a coordinate that loses nothing has an excess loss.
     if play.shift != 0.0:
         count = list_open(state)
-    if play.stake != NO_STAKE and not _collect(bets, state, play, count):
+    if play.stake == UNSTAKED:
+        _widen_bounds(bets, state, play, count)
         return True
+    if play.stake != NO_STAKE:
+        _return_stakes(bets, state, play)
+        if play.status == LOST:
+            return True
     unit = math.exp(-totals.log_scale) if totals.log_scale else 1.0
     gain = 0.0
     has_overlapped = bets.pool[0].has_overlapped
@@ -96,14 +119,15 @@ def learn(packed: Packed[Bets], state: State, play: Any, count: np.int64) -> boo
         account = state.accounts[j]
         account.shifts += play.shift
         r = state.by_line[line] - play.shift
+        # A coordinate whose plays have overlapped was settled by `_return_stakes`.
         if r == 0.0 or (has_overlapped and bets.backlog[j].most > 1):
             continue
-        enter_move(account, r, totals.scored, totals.scored)
+        record_move(account, r, totals.scored, totals.scored)
         gain += r * state.weights[j]
         floor = _floor(bets.terms[line].prior * unit, account.moves)
         per_range = bets.terms[line].per_range
-        added, weight = _bet(bets.wealth[j], r * per_range, floor)
-        gain += added
+        floor_gain, weight = _bet(bets.wealth[j], r * per_range, floor)
+        gain += floor_gain
         state.weights[j] = weight * per_range
     totals.potential += gain
     totals.peak = max(totals.peak, totals.potential)
@@ -115,14 +139,19 @@ def learn(packed: Packed[Bets], state: State, play: Any, count: np.int64) -> boo
 
 @hot
 def _bet(wealth: np.ndarray, x: float, floor: float) -> tuple[float, float]:
-    """Bet at every rate. Return what the floor added, and the sum of rate times wealth."""
-    added = weight = 0.0
+    """Multiply each wealth by `1 + rate * x`, and raise it to the `floor` if it falls below.
+
+    Return what the floor added, and the new sum of rate times wealth.
+    """
+    floor_gain = 0.0
+    weight = 0.0
     for k in range(len(wealth)):
-        won = wealth[k] * (1.0 + RATES[k] * x)
-        wealth[k] = kept = won if won > floor else floor
-        added += kept - won
-        weight += RATES[k] * kept
-    return added, weight
+        after_bet = wealth[k] * (1.0 + RATES[k] * x)
+        floored = after_bet if after_bet > floor else floor
+        wealth[k] = floored
+        floor_gain += floored - after_bet
+        weight += RATES[k] * floored
+    return floor_gain, weight
 
 
 @spliced
@@ -132,14 +161,15 @@ def _floor(prior: float, moves: float) -> float:
 
 
 @entry
-def wait(packed: Packed[Bets], state: State, play: Any, count: np.int64) -> bool:
-    """Take a stake from each touched coordinate, or with a shift from each open one."""
+def wait(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64) -> bool:
+    """Take a waiting play's stakes: from each touched coordinate, or with a shift each open one."""
     bets = unpack(packed)
     pool = bets.pool[0]
     if play.shift != 0.0:
         count = list_open(state)
     for touch in state.touched[:count]:
         j = touch.coordinate
+        # Move the first unused stake to the head of the play's list.
         place = pool.free
         stake = bets.stakes[place]
         pool.free = stake.following
@@ -153,7 +183,7 @@ def wait(packed: Packed[Bets], state: State, play: Any, count: np.int64) -> bool
         backlog.waiting += 1
         backlog.most = max(backlog.most, backlog.waiting)
         pool.has_overlapped |= backlog.most > 1
-        paid, dropped, weight = _take(bets.wealth[j], bets.amounts[place], backlog.waiting)
+        paid, dropped, weight = _pay_stake(bets.wealth[j], bets.amounts[place], backlog.waiting)
         state.totals[0].potential -= dropped
         # The dropped wealth no longer bets, so its losses cannot offset other coordinates' gains.
         # It could have lost at most half of itself, since no rate is above 1/2.
@@ -164,109 +194,142 @@ def wait(packed: Packed[Bets], state: State, play: Any, count: np.int64) -> bool
 
 
 @hot
-def _take(wealth: np.ndarray, amounts: np.ndarray, waiting: int) -> tuple[float, float, float]:
-    """Pay one stake. Return its size, the wealth dropped, and the sum of rate times wealth.
+def _pay_stake(wealth: np.ndarray, amounts: np.ndarray, waiting: int) -> tuple[float, float, float]:
+    """Move `rate * wealth` into the `amounts` of a stake, when so many plays are `waiting`.
 
-    No bound reads a rate that is too high for the backlog, and its bets would only chase outcomes
-    that are out of date. So its wealth is dropped, and must grow again from the floor.
+    Return the stake's total, the wealth that was dropped, and the new sum of rate times wealth.
+
+    A rate above `1 / (waiting + 1)` is too high for the delay, and no bound uses it. Its bets would
+    only chase outcomes that are out of date, so its wealth is dropped. The lowest rate is kept.
     """
-    paid = dropped = weight = 0.0
+    paid = 0.0
+    dropped = 0.0
+    weight = 0.0
     for k in range(len(wealth)):
-        kept = wealth[k] if RATES[k] * (waiting + 1) <= 1 or k == len(RATES) - 1 else LEAST_WEIGHT
+        is_usable = RATES[k] * (waiting + 1) <= 1 or k == len(RATES) - 1
+        kept = wealth[k] if is_usable else LEAST_WEIGHT
         dropped += wealth[k] - kept
-        amounts[k] = amount = RATES[k] * kept
-        wealth[k] = left = max(kept - amount, LEAST_WEIGHT)
+        amount = RATES[k] * kept
+        remaining = max(kept - amount, LEAST_WEIGHT)
+        amounts[k] = amount
+        wealth[k] = remaining
         paid += amount
-        weight += RATES[k] * left
+        weight += RATES[k] * remaining
     return paid, dropped, weight
 
 
 @inner
-def _collect(bets: Bets, state: State, play: Any, count: np.int64) -> bool:
-    """Return a play's stakes, and tell if `learn` has anything left to do.
+def _widen_bounds(bets: Bets, state: LearnerState, play: Any, count: np.int64) -> None:
+    """Settle a play that paid no stakes, by adding its largest possible loss to each bound."""
+    for touch in state.touched[:count]:
+        if play.status != LOST and state.counts[touch.line]:
+            bets.past_bounds[touch.coordinate].slack += max(bets.terms[touch.line].high, 0.0)
 
-    Where no plays ever overlapped, the wealth is put back exactly as it was, and `learn` goes on
-    as if nothing had waited. So a live loop and a run over a table agree to the last bit.
-    """
-    if play.stake == AT_WORST:
-        for touch in state.touched[:count]:
-            if play.status != LOST and state.counts[touch.line]:
-                bets.past_bounds[touch.coordinate].slack += max(bets.terms[touch.line].high, 0.0)
-        return False
+
+@inner
+def _return_stakes(bets: Bets, state: LearnerState, play: Any) -> None:
+    """Return each of a play's stakes to its coordinate, and put it back in the pool."""
     pool = bets.pool[0]
     totals = state.totals[0]
     unit = math.exp(-totals.log_scale)
     while play.stake != NO_STAKE:
         place = play.stake
         stake = bets.stakes[place]
-        amounts = bets.amounts[place]
-        j = stake.coordinate
-        wealth = bets.wealth[j]
-        backlog = bets.backlog[j]
-        account = state.accounts[j]
+        backlog = bets.backlog[stake.coordinate]
         backlog.waiting -= 1
         if backlog.most == 1:
-            state.weights[j] = stake.weight
-            for k in range(len(wealth)):
-                wealth[k] = amounts[k] / RATES[k]
-                totals.staked -= amounts[k]
-                amounts[k] = 0.0
+            _undo_stake(bets, state, place)
         else:
             r = 0.0 if play.status == LOST else state.by_line[stake.line] - play.shift
-            terms = bets.terms[stake.line]
-            overlap = bets.overlap[j]
-            backlog.settled_waiting = backlog.waiting
-            backlog.settled_most = backlog.most
-            goes_on = account.streak_sum > 0
-            is_worst = enter_move(account, r, totals.scored, totals.scored)
-            floor = _floor(terms.prior * unit, account.moves)
-            # Rounding may take a loss just past its range, and a stake cannot return less than 0.
-            x = max(r * terms.per_range, -1.0)
-            paid, added, weight = _give_back(wealth, amounts, overlap, x, floor, goes_on)
-            state.weights[j] = weight * terms.per_range
-            totals.staked -= paid
-            totals.potential += paid * x + added
-            if is_worst:
-                for k in range(len(wealth)):
-                    overlap[WORST_WINDOW, k] = overlap[STREAK, k] + backlog.waiting * STAKE_COST[k]
+            _settle_stake(bets, state, place, r, unit)
         play.stake = stake.following
         stake.following = pool.free
         pool.free = place
         pool.spare += 1
     if totals.waiting == 0:
         totals.staked = 0.0
-    return play.status != LOST
+
+
+@spliced
+def _undo_stake(bets: Bets, state: LearnerState, place: int) -> None:
+    """Restore the wealth of a coordinate whose plays have never overlapped.
+
+    `learn` then bets as if the play had not waited, so that a live loop and a run over a table
+    agree to the last bit. The rates are powers of 2, which makes the division exact.
+    """
+    stake = bets.stakes[place]
+    amounts = bets.amounts[place]
+    wealth = bets.wealth[stake.coordinate]
+    state.weights[stake.coordinate] = stake.weight
+    for k in range(len(wealth)):
+        wealth[k] = amounts[k] / RATES[k]
+        state.totals[0].staked -= amounts[k]
+        amounts[k] = 0.0
+
+
+@spliced
+def _settle_stake(bets: Bets, state: LearnerState, place: int, r: float, unit: float) -> None:
+    """Settle one stake at the excess loss `r`. A wealth of 1 is stored as `unit`."""
+    totals = state.totals[0]
+    j = bets.stakes[place].coordinate
+    terms = bets.terms[bets.stakes[place].line]
+    account = state.accounts[j]
+    backlog = bets.backlog[j]
+    overlap = bets.overlap[j]
+    backlog.settled_waiting = backlog.waiting
+    backlog.settled_most = backlog.most
+    extends_streak = account.streak_sum > 0
+    ends_worst_window = record_move(account, r, totals.scored, totals.scored)
+    floor = _floor(terms.prior * unit, account.moves)
+    # Rounding may take a loss just past its range, and a stake cannot return less than 0.
+    x = max(r * terms.per_range, -1.0)
+    paid, floor_gain, weight = _collect_winnings(
+        bets.wealth[j], bets.amounts[place], overlap, x, floor, extends_streak
+    )
+    state.weights[j] = weight * terms.per_range
+    totals.staked -= paid
+    totals.potential += paid * x + floor_gain
+    if ends_worst_window:
+        for k in range(len(RATES)):
+            overlap[WORST_WINDOW, k] = overlap[STREAK, k] + backlog.waiting * STAKE_COST[k]
 
 
 @hot
-def _give_back(
+def _collect_winnings(
     wealth: np.ndarray,
     amounts: np.ndarray,
     overlap: np.ndarray,
     x: float,
     floor: float,
-    goes_on: bool,
+    extends_streak: bool,
 ) -> tuple[float, float, float]:
-    """Settle one stake. Return its size, what the floor added, and the sum of rate times wealth."""
-    whole = overlap[ALL_ROUNDS]
+    """Add `amounts * (1 + x)` to the wealth, and add to `overlap` what the delay costs the bound.
+
+    Return the stake's total, what the `floor` added, and the new sum of rate times wealth.
+    """
+    all_rounds = overlap[ALL_ROUNDS]
     streak = overlap[STREAK]
-    paid = added = weight = 0.0
+    paid = 0.0
+    floor_gain = 0.0
+    weight = 0.0
     for k in range(len(wealth)):
         rate = RATES[k]
+        curvature = PSI_OVER_RATE_SQUARED[k]
         returned = amounts[k] * (1.0 + x)
-        # Paying and collecting multiply the wealth by 1 + growth. If no plays overlap, growth is
-        # rate * x. `extra` is the curvature that an overlap adds.
-        growth = min((1.0 - rate) * returned / wealth[k] - rate, 0.5 / BEND[k])
-        extra = rate * x - growth + BEND[k] * growth * growth - PSI[k] * x * x
-        whole[k] += extra
-        streak[k] = streak[k] * goes_on + extra
-        won = wealth[k] + returned
-        wealth[k] = kept = won if won > floor else floor
+        # Paying and collecting multiply the wealth by at least 1 + z. If no plays overlap, then
+        # z = rate * x and e = 0. Both are as before Lemma 6 in docs/theory.md.
+        z = min((1.0 - rate) * returned / wealth[k] - rate, 0.5 / curvature)
+        e = rate * x - z + curvature * z * z - PSI[k] * x * x
+        all_rounds[k] += e
+        streak[k] = streak[k] * extends_streak + e
+        after_bet = wealth[k] + returned
+        floored = after_bet if after_bet > floor else floor
+        wealth[k] = floored
         paid += amounts[k]
-        added += kept - won
-        weight += rate * kept
+        floor_gain += floored - after_bet
+        weight += rate * floored
         amounts[k] = 0.0
-    return paid, added, weight
+    return paid, floor_gain, weight
 
 
 @inner
@@ -279,7 +342,8 @@ def _rescale(
         factor = MOST_POTENTIAL
     totals.log_scale -= math.log(factor)
     totals.exposure *= factor
-    free = staked = 0.0
+    free = 0.0
+    staked = 0.0
     for j in range(len(weights)):
         weights[j] = max(weights[j] * factor, LEAST_WEIGHT)
         for k in range(len(RATES)):
@@ -291,4 +355,5 @@ def _rescale(
             amounts[place, k] *= factor
             staked += amounts[place, k]
     totals.staked = staked
-    totals.potential = totals.peak = free + staked
+    totals.potential = free + staked
+    totals.peak = totals.potential

@@ -1,4 +1,8 @@
-"""The update of the rule `fixed`: exponential weights, which move once for each batch."""
+"""The weight rule `fixed`: exponential weights, `exp(rate * total loss)`.
+
+With batches, the losses are gathered while a batch is open, and the weights move when it ends. This
+is the shortest example of a built-in rule. engine/rules/fixed.py has its bound.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omm_dsl.kernel.accounts import enter_move
-from omm_dsl.kernel.arrays import LEAST_WEIGHT, LOST, MOST_POTENTIAL, State, record
+from omm_dsl.kernel.accounts import record_move
+from omm_dsl.kernel.arrays import LEAST_WEIGHT, LOST, MOST_POTENTIAL, LearnerState, record
 from omm_dsl.kernel.jit import Packed, entry, inner, unpack
 
 PIECE = "the rule fixed"
-# A coordinate's loss in the open batch, and whether it is among the `members` of that batch.
+# A coordinate's loss in the open batch, and whether that batch has touched it.
 UNLEARNT = record("loss", "is_member")
-# `values` sums the values of all rounds' games. The open batch has `closed` rounds that no longer
-# wait, which touched `members` coordinates. `before` rounds were settled before it.
+#   values: the sum of the values of all settled rounds' games.
+#   closed: the number of the open batch's plays that are settled or lost.
+#   members: the number of coordinates that those touched.
+#   before: the number of plays that were settled before the batch.
 BATCH = record("values", "closed members before")
 
 
@@ -24,13 +30,14 @@ class Exponential(NamedTuple):
 
     rate: float
     batch_size: int
+    # One `BATCH`, an `UNLEARNT` for each coordinate, and the coordinates that the batch touched.
     batch: np.ndarray
     unlearnt: np.ndarray
     members: np.ndarray
 
 
 @entry
-def wait(packed: Packed[Exponential], state: State, play: Any, count: np.int64) -> bool:
+def wait(packed: Packed[Exponential], state: LearnerState, play: Any, count: np.int64) -> bool:
     """Note whether the play came after its batch was full."""
     rule = unpack(packed)
     play.late = state.totals[0].waiting + rule.batch[0].closed >= rule.batch_size
@@ -38,7 +45,7 @@ def wait(packed: Packed[Exponential], state: State, play: Any, count: np.int64) 
 
 
 @entry
-def learn(packed: Packed[Exponential], state: State, play: Any, count: np.int64) -> bool:
+def learn(packed: Packed[Exponential], state: LearnerState, play: Any, count: np.int64) -> bool:
     """Add the losses in `by_line` to the open batch, and end that if it is over."""
     rule = unpack(packed)
     batch = rule.batch[0]
@@ -60,7 +67,7 @@ def learn(packed: Packed[Exponential], state: State, play: Any, count: np.int64)
 
 
 @inner
-def end_batch(rule: Exponential, state: State) -> None:
+def end_batch(rule: Exponential, state: LearnerState) -> None:
     """Move the weights of the coordinates that the open batch touched."""
     batch = rule.batch[0]
     totals = state.totals[0]
@@ -69,13 +76,14 @@ def end_batch(rule: Exponential, state: State) -> None:
         unlearnt = rule.unlearnt[j]
         account = state.accounts[j]
         if unlearnt.loss != 0.0:
-            enter_move(account, unlearnt.loss, batch.before + 1, totals.settled)
+            record_move(account, unlearnt.loss, batch.before + 1, totals.settled)
             gain -= state.weights[j]
             state.weights[j] = _weight(rule.rate * account.total - totals.log_scale)
             gain += state.weights[j]
         unlearnt.loss = 0.0
         unlearnt.is_member = False
-    batch.closed = batch.members = 0
+    batch.closed = 0
+    batch.members = 0
     batch.before = totals.settled
     totals.potential += gain
     totals.peak = max(totals.peak, totals.potential)

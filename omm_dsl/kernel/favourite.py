@@ -1,9 +1,13 @@
-"""The favourite of an objective: the lottery that is played while it is safe.
+"""The favourite of an objective: the strategy that is played for as long as it is safe.
 
-An action costs its predicted objective plus its priced losses. The *wanted* lottery is Thompson
-sampling made explicit: each action gets the share of some posterior samples under which it costs
-least. The favourite does the same among the actions that keep the enforced limits. With nothing to
-explore, each is a single action.
+An action's *cost* is its Lagrangian: the predicted objective, plus each predicted loss times its
+price. The *wanted* strategy plays the action of least cost. The favourite does the same among the
+*eligible* actions, which keep the enforced limits. Those are the requirements that read no outcome,
+such as a budget, and so can be kept in every round.
+
+Under bandit feedback (`seen when`) both explore by Thompson sampling. The outcome is sampled
+`SAMPLES` times from the estimates' posterior, and each action gets the share of the samples under
+which it costs least. That makes the mixed strategy explicit, so that its safety can be checked.
 """
 
 from __future__ import annotations
@@ -13,71 +17,80 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omm_dsl.kernel.arrays import FROZEN, Board, State, record
+from omm_dsl.kernel.arrays import FROZEN, LearnerState, SubgameArrays, record
 from omm_dsl.kernel.game import add_costs, cheapest, uniform
 from omm_dsl.kernel.jit import Packed, clear, entry, hot, inner, nth, unpack
-from omm_dsl.kernel.prices import Market
+from omm_dsl.kernel.prices import PriceArrays
 
 PIECE = "the favourite of an objective"
 # A multiple of 4, since one pair of uniform draws makes four normal ones.
 SAMPLES = 16
-# Samples as wide as the posterior would go on exploring for too long.
+# The samples' standard deviation, over the posterior's. At 1 they would explore for too long.
 WIDTH = 0.5
 # A total may pass its limit by this share of the line's size, which is rounding.
 ROUNDING = 1e-12
-# A limit that has an opposite one is enforced once so many usual losses fit between the two.
+# A mean with both a lower and an upper limit leaves its total a band, which widens with the rounds.
+# The two are enforced only once it is this many typical losses wide.
 LEAST_BAND = 4.0
 
-# A feature of the outcome that is explored. It lies from `low` to `high`, and the cell `deviation`
-# has its posterior standard deviation, which is of its log-odds if it `is_logistic`. Features with
-# the same `salt` move together. Those that are an `is_case` exclude each other.
+# A `feature` of a `subgame`'s outcome that is sampled. It lies from `low` to `high`.
+#   deviation: the cell that has its posterior standard deviation.
+#   salt: changes the seed. Features with the same salt get the same random numbers.
+#   is_logistic: whether that deviation is of its log-odds.
+#   is_case: whether it is the probability of one of some exclusive cases.
 EXPLORED = record("low high", "subgame feature deviation salt is_logistic is_case")
 
 
-class Chooser(NamedTuple):
-    """What the favourite is chosen from: prices, explored features, and working memory.
+class FavouriteArrays(NamedTuple):
+    """What the favourite is chosen from: the prices, the `EXPLORED` features, working memory."""
 
-    `costs` has a cost for each feature of the action, and `charges` the summed price of each part.
-    `offsets` has, for each sample and feature of the outcome, how far it is from its prediction.
-    """
-
-    market: Market
+    pricing: PriceArrays
     explored: np.ndarray
+    # A cost for each feature of the action.
     costs: np.ndarray
-    charges: np.ndarray
+    # Each part's weight in the Lagrangian.
+    part_prices: np.ndarray
+    # By sample and feature of the outcome: the sampled value less the predicted one.
     offsets: np.ndarray
 
 
 @entry
-def choose(packed: Packed[Chooser], state: State, cells: np.ndarray, steps: int, seed: int) -> bool:
-    """Add the priced losses to each subgame's `preference`, and find its favourite."""
-    chooser = unpack(packed)
-    market = chooser.market
+def choose_favourite(
+    packed: Packed[FavouriteArrays], state: LearnerState, cells: np.ndarray, steps: int, seed: int
+) -> bool:
+    """Turn each subgame's `preference` into the Lagrangian, and find `wanted` and `favourite`."""
+    arrays = unpack(packed)
+    pricing = arrays.pricing
     is_frozen = steps & FROZEN != 0
-    _open_lines(market, state, is_frozen)
-    for k in range(market.subgames):
-        board = nth(market.boards, k)
-        scratch = board.scratch
-        _weigh_actions(chooser, board, cells)
+    _price_lines(pricing, state, is_frozen)
+    for k in range(pricing.subgame_count):
+        subgame = nth(pricing.subgames, k)
+        scratch = subgame.scratch
+        _add_priced_losses(arrays, subgame, cells)
         clear(scratch.wanted)
         clear(scratch.favourite)
         scratch.wanted[0] = 1.0
         scratch.favourite[0] = 1.0
+        # With only continuous actions, engine/backends/objective.py finds the two.
         if not len(scratch.allowed):
             continue
-        scratch.verdict[0].favourite = cheapest(scratch.preference, scratch.eligible)
-        if not is_frozen and _sample(chooser, k, board, cells, seed, state.totals[0].issued + 1):
-            _vote(chooser, board, cells)
+        scratch.solution[0].favourite = cheapest(scratch.preference, scratch.eligible)
+        number = state.totals[0].issued + 1
+        if not is_frozen and _sample_posterior(arrays, k, subgame, cells, seed, number):
+            _share_by_samples(arrays, subgame, cells)
         else:
             scratch.wanted[1 + cheapest(scratch.preference, scratch.allowed)] = 1.0
-            scratch.favourite[1 + scratch.verdict[0].favourite] = 1.0
+            scratch.favourite[1 + scratch.solution[0].favourite] = 1.0
     return True
 
 
 @hot
-def _open_lines(market: Market, state: State, is_frozen: bool) -> None:
-    """Sum the open coordinates' prices by line, and find the least budget of those enforced."""
-    for line in market.lines:
+def _price_lines(pricing: PriceArrays, state: LearnerState, is_frozen: bool) -> None:
+    """Give each line the sum of its open coordinates' prices, and the least of their budgets.
+
+    A coordinate's budget is what it may lose before its total passes 0.
+    """
+    for line in pricing.lines:
         line.price = 0.0
         line.budget = np.inf
         line.open = 0
@@ -85,72 +98,77 @@ def _open_lines(market: Market, state: State, is_frozen: bool) -> None:
         if block.lines == 0:
             break
         for k in range(block.lines):
-            dual = market.prices[block.coordinate + k]
-            line = market.lines[block.line + k]
-            line.price += dual.price
+            multiplier = pricing.prices[block.coordinate + k]
+            line = pricing.lines[block.line + k]
+            line.price += multiplier.price
             line.open += 1
             if is_frozen or not line.is_enforced:
                 continue
-            # The band between two limits is rounds * gap wide, and a usual loss is
+            # The band between two limits is rounds * gap wide, and a typical loss is
             # sqrt(squares / rounds). Both are multiplied by sqrt(rounds), which may be 0.
-            if line.gap < np.inf and dual.rounds**1.5 * line.gap <= LEAST_BAND * dual.squares**0.5:
-                continue
+            if line.gap < np.inf:
+                band = multiplier.rounds**1.5 * line.gap
+                if band <= LEAST_BAND * multiplier.squares**0.5:
+                    continue
             account = state.accounts[block.coordinate + k]
             line.budget = min(line.budget, -account.total - account.unsettled_total)
 
 
 @hot
-def _weigh_actions(chooser: Chooser, board: Board, cells: np.ndarray) -> None:
-    """Add each open line's charge to the `preference`, and mark the actions that are `eligible`."""
-    losses = board.losses
-    scratch = board.scratch
-    costs = chooser.costs[: len(scratch.preference)]
-    objective_spread = _spread(board, scratch.preference)
+def _add_priced_losses(arrays: FavouriteArrays, subgame: SubgameArrays, cells: np.ndarray) -> None:
+    """Add each open line's priced loss to the `preference`, and mark the `eligible` actions.
+
+    It also records the spreads from which prices.py takes its step sizes.
+    """
+    losses = subgame.losses
+    scratch = subgame.scratch
+    costs = arrays.costs[: len(scratch.preference)]
+    objective_spread = _spread(subgame, scratch.preference)
     for action in range(len(scratch.allowed)):
         scratch.eligible[action] = scratch.allowed[action]
-    for run in losses.runs:
-        for number in range(run.start, run.stop):
-            line = chooser.market.lines[number]
+    for span in losses.line_spans:
+        for number in range(span.start, span.stop):
+            line = arrays.pricing.lines[number]
             if not line.open:
                 continue
             clear(costs)
             links = losses.line_links[number]
             for link in losses.links[links.start : links.stop]:
-                add_costs(board, np.int64(link.part), link.weight, cells, costs)
+                add_costs(subgame, np.int64(link.part), link.weight, cells, costs)
             line.objective_spread = objective_spread
-            line.own_spread = _spread(board, costs)
+            line.own_spread = _spread(subgame, costs)
             for feature in range(len(costs)):
                 scratch.preference[feature] += line.price * costs[feature]
-            # A total that is past its limit may stay there. Rounding must not add up.
+            # A total that is already past its limit may stay where it is, but not rise.
             line.budget = max(line.budget + ROUNDING * losses.line_size[number], 0.0)
-            if board.is_lottery and line.budget < np.inf:
+            if subgame.is_lottery and line.budget < np.inf:
                 for action in range(len(scratch.allowed)):
                     scratch.eligible[action] &= costs[0] + costs[1 + action] <= line.budget
-    _note_restriction(board)
+    _note_restriction(subgame)
 
 
 @hot
-def _note_restriction(board: Board) -> None:
-    """Note if the limits rule out some action. If they rule out all, they are set aside."""
-    scratch = board.scratch
+def _note_restriction(subgame: SubgameArrays) -> None:
+    """Set `is_restricted` if the limits rule out some action. If they rule out all, ignore them."""
+    scratch = subgame.scratch
     is_any_eligible = False
     is_any_barred = False
     for action in range(len(scratch.allowed)):
         is_any_eligible |= scratch.eligible[action]
         is_any_barred |= scratch.allowed[action] and not scratch.eligible[action]
     # A point of a simplex can keep limits that none of its corners does.
-    is_simplex = not board.losses.draws
-    scratch.verdict[0].is_restricted = is_any_barred and (is_any_eligible or is_simplex)
+    is_simplex = not subgame.losses.draws
+    scratch.solution[0].is_restricted = is_any_barred and (is_any_eligible or is_simplex)
     if is_simplex or not is_any_eligible:
         for action in range(len(scratch.allowed)):
             scratch.eligible[action] = scratch.allowed[action]
 
 
 @hot
-def _spread(board: Board, costs: np.ndarray) -> float:
-    """How far apart the allowed actions are in some costs."""
-    allowed = board.scratch.allowed
-    widths = board.losses.widths
+def _spread(subgame: SubgameArrays, costs: np.ndarray) -> float:
+    """Return the largest difference that the choice of action can make to `costs @ phi`."""
+    allowed = subgame.scratch.allowed
+    widths = subgame.losses.widths
     least = np.inf
     most = -np.inf
     for action in range(len(allowed)):
@@ -164,81 +182,88 @@ def _spread(board: Board, costs: np.ndarray) -> float:
 
 
 @inner
-def _sample(
-    chooser: Chooser, subgame: int, board: Board, cells: np.ndarray, seed: int, number: int
+def _sample_posterior(
+    arrays: FavouriteArrays,
+    subgame_number: int,
+    subgame: SubgameArrays,
+    cells: np.ndarray,
+    seed: int,
+    round_number: int,
 ) -> bool:
-    """Draw the posterior samples of round `number` into `offsets`.
-
-    Tell if the subgame explores anything.
-    """
-    offsets = chooser.offsets
+    """Draw a round's posterior samples into `offsets`. Return whether anything is explored."""
+    offsets = arrays.offsets
     explores = False
-    for each in chooser.explored:
-        if each.subgame != subgame:
+    for explored in arrays.explored:
+        if explored.subgame != subgame_number:
             continue
         if not explores:
             for sample in range(SAMPLES):
                 clear(offsets[sample])
             explores = True
-        mean = cells[board.places.predicted + each.feature]
-        deviation = WIDTH * cells[each.deviation]
+        mean = cells[subgame.places.predicted + explored.feature]
+        deviation = WIDTH * cells[explored.deviation]
+        key = seed ^ explored.salt
+        is_logistic = explored.is_logistic != 0
         for first in range(0, SAMPLES, 4):
             # Box and Muller's pair of normal draws, and their negatives.
-            chance = uniform(seed ^ each.salt, number * SAMPLES + first)
+            chance = uniform(key, round_number * SAMPLES + first)
             radius = deviation * math.sqrt(-2.0 * math.log(1.0 - chance))
-            angle = 2.0 * math.pi * uniform(seed ^ each.salt, number * SAMPLES + first + 1)
+            angle = 2.0 * math.pi * uniform(key, round_number * SAMPLES + first + 1)
             for k in range(4):
-                move = radius * math.cos(angle + k * math.pi / 2)
-                moved = _moved(mean, move, each.low, each.high, each.is_logistic != 0)
-                offsets[first + k, each.feature] = moved - mean
+                noise = radius * math.cos(angle + k * math.pi / 2)
+                sampled = _perturbed(mean, noise, explored.low, explored.high, is_logistic)
+                offsets[first + k, explored.feature] = sampled - mean
     if explores:
-        _keep_cases_exclusive(chooser, subgame, cells[board.places.predicted :])
+        _keep_cases_exclusive(arrays, subgame_number, cells[subgame.places.predicted :])
     return explores
 
 
 @hot
-def _moved(mean: float, move: float, low: float, high: float, is_logistic: bool) -> float:
-    """A mean after a `move`, within its range. If `is_logistic`, the move is in log-odds."""
+def _perturbed(mean: float, noise: float, low: float, high: float, is_logistic: bool) -> float:
+    """Return `mean + noise`, kept in its range. If `is_logistic`, add the noise in log-odds."""
     if not is_logistic:
-        return min(max(mean + move, low), high)
+        return min(max(mean + noise, low), high)
     share = min(max((mean - low) / (high - low), 0.0), 1.0)
-    odds_factor = math.exp(min(max(-move, -50.0), 50.0))
+    odds_factor = math.exp(min(max(-noise, -50.0), 50.0))
     return low + (high - low) * share / (share + (1.0 - share) * odds_factor)
 
 
 @hot
-def _keep_cases_exclusive(chooser: Chooser, subgame: int, predicted: np.ndarray) -> None:
-    """Scale down a sample's chances of the cases, if they sum to more than 1."""
-    for offsets in chooser.offsets:
+def _keep_cases_exclusive(
+    arrays: FavouriteArrays, subgame_number: int, predicted: np.ndarray
+) -> None:
+    """Scale down each sample's probabilities of exclusive cases, if they sum to more than 1."""
+    for offsets in arrays.offsets:
         total = 0.0
-        for each in chooser.explored:
-            if each.subgame == subgame and each.is_case:
-                total += predicted[each.feature] + offsets[each.feature]
+        for explored in arrays.explored:
+            if explored.subgame == subgame_number and explored.is_case:
+                total += predicted[explored.feature] + offsets[explored.feature]
         if total <= 1.0:
             continue
-        for each in chooser.explored:
-            if each.subgame == subgame and each.is_case:
-                mean = predicted[each.feature]
-                offsets[each.feature] = (mean + offsets[each.feature]) / total - mean
+        for explored in arrays.explored:
+            if explored.subgame == subgame_number and explored.is_case:
+                mean = predicted[explored.feature]
+                offsets[explored.feature] = (mean + offsets[explored.feature]) / total - mean
 
 
 @inner
-def _vote(chooser: Chooser, board: Board, cells: np.ndarray) -> None:
-    """Give each sample's share to the action that costs least under it."""
-    losses = board.losses
-    scratch = board.scratch
-    charges = chooser.charges[: len(losses.cost_start) - 1]
-    clear(charges)
-    charges[losses.preference] = 1.0
+def _share_by_samples(arrays: FavouriteArrays, subgame: SubgameArrays, cells: np.ndarray) -> None:
+    """Give each sample's cheapest action `1 / SAMPLES` of `wanted` and of `favourite`."""
+    losses = subgame.losses
+    scratch = subgame.scratch
+    part_prices = arrays.part_prices[: len(losses.part_start) - 1]
+    clear(part_prices)
+    part_prices[losses.preference] = 1.0
     for link in losses.links:
-        charges[link.part] += chooser.market.lines[link.line].price * link.weight
-    costs = chooser.costs[: len(scratch.preference)]
-    for offsets in chooser.offsets:
+        part_prices[link.part] += arrays.pricing.lines[link.line].price * link.weight
+    costs = arrays.costs[: len(scratch.preference)]
+    for offsets in arrays.offsets:
+        # Costs are linear in the outcome, so a sample's are the predicted ones plus a correction.
         for feature in range(len(costs)):
             costs[feature] = scratch.preference[feature]
-        for part in range(len(charges)):
-            for cost in losses.costs[losses.cost_start[part] : losses.cost_start[part + 1]]:
-                amount = cost.weight * cells[board.places.columns + cost.column]
-                costs[cost.action] += charges[part] * amount * offsets[cost.feature]
+        for part in range(len(part_prices)):
+            for term in losses.terms_by_part[losses.part_start[part] : losses.part_start[part + 1]]:
+                amount = term.weight * cells[subgame.places.coefficients + term.coefficient]
+                costs[term.action] += part_prices[part] * amount * offsets[term.feature]
         scratch.wanted[1 + cheapest(costs, scratch.allowed)] += 1.0 / SAMPLES
         scratch.favourite[1 + cheapest(costs, scratch.eligible)] += 1.0 / SAMPLES

@@ -1,16 +1,16 @@
-"""The normal form at work: weights make a round's game, and an outcome makes its losses."""
+"""The arithmetic of the normal form: from weights to a game, and from an outcome to losses."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from omm_dsl.kernel.arrays import Board, Losses, Scratch, State
+from omm_dsl.kernel.arrays import LearnerState, Losses, Scratch, SubgameArrays
 from omm_dsl.kernel.jit import clear, hot, spliced
 
 
 @hot
-def weigh_lines(state: State) -> None:
-    """Sum the open coordinates' weights by line."""
+def sum_weights_by_line(state: LearnerState) -> None:
+    """Put in `by_line` the total weight of each line's open coordinates."""
     by_line = state.by_line
     clear(by_line)
     for block in state.opened:
@@ -23,34 +23,41 @@ def weigh_lines(state: State) -> None:
 
 
 @hot
-def measure(losses: Losses, state: State, scratch: Scratch) -> None:
-    """Write a subgame's total open weight, scale and exposure in its verdict."""
+def sum_open_weights(losses: Losses, state: LearnerState, scratch: Scratch) -> None:
+    """Put a subgame's `open_weight`, `scale` and `exposure` in its solution, from `by_line`."""
     by_line = state.by_line
-    scale = open_weight = exposure = 0.0
-    for run in losses.runs:
-        for line in range(run.start, run.stop):
+    scale = 0.0
+    open_weight = 0.0
+    exposure = 0.0
+    for span in losses.line_spans:
+        for line in range(span.start, span.stop):
             open_weight += by_line[line]
             scale += by_line[line] * losses.line_size[line]
             exposure += by_line[line] * losses.line_gain[line]
-    verdict = scratch.verdict[0]
-    verdict.scale = scale
-    verdict.open_weight = open_weight
-    verdict.exposure = exposure
+    solution = scratch.solution[0]
+    solution.scale = scale
+    solution.open_weight = open_weight
+    solution.exposure = exposure
 
 
 @hot
-def weigh_pairs(losses: Losses, state: State, pairs: np.ndarray, columns: np.ndarray) -> None:
-    """Sum the lines, each by its weight, into the pairs of the game. `columns` is the context."""
+def build_game(
+    losses: Losses, state: LearnerState, pairs: np.ndarray, coefficients: np.ndarray
+) -> None:
+    """Fill the `pairs` of the game's matrix: the sum of the lines, each times its weight.
+
+    The weights are in `by_line`, and the `coefficients` are those of the round's context.
+    """
     by_part = state.by_part
     clear(by_part)
     clear(pairs)
     for link in losses.links:
         by_part[link.part] += state.by_line[link.line] * link.weight
-    for entry in losses.lone_entries:
-        pairs[entry.pair] += by_part[entry.part] * columns[entry.column] * entry.weight
+    for term in losses.lone_terms:
+        pairs[term.pair] += by_part[term.part] * coefficients[term.coefficient] * term.weight
     start = 0
     for strip in losses.strips:
-        weight = by_part[strip.part] * columns[strip.column]
+        weight = by_part[strip.part] * coefficients[strip.coefficient]
         source = losses.strip_weights[start:]
         target = pairs[strip.pair :]
         for k in range(strip.length):
@@ -60,19 +67,28 @@ def weigh_pairs(losses: Losses, state: State, pairs: np.ndarray, columns: np.nda
 
 @hot
 def add_costs(
-    board: Board, part: int | np.int64, weight: float, cells: np.ndarray, costs: np.ndarray
+    subgame: SubgameArrays,
+    part: int | np.int64,
+    weight: float,
+    cells: np.ndarray,
+    costs: np.ndarray,
 ) -> None:
-    """Add what a part charges each feature of the action, if the outcome is as predicted."""
-    losses = board.losses
-    places = board.places
-    for cost in losses.costs[losses.cost_start[part] : losses.cost_start[part + 1]]:
-        feature = cells[places.predicted + cost.feature] if cost.feature else 1.0
-        costs[cost.action] += weight * cost.weight * cells[places.columns + cost.column] * feature
+    """Add to `costs` the slope of a part in each feature of the action, times a `weight`.
+
+    The outcome is taken to be as the estimates predict it.
+    """
+    losses = subgame.losses
+    places = subgame.places
+    for term in losses.terms_by_part[losses.part_start[part] : losses.part_start[part + 1]]:
+        feature = cells[places.predicted + term.feature] if term.feature else 1.0
+        costs[term.action] += (
+            weight * term.weight * cells[places.coefficients + term.coefficient] * feature
+        )
 
 
 @hot
 def cheapest(costs: np.ndarray, among: np.ndarray) -> int:
-    """The first of some members of the lottery whose cost is least. `costs` index like `phi`."""
+    """Return the first action of least cost `among` some. The `costs` are indexed like `phi`."""
     best = 0
     least = np.inf
     for action in range(len(among)):
@@ -84,7 +100,7 @@ def cheapest(costs: np.ndarray, among: np.ndarray) -> int:
 
 @hot
 def uniform(seed: int, number: int) -> float:
-    """A draw from [0, 1) that depends only on the seed and the round, by SplitMix64."""
+    """Return a draw from [0, 1) that depends only on the `seed` and a `number`, by SplitMix64."""
     z = np.uint64(seed) + np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -92,64 +108,79 @@ def uniform(seed: int, number: int) -> float:
 
 
 @hot
-def expect_parts(board: Board, state: State, cells: np.ndarray, phi: np.ndarray) -> None:
-    """Put in `by_part` what each part would come to under `phi`, if the outcome is as predicted."""
-    losses = board.losses
-    places = board.places
-    for part in range(len(losses.cost_start) - 1):
+def predict_parts(
+    subgame: SubgameArrays, state: LearnerState, cells: np.ndarray, phi: np.ndarray
+) -> None:
+    """Put in `by_part` each part's mean under the strategy `phi` and the predicted `psi`."""
+    losses = subgame.losses
+    places = subgame.places
+    for part in range(len(losses.part_start) - 1):
         total = 0.0
-        for cost in losses.costs[losses.cost_start[part] : losses.cost_start[part + 1]]:
-            feature = cells[places.predicted + cost.feature] if cost.feature else 1.0
-            total += phi[cost.action] * cost.weight * cells[places.columns + cost.column] * feature
+        for term in losses.terms_by_part[losses.part_start[part] : losses.part_start[part + 1]]:
+            feature = cells[places.predicted + term.feature] if term.feature else 1.0
+            total += (
+                phi[term.action]
+                * term.weight
+                * cells[places.coefficients + term.coefficient]
+                * feature
+            )
         state.by_part[part] = total
 
 
 @hot
-def realise_parts(board: Board, state: State, cells: np.ndarray, is_predicted: np.bool_) -> None:
-    """Put in `by_part` what each part came to, for the action played and the outcome.
+def evaluate_parts(
+    subgame: SubgameArrays, state: LearnerState, cells: np.ndarray, is_predicted: np.bool_
+) -> None:
+    """Put in `by_part` each part's value at the action that was played.
 
-    That is the real outcome, or else the one that `is_predicted`.
+    The outcome is the real one, or the estimates' prediction if `is_predicted`.
     """
-    losses = board.losses
-    places = board.places
-    shape = board.shape
+    losses = subgame.losses
+    places = subgame.places
+    shape = subgame.shape
     outcome = cells[places.outcomes :]
-    point = cells[places.points :]
-    convex = len(board.scratch.slopes) - len(shape.runs)
+    action = cells[places.action :]
+    first_moment = len(subgame.scratch.slopes) - len(shape.moments)
     clear(state.by_part)
-    # The action's features that are not 0: the constant, the draw if any, then its point.
-    first_point = 2 if losses.draws else 1
-    for k in range(first_point + len(board.scratch.strategy) - 1 - losses.draws):
-        action = 0
-        share = 1.0
-        if k >= first_point:
-            action = 1 + losses.draws + k - first_point
-            share = point[1 + k - first_point]
-        elif k:
-            action = 1 + int(point[0])
-        if share == 0.0:
+    # Only these entries of the action's `phi` can be other than 0: the constant, the finite action
+    # that was drawn if there is one, and the continuous features.
+    ones = 2 if losses.draws else 1
+    continuous = len(subgame.scratch.strategy) - 1 - losses.draws
+    for k in range(ones + continuous):
+        if k == 0:
+            index = 0
+            value = 1.0
+        elif k < ones:
+            index = 1 + int(action[0])
+            value = 1.0
+        else:
+            index = 1 + losses.draws + k - ones
+            value = action[1 + k - ones]
+        if value == 0.0:
             continue
-        for place in range(losses.entry_start[action], losses.entry_start[action + 1]):
-            entry = losses.entries[place]
+        for place in range(losses.action_start[index], losses.action_start[index + 1]):
+            term = losses.terms_by_action[place]
             if is_predicted:
-                feature = cells[places.predicted + entry.feature]
+                feature = cells[places.predicted + term.feature]
             else:
-                feature = _outcome_feature(shape.runs, convex, outcome, np.int64(entry.feature))
-            amount = cells[places.columns + entry.column]
-            state.by_part[entry.part] += share * entry.weight * amount * feature
+                feature = _outcome_feature(
+                    shape.moments, first_moment, outcome, np.int64(term.feature)
+                )
+            coefficient = cells[places.coefficients + term.coefficient]
+            state.by_part[term.part] += value * term.weight * coefficient * feature
 
 
 @hot
 def _outcome_feature(
-    runs: np.ndarray, convex: int, outcome: np.ndarray, feature: np.int64
+    moments: np.ndarray, first_moment: int, outcome: np.ndarray, feature: np.int64
 ) -> float:
-    """One entry of `psi`, the features of an outcome."""
-    run = feature - convex
-    if run < 0:
+    """Return `psi[feature]` for one `outcome`: its case, its real value, its convex features."""
+    moment = feature - first_moment
+    if moment < 0:
         return outcome[1 + feature] if feature else 1.0
-    first_case = runs[run, 0]
-    last_case = runs[run, 1]
-    power = runs[run, 2]
+    first_case = moments[moment, 0]
+    last_case = moments[moment, 1]
+    power = moments[moment, 2]
     if not first_case <= outcome[0] <= last_case:
         return 0.0
     value = 1.0
@@ -159,8 +190,8 @@ def _outcome_feature(
 
 
 @spliced
-def sum_of_parts(losses: Losses, state: State, line: int) -> float:
-    """A line's loss, from what is in `by_part`."""
+def sum_of_parts(losses: Losses, state: LearnerState, line: int) -> float:
+    """Return a line's loss, from the values of the parts in `by_part`."""
     loss = 0.0
     for k in range(losses.line_links[line].start, losses.line_links[line].stop):
         loss += losses.links[k].weight * state.by_part[losses.links[k].part]
@@ -168,8 +199,11 @@ def sum_of_parts(losses: Losses, state: State, line: int) -> float:
 
 
 @hot
-def realise_lines(losses: Losses, state: State, lines: np.ndarray) -> None:
-    """Put in `by_line` the loss of some lines, and in `counts` whether their gates were passed."""
+def evaluate_lines(losses: Losses, state: LearnerState, lines: np.ndarray) -> None:
+    """Put in `by_line` the losses of some `lines`, and in `counts` whether each passed its gate.
+
+    The values of the parts must be in `by_part`.
+    """
     for line in lines:
         state.counts[line] = state.by_part[losses.line_gate[line]] > 0.5
         state.by_line[line] = sum_of_parts(losses, state, line) if state.counts[line] else 0.0

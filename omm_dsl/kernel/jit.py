@@ -1,9 +1,14 @@
 """The one adapter to numba: how the kernel is compiled, cached and handed its arguments.
 
-Three devices keep both compiling and calling cheap. Only an `entry` is optimised and made into
-machine code, with all that it calls. A `Packed` tuple of arrays is one pointer, so no call copies
-its fifty arrays. And a `Linked` function is called by its address, so the loop is compiled once for
-all rules and solvers, and each of those only if a spec needs it.
+Three devices keep both compiling and calling cheap.
+
+- Only an `entry` is optimised and made into machine code, with all that it calls. A function that
+  it calls is marked `inner`, or `spliced`, `hot` or `finite` to be inlined. These differ only in
+  speed and in rounding.
+- A `Packed` tuple of arrays is passed as one pointer, so no call copies its fifty arrays. Compiled
+  code opens it with `unpack`, or takes an item of a `PackedList` with `nth`.
+- A `Linked` function is called by its address, with `call`. So the loop is compiled once for all
+  rules and solvers, and each of those only if a spec needs it.
 
 With NUMBA_DISABLE_JIT=1 all of it is plain Python. If a new numba fails and that passes, suspect
 one of its private parts that are used here:
@@ -239,7 +244,7 @@ def request(function: Any, *arguments: Any) -> Hashable:
     """
     if not IS_COMPILED:
         return None
-    key = function, *map(_outline, arguments)
+    key = function, *map(_type_key, arguments)
     if key not in _specialised:
         _requests[key] = Request(function, tuple(map(_type_of, arguments)))
     return key
@@ -281,12 +286,12 @@ def _compile_requests() -> None:
 
 def _type_of(value: Any) -> Any:
     """`numba.typeof`, which takes longer than a short run, asked once for each kind of value."""
-    if (key := _outline(value)) not in _types:
+    if (key := _type_key(value)) not in _types:
         _types[key] = numba.typeof(value)
     return _types[key]
 
 
-def _outline(value: Any) -> Any:
+def _type_key(value: Any) -> Any:
     """All that a value's type depends on."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num & _TYPED_FLAGS
@@ -332,7 +337,7 @@ class Packed(Generic[Value]):
                 words += struct.unpack("q", struct.pack("d", field))
             else:
                 words.append(field.address if isinstance(field, Packed) else int(field))
-        key = type(value), *map(_outline, self._fields)
+        key = type(value), *map(_type_key, self._fields)
         if key not in _types:
             names = getattr(value, "_fields", ())
             _types[key] = _PackedType(names, tuple(map(_type_of, self._fields)))
@@ -486,7 +491,7 @@ def link(function: Any, first: Packed[Any], *others: Any) -> Linked:
     """
     if not IS_COMPILED:
         return Linked(function, first)
-    key = function, *map(_outline, (first, *others))
+    key = function, *map(_type_key, (first, *others))
     with global_compiler_lock:
         if key not in _addresses:
             _addresses[key] = np.zeros(1, np.int64)

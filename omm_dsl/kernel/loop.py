@@ -1,8 +1,12 @@
-"""The one loop over events. For each event it interprets the program of a round.
+"""The loop over rounds: an interpreter for the bytecode of a round.
 
-A program is data, so nothing is compiled for a spec. It computes expressions in registers, and
-calls linked code for the estimates, the game and the adversary. What compiled code cannot do, it
-leaves to Python: the loop stops there, and later goes on from the next instruction.
+A spec's round is a short program, which engine/round_program.py writes. So nothing is compiled for
+a particular spec. The program computes expressions in registers, and calls linked functions for the
+estimates, the game and the adversary. It runs once for each *event*, which issues a play, settles
+one, or both.
+
+What compiled code cannot do is left to Python. The loop returns there, and when it is called again
+it goes on from the next instruction.
 """
 
 from __future__ import annotations
@@ -35,7 +39,8 @@ EFFORT = 2
 class Op(IntEnum):
     """What an instruction does. Unless a comment says otherwise, `a`, `b` and `c` are registers.
 
-    A condition is 0 or 1, a blank is NaN, and a text is its code.
+    The result goes to the register `target`. A condition is 0 or 1, a blank is NaN, and a text is
+    the number that codes it.
     """
 
     LOAD = auto()  # The cell `a`.
@@ -73,7 +78,7 @@ class Op(IntEnum):
     SETTLE_AT_ONCE = auto()  # If the play waits, go back to `target` to settle it.
     CHECK = auto()  # Stop unless `a`.
     CALL = auto()  # Call the link number `a` for the task `b`. Stop if it is unlinked or fails.
-    STOP = auto()
+    STOP = auto()  # Stop for a step that only Python can compute.
 
 
 INSTRUCTION = np.dtype((np.record, [(name, "u4") for name in ("op", "target", "a", "b", "c")]))
@@ -81,40 +86,44 @@ INSTRUCTION = np.dtype((np.record, [(name, "u4") for name in ("op", "target", "a
 CURSOR = record(integers="instruction steps")
 
 
-class Machine(NamedTuple):
-    """A program with all that it works on. Constants and each `previous` have registers too."""
+class Interpreter(NamedTuple):
+    """A program with all that it works on."""
 
     instructions: np.ndarray
+    # The constant arrays that instructions look up, end to end.
     table: np.ndarray
+    # Constants and each `previous` have registers too, which keep their values between events.
     registers: np.ndarray
+    # A `TOTAL` for each of the spec's totals.
     totals: np.ndarray
     cursor: np.ndarray
+    # The functions that `CALL` can call.
     links: PackedList[Linked]
     rounds: Packed[Rounds]
 
 
 @entry
-def advance(packed: Packed[Machine], events: np.ndarray) -> int:
-    """Take events in order. Return how many were done before the loop had to stop."""
-    machine = unpack(packed)
-    rounds = unpack(machine.rounds)
-    cursor = machine.cursor[0]
-    registers = machine.registers
-    table = machine.table
+def advance(packed: Packed[Interpreter], events: np.ndarray) -> int:
+    """Run the program for each event. Return how many were finished before the loop had to stop."""
+    interpreter = unpack(packed)
+    rounds = unpack(interpreter.rounds)
+    cursor = interpreter.cursor[0]
+    registers = interpreter.registers
+    table = interpreter.table
     for done in range(len(events)):
         cells = rounds.cells[events[done].row]
         play = rounds.plays[events[done].row]
         steps = events[done].steps
-        following = cursor.instruction
-        if following:
+        next_instruction = cursor.instruction
+        if next_instruction:
             steps = cursor.steps
             cursor.instruction = 0
         elif steps & (SETTLE | ABANDON) and not steps & COMMIT and play.status != WAITING:
-            # It had nothing to see, and was settled before its turn.
+            # Its action revealed no outcome, so it was settled as soon as it was issued.
             continue
-        while following < len(machine.instructions):
-            instruction = machine.instructions[np.uint64(following)]
-            following += 1
+        while next_instruction < len(interpreter.instructions):
+            instruction = interpreter.instructions[np.uint64(next_instruction)]
+            next_instruction += 1
             op = instruction.op
             a = instruction.a
             b = instruction.b
@@ -180,31 +189,31 @@ def advance(packed: Packed[Machine], events: np.ndarray) -> int:
                 place = int(registers[a])
                 result = registers[int(table[b + place])] if place >= 0 else np.nan
             elif op == Op.READ_TOTAL:
-                result = read_total(machine.totals[instruction.c], registers[a])
+                result = read_total(interpreter.totals[instruction.c], registers[a])
             elif op == Op.ADD_TERM:
-                add_term(machine.totals[instruction.c], registers[b], registers[a])
+                add_term(interpreter.totals[instruction.c], registers[b], registers[a])
                 continue
             elif op == Op.SKIP_IF:
                 if registers[a] != 0.0:
-                    following = int(instruction.target)
+                    next_instruction = int(instruction.target)
                 continue
             elif op == Op.SKIP_UNLESS_STEP:
                 if not steps & a:
-                    following = int(instruction.target)
+                    next_instruction = int(instruction.target)
                 continue
             elif op == Op.SETTLE_AT_ONCE:
                 if play.status == WAITING:
                     steps = REVEAL | SETTLE | steps & SHOW_SETTLED
-                    following = int(instruction.target)
+                    next_instruction = int(instruction.target)
                 continue
             else:
                 if op == Op.CHECK and registers[a] != 0.0:
                     continue
                 if op == Op.CALL:
-                    linked = nth(machine.links, np.int64(a))
+                    linked = nth(interpreter.links, np.int64(a))
                     if linked.function and call(linked, (cells, play, steps, np.int64(b))):
                         continue
-                cursor.instruction = following
+                cursor.instruction = next_instruction
                 cursor.steps = steps
                 return done
             registers[instruction.target] = result

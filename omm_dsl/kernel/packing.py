@@ -1,4 +1,4 @@
-"""Pack a normal form into the kernel's arrays."""
+"""Copy a normal form into the kernel's arrays, and allocate the kernel's working memory."""
 
 from __future__ import annotations
 
@@ -11,18 +11,22 @@ from omm_dsl.compiler.lowering.known import known_lines
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.compiler.lowering.spaces import OutcomeSpace
 from omm_dsl.kernel import arrays
-from omm_dsl.kernel.arrays import INDEX, VERDICT, Blocks, Losses, Scratch, Shape, State
+from omm_dsl.kernel.arrays import INDEX, SOLUTION, Blocks, GameShape, LearnerState, Losses, Scratch
 
+# The most best responses that constraint generation keeps at once.
 KEPT_RESPONSES = 160
+# A strip has at least so many terms, whose pairs are at most so far apart. Zeros fill the gaps.
 SHORTEST_STRIP = 12
 WIDEST_GAP = 3
+# The most actions for which the solver has the memory to try a stationary distribution.
+LARGEST_SQUARE_GAME = 1000
 
 
-def _records(dtype: np.dtype, **columns: Any) -> np.ndarray:
+def _records(dtype: np.dtype, **fields: Any) -> np.ndarray:
     """An array of records, from the values of each field."""
-    records = np.zeros(len(next(iter(columns.values()))), dtype)
-    for name, column in columns.items():
-        records[name] = column
+    records = np.zeros(len(next(iter(fields.values()))), dtype)
+    for name, values in fields.items():
+        records[name] = values
     return records
 
 
@@ -30,33 +34,38 @@ def _table(rows: object, width: int, dtype: type = np.int64) -> np.ndarray:
     return np.array(rows, dtype).reshape(-1, width)
 
 
-def pack_shape(form: Subgame) -> Shape:
-    """The two players' sets in a subgame, as arrays."""
+def _starts(ordered: np.ndarray, size: int) -> np.ndarray:
+    """Where each number below `size` starts in an `ordered` array, and where the last one ends."""
+    return np.searchsorted(ordered, np.arange(size + 1)).astype(INDEX)
+
+
+def pack_game_shape(form: Subgame) -> GameShape:
+    """A subgame's pairs and its adversary's strategy set, as arrays."""
     outcomes = form.outcomes
     simplex_end = np.zeros(len(outcomes.linear), np.int64)
     for places in outcomes.simplices:
         simplex_end[places[0]] = places[-1] + 1
     edges = np.array(outcomes.edges, float)
-    cumulative_cap = np.arange(len(edges), dtype=float)
+    most_mass = np.arange(len(edges), dtype=float)
     if outcomes.scalar and outcomes.scalar.peak:
-        cumulative_cap = float(outcomes.scalar.peak) * (edges - edges[0]) / (edges[-1] - edges[0])
+        most_mass = float(outcomes.scalar.peak) * (edges - edges[0]) / (edges[-1] - edges[0])
     varying = form.pair_action[(form.pair_outcome > 0) & (form.pair_action > 0)]
-    return Shape(
-        np.searchsorted(form.pair_action, np.arange(form.actions.size + 1)).astype(INDEX),
-        form.pair_outcome.astype(INDEX),
-        np.array([variable.low for variable in outcomes.linear], float),
-        np.array([variable.high for variable in outcomes.linear], float),
-        simplex_end,
-        _table(list(outcomes.runs), 3),
-        edges,
-        cumulative_cap,
-        _table(_segment(outcomes), outcomes.size, float),
-        len(np.unique(varying)) == len(varying),
+    return GameShape(
+        pair_start=_starts(form.pair_action, form.actions.size),
+        pair_outcome=form.pair_outcome.astype(INDEX),
+        low=np.array([variable.low for variable in outcomes.linear], float),
+        high=np.array([variable.high for variable in outcomes.linear], float),
+        simplex_end=simplex_end,
+        moments=_table(list(outcomes.runs), 3),
+        edges=edges,
+        most_mass=most_mass,
+        segment_ends=_table(_segment(outcomes), outcomes.size, float),
+        is_diagonal=len(np.unique(varying)) == len(varying),
     )
 
 
 def _segment(outcomes: OutcomeSpace) -> list[list[float]]:
-    """The features at the two ends of the outcome set, if it has just two."""
+    """The `psi` at the two ends of the adversary's set if that is a segment, and otherwise none."""
     if outcomes.scalar or outcomes.joint.allowed or outcomes.is_curved:
         return []
     linear = outcomes.linear
@@ -73,8 +82,11 @@ def new_scratch(form: Subgame) -> Scratch:
     """Allocate the working memory in which a subgame is solved."""
     actions = form.actions
     outcomes = form.outcomes
+    # The number of pure strategies: the finite actions, or the corners of a simplex.
     pure = actions.size - 1 if actions.is_lottery else actions.draws
-    rows = max(KEPT_RESPONSES + 2, pure if pure == outcomes.size - 1 <= 1000 else 0)
+    rows = KEPT_RESPONSES + 2
+    if pure == outcomes.size - 1 and pure <= LARGEST_SQUARE_GAME:
+        rows = max(rows, pure)
     return Scratch(
         pairs=np.zeros(len(form.pair_action)),
         allowed=np.ones(pure, bool),
@@ -85,13 +97,13 @@ def new_scratch(form: Subgame) -> Scratch:
         wanted=np.zeros(actions.size),
         strategy=np.zeros(actions.size),
         mixture=np.zeros(actions.size),
-        verdict=np.zeros(1, VERDICT),
+        solution=np.zeros(1, SOLUTION),
         slopes=np.zeros(outcomes.size),
-        response=np.zeros(outcomes.size),
-        series=np.zeros((outcomes.degree + 1, len(outcomes.joint) * outcomes.pieces + 1)),
+        best_response=np.zeros(outcomes.size),
+        polynomials=np.zeros((outcomes.degree + 1, len(outcomes.joint) * outcomes.pieces + 1)),
         roots=np.zeros(outcomes.degree + 3),
         pieces=np.zeros((5, outcomes.pieces)),
-        columns=np.zeros((KEPT_RESPONSES, pure)),
+        payoff_rows=np.zeros((KEPT_RESPONSES, pure)),
         tableau=np.zeros((rows, pure + 1)),
         labels=np.zeros(pure + rows, np.int64),
         duals=np.zeros(KEPT_RESPONSES),
@@ -100,7 +112,10 @@ def new_scratch(form: Subgame) -> Scratch:
 
 
 def _strips(form: Subgame) -> dict[str, np.ndarray]:
-    """Gather entries on neighbouring pairs into dense strips, which the processor adds in bulk."""
+    """Gather terms on neighbouring pairs into dense strips, which the processor adds in bulk.
+
+    Return the three fields of `Losses` from which the game is built.
+    """
     order = np.lexsort((form.entry_pair, form.entry_column, form.entry_part))
     keys = np.column_stack([form.entry_part, form.entry_column, form.entry_pair])[order]
     weights = form.entry_weight[order]
@@ -115,12 +130,16 @@ def _strips(form: Subgame) -> dict[str, np.ndarray]:
         dense.append(np.bincount(keys[span, 2] - keys[span.start, 2], weights[span]))
         strips.append((*keys[span.start], len(dense[-1])))
         is_lone[span] = False
-    part, column, pair = keys[is_lone].T
+    part, coefficient, pair = keys[is_lone].T
     return {
         "strips": np.array(strips, arrays.STRIP),
         "strip_weights": np.concatenate(dense),
-        "lone_entries": _records(
-            arrays.LONE_ENTRY, weight=weights[is_lone], part=part, column=column, pair=pair
+        "lone_terms": _records(
+            arrays.TERM_OF_PAIR,
+            weight=weights[is_lone],
+            part=part,
+            coefficient=coefficient,
+            pair=pair,
         ),
     }
 
@@ -130,8 +149,11 @@ def _passing(form: Subgame) -> list[list[int]]:
     passing: list[list[int]] = [[] for _ in range(form.actions.draws + 1)]
     for number, line in zip(form.whole_lines.tolist(), form.layout.lines, strict=True):
         support = form.support(line.instance)
-        for action in [-1] if len(support) == len(form.actions.joint) else support:
-            passing[action + 1].append(number)
+        if len(support) == len(form.actions.joint):
+            passing[0].append(number)
+        else:
+            for action in support:
+                passing[1 + action].append(number)
     return passing
 
 
@@ -139,17 +161,17 @@ def pack_blocks(layout: Layout) -> Blocks:
     """The families of a layout and their axes, as arrays."""
     families = layout.families
     return Blocks(
-        np.array([(f.first_coordinate, f.first_line, f.lines) for f in families], arrays.FAMILY),
+        np.array([(f.first_coordinate, f.first_line, f.lines) for f in families], arrays.BLOCK),
         offsets(len(family.axes) for family in families).astype(INDEX),
         np.array([axis for family in families for axis in family.axes], arrays.AXIS),
     )
 
 
-def _runs(lines: np.ndarray) -> np.ndarray:
-    """Some lines as runs of neighbours, which the processor adds in bulk."""
+def _spans(lines: np.ndarray) -> np.ndarray:
+    """Some lines as spans of consecutive numbers, which the processor adds in bulk."""
     starts = np.setdiff1d(lines, lines + 1)
     stops = np.setdiff1d(lines + 1, lines)
-    return _records(arrays.RUN, start=starts, stop=stops)
+    return _records(arrays.SPAN, start=starts, stop=stops)
 
 
 def pack_losses(form: Subgame) -> Losses:
@@ -157,49 +179,57 @@ def pack_losses(form: Subgame) -> Losses:
     links = form.links.tocoo()
     passing = _passing(form)
     lines = form.whole_lines
+    link_spans = _records(arrays.SPAN, start=form.links.indptr[:-1], stop=form.links.indptr[1:])
+
     actions = form.pair_action[form.entry_pair]
     features = form.pair_outcome[form.entry_pair]
-    order = np.argsort(form.entry_pair, kind="stable")
-    shared = {"weight": form.entry_weight, "column": form.entry_column, "feature": features}
-    costs = _records(arrays.COST, **shared, action=actions)
-    spans = _records(arrays.RUN, start=form.links.indptr[:-1], stop=form.links.indptr[1:])
-    ends = [] if form.actions.is_lottery else [*map(form.ranges, form.actions.features)]
+    fields = {"weight": form.entry_weight, "coefficient": form.entry_column, "feature": features}
+    by_action = np.argsort(form.entry_pair, kind="stable")
+    terms_by_action = _records(arrays.TERM_OF_ACTION, **fields, part=form.entry_part)[by_action]
+    terms_by_part = _records(arrays.TERM_OF_PART, **fields, action=actions)
+    if form.preference < 0:
+        # Only a `prefer` or an objective reads them.
+        terms_by_part = terms_by_part[:0].copy()
+
+    gate_features = form.line_opener if form.actions.by_points else form.line_opener[:0]
+    ranges = [] if form.actions.is_lottery else [*map(form.ranges, form.actions.features)]
 
     def renumbered(by_line: np.ndarray) -> np.ndarray:
+        """An array by the subgame's lines, as one by the whole spec's."""
         by_whole_line = np.zeros(lines.max(initial=-1) + 1, by_line.dtype)
         by_whole_line[lines] = by_line
         return by_whole_line
 
     return Losses(
-        runs=_runs(lines),
+        line_spans=_spans(lines),
         line_size=renumbered(form.line_size),
         line_gain=renumbered(np.maximum(form.line_high, 0.0)),
         line_gate=renumbered(form.line_gate.astype(INDEX)),
-        line_links=renumbered(spans),
+        line_links=renumbered(link_spans),
         links=_records(arrays.LINK, weight=links.data, line=lines[links.row], part=links.col),
-        entry_start=np.searchsorted(actions[order], np.arange(form.actions.size + 1)).astype(INDEX),
-        entries=_records(arrays.ENTRY, **shared, part=form.entry_part)[order],
+        action_start=_starts(actions[by_action], form.actions.size),
+        terms_by_action=terms_by_action,
         **_strips(form),
+        part_start=form.part_start,
+        terms_by_part=terms_by_part,
         passing_start=offsets(map(len, passing)).astype(INDEX),
-        passing=np.array([line for some in passing for line in some], INDEX),
-        openers=form.line_opener[: len(form.line_opener) * form.actions.by_points].copy(),
-        cost_start=form.part_start,
-        costs=costs if form.preference >= 0 else costs[:0].copy(),
+        passing=np.array([line for some_lines in passing for line in some_lines], INDEX),
+        gate_features=gate_features.copy(),
         preference=form.preference,
-        widths=np.array([high - low for low, high in ends], float),
+        widths=np.array([high - low for low, high in ranges], float),
         draws=form.actions.draws,
     )
 
 
-def new_state(form: Form, can_score_at_issue: bool) -> State:
-    """A state with no weights yet: the rule gives the first."""
+def new_state(form: Form, can_score_at_issue: bool) -> LearnerState:
+    """A learner's state before its first round. The weights are 0 until the rule sets them."""
     layout = form.layout
     is_known = form.made_by(known_lines)
-    return State(
+    return LearnerState(
         accounts=np.zeros(layout.size, arrays.ACCOUNT),
         weights=np.zeros(layout.size),
         totals=np.zeros(1, arrays.TOTALS),
-        opened=np.zeros(len(layout.families) + 1, arrays.FAMILY),
+        opened=np.zeros(len(layout.families) + 1, arrays.BLOCK),
         touched=np.zeros(sum(family.lines for family in layout.families), arrays.TOUCH),
         by_line=np.zeros(len(layout.lines)),
         by_part=np.zeros(max(each.links.shape[1] for each in form.subgames)),

@@ -1,6 +1,11 @@
-"""The learner's steps of a round: weigh and solve, draw, and keep the accounts.
+"""The learner's steps of a round: solve the game, draw an action, and keep the accounts.
 
-Every rule and backend plays through them.
+Every rule and every backend plays through them.
+
+A spec with a `prefer`, an objective or a `start ... with room` has a *favourite*: the strategy that
+it would play if there were no requirements to keep. The rule gives each round some *room*, and a
+strategy is *safe* if its worst case is at most that. The learner plays the favourite while it is
+safe, and otherwise solves for a strategy that is.
 """
 
 from __future__ import annotations
@@ -9,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.kernel.accounts import begin, close, conclude, list_touched, open_blocks
+from omm_dsl.kernel.accounts import close_play, finish_event, issue_play, list_touched, open_blocks
 from omm_dsl.kernel.arrays import (
     CHOOSE,
     COMMIT,
@@ -18,231 +23,226 @@ from omm_dsl.kernel.arrays import (
     SHOW_DRAWN,
     TOLERANCE,
     Blocks,
-    Board,
+    LearnerSettings,
+    LearnerState,
     Losses,
-    State,
-    Terms,
-    Update,
+    RuleFunctions,
+    SubgameArrays,
 )
 from omm_dsl.kernel.game import (
     add_costs,
+    build_game,
     cheapest,
-    measure,
-    realise_lines,
-    realise_parts,
+    evaluate_lines,
+    evaluate_parts,
+    sum_open_weights,
+    sum_weights_by_line,
     uniform,
-    weigh_lines,
-    weigh_pairs,
 )
 from omm_dsl.kernel.jit import Packed, PackedList, call, clear, entry, hot, nth, spliced, unpack
 
 PIECE = "the game"
 EFFORT = 4
-Boards = PackedList[Board]
-Learner = Packed[tuple[Blocks, Terms, Update, State, Boards]]
-# What the loop can ask of a player.
+Subgames = PackedList[SubgameArrays]
+PackedLearner = Packed[tuple[Blocks, LearnerSettings, RuleFunctions, LearnerState, Subgames]]
+# The tasks for which the loop calls the learner.
 SOLVE, DRAW, ACCOUNT = range(3)
 
 
 @entry
-def take(learner: Learner, cells: np.ndarray, play: Any, steps: int, task: int) -> bool:
-    """Do one task for the loop. Tell if it is done, or if Python must solve some subgame."""
-    blocks, terms, rule, state, boards = unpack(learner)
+def learner_step(
+    learner: PackedLearner, cells: np.ndarray, play: Any, steps: int, task: int
+) -> bool:
+    """Do one task for the round in `cells`. Return False if Python must solve some subgame."""
+    blocks, settings, rule, state, subgames = unpack(learner)
     totals = state.totals[0]
     if task == DRAW:
         # No loss reads two subgames, so one number can serve for all their draws.
-        chance = uniform(terms.seed, totals.issued + 1)
-        for k in range(terms.subgames):
-            _draw_point(nth(boards, k), chance, cells)
+        chance = uniform(settings.seed, totals.issued + 1)
+        for k in range(settings.subgame_count):
+            _draw_action(nth(subgames, k), chance, cells)
         return True
     if task == ACCOUNT and play.is_carried and not steps & COMMIT:
-        close(play, totals, steps)
+        # The play is from before `adopt`, and has no place in this spec's accounts.
+        close_play(play, totals, steps)
         return True
-    # The blocks of a round that has just been solved are still open.
+    # An event that has just solved its round has listed the open blocks already.
     if task == SOLVE or not steps & CHOOSE:
         open_blocks(blocks, state, cells)
     if task == SOLVE:
-        return _solve_subgames(terms, rule, state, boards, cells, steps)
-    if steps & COMMIT:
-        _issue(terms, boards, totals, play, cells)
-    # The shift and the prices reach open lines that the action does not touch.
-    if steps & SETTLE and (play.shift != 0.0 or terms.charge.function):
-        clear(state.by_line)
-    count = np.int64(0)
-    for k in range(terms.subgames):
-        count = _touch(nth(boards, k), state, cells, steps, count)
-    if terms.charge.function:
-        call(terms.charge, (state, cells, steps))
-    conclude(rule, state, play, steps, count)
+        return _solve_subgames(settings, rule, state, subgames, cells, steps)
+    _keep_accounts(settings, rule, state, subgames, cells, play, steps)
     return True
+
+
+# Solving
 
 
 @spliced
 def _solve_subgames(
-    terms: Terms, rule: Update, state: State, boards: Boards, cells: np.ndarray, steps: int
+    settings: LearnerSettings,
+    rule: RuleFunctions,
+    state: LearnerState,
+    subgames: Subgames,
+    cells: np.ndarray,
+    steps: int,
 ) -> bool:
-    """Solve a round's subgames, and tell if none is left for Python."""
-    weigh_lines(state)
-    for k in range(terms.subgames):
-        _set_up(nth(boards, k), terms, state, cells)
-    if terms.choose.function:
-        call(terms.choose, (state, cells, steps, terms.seed))
-    if terms.has_favourite:
-        call(rule.allow, (state, nth(boards, 0).scratch.verdict[0]))
-        _share_room(boards, terms.subgames)
+    """Find a strategy for each subgame. Return whether none is left for Python to solve."""
+    sum_weights_by_line(state)
+    for k in range(settings.subgame_count):
+        _set_up(nth(subgames, k), settings, state, cells)
+    if settings.choose_favourite.function:
+        call(settings.choose_favourite, (state, cells, steps, settings.seed))
+    if settings.has_favourite:
+        # The whole round's room is put in the first subgame, and then divided.
+        call(rule.allow, (state, nth(subgames, 0).scratch.solution[0]))
+        _divide_room(subgames, settings.subgame_count)
     is_done = True
-    for k in range(terms.subgames):
-        board = nth(boards, k)
-        is_safe = terms.has_favourite and _try_favourite(board, cells)
-        # A safe favourite needs no game, unless somebody else is to see it.
+    for k in range(settings.subgame_count):
+        subgame = nth(subgames, k)
+        is_safe = settings.has_favourite and _try_favourite(subgame, cells)
+        # A safe favourite needs no matrix, unless a trace or an adversary is to see it.
         if steps & (SHOW_DRAWN | OPPOSE) or not is_safe:
-            weigh_pairs(board.losses, state, board.scratch.pairs, cells[board.places.columns :])
-        if is_safe and steps & SHOW_DRAWN and board.prefer.function:
-            _measure_favourite(board)
-        is_solved = is_safe or _solve(board)
-        board.scratch.verdict[0].is_solved = is_solved
+            coefficients = cells[subgame.places.coefficients :]
+            build_game(subgame.losses, state, subgame.scratch.pairs, coefficients)
+        if is_safe and steps & SHOW_DRAWN and subgame.prefer.function:
+            _measure_favourite(subgame)
+        is_solved = is_safe or _solve(subgame)
+        subgame.scratch.solution[0].is_solved = is_solved
         is_done &= is_solved
     return is_done
 
 
 @hot
-def _set_up(board: Board, terms: Terms, state: State, cells: np.ndarray) -> None:
-    """Note what each player may do in a round, what is preferred, and what will be enough."""
-    scratch = board.scratch
-    places = board.places
-    for k in range(len(scratch.allowed) if places.allowed >= 0 else 0):
-        scratch.allowed[k] = cells[places.allowed + k] > 0
-    for k in range(len(scratch.possible) if places.possible >= 0 else 0):
-        scratch.possible[k] = cells[places.possible + k] > 0
-    measure(board.losses, state, scratch)
-    verdict = scratch.verdict[0]
-    if board.losses.preference >= 0:
+def _set_up(
+    subgame: SubgameArrays, settings: LearnerSettings, state: LearnerState, cells: np.ndarray
+) -> None:
+    """Start a round: copy what each player may do, compute any preference, clear the solution."""
+    scratch = subgame.scratch
+    places = subgame.places
+    if places.allowed >= 0:
+        for k in range(len(scratch.allowed)):
+            scratch.allowed[k] = cells[places.allowed + k] > 0
+    if places.possible >= 0:
+        for k in range(len(scratch.possible)):
+            scratch.possible[k] = cells[places.possible + k] > 0
+    sum_open_weights(subgame.losses, state, scratch)
+    solution = scratch.solution[0]
+    if subgame.losses.preference >= 0:
         clear(scratch.preference)
-        add_costs(board, board.losses.preference, 1.0, cells, scratch.preference)
-        if board.is_lottery and not terms.choose.function:
-            verdict.favourite = cheapest(scratch.preference, scratch.allowed)
+        add_costs(subgame, subgame.losses.preference, 1.0, cells, scratch.preference)
+        # An objective picks its favourite itself, once it has added its prices.
+        if subgame.is_lottery and not settings.choose_favourite.function:
+            solution.favourite = cheapest(scratch.preference, scratch.allowed)
             clear(scratch.favourite)
             scratch.favourite[0] = 1.0
-            scratch.favourite[1 + verdict.favourite] = 1.0
-    verdict.lower = -np.inf
-    verdict.enough = 0.0 if terms.requirements else -np.inf
-    verdict.measured = np.nan
-    verdict.is_exhausted = False
-    verdict.is_mixture = False
+            scratch.favourite[1 + solution.favourite] = 1.0
+    solution.lower = -np.inf
+    solution.room = 0.0 if settings.has_requirements else -np.inf
+    solution.measured = np.nan
+    solution.is_exhausted = False
+    solution.is_mixture = False
 
 
 @hot
-def _share_room(boards: Boards, count: int) -> None:
-    """Share out the room that the first subgame was given. What one cannot use goes to the rest."""
-    room = nth(boards, 0).scratch.verdict[0].enough
+def _divide_room(subgames: Subgames, count: int) -> None:
+    """Divide the first subgame's room among them all, by water-filling.
+
+    A subgame cannot lose more than its exposure. What it leaves of an equal share goes to the rest.
+    """
+    room = nth(subgames, 0).scratch.solution[0].room
     share = room / count
     for _ in range(count - 1):
-        left = room
-        needy = 0
+        unused = room
+        above_share = 0
         for k in range(count):
-            exposure = nth(boards, k).scratch.verdict[0].exposure
-            needy += exposure > share
-            left -= 0.0 if exposure > share else exposure
-        if not needy or left / needy <= share:
+            exposure = nth(subgames, k).scratch.solution[0].exposure
+            if exposure > share:
+                above_share += 1
+            else:
+                unused -= exposure
+        if not above_share or unused / above_share <= share:
             break
-        share = left / needy
+        share = unused / above_share
     for k in range(count):
-        nth(boards, k).scratch.verdict[0].enough = share
+        nth(subgames, k).scratch.solution[0].room = share
 
 
 @hot
-def _try_favourite(board: Board, cells: np.ndarray) -> bool:
-    """Make the favourite the strategy if even a rough bound shows it safe, and tell if it did.
+def _try_favourite(subgame: SubgameArrays, cells: np.ndarray) -> bool:
+    """Make the favourite the strategy if no strategy can be unsafe. Return whether it did.
 
-    A favourite is the responses' start, or the lottery that a `prefer` or an objective likes best.
-    It is played while its worst case is within the room. Otherwise a solver finds a safe strategy.
+    That is so if the exposure, which bounds every payoff, is within the room. Then the game need
+    not even be built. The favourite is the responses' `start`, or else is in the scratch.
     """
-    scratch = board.scratch
-    start = board.places.start
-    verdict = scratch.verdict[0]
-    has_one = cells[start] > 0 if start >= 0 else board.is_lottery and not _needs_cone(board)
-    if not (has_one and verdict.exposure <= verdict.enough):
+    scratch = subgame.scratch
+    start = subgame.places.start
+    solution = scratch.solution[0]
+    if start >= 0:
+        # The constant of `phi` is 0 in a round in which the start cannot be played.
+        has_favourite = cells[start] > 0
+    else:
+        has_favourite = subgame.is_lottery and not _limits_cut_simplex(subgame)
+    if not (has_favourite and solution.exposure <= solution.room):
         return False
     for k in range(len(scratch.strategy)):
         scratch.strategy[k] = cells[start + k] if start >= 0 else scratch.favourite[k]
-    verdict.upper = verdict.exposure
+    solution.upper = solution.exposure
     return True
 
 
 @spliced
-def _measure_favourite(board: Board) -> None:
-    """Find the favourite's exact worst case. Given infinite room, the solver plays it."""
-    verdict = board.scratch.verdict[0]
-    rough = verdict.upper
-    room = verdict.enough
-    verdict.enough = np.inf
-    call(board.prefer, ())
-    verdict.measured = verdict.upper
-    verdict.upper = rough
-    verdict.enough = room
+def _measure_favourite(subgame: SubgameArrays) -> None:
+    """Put the favourite's exact worst case in `measured`, and change nothing else of the solution.
+
+    With infinite room, the `prefer` solver keeps the strategy and only computes its worst case.
+    """
+    solution = subgame.scratch.solution[0]
+    upper = solution.upper
+    room = solution.room
+    solution.room = np.inf
+    call(subgame.prefer, ())
+    solution.measured = solution.upper
+    solution.upper = upper
+    solution.room = room
 
 
 @spliced
-def _touch(board: Board, state: State, cells: np.ndarray, steps: int, count: np.int64) -> np.int64:
-    """List what a subgame's action touches after the `count` so far, and settle those lines."""
-    losses = board.losses
-    point = cells[board.places.points :]
-    is_realised = steps & SETTLE != 0 or (steps & COMMIT != 0 and state.has_known)
-    if is_realised:
-        realise_parts(board, state, cells, np.False_)
-    if len(losses.openers):
-        _let_through(losses, point)
-    for k in range(2 if losses.draws else 1):
-        # The lines that any action can touch, then those of the drawn one.
-        action = k * (1 + int(point[0]))
-        lines = losses.passing[losses.passing_start[action] : losses.passing_start[action + 1]]
-        count = list_touched(state, lines, count)
-        if is_realised:
-            realise_lines(losses, state, lines)
-    return count
+def _solve(subgame: SubgameArrays) -> bool:
+    """Run a subgame's compiled solvers. Return whether they found a safe or optimal strategy.
 
-
-@spliced
-def _let_through(losses: Losses, point: np.ndarray) -> None:
-    """List the lines whose gates a point can pass. Those of listed actions are known beforehand."""
-    count = 0
-    for line in range(len(losses.openers)):
-        losses.passing[count] = line
-        count += losses.openers[line] == 0 or point[losses.openers[line]] > 0
-    losses.passing_start[1] = count
-
-
-@spliced
-def _solve(board: Board) -> bool:
-    """Run a subgame's compiled solvers, and tell if they found a good enough strategy."""
-    if not board.solve.function or _needs_cone(board):
+    With a preference, they seek the best safe strategy: first among the actions that keep the
+    enforced limits, and then among all. If none is safe, they solve the minimax game.
+    """
+    if not subgame.solve.function or _limits_cut_simplex(subgame):
         return False
-    if board.losses.preference < 0:
-        return call(board.solve, ())
-    scratch = board.scratch
-    is_restricted = scratch.verdict[0].is_restricted
+    if subgame.losses.preference < 0:
+        return call(subgame.solve, ())
+    scratch = subgame.scratch
+    is_restricted = scratch.solution[0].is_restricted
     if is_restricted:
+        # The solver reads `allowed`.
         _swap(scratch.allowed, scratch.eligible)
-        is_safe = _prefer(board, scratch.favourite)
+        is_safe = _solve_preferring(subgame, scratch.favourite)
         _swap(scratch.allowed, scratch.eligible)
         if is_safe:
             return True
-    first = scratch.wanted if is_restricted else scratch.favourite
-    return _prefer(board, first) or call(board.solve, ())
+    first_choice = scratch.wanted if is_restricted else scratch.favourite
+    return _solve_preferring(subgame, first_choice) or call(subgame.solve, ())
 
 
 @spliced
-def _needs_cone(board: Board) -> bool:
-    """Whether limits cut through a simplex, which only a cvxpy backend can take."""
-    return board.scratch.verdict[0].is_restricted != 0 and not board.losses.draws
+def _limits_cut_simplex(subgame: SubgameArrays) -> bool:
+    """Whether enforced limits rule out part of a simplex action. Only cvxpy can solve that."""
+    return subgame.scratch.solution[0].is_restricted != 0 and not subgame.losses.draws
 
 
 @spliced
-def _prefer(board: Board, first: np.ndarray) -> bool:
-    """Play a lottery if it is safe, or else the best one that is. Tell if there was one."""
-    for k in range(len(first)):
-        board.scratch.strategy[k] = first[k]
-    return call(board.prefer, ())
+def _solve_preferring(subgame: SubgameArrays, first_choice: np.ndarray) -> bool:
+    """Play `first_choice` if it is safe, or else the best safe strategy. Return whether any is."""
+    for k in range(len(first_choice)):
+        subgame.scratch.strategy[k] = first_choice[k]
+    return call(subgame.prefer, ())
 
 
 @hot
@@ -251,12 +251,15 @@ def _swap(one: np.ndarray, other: np.ndarray) -> None:
         one[k], other[k] = other[k], one[k]
 
 
+# Drawing
+
+
 @hot
-def _draw_point(board: Board, chance: float, cells: np.ndarray) -> None:
-    """Write the finite action that is drawn, and after it the rest of the strategy."""
-    strategy = board.scratch.strategy
-    draws = board.losses.draws
-    first = board.places.points
+def _draw_action(subgame: SubgameArrays, chance: float, cells: np.ndarray) -> None:
+    """Write the action in its cells: the finite one that is drawn, then its continuous features."""
+    strategy = subgame.scratch.strategy
+    draws = subgame.losses.draws
+    first = subgame.places.action
     cells[first] = _draw(draws, strategy, chance)
     for k in range(1, len(strategy) - draws):
         cells[first + k] = strategy[draws + k]
@@ -264,7 +267,7 @@ def _draw_point(board: Board, chance: float, cells: np.ndarray) -> None:
 
 @hot
 def _draw(draws: int, strategy: np.ndarray, chance: float) -> int:
-    """Sample an action from a mixed strategy, given a uniform number `chance`."""
+    """Sample one of `draws` actions from a mixed strategy, given a uniform number `chance`."""
     drawn = 0
     for action in range(draws):
         if strategy[1 + action] > 0:
@@ -277,57 +280,131 @@ def _draw(draws: int, strategy: np.ndarray, chance: float) -> int:
 
 @entry
 def draw_from(shares: np.ndarray, seed: int, number: int) -> int:
-    """Draw for a round as the loop does. The `shares` come after a leading 1, as in `phi`."""
+    """Draw as the loop does in round `number`. The `shares` come after a leading 1, as in `phi`."""
     return _draw(len(shares) - 1, shares, uniform(seed, number))
 
 
-@hot
-def _issue(terms: Terms, boards: Boards, totals: Any, play: Any, cells: np.ndarray) -> None:
-    """Make the round a play, and enter what its strategies mean for the guarantee."""
-    begin(play, totals)
-    play.shift = play.share = play.exposure = 0.0
-    is_unmet = is_unverified = is_overruled = False
-    for k in range(terms.subgames):
-        board = nth(boards, k)
-        verdict = board.scratch.verdict[0]
-        # A value within the tolerance counts as met, and a strategy may miss it by as much again.
-        tolerance = TOLERANCE * verdict.scale
-        goal = verdict.enough if terms.requirements else verdict.lower
-        if verdict.upper > goal:
-            free = max(totals.potential - totals.staked, 1e-12 * totals.potential)
-            totals.slippage += min(verdict.upper - goal, 2 * tolerance) / free
-        is_unmet |= verdict.lower > goal + tolerance
-        is_unverified |= verdict.upper > max(verdict.enough, verdict.lower) + 1.001 * tolerance
-        if terms.has_favourite:
-            drawn = int(cells[board.places.points])
-            is_overruled |= _is_overruled(board, drawn)
-            is_sure = not board.losses.draws or board.scratch.strategy[1 + drawn] == 1.0
-            is_sure &= board.has_sure_actions
-            play.exposure += max(verdict.upper, 0.0) if is_sure else verdict.exposure
-
-    # Losses and responses have only this one subgame.
-    verdict = nth(boards, 0).scratch.verdict[0]
-    totals.unmet += is_unmet
-    totals.exhausted += verdict.is_exhausted
-    totals.unverified += is_unverified
-    totals.overruled += is_overruled
-    totals.unsure += terms.has_favourite and totals.exposure + play.exposure > verdict.headroom
-    # The shift is the proved value of the game, so bad play cannot raise its own bound.
-    if not terms.requirements and verdict.open_weight > 0:
-        play.share = verdict.open_weight / totals.potential
-        value = verdict.lower / verdict.open_weight
-        play.shift = min(max(value, terms.least_shift), terms.most_shift)
+# Keeping the accounts
 
 
 @spliced
-def _is_overruled(board: Board, drawn: int) -> bool:
-    """Whether safety kept the learner from what it prefers."""
-    verdict = board.scratch.verdict[0]
-    liking = board.scratch.preference[1:]
-    if board.losses.preference < 0:
+def _keep_accounts(
+    settings: LearnerSettings,
+    rule: RuleFunctions,
+    state: LearnerState,
+    subgames: Subgames,
+    cells: np.ndarray,
+    play: Any,
+    steps: int,
+) -> None:
+    """Issue, settle or abandon a play, as the `steps` say, and let the rule and prices learn."""
+    if steps & COMMIT:
+        _issue(settings, subgames, state.totals[0], play, cells)
+    # A shift or a price reaches the open lines that the action does not touch too. They lose 0.
+    if steps & SETTLE and (play.shift != 0.0 or settings.update_prices.function):
+        clear(state.by_line)
+    count = np.int64(0)
+    for k in range(settings.subgame_count):
+        count = _touch(nth(subgames, k), state, cells, steps, count)
+    if settings.update_prices.function:
+        call(settings.update_prices, (state, cells, steps))
+    finish_event(rule, state, play, steps, count)
+
+
+@hot
+def _issue(
+    settings: LearnerSettings, subgames: Subgames, totals: Any, play: Any, cells: np.ndarray
+) -> None:
+    """Make the round a play, and record how far its strategies kept the guarantee's premises."""
+    issue_play(play, totals)
+    play.shift = 0.0
+    play.share = 0.0
+    play.exposure = 0.0
+    is_unmet = False
+    is_unverified = False
+    is_overruled = False
+    for k in range(settings.subgame_count):
+        subgame = nth(subgames, k)
+        solution = subgame.scratch.solution[0]
+        # A value within the tolerance counts as met, and a strategy may miss it by as much again.
+        # Proposition 16 in docs/theory.md charges what that gives away to the bounds.
+        tolerance = TOLERANCE * solution.scale
+        goal = solution.room if settings.has_requirements else solution.lower
+        if solution.upper > goal:
+            free_wealth = max(totals.potential - totals.staked, 1e-12 * totals.potential)
+            totals.slippage += min(solution.upper - goal, 2 * tolerance) / free_wealth
+        is_unmet |= solution.lower > goal + tolerance
+        # The factor spares a strategy that a backend accepted, and that rescaling has rounded up.
+        is_unverified |= solution.upper > max(solution.room, solution.lower) + 1.001 * tolerance
+        if settings.has_favourite:
+            drawn = int(cells[subgame.places.action])
+            is_overruled |= _is_overruled(subgame, drawn)
+            is_pure = not subgame.losses.draws or subgame.scratch.strategy[1 + drawn] == 1.0
+            if is_pure and subgame.has_sure_actions:
+                play.exposure += max(solution.upper, 0.0)
+            else:
+                play.exposure += solution.exposure
+
+    # The headroom is in the first subgame. A spec with losses or responses has no other.
+    solution = nth(subgames, 0).scratch.solution[0]
+    totals.unmet += is_unmet
+    totals.exhausted += solution.is_exhausted
+    totals.unverified += is_unverified
+    totals.overruled += is_overruled
+    totals.unsure += settings.has_favourite and totals.exposure + play.exposure > solution.headroom
+    # The shift is the proved value of the game, so bad play cannot raise its own bound.
+    if not settings.has_requirements and solution.open_weight > 0:
+        play.share = solution.open_weight / totals.potential
+        value = solution.lower / solution.open_weight
+        play.shift = min(max(value, settings.least_shift), settings.most_shift)
+
+
+@spliced
+def _is_overruled(subgame: SubgameArrays, drawn: int) -> bool:
+    """Whether safety kept the learner from playing what it prefers."""
+    solution = subgame.scratch.solution[0]
+    costs = subgame.scratch.preference[1:]
+    if subgame.losses.preference < 0:
         return False
-    if board.is_lottery and board.losses.draws:
-        is_favourite = board.scratch.favourite[1 + drawn] > 0
-        return not is_favourite and liking[drawn] > liking[verdict.favourite]
-    # A point leaves its favourite only as far as safety demands.
-    return verdict.scale > 0 and verdict.upper > verdict.enough - TOLERANCE * verdict.scale
+    if subgame.is_lottery and subgame.losses.draws:
+        is_favourite = subgame.scratch.favourite[1 + drawn] > 0
+        return not is_favourite and costs[drawn] > costs[solution.favourite]
+    # A continuous action moves only as far as safety demands, so then it uses up all the room.
+    return solution.scale > 0 and solution.upper > solution.room - TOLERANCE * solution.scale
+
+
+@spliced
+def _touch(
+    subgame: SubgameArrays, state: LearnerState, cells: np.ndarray, steps: int, count: np.int64
+) -> np.int64:
+    """Add what a subgame's action touches to the `count` coordinates in `state.touched`.
+
+    Return the new count. If the event needs those lines' losses, put them in `state.by_line`.
+    """
+    losses = subgame.losses
+    action = cells[subgame.places.action :]
+    needs_losses = steps & SETTLE != 0 or (steps & COMMIT != 0 and state.has_known)
+    if needs_losses:
+        evaluate_parts(subgame, state, cells, np.False_)
+    if len(losses.gate_features):
+        _list_passing_lines(losses, action)
+    # First the lines that any action can touch, and then those of the one that was drawn.
+    for k in range(2 if losses.draws else 1):
+        which = 0 if k == 0 else 1 + int(action[0])
+        lines = losses.passing[losses.passing_start[which] : losses.passing_start[which + 1]]
+        count = list_touched(state, lines, count)
+        if needs_losses:
+            evaluate_lines(losses, state, lines)
+    return count
+
+
+@spliced
+def _list_passing_lines(losses: Losses, point: np.ndarray) -> None:
+    """Fill the first list of `losses.passing` with the lines whose gates a response can pass."""
+    count = 0
+    for line in range(len(losses.gate_features)):
+        feature = losses.gate_features[line]
+        # The line is written in any case and kept only if it passes, which spares a branch.
+        losses.passing[count] = line
+        count += feature == 0 or point[feature] > 0
+    losses.passing_start[1] = count

@@ -1,6 +1,10 @@
-"""The points of the convex atoms, which move by projected gradient ascent.
+"""Linearise convex functions of means, as in the reduction from approachability to regret.
 
-docs/theory.md proves the bound on their regret.
+An *atom* is a `norm` or a `max` of means. It equals the largest `u @ means` over the `u` in a ball
+or a simplex. So each round uses the linear loss at one *point* `u`, which then moves by projected
+gradient ascent. A power or a logarithm in an objective uses its slope at the running mean instead.
+
+"Convex functions of means" in docs/theory.md bounds the points' regret.
 """
 
 from __future__ import annotations
@@ -11,82 +15,100 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from omm_dsl.kernel.arrays import ABANDON, COMMIT, SETTLE, record
-from omm_dsl.kernel.jit import Packed, entry, hot, unpack
+from omm_dsl.kernel.jit import Packed, entry, hot, spliced, unpack
 
 PIECE = "the convex functions of means"
 NORM, MAX, POWER = range(3)
 # The task that puts every point in a round's cells. The task `1 + k` is an event of the atom `k`.
 READ = 0
 
-# One atom, with `size` arguments. A round has its point from `cell` on, and in `block_cell` the
-# number of the tuple of groups that is open. Each tuple has a `CLIMB`, from `first_climb` on, and
-# `size` entries of `points` and of `sums`, from `first_entry` on. An objective's `line` is -1.
+# One atom. It has a point for each combination of its groups.
+#   function, size: `NORM`, `MAX` or `POWER`, and the number of its arguments.
+#   line: its requirement's line, or -1 in an objective.
+#   diameter, radius: that of the set of points, and a bound on the length of a round's amounts.
+#   scale, exponent, least, most: a power's slope is scale * clip(mean, least, most)^exponent.
+#   cell, block_cell: where a round has its point, and the number of its combination of groups.
+#   first_ascent, first_entry: where its points begin in `ascents`, and in `points` and `sums`.
 ATOM = record(
     "diameter radius scale exponent least most",
-    "function size line cell block_cell first_climb first_entry",
+    "function size line cell block_cell first_ascent first_entry",
 )
-# One point's ascent: `Q`, what a requirement's rounds came to at the points of their issue,
-# the number of rounds, and the number of plays that wait on it.
-CLIMB = record("squares earned rounds waiting")
+# The sums of one point's gradient ascent.
+#   squares: the sum `J` of docs/theory.md, which sets the step size.
+#   earned: the sum of `u @ amounts`, each at the point with which its play was issued.
+#   rounds, waiting: the numbers of its plays that are settled, and that wait.
+ASCENT = record("squares earned rounds waiting")
 
 
-class Ascent(NamedTuple):
-    """All the points of a learner, and the `sums` of their atoms' arguments.
+class PointArrays(NamedTuple):
+    """All of a learner's points."""
 
-    `counts` tells for each line whether the round that is being settled passed its gate. What that
-    round adds to an atom's arguments lies in its cells, from `amounts` on.
-    """
-
+    # An `ATOM` for each atom, and an `ASCENT` for each point.
     atoms: np.ndarray
-    climbs: np.ndarray
+    ascents: np.ndarray
+    # The points end to end, and in the same places the sums of their atoms' arguments.
     points: np.ndarray
     sums: np.ndarray
+    # Whether the play that is being settled passed each line's gate.
     counts: np.ndarray
+    # The first of the cells with what that play adds to an atom's arguments: its *amounts*.
     amounts: int
 
 
 @entry
-def ascend(packed: Packed[Ascent], cells: np.ndarray, play: Any, steps: int, task: int) -> bool:
-    """Give a round its points, or take in that it was issued, settled or lost."""
-    ascent = unpack(packed)
+def ascend(
+    packed: Packed[PointArrays], cells: np.ndarray, play: Any, steps: int, task: int
+) -> bool:
+    """Give a round its points, or update one atom for a play that is issued, settled or lost."""
+    arrays = unpack(packed)
     if task == READ:
-        for atom in ascent.atoms:
-            source = ascent.points[atom.first_entry + int(cells[atom.block_cell]) * atom.size :]
-            target = cells[atom.cell :]
-            for k in range(atom.size):
-                target[k] = source[k]
-        return True
-    if play.is_carried:
-        return True
-    atom = ascent.atoms[task - 1]
+        _read_points(arrays, cells)
+    elif not play.is_carried:
+        _update_atom(arrays, arrays.atoms[task - 1], cells, steps)
+    return True
+
+
+@spliced
+def _read_points(arrays: PointArrays, cells: np.ndarray) -> None:
+    """Copy each atom's point for the round's groups into the round's cells."""
+    for atom in arrays.atoms:
+        source = arrays.points[atom.first_entry + int(cells[atom.block_cell]) * atom.size :]
+        target = cells[atom.cell :]
+        for k in range(atom.size):
+            target[k] = source[k]
+
+
+@spliced
+def _update_atom(arrays: PointArrays, atom: Any, cells: np.ndarray, steps: int) -> None:
+    """Count the plays that wait on an atom's point, and move it when one is settled."""
     block = int(cells[atom.block_cell])
-    climb = ascent.climbs[atom.first_climb + block]
-    if atom.line >= 0:
+    ascent = arrays.ascents[atom.first_ascent + block]
+    is_required = atom.line >= 0
+    if is_required:
         if not steps & COMMIT:
-            climb.waiting -= 1
+            ascent.waiting -= 1
         elif not steps & (SETTLE | ABANDON):
-            climb.waiting += 1
-    if not steps & SETTLE or (atom.line >= 0 and not ascent.counts[atom.line]):
-        return True
+            ascent.waiting += 1
+    if not steps & SETTLE or (is_required and not arrays.counts[atom.line]):
+        return
 
     first = atom.first_entry + block * atom.size
-    point = ascent.points[first : first + atom.size]
-    sums = ascent.sums[first : first + atom.size]
-    amounts = cells[ascent.amounts : ascent.amounts + atom.size]
+    point = arrays.points[first : first + atom.size]
+    sums = arrays.sums[first : first + atom.size]
+    amounts = cells[arrays.amounts : arrays.amounts + atom.size]
     earned = _inner_product(amounts, cells[atom.cell :])
     # An audit has no use for an objective, and so may give a row in which that has no value.
     if math.isnan(earned):
-        return True
+        return
     for k in range(len(sums)):
         sums[k] += amounts[k]
-    climb.rounds += 1
-    if atom.line >= 0:
-        climb.earned += earned
+    ascent.rounds += 1
+    if is_required:
+        ascent.earned += earned
     if atom.function == POWER:
-        point[0] = _slope(atom, sums[0], climb.rounds)
+        point[0] = _slope(atom, sums[0], ascent.rounds)
     else:
-        _step(atom, climb, point, amounts)
-    return True
+        _step(atom, ascent, point, amounts)
 
 
 @hot
@@ -108,8 +130,9 @@ def _slope(atom: Any, total: float, rounds: float) -> float:
 
 
 @hot
-def _step(atom: Any, climb: Any, point: np.ndarray, amounts: np.ndarray) -> None:
-    """Move a point along the `amounts`, by a step of size `D / sqrt(2 Q)`, and project it."""
+def _step(atom: Any, ascent: Any, point: np.ndarray, amounts: np.ndarray) -> None:
+    """Move a point along the `amounts` by a step of size `diameter / sqrt(2 J)`. Project it."""
+    # On the simplex, only the differences between the amounts matter.
     centre = 0.0
     if atom.function == MAX:
         for amount in amounts:
@@ -119,10 +142,10 @@ def _step(atom: Any, climb: Any, point: np.ndarray, amounts: np.ndarray) -> None
     for amount in amounts:
         square += (amount - centre) ** 2
     # Each play that waits was issued before this step, which may cost it `radius` for each unit.
-    climb.squares += square + 2 * climb.waiting * atom.radius * math.sqrt(square)
-    if not climb.squares > 0:
+    ascent.squares += square + 2 * ascent.waiting * atom.radius * math.sqrt(square)
+    if not ascent.squares > 0:
         return
-    rate = atom.diameter / math.sqrt(2 * climb.squares)
+    rate = atom.diameter / math.sqrt(2 * ascent.squares)
     for k in range(len(point)):
         point[k] += rate * (amounts[k] - centre)
     if atom.function == MAX:

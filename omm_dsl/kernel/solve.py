@@ -1,29 +1,39 @@
-"""Solve the surrogate game when the learner's strategy is one lottery."""
+"""Solve a round's zero-sum game, when the learner's strategy is one probability vector.
+
+Each solver reads the game from the `Scratch`. It fills the `strategy`, that strategy's worst case
+`upper`, and a proved lower bound on the game's value, `lower`. It returns whether the strategy is
+safe or optimal.
+
+`solve_segment` is for an adversary with two extreme outcomes. `solve_by_generation` takes any
+adversary. `solve_preferring` minimises a preference among the safe strategies. The last two use
+constraint generation: solve a linear program against a few outcomes, add the adversary's best
+response to its solution, and repeat.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from omm_dsl.kernel.arrays import TOLERANCE, Scratch, Shape
+from omm_dsl.kernel.arrays import TOLERANCE, GameShape, Scratch
+from omm_dsl.kernel.best_response import PackedGame, fill_slopes, maximise_slopes
 from omm_dsl.kernel.game import cheapest
 from omm_dsl.kernel.jit import clear, entry, finite, hot, inner, spliced, unpack
-from omm_dsl.kernel.response import PackedGame, face, respond
 
 PIECE = "the solver"
+# The solvers aim this close to their target, as a share of the game's scale.
 PRECISION = 1e-10
 MOST_CONSTRAINTS = 400
+# The loss of an action that is not allowed.
 BARRED = 1e300
+# The search for a change of sign first takes up to so many long strides through the actions.
 COARSE_STEPS = 64
+# A smaller entry of the tableau is taken for 0, and is never a pivot.
 PIVOT_FLOOR = 1e-11
 
 
 @entry
 def solve_segment(game: PackedGame) -> bool:
-    """Solve a game whose outcome set is a segment.
-
-    Like each solver, it fills `strategy` and the verdict's `upper` and `lower`, and tells if
-    they are good enough.
-    """
+    """Solve a game in which the adversary picks a point of a segment."""
     shape, scratch = unpack(game)
     _solve_segment(shape, scratch)
     return is_good_enough(scratch)
@@ -31,86 +41,95 @@ def solve_segment(game: PackedGame) -> bool:
 
 @entry
 def solve_by_generation(game: PackedGame) -> bool:
-    """Solve any game by constraint generation.
-
-    A guess is tried first, and stands if it is `enough` or provably best.
-    """
+    """Solve any game by constraint generation, unless a closed-form strategy is good enough."""
     shape, scratch = unpack(game)
-    verdict = scratch.verdict[0]
-    slack = PRECISION * verdict.scale
-    goal = min(verdict.enough, 0.0) + slack
-    proved = -np.inf
+    solution = scratch.solution[0]
+    precision = PRECISION * solution.scale
+    # Requirements stop at a worst case of 0. For losses the goal is minus infinity.
+    goal = min(solution.room, 0.0) + precision
+    lower = -np.inf
     if goal == -np.inf and len(shape.low):
-        proved = _forced_by_least_outcome(shape, scratch)
-    target = max(goal, proved + slack)
+        lower = _lower_bound_at_first_outcome(shape, scratch)
+    target = max(goal, lower + precision)
     if (
         target > -np.inf
-        and _guess(shape, scratch)
+        and _try_closed_form(shape, scratch)
         and worst_case(shape, scratch, np.False_) <= target
     ):
-        verdict.lower = proved
+        solution.lower = lower
     else:
-        _solve_by_generation(shape, scratch, goal, slack)
+        _generate_constraints(shape, scratch, goal, precision)
     return is_good_enough(scratch)
 
 
 @spliced
 def is_good_enough(scratch: Scratch) -> bool:
-    """Whether the strategy's worst case is `enough` or optimal, within the tolerance."""
-    verdict = scratch.verdict[0]
-    return verdict.upper <= max(verdict.lower, verdict.enough) + TOLERANCE * verdict.scale
+    """Whether the strategy is safe or optimal, within the tolerance."""
+    solution = scratch.solution[0]
+    return solution.upper <= max(solution.lower, solution.room) + TOLERANCE * solution.scale
 
 
 @spliced
-def _forced_by_least_outcome(shape: Shape, scratch: Scratch) -> float:
-    """A lower end of the value. If the losses compare outcomes, these are all equal there."""
+def _lower_bound_at_first_outcome(shape: GameShape, scratch: Scratch) -> float:
+    """Return a lower bound on the value: the best action's loss at the box's lowest corner.
+
+    It is tight for regret, where all actions cost the same at that corner and the value is 0.
+    """
+    # With no slopes every outcome is a best response, and the lowest corner is the one returned.
     clear(scratch.slopes)
-    respond(shape, scratch, np.True_)
-    _payoffs(shape, scratch, scratch.response, scratch.columns[0])
+    maximise_slopes(shape, scratch, np.True_)
+    _payoffs(shape, scratch, scratch.best_response, scratch.payoff_rows[0])
     least = np.inf
     for action in range(len(scratch.allowed)):
         if scratch.allowed[action]:
-            least = min(least, scratch.columns[0, action])
+            least = min(least, scratch.payoff_rows[0, action])
     return least
 
 
 @spliced
-def _guess(shape: Shape, scratch: Scratch) -> bool:
-    """Try the closed-form strategy that suits the game's shape, and tell if there is one."""
-    if len(shape.room) > 2:
+def _try_closed_form(shape: GameShape, scratch: Scratch) -> bool:
+    """Fill in the closed-form strategy that suits the game's shape. Return whether there is one."""
+    has_several_pieces = len(shape.most_mass) > 2
+    if has_several_pieces:
         return _sign_change(shape, scratch)
-    if shape.diagonal:
+    if shape.is_diagonal:
         return _proportional(shape, scratch)
-    square = len(scratch.allowed) == len(scratch.slopes) - 1 <= len(scratch.tableau)
-    return square and _stationary(shape, scratch)
+    is_square = len(scratch.allowed) == len(scratch.slopes) - 1 <= len(scratch.tableau)
+    return is_square and _stationary(shape, scratch)
 
 
 @inner
-def worst_case(shape: Shape, scratch: Scratch, record: np.bool_) -> float:
-    """The strategy's worst case. A Python literal for `record` would be compiled separately."""
-    face(shape, scratch)
-    upper = scratch.verdict[0].upper = respond(shape, scratch, record)
+def worst_case(shape: GameShape, scratch: Scratch, keeps_outcome: np.bool_) -> float:
+    """Return the strategy's worst case, and put it in `upper`.
+
+    With `keeps_outcome`, the outcome that attains it is left in `best_response`. Pass a NumPy
+    boolean, since numba would compile once more for each Python literal.
+    """
+    fill_slopes(shape, scratch)
+    upper = maximise_slopes(shape, scratch, keeps_outcome)
+    scratch.solution[0].upper = upper
     return upper
 
 
 @hot
-def _payoffs(shape: Shape, scratch: Scratch, outcome: np.ndarray, column: np.ndarray) -> None:
-    """Each action's loss against one outcome."""
+def _payoffs(shape: GameShape, scratch: Scratch, outcome: np.ndarray, payoffs: np.ndarray) -> None:
+    """Put in `payoffs` each action's loss against an `outcome`, given as its `psi`."""
     start = shape.pair_start
+    # The first entry of `phi` is the constant, whose terms every action has in common.
     common = 0.0
     for action in range(len(scratch.strategy)):
         loss = common
         for pair in range(start[action], start[action + 1]):
             loss += scratch.pairs[pair] * outcome[shape.pair_outcome[pair]]
         if action:
-            column[action - 1] = loss
+            payoffs[action - 1] = loss
         else:
             common = loss
 
 
 @hot
-def _end_payoffs(shape: Shape, scratch: Scratch, left: np.ndarray, right: np.ndarray) -> None:
-    """Each action's loss at the two ends of the segment. One that is barred gets a huge loss."""
+def _end_payoffs(shape: GameShape, scratch: Scratch, left: np.ndarray, right: np.ndarray) -> None:
+    """Put in `left` and `right` each action's loss at the two ends of the segment."""
     start = shape.pair_start
     common_left = 0.0
     common_right = 0.0
@@ -118,8 +137,8 @@ def _end_payoffs(shape: Shape, scratch: Scratch, left: np.ndarray, right: np.nda
         at_left = common_left
         at_right = common_right
         for pair in range(start[action], start[action + 1]):
-            at_left += scratch.pairs[pair] * shape.ends[0, shape.pair_outcome[pair]]
-            at_right += scratch.pairs[pair] * shape.ends[1, shape.pair_outcome[pair]]
+            at_left += scratch.pairs[pair] * shape.segment_ends[0, shape.pair_outcome[pair]]
+            at_right += scratch.pairs[pair] * shape.segment_ends[1, shape.pair_outcome[pair]]
         if action:
             left[action - 1] = at_left if scratch.allowed[action - 1] else BARRED
             right[action - 1] = at_right if scratch.allowed[action - 1] else BARRED
@@ -129,13 +148,17 @@ def _end_payoffs(shape: Shape, scratch: Scratch, left: np.ndarray, right: np.nda
 
 
 @finite
-def _lowest(
+def _best_action_at(
     left: np.ndarray, right: np.ndarray, at: float, losses: np.ndarray
 ) -> tuple[int, float]:
-    """The first action of least loss at a point of the segment, and that loss."""
+    """Return the first action of least loss `at` a point of the segment [0, 1], and that loss.
+
+    `losses` is working memory.
+    """
     least = BARRED
     for action in range(len(losses)):
-        losses[action] = loss = left[action] + at * (right[action] - left[action])
+        loss = left[action] + at * (right[action] - left[action])
+        losses[action] = loss
         least = loss if loss < least else least
     best = 0
     while best < len(losses) - 1 and losses[best] > least:
@@ -144,36 +167,44 @@ def _lowest(
 
 
 @hot
-def _solve_segment(shape: Shape, scratch: Scratch) -> None:
-    """Each action is a line over the segment. Climb to the top of their lower envelope."""
-    left = scratch.columns[0]
-    right = scratch.columns[1]
-    losses = scratch.columns[2]
-    verdict = scratch.verdict[0]
+def _solve_segment(shape: GameShape, scratch: Scratch) -> None:
+    """Find the highest point of the lower envelope of the actions' losses, which are linear.
+
+    That point is the game's value. It is at an end of the segment, or where a rising loss crosses a
+    falling one. Then the strategy mixes those two so that their slopes cancel.
+    """
+    left = scratch.payoff_rows[0]
+    right = scratch.payoff_rows[1]
+    losses = scratch.payoff_rows[2]
+    solution = scratch.solution[0]
     _end_payoffs(shape, scratch, left, right)
-    rising, verdict.lower = _lowest(left, right, 0.0, losses)
+    rising, solution.lower = _best_action_at(left, right, 0.0, losses)
     falling = rising
+    # The probability of `rising`.
     share = 1.0
     if right[rising] > left[rising]:
-        falling, verdict.lower = _lowest(left, right, 1.0, losses)
+        falling, solution.lower = _best_action_at(left, right, 1.0, losses)
         share = 0.0
         steps = len(left) if right[falling] < left[falling] else 0
         for _ in range(steps):
             up = right[rising] - left[rising]
             down = right[falling] - left[falling]
             share = down / (down - up)
-            at = (left[falling] - left[rising]) / (up - down)
-            under, verdict.lower = _lowest(left, right, min(max(at, 0.0), 1.0), losses)
-            if verdict.lower >= left[rising] + at * up - 1e-14 * verdict.scale:
+            crossing = (left[falling] - left[rising]) / (up - down)
+            best, solution.lower = _best_action_at(
+                left, right, min(max(crossing, 0.0), 1.0), losses
+            )
+            if solution.lower >= left[rising] + crossing * up - 1e-14 * solution.scale:
                 break
-            if right[under] > left[under]:
-                rising = under
+            # Some action passes under the crossing, and replaces the one that slopes its way.
+            if right[best] > left[best]:
+                rising = best
             else:
-                falling = under
+                falling = best
     clear_strategy(scratch)
     scratch.strategy[1 + rising] += share
     scratch.strategy[1 + falling] += 1.0 - share
-    verdict.upper = max(
+    solution.upper = max(
         share * left[rising] + (1.0 - share) * left[falling],
         share * right[rising] + (1.0 - share) * right[falling],
     )
@@ -191,110 +222,127 @@ def list_playable(scratch: Scratch) -> int:
 
 
 @inner
-def _add_constraint(shape: Shape, scratch: Scratch, known: int) -> int:
-    """Keep the payoffs against the last best reply. Once full, drop those that do not bind."""
-    if known == len(scratch.columns):
-        known = 0
-        for old in range(len(scratch.columns)):
-            if scratch.duals[old] > 0 and known + 1 < len(scratch.columns):
+def _add_constraint(shape: GameShape, scratch: Scratch, row_count: int) -> int:
+    """Add a row of payoffs against the last best response, and return the new number of rows.
+
+    If `payoff_rows` is full, the rows that do not bind are dropped first.
+    """
+    if row_count == len(scratch.payoff_rows):
+        row_count = 0
+        for old in range(len(scratch.payoff_rows)):
+            if scratch.duals[old] > 0 and row_count + 1 < len(scratch.payoff_rows):
                 for action in range(len(scratch.allowed)):
-                    scratch.columns[known, action] = scratch.columns[old, action]
-                known += 1
-    _payoffs(shape, scratch, scratch.response, scratch.columns[known])
-    return known + 1
+                    scratch.payoff_rows[row_count, action] = scratch.payoff_rows[old, action]
+                row_count += 1
+    _payoffs(shape, scratch, scratch.best_response, scratch.payoff_rows[row_count])
+    return row_count + 1
 
 
 @inner
-def _restricted(scratch: Scratch, known: int, width: int, offset: float, limit: float) -> bool:
-    """Solve `(column - offset) . x <= limit` for the objective in the tableau's next row."""
+def _solve_linear_program(
+    scratch: Scratch, row_count: int, width: int, offset: float, limit: float
+) -> bool:
+    """Maximise over `x >= 0`, with `sum(x) <= 1` and `(row - offset) @ x <= limit` for each row.
+
+    `x` has an entry for each of the `width` playable actions, and the rows are divided by the
+    game's scale. The caller has put the negated objective in the tableau's row `row_count + 1`. The
+    strategy becomes `x / sum(x)`, and `duals` gets the rows' multipliers. Return whether that
+    worked.
+    """
     tableau = scratch.tableau
     labels = scratch.labels
     playable = scratch.playable
-    unit = 1.0 / scratch.verdict[0].scale
-    for row in range(known):
+    unit = 1.0 / scratch.solution[0].scale
+    for row in range(row_count):
         for k in range(width):
-            tableau[row, k] = (scratch.columns[row, playable[k]] - offset) * unit
+            tableau[row, k] = (scratch.payoff_rows[row, playable[k]] - offset) * unit
         tableau[row, width] = limit
         scratch.duals[row] = 0.0
-    # Against the homogeneous constraints of a preference, only the total mass bounds the lottery.
+    # With a `limit` of 0, nothing but this last constraint bounds x.
     for k in range(width + 1):
-        tableau[known, k] = 1.0
-    if not maximise(tableau, labels, known + 1, width):
+        tableau[row_count, k] = 1.0
+    if not maximise(tableau, labels, row_count + 1, width):
         return False
+    # The basic variables give the strategy, and the slacks' reduced costs give the duals.
     clear_strategy(scratch)
-    for row in range(known + 1):
+    for row in range(row_count + 1):
         if labels[width + row] < width:
             scratch.strategy[1 + playable[labels[width + row]]] = tableau[row, width]
     for k in range(width):
-        if width <= labels[k] < width + known:
-            scratch.duals[labels[k] - width] = max(tableau[known + 1, k], 0.0)
+        if width <= labels[k] < width + row_count:
+            scratch.duals[labels[k] - width] = max(tableau[row_count + 1, k], 0.0)
     return normalise(scratch)
 
 
 @inner
-def _proved_value(scratch: Scratch, known: int, width: int) -> float:
-    """The least loss against the mixture of responses that the duals give."""
+def _dual_bound(scratch: Scratch, row_count: int, width: int) -> float:
+    """Return a lower bound on the value: the least loss against the rows, mixed by their duals."""
     mass = 0.0
     least = np.inf
-    for row in range(known):
+    for row in range(row_count):
         mass += scratch.duals[row]
     for k in range(width):
         loss = 0.0
-        for row in range(known):
-            loss += scratch.duals[row] * scratch.columns[row, scratch.playable[k]]
+        for row in range(row_count):
+            loss += scratch.duals[row] * scratch.payoff_rows[row, scratch.playable[k]]
         least = min(least, loss)
     return least / mass if mass > 0 else -np.inf
 
 
 @spliced
-def _solve_by_generation(shape: Shape, scratch: Scratch, enough: float, slack: float) -> None:
-    """Constraint generation: add the adversary's best reply to a matrix game until it verifies."""
-    verdict = scratch.verdict[0]
+def _generate_constraints(
+    shape: GameShape, scratch: Scratch, goal: float, precision: float
+) -> None:
+    """Add best responses until the worst case reaches the `goal`, or meets the lower bound."""
+    solution = scratch.solution[0]
     width = list_playable(scratch)
-    known = 0
+    row_count = 0
+    # Start from the uniform strategy.
     for action in range(len(scratch.strategy)):
         scratch.strategy[action] = 1.0
     normalise(scratch)
     worst_case(shape, scratch, np.True_)
-    if verdict.scale == 0:
-        verdict.lower = 0.0
+    if solution.scale == 0:
+        solution.lower = 0.0
     for _ in range(MOST_CONSTRAINTS):
-        if verdict.upper <= max(enough, verdict.lower + slack):
+        if solution.upper <= max(goal, solution.lower + precision):
             return
-        known = _add_constraint(shape, scratch, known)
+        row_count = _add_constraint(shape, scratch, row_count)
         for k in range(width + 1):
-            scratch.tableau[known + 1, k] = -1.0
-        # Shift the payoffs to be positive. The game is then: maximise sum(x) with A x <= const.
-        if not _restricted(scratch, known, width, -2.0 * verdict.scale, 0.5):
-            verdict.upper = np.inf
+            scratch.tableau[row_count + 1, k] = -1.0
+        # A matrix game as a linear program: shift the payoffs into [1, 3], then maximise sum(x)
+        # subject to A x <= 0.5. That limit keeps sum(x) <= 1 from binding.
+        if not _solve_linear_program(scratch, row_count, width, -2.0 * solution.scale, 0.5):
+            solution.upper = np.inf
             return
-        verdict.lower = max(verdict.lower, _proved_value(scratch, known, width))
+        solution.lower = max(solution.lower, _dual_bound(scratch, row_count, width))
         worst_case(shape, scratch, np.True_)
 
 
 @inner
-def _worst_known(scratch: Scratch, known: int) -> float:
-    """The strategy's worst case among the responses so far."""
+def _worst_case_so_far(scratch: Scratch, row_count: int) -> float:
+    """Return the strategy's worst case against the outcomes of the first `payoff_rows`."""
     worst = -np.inf
-    for row in range(known):
+    for row in range(row_count):
         loss = 0.0
         for action in range(len(scratch.allowed)):
-            loss += scratch.strategy[1 + action] * scratch.columns[row, action]
+            loss += scratch.strategy[1 + action] * scratch.payoff_rows[row, action]
         worst = max(worst, loss)
     return worst
 
 
 @entry
 def solve_preferring(game: PackedGame) -> bool:
-    """Keep the `strategy` if its worst case is `enough`, or find the most preferred one that is.
+    """Keep the `strategy` if it is safe, or else find the safe one of least `preference`.
 
-    Tell if there is any.
+    Return whether there is any. Safety is `(row - room) @ x <= 0` for every outcome's row of
+    payoffs.
     """
     shape, scratch = unpack(game)
-    room = scratch.verdict[0].enough
-    slack = PRECISION * scratch.verdict[0].scale
+    room = scratch.solution[0].room
+    precision = PRECISION * scratch.solution[0].scale
     width = list_playable(scratch)
-    known = 0
+    row_count = 0
     costs = scratch.preference[1:]
     least = costs[cheapest(scratch.preference, scratch.allowed)]
     spread = 0.0
@@ -302,32 +350,34 @@ def solve_preferring(game: PackedGame) -> bool:
         spread = max(spread, costs[scratch.playable[k]] - least)
     for _ in range(MOST_CONSTRAINTS):
         upper = worst_case(shape, scratch, np.True_)
-        if upper <= room + slack:
+        if upper <= room + precision:
             return True
-        if upper <= _worst_known(scratch, known) + slack:
-            # Only rounding keeps the program from meeting this response, so it would come again.
-            return upper <= room + TOLERANCE * scratch.verdict[0].scale
-        known = _add_constraint(shape, scratch, known)
+        if upper <= _worst_case_so_far(scratch, row_count) + precision:
+            # This best response is no worse than those in the program, so adding it cannot help.
+            return upper <= room + TOLERANCE * scratch.solution[0].scale
+        row_count = _add_constraint(shape, scratch, row_count)
         for k in range(width):
-            regret = (costs[scratch.playable[k]] - least) / spread if spread else 0.0
-            scratch.tableau[known + 1, k] = regret - 2.0
-        if not _restricted(scratch, known, width, room, 0.0):
+            extra_cost = (costs[scratch.playable[k]] - least) / spread if spread else 0.0
+            # Every action then has a reward from 1 to 2, so the optimum has sum(x) = 1.
+            scratch.tableau[row_count + 1, k] = extra_cost - 2.0
+        if not _solve_linear_program(scratch, row_count, width, room, 0.0):
             return False
     return False
 
 
-# Strategies that often meet requirements and cost little. The solver verifies each one.
+# Closed forms, which are cheap and often safe. The solver computes the worst case of each.
 
 
 @hot
 def clear_strategy(scratch: Scratch) -> None:
+    """Set every probability of the strategy to 0, and its constant to 1."""
     clear(scratch.strategy)
     scratch.strategy[0] = 1.0
 
 
 @inner
 def normalise(scratch: Scratch) -> bool:
-    """Scale the strategy to a distribution on the allowed actions, and tell if it could be."""
+    """Scale the strategy to a distribution on the allowed actions. Return whether it has mass."""
     strategy = scratch.strategy
     mass = 0.0
     for action in range(1, len(strategy)):
@@ -342,7 +392,8 @@ def normalise(scratch: Scratch) -> bool:
 
 
 @hot
-def _tilt(shape: Shape, scratch: Scratch, action: int) -> float:
+def _outcome_slope(shape: GameShape, scratch: Scratch, action: int) -> float:
+    """Return the sum of an action feature's pairs that vary with the outcome."""
     total = 0.0
     for pair in range(shape.pair_start[action], shape.pair_start[action + 1]):
         if shape.pair_outcome[pair]:
@@ -351,35 +402,41 @@ def _tilt(shape: Shape, scratch: Scratch, action: int) -> float:
 
 
 @inner
-def _sign_change(shape: Shape, scratch: Scratch) -> bool:
-    """Mix the first two neighbours between which the outcome's pull turns from down to up."""
+def _sign_change(shape: GameShape, scratch: Scratch) -> bool:
+    """Mix the first two neighbouring actions between which the slope in the outcome turns positive.
+
+    This is the usual strategy for a quantile on a grid. The mixture makes the two slopes cancel.
+    """
     clear_strategy(scratch)
-    common = _tilt(shape, scratch, 0)
+    common = _outcome_slope(shape, scratch, 0)
     previous = 0
-    before = 0.0
+    previous_slope = 0.0
     start = 1
     stride = 1 + len(scratch.allowed) // COARSE_STEPS
     while start + stride < len(scratch.strategy) and scratch.allowed[start + stride - 1]:
-        if common + _tilt(shape, scratch, start + stride) >= 0:
+        if common + _outcome_slope(shape, scratch, start + stride) >= 0:
             break
         start += stride
     for action in range(start, len(scratch.strategy)):
         if scratch.allowed[action - 1]:
-            tilt = common + _tilt(shape, scratch, action)
-            if tilt >= 0:
-                share = before / (before - tilt) if previous else 1.0
+            slope = common + _outcome_slope(shape, scratch, action)
+            if slope >= 0:
+                share = previous_slope / (previous_slope - slope) if previous else 1.0
                 scratch.strategy[action] = share
                 scratch.strategy[previous] += 1.0 - share
                 return True
             previous = action
-            before = tilt
+            previous_slope = slope
     scratch.strategy[previous] = 1.0
     return previous > 0
 
 
 @inner
-def _proportional(shape: Shape, scratch: Scratch) -> bool:
-    """Cancel each outcome's slope with the one action that has it: weights as probabilities."""
+def _proportional(shape: GameShape, scratch: Scratch) -> bool:
+    """Give each action the probability that cancels the slope of the one outcome feature it has.
+
+    For external regret this plays the experts in proportion to their weights.
+    """
     clear_strategy(scratch)
     slopes = scratch.slopes
     start = shape.pair_start
@@ -394,8 +451,11 @@ def _proportional(shape: Shape, scratch: Scratch) -> bool:
 
 
 @inner
-def _stationary(shape: Shape, scratch: Scratch) -> bool:
-    """Solve for the lottery under which no outcome has a slope: a stationary distribution."""
+def _stationary(shape: GameShape, scratch: Scratch) -> bool:
+    """Solve the linear system that makes the loss's slope 0 in every feature of the outcome.
+
+    For swap regret this is the stationary distribution of the weights, seen as a Markov chain.
+    """
     size = len(scratch.allowed)
     system = scratch.tableau
     start = shape.pair_start
@@ -405,8 +465,13 @@ def _stationary(shape: Shape, scratch: Scratch) -> bool:
     for action in range(size + 1):
         for pair in range(start[action], start[action + 1]):
             row = int(shape.pair_outcome[pair]) - 1
-            if row >= 0:
-                for other in range(action - 1 if action else 0, action if action else size):
+            if row < 0:
+                continue
+            if action:
+                system[row, action - 1] += scratch.pairs[pair]
+            else:
+                # The constant's terms belong to every action.
+                for other in range(size):
                     system[row, other] += scratch.pairs[pair]
     # The equations sum to zero, so one action stays free. Eliminate all the others.
     free = -1

@@ -1,4 +1,4 @@
-"""The loop that adds up averages which do not steer."""
+"""Add up the averages that are only reported, such as a `track`. They move no weight."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from omm_dsl.kernel.arrays import Blocks, record
 from omm_dsl.kernel.jit import Packed, entry, unpack
 
 PIECE = "the sums of the certificate"
-# One coordinate: the rounds in which its expression had a value, their total, and the others.
-# A comparison also needs the values' squares and largest size, and the total of its right side.
+# One coordinate's sums.
+#   rounds, undefined: the rounds that counted, in which its expression had a value or had none.
+#   total, squares, largest: the values' sum, their sum of squares, and their largest size.
+#   right: for a comparison, the sum of its right side.
 SUM = record("rounds total undefined squares largest right")
 # A line to add up, with the rows of the table that hold its gate, amount and right side.
 SUMMAND = record(integers="line gate amount right")
 # A round in which a family is open, and the coordinate that line 0 would then have.
-OPENED = record(integers="column first")
+OPENED = record(integers="round_number first")
 
 
 @entry
@@ -30,35 +32,37 @@ def add_up(
     sums: np.ndarray,
     opened: np.ndarray,
 ) -> None:
-    """Add some rounds, which are the columns of `table` and the rows of `selectors`.
+    """Add some rounds to the `sums`. A round is a column of `table`, and a row of `selectors`.
 
-    `spans` has each family's first summand and its end.
-    Each sum takes its rounds in order, so it does not depend on how they are cut into chunks.
-    `opened` is working memory, with an `OPENED` for each round.
+    `spans` has the range of each family's `summands`. `opened` is working memory, with an `OPENED`
+    for each round. Each sum takes its rounds in order, so it does not depend on how they are cut
+    into chunks.
     """
     blocks = unpack(packed_blocks)
     for number in range(len(blocks.families)):
         family = blocks.families[number]
         family_summands = summands[spans[number, 0] : spans[number, 1]]
+        if not len(family_summands):
+            continue
         # Which rounds are open is unpredictable, so they are listed first, without a branch.
         count = 0
-        for column in range(table.shape[1] if len(family_summands) else 0):
-            first, is_open = find_block(blocks, number, selectors[column])
-            opened[count].column = column
+        for round_number in range(table.shape[1]):
+            first, is_open = find_block(blocks, number, selectors[round_number])
+            opened[count].round_number = round_number
             opened[count].first = first - family.line
             count += is_open
         for place in range(count):
-            column = opened[place].column
+            round_number = opened[place].round_number
             first = opened[place].first
             for summand in family_summands:
-                if table[summand.gate, column] > 0:
-                    amount = table[summand.amount, column]
-                    tally = sums[first + summand.line]
+                if table[summand.gate, round_number] > 0:
+                    amount = table[summand.amount, round_number]
+                    coordinate_sums = sums[first + summand.line]
                     if math.isnan(amount):
-                        tally.undefined += 1
+                        coordinate_sums.undefined += 1
                     else:
-                        tally.rounds += 1
-                        tally.total += amount
-                        tally.squares += amount * amount
-                        tally.largest = max(tally.largest, abs(amount))
-                        tally.right += table[summand.right, column]
+                        coordinate_sums.rounds += 1
+                        coordinate_sums.total += amount
+                        coordinate_sums.squares += amount * amount
+                        coordinate_sums.largest = max(coordinate_sums.largest, abs(amount))
+                        coordinate_sums.right += table[summand.right, round_number]

@@ -10,7 +10,7 @@ from omm_dsl.kernel.arrays import record
 from omm_dsl.kernel.jit import inner
 
 # `error` is what has been left out of the `rounded` sum, and `size` adds up the terms' absolute
-# values. `key` is that of the last term, or 0 for a total without one.
+# values. A total may start again whenever some `key`, such as the day, changes. One without has 0.
 TOTAL = record("rounded error size key")
 # So many digits of a total's size are free of its terms' rounding.
 SURE_DIGITS = 14
@@ -35,7 +35,7 @@ def add_term(total: Any, term: float, key: float) -> None:
 
 @inner
 def read_total(total: Any, key: float) -> float:
-    """The total as a round with this key reads it.
+    """Return the total as a round with this `key` reads it.
 
     It is the nearest short decimal, if it differs from that only by its terms' rounding. So
     payments and refunds that cancel leave exactly 0.
@@ -44,6 +44,7 @@ def read_total(total: Any, key: float) -> float:
         return 0.0
     value = total.rounded + total.error
     decimals = SURE_DIGITS - math.ceil(math.log10(total.size))
+    # Larger powers of 10 are not exact in a float.
     if not 0 <= decimals <= 22:
         return value
     scale = 10.0**decimals

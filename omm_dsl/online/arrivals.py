@@ -46,7 +46,7 @@ class Arrivals:
         self._sees_something = form.sees_something
         # Each subgame that draws an action, with the cell that holds its draw.
         self._drawn = [
-            (subgame, places.points)
+            (subgame, places.action)
             for subgame, places in zip(form.subgames, inputs.places, strict=True)
             if is_drawn and subgame.actions.draws
         ]

@@ -31,8 +31,8 @@ from omm_dsl.engine.machine import Machine, link_to_loop
 from omm_dsl.engine.moves import Lottery
 from omm_dsl.engine.off_grid import OffGrid, loose_actions, loose_column
 from omm_dsl.engine.player import Player
+from omm_dsl.engine.round_program import Link, RoundProgram
 from omm_dsl.engine.rules.anytime import Anytime
-from omm_dsl.engine.sequence import Link, Sequence
 from omm_dsl.errors import DataError
 from omm_dsl.kernel import audit, jit, packing
 from omm_dsl.kernel.arrays import INDEX
@@ -191,7 +191,7 @@ class Auditor(Player):
         rule = Anytime(form, options, audit_ranges(form, self._shift))
         inputs = ScoredInputs(form, self._shift)
         super().__init__(schema, inputs, rule)
-        self.sequence = Sequence(inputs)
+        self.round_program = RoundProgram(inputs)
         self._names = dict(names)
         self.loose = tuple(loose_actions(form))
         self._off_grid = np.zeros(1, np.int64)

@@ -86,7 +86,7 @@ class Feeder:
         # Such a blank is allowed only if no later play observes an outcome that is filled in.
         self.awaited: str | None = None
         # About how many numbers one round handles. A solver may go over its game many times.
-        work = len(session.rule.state.touched) + len(session.sequence.program.instructions)
+        work = len(session.rule.state.touched) + len(session.round_program.program.instructions)
         for game in session.form.subgames:
             sizes = len(game.pair_action) + game.actions.size + game.outcomes.pieces
             work += len(game.entry_pair) + 10 * sizes
@@ -110,7 +110,7 @@ class Feeder:
                 self._feed_without_waiting(rows, new, REVEAL)
             else:
                 self._feed_with_waiting(rows, new)
-        if session.schema.sometimes_seen and session.sequence.may_see_nothing:
+        if session.schema.sometimes_seen and session.round_program.may_see_nothing:
             self._check_blanks(rows, new)
         return new
 

@@ -22,7 +22,7 @@ from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.nodes import TRUE, Reads
 from omm_dsl.compiler.expressions.values import Known
-from omm_dsl.engine.engine import Engine, Record
+from omm_dsl.engine.engine import Engine, RoundRecord
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.moves import Moves, as_row
 from omm_dsl.engine.player import Player
@@ -110,7 +110,7 @@ class History:
     trace: Frames | None = None
     dates: Dates = Dates()
     # The engine's record of each round that the option `looks` asked for, by its number.
-    records: dict[int, Record] = field(default_factory=dict)
+    records: dict[int, RoundRecord] = field(default_factory=dict)
     widths: tuple[Spread, ...] = ()
     uptakes: tuple[Uptake, ...] = ()
 
@@ -144,7 +144,7 @@ class Recorder:
         self.watched: set[int] = set()
         self.moments: list[Moment] = []
         # The rounds that get a moment, each with the engine's record once it is played.
-        self.records: dict[int, Record | None] = {}
+        self.records: dict[int, RoundRecord | None] = {}
         self._titles: dict[int, str] = {}
         self._takes_moments = player.chooses and bool(
             self._asked_rounds or options.report or size <= MOST_COORDINATES_TIMED
@@ -212,7 +212,7 @@ class Recorder:
         powers = range(int(math.log(first, ratio)), int(math.log(max(last, 1), ratio)) + 2)
         return [*(round(ratio**power) for power in powers), last if is_last else self._last_round]
 
-    def played(self, number: int, record: Record) -> None:
+    def played(self, number: int, record: RoundRecord) -> None:
         """Take the engine's `record` of the round `number`, which has just been drawn."""
         if number in self.records:
             self.records[number] = record
@@ -227,8 +227,8 @@ class Recorder:
         if (number := int(self._ledger.numbers[row])) not in self.watched:
             return
         if record := self.records.get(number):
-            sequence = self._player.sequence
-            variables = [*sequence.contexts, *sequence.actions, *sequence.outcomes]
+            round_program = self._player.round_program
+            variables = [*round_program.contexts, *round_program.actions, *round_program.outcomes]
             values = self._ledger.table.values(row, variables)
             self.moments.append(self._moment(number, record, values))
         if self._trace_every and number % self._trace_every == 0:
@@ -248,7 +248,7 @@ class Recorder:
         assert isinstance(self._player, Engine)
         return self._player
 
-    def _moment(self, number: int, record: Record, values: Known) -> Moment:
+    def _moment(self, number: int, record: RoundRecord, values: Known) -> Moment:
         form = self._player.form
         before = record.weights
         after = self._engine.weights()

@@ -25,7 +25,7 @@ from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.nodes import Variable
 from omm_dsl.compiler.expressions.values import Known, Where, is_whole, present
 from omm_dsl.compiler.passes import Compiled
-from omm_dsl.engine.engine import Engine, Record
+from omm_dsl.engine.engine import Engine, RoundRecord
 from omm_dsl.engine.estimates.estimator import Estimator
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.lookups import Lookup, look_up
@@ -33,8 +33,8 @@ from omm_dsl.engine.machine import Machine
 from omm_dsl.engine.moves import Moves, Strategy
 from omm_dsl.engine.player import Player
 from omm_dsl.engine.reader import RowReader
-from omm_dsl.engine.rounds import Rows
-from omm_dsl.engine.sequence import Link
+from omm_dsl.engine.round_program import Link
+from omm_dsl.engine.rounds import RowIndex
 from omm_dsl.kernel.arrays import (
     ABANDON,
     FROZEN,
@@ -66,7 +66,7 @@ class Issued(NamedTuple):
     values: Known
     strategy: Strategy
     # Its weights and its game, if they were asked for.
-    record: Record | None
+    record: RoundRecord | None
 
 
 class Session:
@@ -92,16 +92,16 @@ class Session:
         self.schema = player.schema
         self.rule = player.rule
         self.totals = player.totals
-        sequence = player.sequence
-        self.sequence = sequence
+        round_program = player.round_program
+        self.round_program = round_program
         self.moves = form.made_by(Moves)
 
-        machine = Machine(sequence.program, len(sequence.memories.totals))
+        machine = Machine(round_program.program, len(round_program.memories.totals))
         self.machine = machine
         self.table = machine.rounds
         self.ledger = Ledger(machine)
         self.groups = SeenGroups(form)
-        self.estimators = [Estimator(cells, machine) for cells in sequence.estimates.values()]
+        self.estimators = [Estimator(cells, machine) for cells in round_program.estimates.values()]
         self.tallies = Tallies(player, self.ledger)
         self.lineage = Lineage()
         self.log: Log = RecentLog(Digester(form, self.schema))
@@ -111,23 +111,23 @@ class Session:
 
         # Tell the machine what the round's program calls: compiled code, or these methods.
         player.join(machine)
-        self.rule.points.join(machine, sequence.points, player.state.counts)
-        for lookup in sequence.lookups:
+        self.rule.points.join(machine, round_program.points, player.state.counts)
+        for lookup in round_program.lookups:
             machine.link(lookup, helper=partial(self._look_up_in_loop, lookup))
         machine.link(Link.SHOW_DRAWN, helper=self._show_drawn)
         machine.link(Link.SHOW_SETTLED, helper=self._show_settled)
         machine.link(Link.SHOW_WAITING, helper=self._keep_strategy)
-        self._record: Record | None = None
+        self._record: RoundRecord | None = None
 
         # A memoryview, which is several times as fast to read as the record's field.
         self._issued = self.rule.state.totals["issued"].data
         self._round_cell = self.table.places[form.round]
-        self._context_reader = RowReader(self.schema, self.schema.given, sequence.cells)
-        self._outcome_reader = RowReader(self.schema, self.schema.revealed, sequence.cells)
+        self._context_reader = RowReader(self.schema, self.schema.given, round_program.cells)
+        self._outcome_reader = RowReader(self.schema, self.schema.revealed, round_program.cells)
         # For each action and `emit`: its name, its cell, and its converter.
         self._outputs = [
             (variable.column_name, self.table.places[variable], self._converter(variable))
-            for variable in (*sequence.actions, *sequence.emits)
+            for variable in (*round_program.actions, *round_program.emits)
         ]
 
     def _converter(self, variable: Variable) -> Callable[[float], Any]:
@@ -204,13 +204,13 @@ class Session:
 
     # What the ledger holds
 
-    def values(self, rows: Rows) -> Known:
+    def values(self, rows: RowIndex) -> Known:
         """Return the contexts and actions in some rows of the ledger."""
-        return self.table.values(rows, [*self.sequence.contexts, *self.sequence.actions])
+        return self.table.values(rows, [*self.round_program.contexts, *self.round_program.actions])
 
     def actions(self, rows: slice) -> dict[str, np.ndarray]:
         """Return a column for each action and `emit`, for some rows of the ledger."""
-        variables = (*self.sequence.actions, *self.sequence.emits)
+        variables = (*self.round_program.actions, *self.round_program.emits)
         return {
             v.column_name: present(self.table.get(rows, v), v.kind, is_whole(v)) for v in variables
         }
@@ -250,7 +250,7 @@ class Session:
         self.table.put(rows, values)
         known = self.table.lazy_values(rows)
         known.update(values)
-        for lookup in self.sequence.lookups_ahead:
+        for lookup in self.round_program.lookups_ahead:
             self._look_up(lookup, rows, known, where, is_frozen)
 
     def _look_up(
@@ -287,7 +287,7 @@ class Session:
         self._dry_run(LOOK, values, place)
         return self.player.strategy()
 
-    def watch(self, values: Known, place: str) -> Record:
+    def watch(self, values: Known, place: str) -> RoundRecord:
         """Like `look`, but return the round's whole record, with its weights and its game."""
         self._dry_run(LOOK | SHOW_DRAWN, values, place)
         assert self._record
@@ -341,7 +341,7 @@ class Session:
             if number in self.recorder.watched:
                 steps |= SHOW_DRAWN
         try:
-            if self.sequence.lookups_ahead:
+            if self.round_program.lookups_ahead:
                 self.stage(row, {}, where)
             self.machine.step(steps, row, where)
         finally:
@@ -350,7 +350,7 @@ class Session:
         ledger.strategies[row] = strategy
         if name is not None:
             self._note_play(row, number, name)
-        if self.sequence.may_see_nothing and ledger.status.item(row) == SETTLED:
+        if self.round_program.may_see_nothing and ledger.status.item(row) == SETTLED:
             # The play observes no outcome, so the loop has settled it at once.
             ledger.unseen.add(number, name)
             ledger.release(row)

@@ -29,7 +29,7 @@ def caps(session: Session) -> tuple[Cap, ...]:
     """Return a `Cap` for each `total` that an inequality in an action's `where` reads."""
     form = session.form
     tests = [node for node in nodes.descend(*form.action_constraints) if node.op in ("le", "lt")]
-    totals = session.sequence.memories.capture(session.machine)
+    totals = session.round_program.memories.capture(session.machine)
     all_caps = []
     for memory in form.memories:
         tests_on_total = [test for test in tests if memory.variable in nodes.variables(test)]

@@ -12,8 +12,8 @@ import numpy as np
 
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.backends.chain import neutral_game
-from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.subgames import Solved
+from omm_dsl.engine.backends.strategy_sets import StrategySets
+from omm_dsl.engine.subgames import SolvedSubgame
 from omm_dsl.present.cvxpy_actions import Coefficient, LabelledVariable
 from omm_dsl.present.cvxpy_problems import surrogate_problem
 from omm_dsl.present.document import Listing, Paragraph, Section
@@ -39,7 +39,7 @@ _MEANINGS = {
 }
 
 
-def cvxpy_section(form: Form, players: Players) -> Section:
+def cvxpy_section(form: Form, sets: StrategySets) -> Section:
     """Return the section on a subgame's problem in any round, with names in place of numbers."""
     if form.responses:
         sentence = (
@@ -47,7 +47,7 @@ def cvxpy_section(form: Form, players: Players) -> Section:
             "Each matrix game of the points found so far is a linear program."
         )
         return Section("The cvxpy problem", [Paragraph(sentence)])
-    game = neutral_game(players)
+    game = neutral_game(sets)
     # Any numbers will do, as long as no sum of them cancels.
     game = replace(game, pairs=np.sqrt(np.pi + np.arange(len(game.pairs))))
     problem = surrogate_problem(form, [(game, 1.0)])
@@ -65,7 +65,7 @@ def cvxpy_section(form: Form, players: Players) -> Section:
     return Section("The cvxpy problem", [listing, Paragraph(" ".join(sentences))])
 
 
-def problem_of_round(form: Form, subgames: Sequence[Solved]) -> Listing:
+def problem_of_round(form: Form, subgames: Sequence[SolvedSubgame]) -> Listing:
     """Return the listing of one round's problem, with its real numbers."""
     problem = surrogate_problem(form, [(each.game, each.unit) for each in subgames])
     return _ProblemPrinter(shows_numbers=True).listing(problem)

@@ -22,7 +22,7 @@ from omm_dsl.compiler.expressions.values import rows_of
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.backends.protocol import Game
-from omm_dsl.engine.engine import Record
+from omm_dsl.engine.engine import RoundRecord
 from omm_dsl.engine.points import OBJECTIVE
 from omm_dsl.errors import DataError, OmmError
 from omm_dsl.online.recorder import Moment, Recorder
@@ -106,7 +106,7 @@ def _play_up_to(session: Session, table: Table, recorder: Recorder, wanted: int)
     )
 
 
-def _weights_section(form: Form, record: Record, moment: Moment) -> Section:
+def _weights_section(form: Form, record: RoundRecord, moment: Moment) -> Section:
     opened = len(record.coordinates)
     size = form.layout.size
     context = f"The context is {assignments(moment.context)}. " if moment.context else ""
@@ -116,7 +116,7 @@ def _weights_section(form: Form, record: Record, moment: Moment) -> Section:
     return Section(f"Round {moment.round:,}", blocks)
 
 
-def named_points(session: Session, record: Record) -> dict[str, list[np.ndarray]]:
+def named_points(session: Session, record: RoundRecord) -> dict[str, list[np.ndarray]]:
     """Return a round's points by the titles of their coordinates, or under "objective".
 
     A point holds the slopes with which a convex function of means counts as linear in the round.
@@ -128,7 +128,7 @@ def named_points(session: Session, record: Record) -> dict[str, list[np.ndarray]
     }
 
 
-def points_sections(session: Session, record: Record) -> list[Section]:
+def points_sections(session: Session, record: RoundRecord) -> list[Section]:
     """Return a section on the round's `named_points`, or no section if it has none."""
     rows = []
     for title, points_of_coordinate in named_points(session, record).items():
@@ -149,7 +149,7 @@ def points_sections(session: Session, record: Record) -> list[Section]:
     return [Section("The points", blocks)]
 
 
-def _game_section(session: Session, record: Record, moment: Moment) -> Section:
+def _game_section(session: Session, record: RoundRecord, moment: Moment) -> Section:
     context = dict(record.subgames[0].game.context)
     value = min(session.engine.value(record), moment.value)
     at_most = "at most " if session.form.responses else ""
@@ -161,7 +161,7 @@ def _game_section(session: Session, record: Record, moment: Moment) -> Section:
     return Section("The surrogate game", blocks)
 
 
-def problem_blocks(form: Form, record: Record) -> list[Element]:
+def problem_blocks(form: Form, record: RoundRecord) -> list[Element]:
     """Return a listing of the round's cvxpy problem, if it has one, for its first few subgames."""
     # Games at the terminal use this module too, and should not wait for cvxpy.
     from omm_dsl.present.explain_cvxpy import problem_of_round
@@ -171,12 +171,12 @@ def problem_blocks(form: Form, record: Record) -> list[Element]:
     return [Paragraph("In cvxpy:"), problem_of_round(form, record.subgames[:MOST_SUBGAMES])]
 
 
-def game_blocks(record: Record) -> list[Element]:
+def game_blocks(record: RoundRecord) -> list[Element]:
     """Return a caption and a table for the surrogate game, or for each of its first subgames."""
     elements: list[Element] = []
     for place, solved in enumerate(record.subgames[:MOST_SUBGAMES], 1):
         if len(record.subgames) > 1:
-            names = listed([v.name for v in solved.game.players.form.declared(Reads.ACTION)])
+            names = listed([v.name for v in solved.game.sets.form.declared(Reads.ACTION)])
             elements.append(Paragraph(f"Subgame {place} of {len(record.subgames)} picks {names}."))
         elements += _payoff_table(solved.game, solved.unit) or _matrix_entries(
             solved.game, solved.unit
@@ -189,14 +189,14 @@ def _payoff_table(game: Game, unit: float) -> list[Element]:
 
     `unit` turns the game's payoffs into those for weights that sum to 1.
     """
-    subgame = game.players.form
+    subgame = game.sets.form
     outcomes = subgame.outcomes
     if not game.is_matrix_game or outcomes.scalar or game.allowed.sum() > MOST_ACTIONS:
         return []
-    assert game.players.corners is not None
+    assert game.sets.corners is not None
     variables = [*outcomes.linear, *outcomes.joint.variables]
     corners = []
-    for psi, case in zip(*game.players.corners, strict=True):
+    for psi, case in zip(*game.sets.corners, strict=True):
         if game.possible[case]:
             continuous = [spelt(float(x)) for x in psi[1 : 1 + len(outcomes.linear)]]
             finite = zip(outcomes.joint.tuples[case], outcomes.joint.variables, strict=True)
@@ -221,7 +221,7 @@ def _payoff_table(game: Game, unit: float) -> list[Element]:
 
 def _matrix_entries(game: Game, unit: float) -> list[Element]:
     """Return a caption and a table of the largest entries of the game's matrix M."""
-    subgame = game.players.form
+    subgame = game.sets.form
     largest = np.sort(np.argsort(-abs(game.pairs), kind="stable")[:MOST_PAIRS])
     rows = [
         (

@@ -15,9 +15,9 @@ from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.expressions.values import Known
-from omm_dsl.engine.engine import Record
+from omm_dsl.engine.engine import RoundRecord
 from omm_dsl.engine.moves import as_row
-from omm_dsl.engine.subgames import Solved
+from omm_dsl.engine.subgames import SolvedSubgame
 from omm_dsl.online.session import Session
 from omm_dsl.present import notation
 from omm_dsl.present.document import Element, Inline, Paragraph, Section, Tabular
@@ -55,7 +55,7 @@ def explain_row(session: Session, values: Known, place: str) -> list[Section]:
         for solved in record.subgames[:MOST_SUBGAMES]:
             title = "The favourite"
             if len(record.subgames) > 1:
-                actions = solved.game.players.form.declared(Reads.ACTION)
+                actions = solved.game.sets.form.declared(Reads.ACTION)
                 title += f" for {listed([variable.name for variable in actions])}"
             sections.append(Section(title, _favourite_blocks(session, record, solved, values)))
     else:
@@ -76,7 +76,7 @@ def _prediction_table(session: Session, values: Known) -> list[Element]:
     return [Tabular(("outcome", "predicted"), rows)] if rows else []
 
 
-def _weight_table(session: Session, record: Record) -> list[Element]:
+def _weight_table(session: Session, record: RoundRecord) -> list[Element]:
     shares = record.weights[record.coordinates] / (record.open_weight or 1.0)
     rows = [
         (session.groups.title(session.form.layout, int(record.coordinates[k])), figure(shares[k]))
@@ -86,13 +86,13 @@ def _weight_table(session: Session, record: Record) -> list[Element]:
 
 
 def _favourite_blocks(
-    session: Session, record: Record, solved: Solved, values: Known
+    session: Session, record: RoundRecord, solved: SolvedSubgame, values: Known
 ) -> list[Element]:
     """Return what a subgame's favourite is, a table of its charges, and whether it is played.
 
     A lottery shows its two best actions. Any other subgame shows the action that is played.
     """
-    subgame = solved.game.players.form
+    subgame = solved.game.sets.form
     costs = solved.preference
     opening: list[Inline]
     header: tuple[str, ...]
@@ -130,17 +130,21 @@ def _favourite_blocks(
 
 
 def _cost_rows(
-    session: Session, record: Record, solved: Solved, values: Known, phis: list[np.ndarray]
+    session: Session,
+    record: RoundRecord,
+    solved: SolvedSubgame,
+    values: Known,
+    phis: list[np.ndarray],
 ) -> list[tuple[str, ...]]:
     """Return rows for the predicted objective, the charges and their sum, with a cell per action.
 
     `phis` has the features of each action.
     """
-    subgame = solved.game.players.form
+    subgame = solved.game.sets.form
     # The predicted features of the outcome. Without predictions, only the constant is not 0.
     psi = np.array(Evaluator(subgame.predicted)(values) or np.eye(subgame.outcomes.size)[0])
     products = [phi[subgame.pair_action] * psi[subgame.pair_outcome] for phi in phis]
-    by_part = subgame.part_pairs(solved.columns) @ np.transpose(products)
+    by_part = subgame.part_pairs(solved.coefficients) @ np.transpose(products)
     objective = session.form.objective
     # The engine minimises, so it holds a maximized objective with its sign reversed.
     sign = -1 if objective and objective.role is Role.MAXIMIZE else 1
@@ -159,7 +163,7 @@ def _cost_rows(
 
 
 def _charges(
-    session: Session, record: Record, lines: np.ndarray, losses: np.ndarray
+    session: Session, record: RoundRecord, lines: np.ndarray, losses: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
     """Return the title and the charges of each open coordinate of some `lines`, largest first.
 

@@ -21,7 +21,7 @@ from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.backends.chain import AUTOMATIC, BackendChain
 from omm_dsl.engine.backends.compiled import KernelBackend
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.responses.search import SLOTS, game_of_points
 from omm_dsl.engine.rules.anytime import Anytime
 from omm_dsl.engine.rules.choice import make_rule
@@ -51,8 +51,8 @@ def overview(compiled: Compiled, options: Options, rounds: int) -> list[Section]
     # A real rule and real backends, so that what `run` would refuse is refused here too.
     rule = make_rule(form, options)
     first = form.subgames[0]
-    players = game_of_points(first, SLOTS[0]) if form.responses else Players(first)
-    backends = BackendChain(options.backend, players)
+    sets = game_of_points(first, SLOTS[0]) if form.responses else StrategySets(first)
+    backends = BackendChain(options.backend, sets)
     guarantee: list[Element]
     if not form.statements:
         guarantee = [Paragraph("There is no requirement, and so none.")]
@@ -72,8 +72,8 @@ def overview(compiled: Compiled, options: Options, rounds: int) -> list[Section]
     sections.append(_surrogate_game_section(rule))
     if form.responses:
         sections.append(_responses_section(compiled))
-    sections.append(cvxpy_section(form, players))
-    sections.append(_backend_section(backends, players, was_asked=options.backend != "auto"))
+    sections.append(cvxpy_section(form, sets))
+    sections.append(_backend_section(backends, sets, was_asked=options.backend != "auto"))
     sections.append(Section("The guarantee", guarantee))
     return sections
 
@@ -428,12 +428,12 @@ def _responses_section(compiled: Compiled) -> Section:
     return Section("The responses", [Listing(lines), Paragraph(steps)])
 
 
-def _backend_section(backends: BackendChain, players: Players, was_asked: bool) -> Section:
+def _backend_section(backends: BackendChain, sets: StrategySets, was_asked: bool) -> Section:
     why = "as asked" if was_asked else f"the first of {', '.join(AUTOMATIC)} that takes this game"
     sentences = [f"The backend is {backends.first.name}, {why}."]
     sentences += (f"'{other}' declines: {reason}." for other, reason in backends.declined.items())
     if isinstance(backends.first, KernelBackend):
-        sentences.append(_kernel_method(players))
+        sentences.append(_kernel_method(sets))
     sentences.append(
         "The learner works out each strategy's worst case itself, and asks the next backend if "
         "that is not good enough."
@@ -441,14 +441,14 @@ def _backend_section(backends: BackendChain, players: Players, was_asked: bool) 
     return Section("The backend", [Paragraph(" ".join(sentences))])
 
 
-def _kernel_method(players: Players) -> str:
+def _kernel_method(sets: StrategySets) -> str:
     """Return sentences on the method by which the kernel solves this game."""
-    if players.duel:
+    if sets.adversary_program:
         return (
             "The kernel solves each game from the adversary's side by the simplex method, which "
             "gives both players' lotteries."
         )
-    if len(players.shape.ends):
+    if len(sets.shape.segment_ends):
         method = (
             "The outcomes lie between two extremes, so an optimal lottery mixes at most two "
             "actions, and the kernel finds them exactly."
@@ -458,9 +458,9 @@ def _kernel_method(players: Players) -> str:
             "The kernel adds the adversary's best responses to a small matrix game, which it "
             "solves by the simplex method, until the value is verified."
         )
-        if Role.LOSS not in players.form.roles:
+        if Role.LOSS not in sets.form.roles:
             method += " Where the game's shape suggests a lottery, it verifies that one first."
-    if players.form.preference >= 0:
+    if sets.form.preference >= 0:
         method += " Before that it seeks the most preferred lottery that is safe."
     return method
 

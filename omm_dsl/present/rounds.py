@@ -11,8 +11,8 @@ import numpy as np
 from omm_dsl.base.display import listed, number
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.lowering.form import Form, Subgame
-from omm_dsl.engine.engine import Record
-from omm_dsl.engine.subgames import Solved
+from omm_dsl.engine.engine import RoundRecord
+from omm_dsl.engine.subgames import SolvedSubgame
 from omm_dsl.online.session import Session
 from omm_dsl.present import notation
 from omm_dsl.present.document import Inline, Paragraph, Tabular
@@ -36,13 +36,13 @@ def context_text(form: Form, context: Mapping[str, Any]) -> str:
     return assignments({name: x for name, x in context.items() if name not in unstated})
 
 
-def game_tables(record: Record) -> list[tuple[str, Table]]:
+def game_tables(record: RoundRecord) -> list[tuple[str, Table]]:
     """Return a caption and a table for a round's surrogate game, or for its first subgames."""
     captioned = []
     for solved in record.subgames[:MOST_SUBGAMES]:
         caption, table = _payoff_table(replace(record, subgames=[solved])) or _formula_table(solved)
         if len(record.subgames) > 1:
-            actions = solved.game.players.form.declared(Reads.ACTION)
+            actions = solved.game.sets.form.declared(Reads.ACTION)
             caption = f"The subgame that picks {listed([v.name for v in actions])}. {caption}"
         captioned.append((caption, table))
     return captioned
@@ -52,7 +52,7 @@ def _text(piece: Inline) -> str:
     return piece if isinstance(piece, str) else piece.text
 
 
-def _payoff_table(record: Record) -> tuple[str, Table] | None:
+def _payoff_table(record: RoundRecord) -> tuple[str, Table] | None:
     """Return the table of payoffs that `explain` gives, or None if the game has no such table."""
     caption, table = game_blocks(record)
     assert isinstance(caption, Paragraph)
@@ -64,13 +64,13 @@ def _payoff_table(record: Record) -> tuple[str, Table] | None:
     return "".join(map(_text, caption.pieces)), Table([*map(_text, table.header)], rows)
 
 
-def _formula_table(solved: Solved) -> tuple[str, Table]:
+def _formula_table(solved: SolvedSubgame) -> tuple[str, Table]:
     """Return a table of the weighted loss as a formula in the outcome.
 
     It has a row for each action of a lottery, or else for each feature of the action.
     """
     game = solved.game
-    subgame = game.players.form
+    subgame = game.sets.form
     matrix = solved.unit * game.matrix
     if subgame.actions.is_lottery:
         # Row 0 is the constant feature, which every action has.

@@ -13,8 +13,8 @@ from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.expressions.values import Known, Where
 from omm_dsl.engine.machine import link_to_loop
-from omm_dsl.engine.sequence import Link
-from omm_dsl.engine.subgames import Solver
+from omm_dsl.engine.round_program import Link
+from omm_dsl.engine.subgames import SubgameSolver
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import adversary, packing
 from omm_dsl.kernel.arrays import OPPOSE, TOLERANCE
@@ -81,8 +81,8 @@ class BuiltInAdversary:
             if opponent.is_curved and opponent.progress["has_responded"][0]:
                 convex = slice(1, 1 + len(solver.form.outcomes.convex_features))
                 slopes = opponent.scratch.slopes[convex]
-                best = solver.players.convex_sets.best_outcome(slopes, context)
-                opponent.scratch.response[convex] = best
+                best = solver.sets.convex_sets.best_outcome(slopes, context)
+                opponent.scratch.best_response[convex] = best
 
     def outcomes(self, numbers: Any) -> Known:
         """Return the outcomes that it picked in one round, or in each of an array of rounds."""
@@ -120,7 +120,10 @@ def _as_number(value: Any) -> float:
 
 
 def _subgame_opponent(
-    session: Session, solver: Solver, conflict: np.ndarray | None, phases: dict[Variable, float]
+    session: Session,
+    solver: SubgameSolver,
+    conflict: np.ndarray | None,
+    phases: dict[Variable, float],
 ) -> adversary.Opponent:
     """Return the arrays with which the compiled adversary plays one subgame.
 
@@ -154,7 +157,7 @@ def _subgame_opponent(
         np.zeros(len(is_in_subgame)) if conflict is None else np.where(is_in_subgame, conflict, 0.0)
     )
     return adversary.Opponent(
-        board=solver.board,
+        subgame=solver.arrays,
         scratch=packing.new_scratch(form),
         outcomes=outcomes,
         values=np.array(values, float),

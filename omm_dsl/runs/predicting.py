@@ -131,7 +131,7 @@ def _strategies(session: Session, values: Known, count: int, where: Where) -> li
         for row in range(rows.start, rows.stop):
             session.machine.step(DERIVE | PREPARE | CHOOSE | FROZEN, row, where_in_table)
             strategies.append(support(session.form, session.engine.strategy()))
-    values |= session.table.values(rows, session.sequence.contexts)
+    values |= session.table.values(rows, session.round_program.contexts)
     return strategies
 
 

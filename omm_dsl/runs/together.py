@@ -20,7 +20,7 @@ Outcomes = Callable[[RowByPlayer], RowByPlayer]
 
 
 def simulate_together(
-    players: Mapping[str, Compiled],
+    sets: Mapping[str, Compiled],
     rounds: int,
     outcomes: Outcomes | None,
     contexts: Contexts | None,
@@ -32,10 +32,10 @@ def simulate_together(
     are the other players' actions of the same names.
     """
     rounds = whole_number("rounds", rounds, 1)
-    seeds = np.random.SeedSequence(options.seed).generate_state(len(players)).tolist()
+    seeds = np.random.SeedSequence(options.seed).generate_state(len(sets)).tolist()
     sessions = {
         name: start_simulation(compiled, rounds, replace(options, seed=seed))
-        for (name, compiled), seed in zip(players.items(), seeds, strict=True)
+        for (name, compiled), seed in zip(sets.items(), seeds, strict=True)
     }
     transcripts = {name: Transcript(session) for name, session in sessions.items()}
     for number in range(1, rounds + 1):

@@ -16,7 +16,7 @@ import numpy as np
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.values import joined
 from omm_dsl.compiler.passes import Compiled
-from omm_dsl.engine.engine import Record
+from omm_dsl.engine.engine import RoundRecord
 from omm_dsl.errors import DataError
 from omm_dsl.kernel.arrays import SHOW_SETTLED
 from omm_dsl.online.feeder import Feeder
@@ -81,7 +81,7 @@ class RoundDetail(NamedTuple):
     """
 
     moment: Moment
-    record: Record
+    record: RoundRecord
     shares: np.ndarray
     prices: np.ndarray
 

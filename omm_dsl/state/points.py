@@ -10,9 +10,9 @@ import numpy as np
 
 from omm_dsl.engine.points import OBJECTIVE, Points
 from omm_dsl.engine.rules.rule import Saved, fill
-from omm_dsl.kernel.points import CLIMB
+from omm_dsl.kernel.points import ASCENT
 
-# The least possible value of each field of a point's `CLIMB` record.
+# The least possible value of each field of a point's `ASCENT` record.
 LEAST = {"squares": 0, "earned": -np.inf, "rounds": 0, "waiting": 0}
 
 
@@ -22,7 +22,7 @@ def capture_points(points: Points, of_objective: bool) -> Saved:
     if not len(numbers):
         return Saved()
     entries = _entries(points.starts, numbers)
-    arrays = {name: points.climbs[name][numbers] for name in CLIMB.names or ()}
+    arrays = {name: points.ascents[name][numbers] for name in ASCENT.names or ()}
     arrays["sizes"] = np.diff(points.starts)[numbers]
     arrays["points"] = points.points[entries]
     arrays["sums"] = points.sums[entries]
@@ -44,7 +44,7 @@ def restore_points(points: Points, saved: Saved, of_objective: bool) -> None:
         raise ValueError("its points do not fit its spec")
 
     for name, least in LEAST.items():
-        points.climbs[name][numbers] = _checked(saved.arrays[name], len(sizes), least)[order]
+        points.ascents[name][numbers] = _checked(saved.arrays[name], len(sizes), least)[order]
     saved_entries = _entries(np.r_[0, np.cumsum(sizes)], order)
     entries = _entries(points.starts, numbers)
     points.points[entries] = _checked(saved.arrays["points"], len(entries), -np.inf)[saved_entries]

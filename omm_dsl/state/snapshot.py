@@ -72,7 +72,7 @@ def capture(session: Session) -> tuple[Header, Components]:
         "arrivals": Saved(
             arrays={str(k): x for k, x in enumerate(session.tallies.arrivals.counts)}
         ),
-        "memories": Saved(session.sequence.memories.capture(session.machine)),
+        "memories": Saved(session.round_program.memories.capture(session.machine)),
         "prices": Saved(by_coordinate=_prices(session)),
         "dates": Saved(arrays={"changes": session.tallies.dates.changes}),
         "points": capture_points(session.rule.points, of_objective=False),
@@ -171,7 +171,7 @@ def restore(session: Session, header: Header, components: Components) -> None:
     _restore_infinite_emits(session, components["emits"])
     session.groups.restore(components["groups"].fields, session.groups.slots)
     restore_estimates(session, components["estimates"])
-    session.sequence.memories.restore(session.machine, components["memories"].fields)
+    session.round_program.memories.restore(session.machine, components["memories"].fields)
     session.player.restore(header, checked_count)
 
     # The waiting plays are computed again from the above, and the rule's stakes refer to them.

@@ -8,7 +8,7 @@ from scipy.optimize import linprog, minimize_scalar
 
 import omm_dsl as omm
 from omm_dsl.analysis.context_game import ContextGame
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.contexts import ContextMaker
 from omm_dsl.engine.inputs import Inputs
 from tests.random_specs import random_spec
@@ -229,11 +229,11 @@ def test_no_round_of_a_random_spec_forces_more_than_the_upper_end(seed):
     checked = spec.check(steps=1500)
     form = spec.compiled.form
     assert checked.amf.lower <= checked.amf.upper <= checked.lmf.upper + 1e-6 * form.magnitude
-    players = Players(form)
+    sets = StrategySets(form)
     inputs = Inputs(form)
     random = np.random.default_rng(seed)
     for context in itertools.islice(ContextMaker(form, random), 5):
-        game = ContextGame(players, inputs, context | {form.round: 1.0})
+        game = ContextGame(sets, inputs, context | {form.round: 1.0})
         extremes = [game.best_response(way) for way in random.normal(size=(3, form.outcomes.size))]
         for mixture in random.dirichlet([0.3] * 3, 4):
             forced = game.lower_bound(mixture @ np.array(extremes)).value

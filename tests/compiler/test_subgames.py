@@ -105,7 +105,7 @@ def test_the_subgames_share_one_room():
     for _ in range(300):
         play = learner.act()
         session = learner._session
-        worst = sum(solver.verdict["upper"] for solver in session.engine.solvers)
+        worst = sum(solver.solution["upper"] for solver in session.engine.solvers)
         assert not potentials or worst <= max(20 - potentials[-1], 20.5 / 2) + 1e-4
         learner.update(play, {})
         potentials.append(float(session.totals["potential"]))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from omm_dsl.kernel.response import highest_point
+from omm_dsl.kernel.best_response import highest_point
 from omm_dsl.kernel.solve import maximise
 from tests.catalogue.entries import EXAMPLES, NAMES, load
 from tests.online.cases import read_out

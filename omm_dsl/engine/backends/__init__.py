@@ -1,1 +1,1 @@
-"""Solvers of one round's surrogate game, and the checks that the learner puts them through."""
+"""Solvers of one round's game: the kernel's own, cvxpy's, and any that a user plugs in."""

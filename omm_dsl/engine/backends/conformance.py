@@ -12,8 +12,8 @@ import numpy as np
 
 from omm_dsl.compiler.passes import compile_program
 from omm_dsl.engine.backends.chain import make_backend, neutral_game, worst_case
-from omm_dsl.engine.backends.players import Players
-from omm_dsl.engine.backends.protocol import Backend, Game, Reference
+from omm_dsl.engine.backends.protocol import Backend, BuiltInBackend, Game
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.kernel.arrays import TOLERANCE
 from omm_dsl.language.parser import parse
 
@@ -64,21 +64,21 @@ def check_backend(backend: str | Backend, games: int = 4, seed: int = 0) -> Conf
     """
     report = Conformance([], {}, {})
     for shape, text in SHAPES.items():
-        players = Players(compile_program(parse(text)).form.subgames[0])
-        solver = make_backend(backend, players)
-        if reason := solver.declines(neutral_game(players)):
+        sets = StrategySets(compile_program(parse(text)).form.subgames[0])
+        solver = make_backend(backend, sets)
+        if reason := solver.declines(neutral_game(sets)):
             report.declined[shape] = reason
-        elif fault := _first_fault(solver, players, games, np.random.default_rng(seed)):
+        elif fault := _first_fault(solver, sets, games, np.random.default_rng(seed)):
             report.failed[shape] = fault
         else:
             report.passed.append(shape)
     return report
 
 
-def _games(players: Players, count: int, random: np.random.Generator) -> Iterator[list[Game]]:
+def _games(sets: StrategySets, count: int, random: np.random.Generator) -> Iterator[list[Game]]:
     """Each game once for every scale of the weights, normalised as the learner does it."""
-    form = players.form
-    zeros = neutral_game(players)
+    form = sets.form
+    zeros = neutral_game(sets)
     yield [zeros]
     lines = form.links @ form.part_pairs(np.ones(len(form.columns)))
     sizes = form.line_size
@@ -96,17 +96,18 @@ def _games(players: Players, count: int, random: np.random.Generator) -> Iterato
 
 
 def _first_fault(
-    solver: Backend, players: Players, count: int, random: np.random.Generator
+    solver: Backend, sets: StrategySets, count: int, random: np.random.Generator
 ) -> str | None:
+    """Describe the first game that a backend gets wrong, or return None."""
     # No built-in backend is its own judge.
-    judge = make_backend("scs" if solver.name == "clarabel" else "clarabel", players)
-    assert isinstance(judge, Reference)
-    for copies in _games(players, count, random):
+    judge = make_backend("scs" if solver.name == "clarabel" else "clarabel", sets)
+    assert isinstance(judge, BuiltInBackend)
+    for copies in _games(sets, count, random):
         value = judge.prove(copies[0]).lower
         for game in copies:
             try:
                 secured = worst_case(
-                    game, players.clean(solver.solve(game), game.allowed, game.context)
+                    game, sets.clean(solver.solve(game), game.allowed, game.context)
                 )
             except Exception as error:
                 return f"{type(error).__name__}: {error}"

@@ -1,4 +1,8 @@
-"""The cvxpy backend. It takes every game, by dualising the adversary's side."""
+"""The cvxpy backend, which takes every game.
+
+The adversary's maximum is the support function of its set. cvxpy dualises that, which leaves one
+cone program over the learner's strategy.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +16,9 @@ from scipy import sparse
 
 from omm_dsl.compiler.expressions.evaluate import Values
 from omm_dsl.engine.backends.convex_sets import ActionSet
-from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.backends.prepared import Optimum, Prepared
-from omm_dsl.engine.backends.protocol import Game, Limits, Reference, Solution
+from omm_dsl.engine.backends.protocol import BuiltInBackend, Game, Limits, Solution
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 
 
 @dataclass(frozen=True)
@@ -29,16 +33,18 @@ class ConeProgram:
     value: cp.Variable
 
 
-class ConicBackend(Reference):
+class ConicBackend(BuiltInBackend):
     """A backend that solves the game as a cone program, with one of cvxpy's solvers.
 
     It builds one problem for the outcome set, with the game's pairs as a parameter.
     """
 
-    def __init__(self, players: Players, name: str) -> None:
+    takes_limits = True
+
+    def __init__(self, sets: StrategySets, name: str) -> None:
         self.name = name
-        self._players = players
-        remember = players.convex_sets.by_outcome_set
+        self._sets = sets
+        remember = sets.convex_sets.by_outcome_set
         self.minimax = remember(partial(self._build, False, 0))
         # By the number of limits.
         self._preferring = cache(lambda limits: remember(partial(self._build, True, limits)))
@@ -46,7 +52,11 @@ class ConicBackend(Reference):
     def _build(
         self, prefers: bool, limits: int, possible: np.ndarray, context: Values
     ) -> ConeProgram:
-        form = self._players.form
+        """Build the minimax problem, or if it `prefers`, that of the best safe strategy.
+
+        The second also has so many linear `limits`, whose rows are parameters.
+        """
+        form = self._sets.form
         actions = ActionSet(form)
         count = len(form.pair_action)
         pairs = cp.Parameter(max(count, 1), name="pairs")
@@ -55,7 +65,7 @@ class ConicBackend(Reference):
             (np.ones(count), (form.pair_outcome, np.arange(count))), shape=(slopes.size, pairs.size)
         )
         by_pair = actions.phi.whole[form.pair_action if count else [0]]
-        psi, outcome_set = self._players.convex_sets.outcome_set(possible, context)
+        psi, outcome_set = self._sets.convex_sets.outcome_set(possible, context)
         coupling = (psi.basis.T @ gather) @ cp.multiply(pairs, by_pair) == slopes
         worst = cp.suppfunc(psi.scaled, outcome_set)(slopes)
         objective = value = cp.Variable(name="value")
@@ -63,10 +73,10 @@ class ConicBackend(Reference):
         parameters = [pairs, *actions.parameters]
         if prefers:
             preference = cp.Parameter(form.actions.size)
-            budget = cp.Parameter()
+            room = cp.Parameter()
             objective = preference @ actions.phi.scaled
-            constraints.append(value <= budget)
-            parameters += [preference, budget]
+            constraints.append(value <= room)
+            parameters += [preference, room]
         for _ in range(limits):
             row = cp.Parameter(form.actions.size)
             most = cp.Parameter()
@@ -89,37 +99,35 @@ class ConicBackend(Reference):
         return program.prepared.solve(np.concatenate([pairs, known, *extra]))
 
     def prove(self, game: Game) -> Solution:
-        players = self._players
-        form = self._players.form
+        sets = self._sets
+        form = self._sets.form
         program = self.minimax(game.possible, game.context)
         optimum = self._solve(program, game)
         if optimum is None:
             # Either of these names an empty set. If neither does, the solver is at fault.
-            players.respond(np.zeros(form.outcomes.size), game.possible, game.context)
-            players.convex_sets.best_action(np.zeros(form.actions.size), game.allowed, game.context)
+            sets.best_response(np.zeros(form.outcomes.size), game.possible, game.context)
+            sets.convex_sets.best_action(np.zeros(form.actions.size), game.allowed, game.context)
             raise cp.SolverError("it called a solvable game infeasible")
         strategy = program.actions.strategy(optimum)
         if form.actions.is_lottery:
             psi = program.basis @ optimum.dual(program.coupling)
-            costs = players.costs(game.pairs, psi)
+            costs = sets.costs(game.pairs, psi)
             return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()), psi)
         # Over a curved set, the proof is the solver's own closed duality gap.
         value = optimum.value(program.value).item() if optimum.is_accurate else -np.inf
         return Solution(strategy, value)
 
-    def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
-        no_limits = Limits(np.zeros((0, len(preference))), np.zeros(0))
-        return self.prefer_within(game, preference, budget, no_limits)
-
-    def prefer_within(
-        self, game: Game, preference: np.ndarray, budget: float, limits: Limits
+    def prefer(
+        self, game: Game, preference: np.ndarray, room: float, limits: Limits | None = None
     ) -> np.ndarray | None:
+        if limits is None:
+            limits = Limits(np.zeros((0, len(preference))), np.zeros(0))
         program = self._preferring(len(limits.budgets))(game.possible, game.context)
         phi = program.actions.phi
         rows = limits.rows * phi.units
         sizes = np.maximum(abs(rows).max(axis=1, keepdims=True), 1e-300)
         scaled_limits = np.c_[rows, limits.budgets - limits.rows @ phi.origins] / sizes
         # No payoff exceeds 1, and solvers do badly with a bound that is far away.
-        extra = phi.direction(preference), [min(budget, 2)], scaled_limits.ravel()
+        extra = phi.direction(preference), [min(room, 2)], scaled_limits.ravel()
         optimum = self._solve(program, game, *extra)
         return program.actions.strategy(optimum) if optimum else None

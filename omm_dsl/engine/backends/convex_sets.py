@@ -1,4 +1,4 @@
-"""The players' feature sets as cvxpy constraints."""
+"""The players' strategy sets as cvxpy constraints, and linear optimisation over each."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from omm_dsl.compiler.lowering.joint import shape_in
 from omm_dsl.engine.backends.prepared import Optimum, Prepared
 from omm_dsl.engine.backends.translation import Features, Translator, frames
 from omm_dsl.errors import EmptySet
-from omm_dsl.kernel.arrays import Shape
+from omm_dsl.kernel.arrays import GameShape
 from omm_dsl.tables.columns import Kind
 
 REMEMBERED_SETS = 64
@@ -78,33 +78,36 @@ class ActionSet:
 class ConvexSets:
     """Both players' sets in cvxpy, with best responses over them and projection onto actions."""
 
-    def __init__(self, form: Subgame, shape: Shape) -> None:
+    def __init__(self, form: Subgame, shape: GameShape) -> None:
         self.form = form
         self.shape = shape
         outcomes = form.outcomes
         read = nodes.variables(*outcomes.constraints, *outcomes.atoms)
-        self._moves_with = [variable for variable in read if variable.sort is Reads.CONTEXT]
+        self._context_read = [variable for variable in read if variable.sort is Reads.CONTEXT]
         self._atoms = Evaluator(outcomes.atoms)
         self._convex_frames = frames([(0, 1), *map(form.ranges, outcomes.convex_features)])
         self._scalar_unit = scales.unit((shape.edges[0], shape.edges[-1]))
-        self._responder = self.by_outcome_set(self._response_problem)
+        self._best_outcome_problem = self.by_outcome_set(self._build_best_outcome_problem)
 
     def by_outcome_set(self, build: Callable[[np.ndarray, Values], Any]) -> Callable[..., Any]:
-        """Remember what `build` makes for each outcome set: cvxpy dualises no parameters."""
+        """Cache what `build` makes, for each outcome set that a context can give.
+
+        cvxpy cannot dualise a set that has parameters, so each of these needs its own problem.
+        """
 
         @lru_cache(REMEMBERED_SETS)
         def remembered(possible: bytes, values: tuple[Any, ...]) -> Any:
-            context = dict(zip(self._moves_with, values, strict=True))
+            context = dict(zip(self._context_read, values, strict=True))
             return build(np.frombuffer(possible, bool), context)
 
         return lambda possible, context: remembered(
-            possible.tobytes(), tuple(context[variable] for variable in self._moves_with)
+            possible.tobytes(), tuple(context[variable] for variable in self._context_read)
         )
 
     def outcome_set(self, possible: np.ndarray, context: Values) -> tuple[Features, list[Any]]:
         """`psi` as a variable, and the constraints on it."""
         outcomes = self.form.outcomes
-        powers = self.shape.runs[:, 2]
+        powers = self.shape.moments[:, 2]
         origins, units = self._convex_frames
         psi = Features("psi", np.r_[origins, 0.0 * powers], np.r_[units, self._scalar_unit**powers])
         constraints = self._convex_factor(psi, context)
@@ -113,6 +116,7 @@ class ConvexSets:
         return psi, constraints
 
     def _convex_factor(self, psi: Features, context: Values) -> list[Any]:
+        """The constraints on the features of the outcomes that the losses are concave in."""
         outcomes = self.form.outcomes
         ranges = self.form.ranges
         player = Reads.CONTINUOUS_OUTCOME
@@ -132,8 +136,9 @@ class ConvexSets:
         return constraints
 
     def _mixture(self, features: Any, possible: np.ndarray) -> list[Any]:
+        """The constraints that make some `features` the moments of a distribution over cases."""
         outcomes = self.form.outcomes
-        (first, last, power) = self.shape.runs.T
+        first, last, power = self.shape.moments.T
         edges = self.shape.edges / self._scalar_unit
         joint = len(outcomes.joint)
         pieces = outcomes.pieces
@@ -148,21 +153,23 @@ class ConvexSets:
             constraints.append(mass <= np.repeat(possible, pieces).astype(float))
         if outcomes.is_smooth:
             constraints.append(
-                sparse.hstack([sparse.eye(pieces)] * joint) @ mass <= np.diff(self.shape.room)
+                sparse.hstack([sparse.eye(pieces)] * joint) @ mass <= np.diff(self.shape.most_mass)
             )
         low = np.tile(edges[:-1], joint)
         high = np.tile(edges[1:], joint)
         return constraints + _moment_cones(moments, degree, low, high)
 
-    def _response_problem(self, _: np.ndarray, context: Values) -> tuple[Prepared, Features]:
+    def _build_best_outcome_problem(
+        self, _: np.ndarray, context: Values
+    ) -> tuple[Prepared, Features]:
         psi = Features("psi", *self._convex_frames)
         slopes = cp.Parameter(psi.scaled.size)
         problem = cp.Problem(cp.Minimize(-slopes @ psi.scaled), self._convex_factor(psi, context))
         return Prepared(problem, [slopes], "CLARABEL"), psi
 
     def best_outcome(self, slopes: np.ndarray, context: Values) -> np.ndarray:
-        """The convex factor's features at its best point for these slopes."""
-        problem, psi = self._responder(np.ones(1, bool), context)
+        """Return the features of the convex factor at which `slopes @ features` is largest."""
+        problem, psi = self._best_outcome_problem(np.ones(1, bool), context)
         optimum = problem.solve(psi.direction(np.r_[0.0, slopes]))
         if optimum is None:
             raise EmptySet("outcome")
@@ -173,7 +180,7 @@ class ConvexSets:
         return np.concatenate([point, np.nan_to_num(self._atoms(known))])
 
     @cached_property
-    def _cheapest(self) -> tuple[ActionSet, Prepared]:
+    def _best_action_problem(self) -> tuple[ActionSet, Prepared]:
         actions = ActionSet(self.form)
         costs = cp.Parameter(self.form.actions.size)
         problem = cp.Problem(cp.Minimize(costs @ actions.phi.scaled), actions.constraints)
@@ -182,8 +189,8 @@ class ConvexSets:
     def best_action(
         self, costs: np.ndarray, allowed: np.ndarray, context: Values
     ) -> tuple[float, np.ndarray]:
-        """A lower end of the least `costs @ phi`, and a strategy that comes close to it."""
-        actions, problem = self._cheapest
+        """Return a lower bound on the least `costs @ phi`, and a strategy that comes close."""
+        actions, problem = self._best_action_problem
         known = actions.values(allowed, context)
         optimum = problem.solve(np.concatenate([actions.phi.direction(costs), known]))
         if optimum is None:
@@ -195,13 +202,13 @@ class ConvexSets:
         return least - margin, actions.strategy(optimum)
 
     @cached_property
-    def _projection(self) -> tuple[cp.Variable, Translator, Prepared]:
+    def _projection_problem(self) -> tuple[cp.Variable, Translator, Prepared]:
         actions = self.form.actions
         low, high = np.nan_to_num(
             [(v.column.low, v.column.high) for v in actions.continuous], posinf=0, neginf=0
         ).T
         point = cp.Variable(len(low))
-        wish = cp.Parameter(len(low))
+        target = cp.Parameter(len(low))
         translate = Translator(actions.continuous, point, self.form.ranges)
         constraints = [point >= low, point <= high]
         constraints += [cp.sum(point[places]) == 1 for places in actions.simplices]
@@ -209,9 +216,9 @@ class ConvexSets:
             translate.constraint(t, Reads.CONTINUOUS_ACTION) for t in actions.constraints
         ]
         if finite := [k for k, variable in enumerate(actions.continuous) if variable.values]:
-            constraints.append(point[finite] == wish[finite])
-        problem = cp.Problem(cp.Minimize(cp.norm(point - wish)), constraints)
-        return point, translate, Prepared(problem, [wish, *translate.parameters], "CLARABEL")
+            constraints.append(point[finite] == target[finite])
+        problem = cp.Problem(cp.Minimize(cp.norm(point - target)), constraints)
+        return point, translate, Prepared(problem, [target, *translate.parameters], "CLARABEL")
 
     def nearest_action(self, values: Values) -> Known:
         """The real-valued actions that are closest to those in `values` and keep their `where`.
@@ -219,37 +226,48 @@ class ConvexSets:
         It is empty if there are none.
         """
         variables = self.form.actions.continuous
-        (point, translate, problem) = self._projection
-        wish = [0.0 if v.kind is Kind.TEXT else values[v] for v in variables]
-        optimum = problem.solve(np.concatenate([wish, translate.values(values)]))
+        point, translate, problem = self._projection_problem
+        target = [0.0 if v.kind is Kind.TEXT else values[v] for v in variables]
+        optimum = problem.solve(np.concatenate([target, translate.values(values)]))
         pairs = zip(variables, optimum.value(point).tolist(), strict=True) if optimum else ()
         return {v: min(max(x, v.column.low), v.column.high) for v, x in pairs if not v.values}
 
 
 def _moment_cones(moments: Any, degree: int, low: np.ndarray, high: np.ndarray) -> list[Any]:
-    """Each column holds the moments of a measure on its interval (Hausdorff's conditions)."""
+    """Constrain each column to hold the moments of a measure on its interval.
+
+    These are the conditions of the truncated Hausdorff moment problem: two Hankel matrices must be
+    positive semidefinite. Those of size 1 and 2 are written with cheaper cones.
+    """
     if degree == 0:
         return []
     width = np.where(high > low, high - low, 1e-9)
     # Moments about each interval's own ends are far better conditioned.
-    m: list[Any] = [
+    scaled: list[Any] = [
         sum(
             cp.multiply(comb(k, i) * (-low) ** (k - i) / width**k, moments[i]) for i in range(k + 1)
         )
         for k in range(degree + 1)
     ]
     if degree % 2:
-        sequences = [m[1:], [a - b for a, b in zip(m, m[1:], strict=False)]]
+        sequences = [scaled[1:], [a - b for a, b in zip(scaled, scaled[1:], strict=False)]]
     else:
-        sequences = [m, [a - b for a, b in zip(m[1:], m[2:], strict=False)]]
+        sequences = [scaled, [a - b for a, b in zip(scaled[1:], scaled[2:], strict=False)]]
     constraints = []
-    for s in sequences:
-        if len(s) == 1:
-            constraints.append(s[0] >= 0)
-        elif len(s) == 3:
-            constraints.append(cp.SOC(s[0] + s[2], cp.vstack([2 * s[1], s[0] - s[2]])))
+    for sequence in sequences:
+        if len(sequence) == 1:
+            constraints.append(sequence[0] >= 0)
+        elif len(sequence) == 3:
+            constraints.append(
+                cp.SOC(
+                    sequence[0] + sequence[2],
+                    cp.vstack([2 * sequence[1], sequence[0] - sequence[2]]),
+                )
+            )
         else:
-            side = range(len(s) // 2 + 1)
+            side = range(len(sequence) // 2 + 1)
             for case in range(len(low)):
-                constraints.append(cp.bmat([[s[i + j][case] for j in side] for i in side]) >> 0)
+                constraints.append(
+                    cp.bmat([[sequence[i + j][case] for j in side] for i in side]) >> 0
+                )
     return constraints

@@ -1,4 +1,8 @@
-"""The `where` of a continuous action, which a solver keeps only up to its tolerance."""
+"""Check a continuous action against its `where`, which a solver keeps only up to its tolerance.
+
+A *cap* is a constraint that reads a `total`, such as a budget that is being spent. Misses of a cap
+would add up over the rounds, so the action is moved until it keeps every cap exactly.
+"""
 
 from __future__ import annotations
 
@@ -53,11 +57,11 @@ class ActionConstraints:
         return np.array(self._excesses(self._values(point, context)), float)
 
     def within_caps(self, point: np.ndarray, context: Values) -> np.ndarray:
-        """A point next to this one that passes no cap, not even by a solver's tolerance.
+        """Return a point next to this one that passes no cap, not even by a solver's tolerance.
 
-        A cap is a constraint that reads a total. This is the relaxation method of Motzkin and
-        Schoenberg: it reflects the point in the inequalities that it breaks, until it breaks none.
-        If there is no such point, that is a ValueError.
+        This is the relaxation method of Motzkin and Schoenberg: it reflects the point in the
+        inequalities that it breaks, until it breaks none. If there is no such point, that is a
+        ValueError.
         """
         if not self.has_caps:
             return point

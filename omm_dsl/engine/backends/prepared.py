@@ -46,7 +46,10 @@ class Optimum:
 
 
 class _Affine:
-    """One array of the solver's data, as an affine function of the parameters."""
+    """One array of the solver's data, as an affine function of the parameters.
+
+    It is fitted to the array where all parameters are 0, and where each in turn is its sign.
+    """
 
     def __init__(self, at_zero: Any, at_units: list[Any], signs: np.ndarray) -> None:
         self._template = None
@@ -68,7 +71,11 @@ class _Affine:
 
 
 class Prepared:
-    """A parametrised cvxpy problem, compiled once for one solver."""
+    """A parametrised cvxpy problem, compiled once for one solver.
+
+    In a DPP problem, the solver's data are affine in the parameters. With few parameters that map
+    is recovered once, and a solve then skips cvxpy's own, which would take longer than the solver.
+    """
 
     def __init__(
         self, problem: cp.Problem, parameters: Sequence[cp.Parameter], solver: str
@@ -99,30 +106,33 @@ class Prepared:
 
     @cached_property
     def _probed(self) -> tuple[Any, dict[str, Any]] | None:
-        """The data at zero, and a maker of each array in it. For a DPP problem all are affine."""
+        """The solver's data at zero, and a function of the parameters for each array in those.
+
+        It is None if the problem is not DPP, or has too many parameters.
+        """
         if not self._is_dpp or len(self._signs) > MOST_PARAMETERS_PROBED:
             return None
         origin = self._data(0 * self._signs)
         probes = [self._data(unit)[0] for unit in np.diag(self._signs)]
-        moving: dict[str, Any] = {}
+        functions: dict[str, Any] = {}
         for name, at_zero in origin[0].items():
             if isinstance(at_zero, np.ndarray) or sparse.issparse(at_zero):
                 at_units = [probe[name] for probe in probes]
                 if any((at_unit != at_zero).sum() for at_unit in at_units):
-                    moving[name] = _Affine(at_zero, at_units, self._signs)
+                    functions[name] = _Affine(at_zero, at_units, self._signs)
                 else:
                     # Some solvers rescale their input in place, and undo it only up to rounding.
-                    moving[name] = lambda _, constant=at_zero: constant.copy()
+                    functions[name] = lambda _, constant=at_zero: constant.copy()
         if self.solver == "CLARABEL":
             # cvxpy would build this empty quadratic term, and convert it, in every round.
             origin[0].setdefault("P", sparse.coo_array((len(origin[0]["c"]),) * 2))
-        return origin, moving
+        return origin, functions
 
     def solve(self, values: np.ndarray) -> Optimum | None:
         """Solve at the parameters' values, given end to end. None means infeasible."""
         if self._probed:
-            (data, chain, inverse), moving = self._probed
-            data = data | {name: array(values) for name, array in moving.items()}
+            (data, chain, inverse), functions = self._probed
+            data = data | {name: array(values) for name, array in functions.items()}
         else:
             data, chain, inverse = self._data(values)
         # No warm start, so that a resumed run plays as an unbroken one does.

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from omm_dsl.compiler.expressions.evaluate import Values
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Game:
     in [-1, 1]. A backend's own use is `matrix`, `allowed` and `payoffs()`.
     """
 
-    players: Players
+    sets: StrategySets
     pairs: np.ndarray
     allowed: np.ndarray
     possible: np.ndarray
@@ -29,7 +29,7 @@ class Game:
     @property
     def matrix(self) -> np.ndarray:
         """A row for each feature of the action, and a column for each of the outcome."""
-        form = self.players.form
+        form = self.sets.form
         matrix = np.zeros((form.actions.size, form.outcomes.size))
         matrix[form.pair_action, form.pair_outcome] = self.pairs
         return matrix
@@ -37,12 +37,12 @@ class Game:
     @property
     def is_matrix_game(self) -> bool:
         """Whether the learner picks one lottery, and the outcome set has few enough corners."""
-        return self.players.form.actions.is_lottery and self.players.corners is not None
+        return self.sets.form.actions.is_lottery and self.sets.corners is not None
 
     def payoffs(self) -> np.ndarray:
         """For a matrix game, the loss of each action (rows) at each outcome corner (columns)."""
-        assert self.players.corners is not None
-        corners, cases = self.players.corners
+        assert self.sets.corners is not None
+        corners, cases = self.sets.corners
         table = self.matrix @ corners[self.possible[cases]].T
         return table[1:] + table[0]
 
@@ -63,9 +63,9 @@ class Backend(Protocol):
 
 @dataclass(frozen=True)
 class Solution:
-    """A strategy, and a value that the adversary can force.
+    """A minimax strategy, and a proved `lower` bound on the game's value.
 
-    In a game over points, `outcome` has the expected features by which it does.
+    `outcome` is the `psi` with which the adversary forces that bound, if the backend found one.
     """
 
     strategy: np.ndarray
@@ -80,22 +80,24 @@ class Limits(NamedTuple):
     budgets: np.ndarray
 
 
-class Reference(ABC):
-    """A built-in backend. Only these prove a game's value, or weigh a preference."""
+class BuiltInBackend(ABC):
+    """A backend of this package. Only these are trusted to prove a value, or take a preference."""
+
+    # Whether `prefer` can keep to `limits`.
+    takes_limits: bool
 
     def solve(self, game: Game) -> np.ndarray:
         return self.prove(game).strategy
 
     @abstractmethod
     def prove(self, game: Game) -> Solution:
-        """A minimax strategy, with a lower bound on the game's value."""
+        """Return a minimax strategy, with a lower bound on the game's value."""
 
     @abstractmethod
-    def prefer(self, game: Game, preference: np.ndarray, budget: float) -> np.ndarray | None:
-        """The strategy of least `preference @ phi` among those whose worst case is in budget."""
-
-    def prefer_within(
-        self, game: Game, preference: np.ndarray, budget: float, limits: Limits
+    def prefer(
+        self, game: Game, preference: np.ndarray, room: float, limits: Limits | None = None
     ) -> np.ndarray | None:
-        """The same among the strategies that keep some `limits`, if this backend can take them."""
-        return None
+        """Return the strategy of least `preference @ phi` whose worst case is at most `room`.
+
+        It also keeps any `limits`. Return None if there is no such strategy.
+        """

@@ -66,12 +66,12 @@ class Features:
         return self.origins + self.units * values
 
     def direction(self, slopes: np.ndarray) -> np.ndarray:
-        """Slopes on `scaled` that rank points alike. The constant's slope ranks nothing."""
+        """Slopes on `scaled` with the same optimum as `slopes` on the features, and of size 1."""
         scaled = np.r_[0.0, (slopes * self.units)[1:]]
         return scaled / (abs(scaled).max() or 1.0)
 
     def level(self, place: int, value: Any) -> Any:
-        """What `scaled` is at a place where the feature has some value."""
+        """The value of `scaled[place]` at which that feature is `value`."""
         start = self.origins[place]
         return per(value - start if start else value, self.units[place])
 
@@ -93,7 +93,7 @@ def frames(ranges: Sequence[Interval]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _curved(op: str, args: list[Any], ranges: list[Interval]) -> Any:
-    """A function of `args`, written so that the cones inside it hold numbers near 1."""
+    """A nonlinear function of `args`, rescaled so that the cones inside it hold numbers near 1."""
     x = args[0]
     ends = ranges[0]
     if op == "exp":
@@ -111,7 +111,7 @@ def _curved(op: str, args: list[Any], ranges: list[Interval]) -> Any:
         value = cp.power(per(x, unit), degree)
     else:
         unit = scales.unit((np.min(ranges), np.max(ranges)))
-        (function, degree) = _HOMOGENEOUS[op]
+        function, degree = _HOMOGENEOUS[op]
         value = function(*(per(arg, unit) for arg in args))
     return value if unit == 1 else unit**degree * value
 
@@ -166,7 +166,7 @@ class Translator:
         if node not in self._parameters:
             low, high = self._ranges(node)
             self._parameters[node] = cp.Parameter(
-                nonneg=bool(low >= 0), nonpos=bool(low < 0 >= high)
+                nonneg=bool(low >= 0), nonpos=bool(low < 0 and high <= 0)
             )
         return self._parameters[node]
 
@@ -180,6 +180,6 @@ class Translator:
         return list(self._parameters.values())
 
     def values(self, context: Values) -> np.ndarray:
-        """The parameters' values in a context. A blank matters to no open coordinate."""
+        """The parameters' values in a context. A blank is 0, since no open coordinate reads it."""
         self._evaluator = self._evaluator or Evaluator(list(self._parameters))
         return np.nan_to_num(np.array(self._evaluator(context), float))

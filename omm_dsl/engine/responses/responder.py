@@ -1,4 +1,9 @@
-"""Work out the spec's responses: from a lottery of outcomes to a point and its features."""
+"""Evaluate the spec's `respond` statements.
+
+A *response* maps a distribution of outcomes, given by its expected features `psi`, to an action
+that meets every requirement against it. Such an action is called a *point*, since it comes from a
+set that need not be listed. The search in search.py mixes these points.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,7 @@ from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.expressions.values import FunctionError, Known, is_whole, present
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.compiler.lowering.joint import simplices
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.inputs import ROUNDING, set_tests
 from omm_dsl.engine.machine import Calculator
 from omm_dsl.engine.moves import as_row
@@ -36,18 +41,18 @@ class Domain:
         self._simplices = simplices(action.variables)
         self._ends = [(v.column.low, v.column.high) for v in action.variables]
         self._members = [sorted(v.column.values or ()) for v in action.variables]
-        self._sets = [frozenset(members) for members in self._members]
+        self._member_sets = [frozenset(members) for members in self._members]
 
     def holds(self, point: list[Any]) -> bool:
         """Whether the point is in the domain."""
-        for x, members, (low, high) in zip(point, self._sets, self._ends, strict=True):
+        for x, members, (low, high) in zip(point, self._member_sets, self._ends, strict=True):
             if not (x in members if members else low <= x <= high):
                 return False
         sums = (sum(point[k] for k in simplex) for simplex in self._simplices)
         return all(abs(total - 1) <= 1e-12 for total in sums)
 
     def nearest(self, point: list[Any]) -> list[Any] | None:
-        """The closest point of the domain. A blank, or text that is no member, has none."""
+        """The closest point of the domain, or None for a blank or for text that is no member."""
         if self.holds(point):
             return point
         is_text = self._variables[0].kind is Kind.TEXT
@@ -66,7 +71,7 @@ class Domain:
         return closest
 
     def rounded(self, point: list[Any]) -> list[Any] | None:
-        """The point of the domain that differs from this one by a solver's rounding, if any."""
+        """The closest point of the domain, or None if rounding cannot explain the distance."""
         closest = self.nearest(point)
         if closest is None or closest is point:
             return closest
@@ -91,10 +96,14 @@ class IllegalResponse(FunctionError):
 
 
 class _ActionResponse:
-    """Evaluates one action's `respond` statement. `stand_ins` has a variable for each `mean`."""
+    """Evaluates one action's `respond` statement.
+
+    Each `mean` in it is replaced by its variable in `stand_ins`, whose value the caller supplies.
+    """
 
     def __init__(self, response: Response, stand_ins: dict[Node, Node]) -> None:
-        self.action, self.domain = response.action, Domain(response.action)
+        self.action = response.action
+        self.domain = Domain(response.action)
         self.value = response.value
         self.start = response.start
         self.read = Calculator([nodes.replaced(x, stand_ins) for x in response.expressions])
@@ -121,6 +130,7 @@ class _ActionResponse:
         return self.read_start(values)
 
     def _call_oracle(self, oracle: Any, *arguments: dict[str, Any]) -> list[Any]:
+        """Call a user's Python function, and return its answer as a flat list."""
         name = self.action.name
         try:
             answer = oracle.function(*arguments)
@@ -131,7 +141,7 @@ class _ActionResponse:
         except DataError as error:
             raise IllegalResponse(str(error)) from None
         if self.action.variables[0].kind is Kind.TEXT:
-            return [as_text(pair) for pair in cells]
+            return [as_text(cell) for cell in cells]
         try:
             return cells.astype(float).tolist()
         except (TypeError, ValueError):
@@ -139,21 +149,22 @@ class _ActionResponse:
 
 
 class Responder:
-    """The learner's oracle: it maps a lottery of outcomes to the spec's response to it.
+    """The oracle of the search: it maps a distribution of outcomes to the spec's response to it.
 
     It serves one round at a time, and `begin` starts the next.
     """
 
-    def __init__(self, players: Players) -> None:
-        form = self._form = players.form
-        self._players = players
+    def __init__(self, sets: StrategySets) -> None:
+        form = self._form = sets.form
+        self._sets = sets
         actions = form.actions
         self._means = [Variable("", "", Reads.CONTEXT, Kind.NUMBER) for _ in form.means]
         stand_ins = dict(zip(form.means, map(nodes.var, self._means), strict=True))
         self._responses = [_ActionResponse(response, stand_ins) for response in form.responses]
         self._features = Calculator([nodes.ONE, *actions.features])
         self._where = Calculator(list(set_tests([], [], form.action_constraints)))
-        self._ends = np.array([form.ranges(mean.args[0]) for mean in form.means]).reshape(-1, 2).T
+        mean_ranges = np.array([form.ranges(mean.args[0]) for mean in form.means]).reshape(-1, 2)
+        self._mean_low, self._mean_high = mean_ranges.T
 
         # Each mean is linear in the outcome's expected features. These entries are its terms.
         mean_of = {part: k for k, part in enumerate(form.means.values())}
@@ -162,19 +173,24 @@ class Responder:
             [mean_of[p] for p in form.entry_part[entries].tolist()], np.int64
         )
         self._entry_feature = form.pair_outcome[form.entry_pair[entries]]
-        self._entry_column = form.entry_column[entries]
+        self._entry_coefficient = form.entry_column[entries]
         self._entry_weight = form.entry_weight[entries]
 
     def begin(self, context: Values, coefficients: np.ndarray) -> None:
         """Start a round, given its context and the `coefficients` that were computed from that."""
         self._values = dict(context)
         self._row = dict[str, Any]()
-        self._weights = self._entry_weight * coefficients[self._entry_column]
+        self._weights = self._entry_weight * coefficients[self._entry_coefficient]
 
     def start(self, possible: np.ndarray) -> np.ndarray:
-        """The `phi` of the first point. An action without a `start` answers an even lottery."""
+        """Return the `phi` of the search's first point: the nearest legal one to each `start`.
+
+        An action without a `start`, or with one that cannot be made legal, responds to an outcome
+        that is spread evenly over its set. `possible` says which joint values of the finite
+        outcomes can occur.
+        """
         if any(response.start is None for response in self._responses):
-            self._set_means(self._players.centre(possible, self._values))
+            self._set_means(self._sets.centre(possible, self._values))
         for response in self._responses:
             if response.start is None:
                 self._put(response, self._legal_answer(response))
@@ -183,19 +199,19 @@ class Responder:
             ):
                 self._put(response, point)
             else:
-                return self.answer(self._players.centre(possible, self._values))
-        if not self._move_inside() and self._form.actions.constraints:
-            self._values |= self._players.convex_sets.nearest_action(self._values)
-        if self._move_inside():
+                return self.answer(self._sets.centre(possible, self._values))
+        if not self._meets_where() and self._form.actions.constraints:
+            self._values |= self._sets.convex_sets.nearest_action(self._values)
+        if self._meets_where():
             return self._phi()
-        return self.answer(self._players.centre(possible, self._values))
+        return self.answer(self._sets.centre(possible, self._values))
 
     def answer(self, psi: np.ndarray) -> np.ndarray:
-        """The `phi` of the response to the lottery that has these expected features."""
+        """Return the `phi` of the response to the distribution with the expected features `psi`."""
         self._set_means(psi)
         for response in self._responses:
             self._put(response, self._legal_answer(response))
-        if not self._move_inside():
+        if not self._meets_where():
             raise IllegalResponse(
                 f"the response gave {self.shown()}, which breaks its `where`.\n"
                 "Make it give only points that can be played."
@@ -213,11 +229,11 @@ class Responder:
         return ", ".join(parts)
 
     def _set_means(self, psi: np.ndarray) -> None:
-        """Give each `mean` its value under the lottery whose expected features are `psi`."""
+        """Give each `mean` its value under the distribution with the expected features `psi`."""
         terms = self._weights * psi[self._entry_feature]
         means = np.bincount(self._entry_mean, terms, len(self._means))
-        # A solver's lottery may stray outside its set, and a root or a log must not see that.
-        means = np.minimum(np.maximum(means, self._ends[0]), self._ends[1])
+        # A solver's `psi` may stray outside its set, and a root or a log must not see that.
+        means = np.minimum(np.maximum(means, self._mean_low), self._mean_high)
         self._values.update(zip(self._means, means.tolist(), strict=True))
 
     def _legal_answer(self, response: _ActionResponse) -> list[Any]:
@@ -235,16 +251,16 @@ class Responder:
     def _put(self, response: _ActionResponse, point: list[Any]) -> None:
         self._values.update(zip(response.action.variables, point, strict=True))
 
-    def _move_inside(self) -> bool:
-        """Whether the point keeps its `where`. If it passes a cap by a tolerance, it is moved."""
+    def _meets_where(self) -> bool:
+        """Whether the point meets its `where`, after any tiny move that a cap on a total needs."""
         if not all(self._where(self._values)):
             return False
-        if not self._players.constraints.has_caps:
+        if not self._sets.constraints.has_caps:
             return True
         variables = self._form.actions.continuous
         point = [0.0 if v.kind is Kind.TEXT else self._values[v] for v in variables]
         try:
-            moved = self._players.constraints.within_caps(np.array(point), self._values)
+            moved = self._sets.constraints.within_caps(np.array(point), self._values)
         except ValueError:
             return False
         pairs = zip(variables, moved.tolist(), strict=True)

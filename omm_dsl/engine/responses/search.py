@@ -1,9 +1,12 @@
 """Solve a round's game by constraint generation, with the spec's responses as the oracle.
 
-The *restricted game* lets the learner mix over the points found so far. While its value is too
-high, the search picks a lottery of outcomes against which all those points lose, and adds the
-response to it. Each point is one more constraint in the adversary's linear program. The section
-"Responses" of docs/theory.md shows why the search ends.
+The actions are too many to list, so the learner mixes over a few *points*, which are actions that
+the responses gave. That is the *restricted game*. While its value is too high, the search picks a
+distribution of outcomes against which all those points lose, and adds the response to it. Each
+point is one more constraint in the adversary's linear program. The section "Responses" of
+docs/theory.md shows why the search ends.
+
+A point is held as its features `phi`, and a distribution as its expected features `psi`.
 """
 
 from __future__ import annotations
@@ -22,32 +25,33 @@ from omm_dsl.compiler.expressions.evaluate import Values
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.compiler.lowering.spaces import ActionSpace
-from omm_dsl.engine.backends.chain import Answer, BackendChain, Choice
+from omm_dsl.engine.backends.chain import BackendChain, BackendChoice, CheckedStrategy
 from omm_dsl.engine.backends.compiled import KernelBackend
-from omm_dsl.engine.backends.players import Players
 from omm_dsl.engine.backends.protocol import Game
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.responses.responder import Responder
 from omm_dsl.kernel.arrays import TOLERANCE
-from omm_dsl.kernel.duel import step_towards
+from omm_dsl.kernel.restricted_game import step_towards
 from omm_dsl.tables.columns import Kind
 
-# A backend is set up for one shape of game, so the points are put into one of these many slots.
+# A backend is set up for one size of game, so a restricted game is padded to one of these sizes.
 SLOTS = (16, 64, 256, limits.POINTS)
-# Every point must lose this share of the game's value against the next lottery. The share grows.
+# Every point must lose at least this share of the game's value against the next distribution. The
+# share grows with the number of points, and has reached 1 after `STEPS_TO_FULL_MARGIN` of them.
 FIRST_MARGIN = 0.02
 STEPS_TO_FULL_MARGIN = 500
 
 
 class InverseResponse:
-    """Guesses the lottery of outcomes to which the `start` is the response.
+    """Guesses the distribution of outcomes to which the `start` is the response.
 
-    It inverts each response that is affine in one expected feature. Any guess would be correct,
-    but a good one saves steps and leads to better points.
+    It inverts each response that is affine in one expected feature. The search is correct with any
+    guess, but a good one saves steps and leads to better points.
     """
 
-    def __init__(self, players: Players) -> None:
-        self._players = players
-        form = players.form
+    def __init__(self, sets: StrategySets) -> None:
+        self._sets = sets
+        form = sets.form
         invertible = []
         for response in form.responses:
             if not response.start or isinstance(response.value, Oracle):
@@ -63,13 +67,14 @@ class InverseResponse:
         self._features = features.astype(int)
 
     def of(self, phi: np.ndarray, possible: np.ndarray, context: Values) -> np.ndarray:
-        """The expected features `psi` of a lottery whose response is near the point `phi`."""
-        outcomes = self._players.form.outcomes
-        psi = self._players.centre(possible, context).copy()
-        shape = self._players.shape
+        """Return the `psi` of a distribution whose response is near the point `phi`."""
+        outcomes = self._sets.form.outcomes
+        psi = self._sets.centre(possible, context).copy()
+        shape = self._sets.shape
         if not len(self._places):
             return psi
         psi[self._features] = (phi[self._places] - self._offsets) / self._slopes
+        # Bring it back into the adversary's set. These two are views of `psi`.
         linear = psi[1 : 1 + len(shape.low)]
         cases = psi[1 + len(shape.low) :]
         np.clip(linear, shape.low, shape.high, out=linear)
@@ -77,7 +82,7 @@ class InverseResponse:
             linear[places] = _normalised(linear[places], np.ones(len(places)))
         if len(cases):
             # The cases that no loss reads have no feature, and take what is left.
-            is_possible = possible[shape.runs[:, 0]]
+            is_possible = possible[shape.moments[:, 0]]
             featureless = possible.sum() - is_possible.sum()
             shares = np.maximum(cases, 0.0) * is_possible
             if featureless and shares.sum() <= 1:
@@ -121,84 +126,87 @@ class MixedStrategy(NamedTuple):
     points: np.ndarray
     shares: np.ndarray
     upper: float
-    # Above 0 if the round is unmet, because a response failed or the steps were `exhausted`.
+    # Minus infinity if the strategy is safe. If the search failed, this is `upper`, which makes
+    # the round count as unmet. Then either a response was wrong, or the search `is_exhausted`.
     lower: float
     is_exhausted: bool
 
 
-def game_of_points(form: Subgame, slots: int) -> Players:
-    """The restricted game: the same adversary, against a lottery over so many `slots` for points.
+def game_of_points(form: Subgame, slots: int) -> StrategySets:
+    """The restricted game's sets: the same adversary, against so many `slots` for points.
 
-    A slot that holds no point yet is an action that is not allowed.
+    It is written as a subgame with one finite action. A slot with no point yet is not allowed.
     """
     values = tuple(map(Fraction, range(1, slots + 1)))
     point = Variable("point", "point", Reads.FINITE_ACTION, Kind.NUMBER, 1, slots, values)
     actions = ActionSpace(Elements(form.round, [point]), form.ranges)
     actions.joint.allowed = [nodes.TRUE] * slots
     rows, features = np.indices((slots, form.outcomes.size)).reshape(2, -1)
-    return Players(
-        replace(form, actions=actions, pair_action=1 + rows, pair_outcome=features), True
-    )
+    restricted = replace(form, actions=actions, pair_action=1 + rows, pair_outcome=features)
+    return StrategySets(restricted, over_points=True)
 
 
 class PointSearch:
     """Finds a subgame's mixed strategy in each round, by constraint generation.
 
-    `backends` solves the smallest restricted games, and counts the faults of all sizes. `steps`
-    counts the points of all rounds.
+    `backends` is the chain of the smallest restricted game, and counts failures for all sizes.
+    `steps` is the number of points in all rounds so far.
     """
 
-    def __init__(self, players: Players, backend: Choice) -> None:
-        self._players = players
+    def __init__(self, sets: StrategySets, backend: BackendChoice) -> None:
+        self._sets = sets
         self._backend = backend
-        self._responder = Responder(players)
-        self._chains: dict[int, tuple[Players, BackendChain]] = {}
+        self._responder = Responder(sets)
+        self._chains: dict[int, tuple[StrategySets, BackendChain]] = {}
         self.backends = self._chain(1)[1]
-        self._inverse = InverseResponse(players)
-        self._payoffs, self._answered = np.zeros((2, limits.POINTS, players.form.outcomes.size))
+        self._inverse = InverseResponse(sets)
+        # A row for each point: its loss as a linear function of `psi`, and the `psi` to which it
+        # is the response.
+        self._payoffs = np.zeros((limits.POINTS, sets.form.outcomes.size))
+        self._answered = np.zeros((limits.POINTS, sets.form.outcomes.size))
         self.steps = 0
 
-    def _chain(self, points: int) -> tuple[Players, BackendChain]:
+    def _chain(self, points: int) -> tuple[StrategySets, BackendChain]:
         """The smallest restricted game that holds so many points, and its backends."""
         slots = next(slots for slots in SLOTS if slots >= points)
         if slots not in self._chains:
-            players = game_of_points(self._players.form, slots)
-            self._chains[slots] = players, BackendChain(self._backend, players)
+            sets = game_of_points(self._sets.form, slots)
+            self._chains[slots] = sets, BackendChain(self._backend, sets)
         return self._chains[slots]
 
-    def solve(self, game: Game, columns: np.ndarray, room: float = 0.0) -> MixedStrategy:
-        """A mixed strategy whose worst case is at most `room`, or else the best that was reached.
+    def solve(self, game: Game, coefficients: np.ndarray, room: float = 0.0) -> MixedStrategy:
+        """Return a mixed strategy whose worst case is at most `room`, or else the best one reached.
 
-        `columns` are the context's coefficients. Nothing is carried from round to round, so that
+        The `coefficients` are those of the context. Nothing is carried from round to round, so that
         a resumed run plays alike.
         """
         responder = self._responder
-        slopes = self._players.slopes
-        # For each point: its loss as a function of the outcome, and the lottery that it answers.
+        slopes = self._sets.slopes
+
         payoffs = self._payoffs
         answered = self._answered
 
         # With one point, the restricted game needs only the adversary's best response.
-        responder.begin(game.context, columns)
+        responder.begin(game.context, coefficients)
         points = [responder.start(game.possible)]
         payoffs[0] = slopes(game.pairs, points[0])
-        outcome = self._players.respond(payoffs[0], game.possible, game.context)
+        outcome = self._sets.best_response(payoffs[0], game.possible, game.context)
         worst = float(payoffs[0] @ outcome)
-        solution = Answer(np.ones(2), worst, worst, outcome)
+        solution = CheckedStrategy(np.ones(2), worst, worst, outcome)
         if _needs_more(solution, room):
             answered[0] = self._inverse.of(points[0], game.possible, game.context)
 
         response_failed = False
-        faults: set[str] = set()
+        failed_backends: set[str] = set()
         while _needs_more(solution, room) and not response_failed and len(points) < limits.POINTS:
             new = len(points)
-            _add_lottery(payoffs, answered, new, solution)
+            _add_distribution(payoffs, answered, new, solution)
             points.append(responder.answer(answered[new]))
             payoffs[new] = slopes(game.pairs, points[new])
-            # A response must lose at most 0 against the lottery that it answers.
+            # A response must lose at most 0 against the distribution that it answers.
             response_failed = payoffs[new] @ answered[new] > TOLERANCE
-            solution = self._solve_restricted(payoffs[: new + 1], game, faults)
-        self.backends.passed_over.update(faults)
+            solution = self._solve_restricted(payoffs[: new + 1], game, failed_backends)
+        self.backends.passed_over.update(failed_backends)
         self.steps += len(points)
 
         (support,) = solution.phi[1:].nonzero()
@@ -211,56 +219,61 @@ class PointSearch:
             is_exhausted=is_unmet and not response_failed,
         )
 
-    def _solve_restricted(self, payoffs: np.ndarray, game: Game, faults: set[str]) -> Answer:
-        """Solve the game of the points with these `payoffs`. Backends that fail join `faults`."""
-        players, chain = self._chain(len(payoffs))
-        # As in the loop over rounds, the kernel works out its strategy's worst case itself.
+    def _solve_restricted(
+        self, payoffs: np.ndarray, game: Game, failed_backends: set[str]
+    ) -> CheckedStrategy:
+        """Solve the game of the points with these `payoffs`, and add to the `failed_backends`."""
+        sets, chain = self._chain(len(payoffs))
+        # The kernel's solver verifies its own strategy, so the chain's check can be skipped.
         if isinstance(chain.first, KernelBackend) and (
-            answer := _solve_in_kernel(players, payoffs, game)
+            answer := _solve_in_kernel(sets, payoffs, game)
         ):
             return answer
-        allowed = np.arange(players.form.actions.draws) < len(payoffs)
-        pairs = np.zeros(len(players.form.pair_action))
+        allowed = np.arange(sets.form.actions.draws) < len(payoffs)
+        pairs = np.zeros(len(sets.form.pair_action))
         pairs[: payoffs.size] = payoffs.ravel()
-        # A backend is passed over once in a round, however many of its games it fails.
+        # A backend counts as failed once in a round, however many of its games it fails.
         counted = chain.passed_over
         chain.passed_over = Counter()
         try:
-            return chain.solve(Game(players, pairs, allowed, game.possible, game.context), 0.0)
+            return chain.solve(Game(sets, pairs, allowed, game.possible, game.context), 0.0)
         finally:
-            faults.update(chain.passed_over)
+            failed_backends.update(chain.passed_over)
             chain.passed_over = counted
 
 
-def _needs_more(answer: Answer, room: float) -> bool:
-    """Whether the restricted game needs another point.
+def _needs_more(answer: CheckedStrategy, room: float) -> bool:
+    """Whether another point is needed: the strategy is unsafe, and the game's value is positive.
 
-    If the points would do, and only a backend fell short, more of them are no help.
+    If the value is at most 0 the points would do, and only the backend fell short.
     """
     return answer.upper > room + TOLERANCE and answer.lower > 0
 
 
-def _solve_in_kernel(players: Players, payoffs: np.ndarray, game: Game) -> Answer | None:
+def _solve_in_kernel(sets: StrategySets, payoffs: np.ndarray, game: Game) -> CheckedStrategy | None:
     """The restricted game's solution by the compiled solver, or None if that gives up."""
-    assert players.duel
-    scratch = players.scratch
-    duel = players.duel.value
+    assert sets.adversary_program
+    scratch = sets.scratch
+    program = sets.adversary_program.value
     count = len(payoffs)
-    duel.payoffs[:count] = payoffs
+    program.payoffs[:count] = payoffs
     scratch.possible[:] = game.possible
     scratch.allowed[:count] = True
     scratch.allowed[count:] = False
-    if not players.solve_duel():
+    if not sets.solve_restricted_game():
         return None
-    upper, lower, *_ = scratch.verdict.item()
-    return Answer(scratch.strategy.copy(), upper, lower, duel.outcome.copy())
+    upper, lower, *_ = scratch.solution.item()
+    return CheckedStrategy(scratch.strategy.copy(), upper, lower, program.outcome.copy())
 
 
-def _add_lottery(payoffs: np.ndarray, answered: np.ndarray, count: int, answer: Answer) -> None:
-    """Add a lottery against which every point so far loses, so that its response is new.
+def _add_distribution(
+    payoffs: np.ndarray, answered: np.ndarray, count: int, answer: CheckedStrategy
+) -> None:
+    """Put in `answered[count]` a `psi` against which every point loses. Its response is then new.
 
-    The adversary's best would do, but it leaps between extremes, whose responses are poor and
-    seldom needed. So go towards it from the lotteries that the strategy answers, and stop early.
+    The adversary's optimal strategy would do. But it leaps between extremes, whose responses are
+    poor actions and seldom needed. So this starts from the distributions that the learner's points
+    answer, and goes only part of the way towards it.
     """
     assert answer.outcome is not None
     margin = answer.lower * min(FIRST_MARGIN + count / STEPS_TO_FULL_MARGIN, 1.0)

@@ -40,7 +40,7 @@ from omm_dsl.engine.rules.earlier_bounds import EarlierBounds
 from omm_dsl.engine.rules.rule import Caveats, Rule, Saved, TotalBound, fill
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import betting
-from omm_dsl.kernel.arrays import AT_WORST, NO_STAKE, State
+from omm_dsl.kernel.arrays import NO_STAKE, UNSTAKED, LearnerState
 from omm_dsl.kernel.betting import FLOOR_MOVES, PSI, RATES, STAKE_COST, Bets
 
 # The fields of a coordinate's backlog that hold its counts as of its last settlement.
@@ -78,7 +78,7 @@ class Anytime(Rule):
         self._prior = line_prior(form)
         self.gives_room = (form.has_preference or form.start_has_room) and ranges is None
 
-    def start(self, state: State) -> None:
+    def start(self, state: LearnerState) -> None:
         super().start(state)
         size = len(self.lines)
         terms = np.zeros(len(self._prior), betting.TERMS)
@@ -281,7 +281,7 @@ class Anytime(Rule):
             "weights": bets.stakes["weight"][places],
             "amounts": bets.amounts[places],
             # The plays that were already waiting when a state of format 1 restarted its wealth.
-            "unstaked_rounds": plays["number"][plays["stake"] == AT_WORST],
+            "unstaked_rounds": plays["number"][plays["stake"] == UNSTAKED],
         }
         return saved
 
@@ -341,7 +341,7 @@ class Anytime(Rule):
         if len(plays):
             # Each new stake is linked to the next, and the last one stays unused.
             self._grow_pool(count + 1)
-        plays["stake"][np.isin(plays["number"], saved.arrays["unstaked_rounds"])] = AT_WORST
+        plays["stake"][np.isin(plays["number"], saved.arrays["unstaked_rounds"])] = UNSTAKED
         if not count:
             return
         bets = self._bets

@@ -13,8 +13,8 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules import rule
 from omm_dsl.engine.rules.rule import Arrays, Caveats, Saved, TotalBound
 from omm_dsl.errors import OmmError
-from omm_dsl.kernel import outside
-from omm_dsl.kernel.arrays import State
+from omm_dsl.kernel import python_rule
+from omm_dsl.kernel.arrays import LearnerState
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,13 @@ class PythonRule(rule.Rule):
             )
         self.name = str(given.name) if self._plugin else "function"
 
-    def start(self, state: State) -> None:
+    def start(self, state: LearnerState) -> None:
         super().start(state)
         form = self.form
         options = self.options
         # The compiled loop leaves each round's losses here, for `after_settling`.
         self._losses = np.zeros(len(self.lines))
-        self.link(outside.Outside(self._losses), learn=outside.learn)
+        self.link(python_rule.PythonRuleArrays(self._losses), learn=python_rule.learn)
         self.totals.potential = 1.0
         self.totals.peak = 1.0
         self._rounds_learnt = 0

@@ -15,7 +15,7 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules.rule import Caveats, Rule, Saved, TotalBound, fill
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import exponential
-from omm_dsl.kernel.arrays import State
+from omm_dsl.kernel.arrays import LearnerState
 
 
 class Fixed(Rule):
@@ -46,7 +46,7 @@ class Fixed(Rule):
             slack += math.sqrt(2 * rounds * math.log(1 / self.options.delta))
         self._slack = magnitude * slack
 
-    def start(self, state: State) -> None:
+    def start(self, state: LearnerState) -> None:
         super().start(state)
         size = len(self.lines)
         self._arrays = exponential.Exponential(

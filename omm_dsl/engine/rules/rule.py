@@ -16,7 +16,7 @@ import numpy as np
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.points import Points
-from omm_dsl.kernel.arrays import PLAY, VERDICT, State, Update
+from omm_dsl.kernel.arrays import PLAY, SOLUTION, LearnerState, RuleFunctions
 from omm_dsl.kernel.jit import Packed, link
 
 Arrays = dict[str, np.ndarray]
@@ -92,7 +92,7 @@ class Rule(ABC):
     """
 
     name: str
-    compiled: Update
+    compiled: RuleFunctions
     packed: Packed[Any]
     # Whether the rule can give room: an amount that a preferred move may lose and still be safe.
     allows_favourite = False
@@ -109,7 +109,7 @@ class Rule(ABC):
         self.form = form
         self.options = options
 
-    def start(self, state: State) -> None:
+    def start(self, state: LearnerState) -> None:
         """Attach the rule to a `state`. A subclass also sets the first weights and calls `link`."""
         self.state = state
         self.totals = state.totals[0]
@@ -119,19 +119,20 @@ class Rule(ABC):
     def link(self, arrays: tuple[Any, ...], **entries: Any) -> None:
         """Set `packed` from the rule's `arrays`, and `compiled` from its kernel functions.
 
-        The keys of `entries` are fields of `Update`: "learn", and optionally "wait" and "allow".
+        The keys of `entries` are fields of `RuleFunctions`: "learn", and optionally "wait" and
+        "allow".
         """
         self.packed = Packed(arrays)
         state = Packed(self.state)
         play = np.zeros(1, PLAY)[0]
-        verdict = np.zeros(1, VERDICT)[0]
+        solution = np.zeros(1, SOLUTION)[0]
         # Each function is compiled for the types of these sample arguments.
-        examples = {"learn": (play, 0), "wait": (play, 0), "allow": (verdict,)}
+        examples = {"learn": (play, 0), "wait": (play, 0), "allow": (solution,)}
         linked = {
             name: link(function, self.packed, state, *examples[name])
             for name, function in entries.items()
         }
-        self.compiled = Update(**linked)
+        self.compiled = RuleFunctions(**linked)
 
     @abstractmethod
     def total_bound(self, coordinates: np.ndarray) -> TotalBound | None:

@@ -9,7 +9,7 @@ import omm_dsl as omm
 from omm_dsl.base.options import Options
 from omm_dsl.engine.backends import chain
 from omm_dsl.engine.backends.conformance import SHAPES
-from omm_dsl.engine.backends.players import Players
+from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.online.session import Session
 from omm_dsl.plugins import check_backend
 from omm_dsl.runs import simulation
@@ -44,10 +44,10 @@ def test_backends_agree_on_the_games_of_random_specs(seed):
     game = recorder.records[8].subgames[0].game
     values = []
     for name in filter(installed, ("kernel", "clarabel", "scs", "ecos", "highs")):
-        backend = chain.make_backend(name, game.players)
+        backend = chain.make_backend(name, game.sets)
         if not backend.declines(game):
             solution = backend.prove(game)
-            phi = game.players.clean(solution.strategy, game.allowed, game.context)
+            phi = game.sets.clean(solution.strategy, game.allowed, game.context)
             values += [chain.worst_case(game, phi), solution.lower]
     assert len(values) >= 4 and np.ptp(values) < 1e-5
 
@@ -77,12 +77,12 @@ def test_a_missing_cone_is_named_with_a_solver_that_has_it():
 
 
 def test_the_kernel_and_a_semidefinite_program_agree_on_higher_moments():
-    players = Players(omm.loads(FOURTH_MOMENT).compiled.form)
-    points, conic = np.linspace(0, 1, 20_001), chain.make_backend("clarabel", players)
-    powers = np.array([points**power for *_, power in [(0,), *players.form.outcomes.runs]])
-    for cells in np.random.default_rng(0).normal(size=(20, len(players.form.pair_action))):
-        game = chain.Game(players, cells, np.ones(2, bool), np.ones(1, bool), {})
-        phi = players.clean(conic.solve(game), game.allowed, {})
+    sets = StrategySets(omm.loads(FOURTH_MOMENT).compiled.form)
+    points, conic = np.linspace(0, 1, 20_001), chain.make_backend("clarabel", sets)
+    powers = np.array([points**power for *_, power in [(0,), *sets.form.outcomes.runs]])
+    for cells in np.random.default_rng(0).normal(size=(20, len(sets.form.pair_action))):
+        game = chain.Game(sets, cells, np.ones(2, bool), np.ones(1, bool), {})
+        phi = sets.clean(conic.solve(game), game.allowed, {})
         on_a_grid = (phi @ game.matrix @ powers).max()
         assert chain.worst_case(game, phi) == pytest.approx(on_a_grid, abs=1e-6)
         assert conic.prove(game).lower == pytest.approx(on_a_grid, abs=1e-5)

@@ -222,8 +222,8 @@ def test_an_outcome_is_by_default_the_action_of_that_name():
     buyer = (
         "action bid: 1..2\noutcome seller_ask: 1..2\nmaximize mean((3 - bid) * (bid >= seller_ask))"
     )
-    players = {"seller": omm.loads(seller), "buyer": omm.loads(buyer)}
-    results = omm.play_together(players, 50, contexts=lambda t: {"x": t / 50})
+    sets = {"seller": omm.loads(seller), "buyer": omm.loads(buyer)}
+    results = omm.play_together(sets, 50, contexts=lambda t: {"x": t / 50})
     ask, bid = results["seller"].actions.ask, results["buyer"].actions.bid
     assert results["seller"].certificate.objective == pytest.approx((ask * (bid >= ask)).mean())
 

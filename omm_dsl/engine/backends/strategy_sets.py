@@ -1,4 +1,8 @@
-"""The two players' sets, and what can be worked out about them without trusting a backend."""
+"""The strategy sets of the learner and the adversary, with best responses and checks.
+
+None of this needs a solver of games, so it can verify what a backend returns. `GameShape` in
+kernel/arrays.py describes the adversary's set.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,10 @@ from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.engine.backends.feasibility import ActionConstraints
 from omm_dsl.kernel import jit
 from omm_dsl.kernel.arrays import Scratch
-from omm_dsl.kernel.duel import new_duel, solve_duel
+from omm_dsl.kernel.best_response import CASE, MASS, PackedGame, best_response
 from omm_dsl.kernel.jit import Packed
-from omm_dsl.kernel.packing import new_scratch, pack_shape
-from omm_dsl.kernel.response import CASE, MASS, PackedGame, best_response
+from omm_dsl.kernel.packing import new_scratch, pack_game_shape
+from omm_dsl.kernel.restricted_game import new_adversary_program, solve_restricted_game
 
 if TYPE_CHECKING:
     from omm_dsl.engine.backends.convex_sets import ConvexSets
@@ -26,18 +30,19 @@ if TYPE_CHECKING:
 MOST_CORNERS = 4096
 
 
-class Players:
-    """The two players' sets in a subgame, with best responses and checks of a strategy.
+class StrategySets:
+    """The two players' strategy sets in one subgame.
 
-    It holds working memory, so each learner and each analysis has its own.
-
-    In a game `over_points` the kernel must find the adversary's strategy too, and has a `duel`.
+    It holds working memory, so each learner and each analysis has its own. The restricted game of a
+    search among responses is `over_points`, and also has memory for its `adversary_program`.
     """
 
     def __init__(self, form: Subgame, over_points: bool = False) -> None:
         self.form = form
-        self.shape = form.made_by(pack_shape)
-        self.duel = Packed(new_duel(self.shape, self.scratch)) if over_points else None
+        self.shape = form.made_by(pack_game_shape)
+        self.adversary_program = None
+        if over_points:
+            self.adversary_program = Packed(new_adversary_program(self.shape, self.scratch))
         self._centre: np.ndarray | None = None
         actions = form.actions
         self._atoms = Evaluator(actions.atoms)
@@ -54,11 +59,13 @@ class Players:
         return Packed((self.shape, self.scratch))
 
     @cached_property
-    def solve_duel(self) -> Callable[[], bool]:
-        return partial(jit.specialised(solve_duel, self.packed, self.duel), self.packed, self.duel)
+    def solve_restricted_game(self) -> Callable[[], bool]:
+        """The compiled solver of the restricted game, bound to the game in `scratch`."""
+        arguments = self.packed, self.adversary_program
+        return partial(jit.specialised(solve_restricted_game, *arguments), *arguments)
 
     @cached_property
-    def _best_response(self) -> Callable[[PackedGame], float]:
+    def _compiled_best_response(self) -> Callable[[PackedGame], float]:
         return jit.specialised(best_response, self.packed)
 
     @cached_property
@@ -102,36 +109,38 @@ class Players:
         return np.array([np.concatenate([[], *choice]) for choice in itertools.product(*factors)])
 
     def point_features(self, case: int, point: float) -> np.ndarray:
-        """The mixture's features for one sure outcome."""
-        first, last, power = self.shape.runs.T
+        """The moments of an outcome that is surely in this `case`, with the real value `point`."""
+        first, last, power = self.shape.moments.T
         return ((first <= case) & (case <= last)) * point**power
 
     def slopes(self, pairs: np.ndarray, phi: np.ndarray) -> np.ndarray:
-        """`phi @ matrix`."""
+        """`phi @ matrix`: a strategy's loss as a linear function of the outcome's features."""
         form = self.form
         return np.bincount(form.pair_outcome, pairs * phi[form.pair_action], form.outcomes.size)
 
     def costs(self, pairs: np.ndarray, psi: np.ndarray) -> np.ndarray:
-        """`matrix @ psi`."""
+        """`matrix @ psi`: the loss against an outcome, as a linear function of `phi`."""
         form = self.form
         return np.bincount(form.pair_action, pairs * psi[form.pair_outcome], form.actions.size)
 
-    def respond(self, slopes: np.ndarray, possible: np.ndarray, context: Values) -> np.ndarray:
-        """The expected features of the outcome that makes `slopes @ psi` largest.
+    def best_response(
+        self, slopes: np.ndarray, possible: np.ndarray, context: Values
+    ) -> np.ndarray:
+        """Return the `psi` of the adversary's strategy that makes `slopes @ psi` largest.
 
-        The mixture that achieves it is left in `scratch.pieces`.
+        Its distribution over the pieces is left in `scratch.pieces`.
         """
         self.scratch.slopes[:] = slopes
         self.scratch.possible[:] = possible
-        self._best_response(self.packed)
-        psi = self.scratch.response.copy()
+        self._compiled_best_response(self.packed)
+        psi = self.scratch.best_response.copy()
         if self.form.outcomes.is_curved:
             convex = slice(1, 1 + len(self.form.outcomes.convex_features))
             psi[convex] = self.convex_sets.best_outcome(slopes[convex], context)
         return psi
 
     def centre(self, possible: np.ndarray, context: Values) -> np.ndarray:
-        """The expected features of an outcome that is spread over its whole set."""
+        """The `psi` of an outcome that is spread evenly over its whole set."""
         outcomes = self.form.outcomes
         if self._centre is None or outcomes.is_curved or outcomes.joint.allowed:
             self._centre = self._find_centre(possible, context)
@@ -152,7 +161,7 @@ class Players:
         middles = np.tile((shape.edges[:-1] + shape.edges[1:]) / 2, len(possible))
         moments = masses / masses.sum() * middles ** np.arange(outcomes.degree + 1)[:, None]
         running = np.c_[np.zeros(len(moments)), moments.cumsum(axis=1)]
-        first, last, power = shape.runs.T
+        first, last, power = shape.moments.T
         return np.r_[1.0, convex, running[power, last + 1] - running[power, first]]
 
     def is_inside(self, least: np.ndarray, most: np.ndarray) -> bool:
@@ -160,12 +169,12 @@ class Players:
         return self.constraints.hold(least, most)
 
     def spread(self, psi: np.ndarray) -> np.ndarray:
-        """The last response, with each piece's mass spread evenly over it.
+        """Return the last best response `psi`, with each piece's mass spread evenly over the piece.
 
-        A response may gather that mass at one point, which no smooth outcome can do.
+        A best response may gather that mass at one point, which no smooth outcome can do.
         """
         outcomes = self.form.outcomes
-        (first, last, power) = self.shape.runs.T
+        first, last, power = self.shape.moments.T
         if not (outcomes.is_smooth and outcomes.degree):
             return psi
         pieces = self.scratch.pieces
@@ -178,7 +187,10 @@ class Players:
         return np.r_[psi[: -len(power)], (inside * means[power]) @ pieces[MASS]]
 
     def clean(self, strategy: Any, allowed: np.ndarray, context: Values) -> np.ndarray:
-        """`phi` for the nearest playable thing to `strategy`. Nonsense is a ValueError."""
+        """Return the `phi` of a backend's `strategy`, after mending a solver's rounding.
+
+        A strategy that cannot be made playable is a ValueError.
+        """
         actions = self.form.actions
         values = np.array(strategy, float)
         if values.shape != (actions.draws + len(self._low),) or not np.isfinite(values).all():
@@ -203,6 +215,6 @@ def _distribution(weights: np.ndarray) -> np.ndarray:
     """Some weights as a probability distribution."""
     if not weights.max() > 0:
         raise ValueError("its lottery has no mass")
-    # Interior-point solvers leave dust on every action, which must never be drawn.
+    # Interior-point solvers leave a tiny probability on every action, which must never be drawn.
     weights = np.where(weights > 1e-9 * weights.max(), weights, 0.0)
     return weights / weights.sum()

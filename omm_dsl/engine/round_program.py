@@ -1,10 +1,11 @@
-"""A round from its context to its settlement, as one program for the kernel's loop.
+"""Write a round, from its context to its settlement, as one program for the kernel's loop.
 
     issue:   memories, estimates, points -> coefficients -> weigh, solve, draw -> emits -> memories
     settle:  what was seen -> computed outcomes -> losses, accounts, weights -> points, estimates
 
-An event takes only those parts that its steps name. All that can refuse a round comes before
-anything that changes the learner, so a refused round changes nothing.
+The program has a block for each step in kernel/arrays.py, and an event runs only the blocks that it
+names. Every check that can refuse a round comes before anything that changes the learner, so a
+refused round changes nothing.
 """
 
 from __future__ import annotations
@@ -61,10 +62,12 @@ class Link(Enum):
     SHOW_WAITING = auto()
 
 
-class Sequence:
-    """The `program` of a spec's rounds. Learners of one spec share it, so it never changes.
+class RoundProgram:
+    """The `program` of a spec's rounds, and the layout of their `cells`.
 
-    `emits` has a variable for each `emit`. Python fills in the `lookups_ahead` before a round.
+    Learners of one spec share it, so it never changes. `emits` has a variable for each `emit`.
+    Python fills in the `lookups_ahead` before the loop runs, and the loop stops for the other
+    `lookups`.
     """
 
     def __init__(self, inputs: Inputs, has_python_rule: bool = False) -> None:
@@ -108,9 +111,9 @@ class Sequence:
     def _write_round(self, has_python_rule: bool) -> None:
         write = self._assembler
         with write.during(DERIVE):
-            self._derive(keeps_saved=False)
+            self._write_derived()
         with write.during(RECALL):
-            self._derive(keeps_saved=True)
+            self._write_recalled()
         self.points.write_reading(write)
         with write.during(PREPARE):
             self._inputs.write_context(write)
@@ -133,10 +136,10 @@ class Sequence:
             for stage in STAGES:
                 write.call(Link.ADVERSARY, stage)
         with write.during(REVEAL_PICKED):
-            self._reveal(is_picked=True)
+            self._write_picked_outcome()
         reveal = write.position
         with write.during(REVEAL):
-            self._reveal(is_picked=False)
+            self._write_observed_outcome()
 
         # From here on, nothing refuses the round.
         with write.during(COMMIT | SETTLE | ABANDON):
@@ -145,6 +148,7 @@ class Sequence:
         with write.during(COMMIT):
             self.memories.write_update(write, latest)
             if self.may_see_nothing:
+                # A play whose action reveals no outcome has nothing to wait for.
                 conditions = (self.form.seen[variable] for variable in self._revealed)
                 with write.unless(write.value(nodes.make("or", *conditions))):
                     write.write(Op.SETTLE_AT_ONCE, reveal)
@@ -158,59 +162,70 @@ class Sequence:
         with write.during(SHOW_WAITING):
             write.call(Link.SHOW_WAITING)
 
-    def _derive(self, keeps_saved: bool) -> None:
-        """Add to the context what the learner works out, each thing after those that it reads.
+    def _write_derived(self) -> None:
+        """Add to the context what the learner computes, each value after those that it reads."""
+        for derived in self.form.derived:
+            if isinstance(derived, Registry):
+                self._look_up(self._slots[derived])
+            else:
+                self._assembler.assign(derived.variable, self._derived_value(derived))
 
-        A play that is restored `keeps_saved` values, and gets only those that it lacks.
-        """
+    def _write_recalled(self) -> None:
+        """Do the same for a play from a saved state, but keep each value that was saved with it."""
         write = self._assembler
-        for each in self.form.derived:
-            if isinstance(each, Registry):
-                self._look_up(self._slots[each])
-                continue
-            if isinstance(each, Application) and keeps_saved:
-                continue
-            register = self._derived_value(each)
-            if keeps_saved:
-                saved = write.load(each.variable)
-                register = write.apply(Op.IF, write.is_present(saved), saved, register)
-            write.assign(each.variable, register)
+        for derived in self.form.derived:
+            if isinstance(derived, Registry):
+                self._look_up(self._slots[derived])
+            elif not isinstance(derived, Application):
+                computed = self._derived_value(derived)
+                saved = write.load(derived.variable)
+                value = write.apply(Op.IF, write.is_present(saved), saved, computed)
+                write.assign(derived.variable, value)
 
-    def _derived_value(self, each: Application | Memory | Estimate) -> int:
+    def _derived_value(self, derived: Application | Memory | Estimate) -> int:
+        """Compute a user's function, a memory or an estimate, and return its register."""
         write = self._assembler
-        if isinstance(each, Application):
-            return write.value(each.value)
-        if isinstance(each, Memory):
-            return self.memories.write_read(write, each)
-        for lookup in self.estimates[each].text_codes.values():
+        if isinstance(derived, Application):
+            return write.value(derived.value)
+        if isinstance(derived, Memory):
+            return self.memories.write_read(write, derived)
+        for lookup in self.estimates[derived].text_codes.values():
             self._look_up(lookup)
-        return self.estimates[each].write_prediction(write)
+        return self.estimates[derived].write_prediction(write)
 
     def _look_up(self, lookup: Lookup) -> None:
         if lookup not in self.lookups_ahead:
             self._assembler.call(lookup)
 
-    def _reveal(self, is_picked: bool) -> None:
-        """Take in an outcome. If it `is_picked` by an adversary, nothing was observed."""
+    def _write_observed_outcome(self) -> None:
+        """Take in an outcome from data, and compute the outcomes that are defined by it."""
+        for variable in self._revealed:
+            if variable in self.form.seen:
+                self._hide_if_unseen(variable, is_needed=True)
+        self._inputs.write_computed(self._assembler)
+        self._write_outcome()
+
+    def _write_picked_outcome(self) -> None:
+        """Take in an adversary's outcome. It picks the computed ones, and nothing is observed."""
         form = self.form
         write = self._assembler
-        given = list(self._revealed)
-        if is_picked:
-            given += form.computed
-            for variable in form.declared(Reads.OBSERVED):
-                write.assign(variable, write.constant(math.nan))
-        for variable in given:
+        for variable in form.declared(Reads.OBSERVED):
+            write.assign(variable, write.constant(math.nan))
+        for variable in (*self._revealed, *form.computed):
             if variable in form.seen:
-                is_needed = not (is_picked and variable.sort is Reads.OBSERVED)
-                self._hide_if_unseen(variable, is_needed)
-        if not is_picked:
-            self._inputs.write_computed(write)
-        self._inputs.write_outcome(write)
+                self._hide_if_unseen(variable, is_needed=variable.sort is not Reads.OBSERVED)
+        self._write_outcome()
+
+    def _write_outcome(self) -> None:
+        self._inputs.write_outcome(self._assembler)
         for estimate in self.estimates.values():
-            estimate.write_target(write)
+            estimate.write_target(self._assembler)
 
     def _hide_if_unseen(self, variable: Variable, is_needed: bool) -> None:
-        """Replace an outcome that the play does not see, so that nothing can leak from it."""
+        """Replace an outcome that the action does not reveal, so that nothing can leak from it.
+
+        If it `is_needed`, refuse a blank where it is revealed.
+        """
         write = self._assembler
         is_seen = write.value(self.form.seen[variable])
         hidden = write.value(stand_in(variable))

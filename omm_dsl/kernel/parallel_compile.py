@@ -1,7 +1,7 @@
-"""Compile the pieces that a command needs on several cores.
+"""Compile the entries that a command needs in several processes at once.
 
-Every process goes through the same requests, and leaves out those that another has locked. All
-share numba's cache on disk.
+Every process goes through the same requests, and skips those that another has locked. All share
+numba's cache on disk.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from omm_dsl.kernel import jit
 MOST_WORKERS = 3
 
 
-def compile_side_by_side(announce: Callable[[], None]) -> None:
+def compile_in_parallel(announce: Callable[[], None]) -> None:
     """From now on, start other processes when pieces are not cached. `announce` is called once."""
     workers: list[subprocess.Popen[bytes]] = []
     pieces: list[str] = []

@@ -1,4 +1,8 @@
-"""An objective's strategy, in a round that the kernel hands back to the backends."""
+"""Find an objective's strategy with the backends, in a round that the kernel cannot solve.
+
+kernel/favourite.py has already put the Lagrangian in `scratch.preference`, and has found the
+`wanted` and `favourite` distributions over the finite actions.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from omm_dsl.compiler.lowering.form import Subgame
-from omm_dsl.engine.backends.chain import Answer, BackendChain, worst_case
+from omm_dsl.engine.backends.chain import BackendChain, CheckedStrategy, worst_case
 from omm_dsl.engine.backends.protocol import Game, Limits
 from omm_dsl.kernel.arrays import TOLERANCE, Scratch
 
@@ -15,51 +19,69 @@ from omm_dsl.kernel.arrays import TOLERANCE, Scratch
 MARGIN = 1e-7
 
 
-def pursue(
+def solve_with_objective(
     backends: BackendChain,
     game: Game,
     scratch: Scratch,
     room: float,
-    columns: np.ndarray,
+    coefficients: np.ndarray,
     budgets: np.ndarray,
-) -> Answer:
-    """The best safe strategy that keeps the enforced limits, or else the best safe one.
+) -> CheckedStrategy:
+    """Return the best safe strategy that keeps the enforced limits, or else the best safe one.
 
-    `budgets` has the most that each line may lose, and `columns` are the context's coefficients.
+    `budgets` has the most that each line may lose, and the `coefficients` are the context's.
     """
-    form = game.players.form
-    costs = scratch.preference
+    form = game.sets.form
     if not form.actions.continuous:
-        answer = _if_safe(game, scratch.favourite, room)
-        if not answer and scratch.verdict[0]["is_restricted"]:
-            answer = backends.prefer(replace(game, allowed=scratch.eligible.copy()), costs, room)
-            answer = answer or _if_safe(game, scratch.wanted, room)
-        return answer or backends.solve(game, room, costs)
+        return _solve_finite(backends, game, scratch, room)
+    return _solve_continuous(backends, game, scratch, room, _limits(form, coefficients, budgets))
 
+
+def _solve_finite(
+    backends: BackendChain, game: Game, scratch: Scratch, room: float
+) -> CheckedStrategy:
+    """With only finite actions, take the steps of `_solve` in kernel/play.py."""
+    costs = scratch.preference
+    answer = _if_safe(game, scratch.favourite, room)
+    if not answer and scratch.solution[0]["is_restricted"]:
+        answer = backends.prefer(replace(game, allowed=scratch.eligible.copy()), costs, room)
+        answer = answer or _if_safe(game, scratch.wanted, room)
+    return answer or backends.solve(game, room, costs)
+
+
+def _solve_continuous(
+    backends: BackendChain, game: Game, scratch: Scratch, room: float, limits: Limits
+) -> CheckedStrategy:
+    """With a continuous action, solve without the `limits` first, and again if that breaks them.
+
+    The first strategy is left in `scratch.wanted`, since the prices learn from it.
+    """
+    form = game.sets.form
+    costs = scratch.preference
     answer = backends.solve(game, room, costs)
-    finite = slice(1, 1 + form.actions.draws)
     if form.explored:
+        # The finite actions follow Thompson sampling, if that is safe.
+        finite = slice(1, 1 + form.actions.draws)
         phi = answer.phi.copy()
         phi[finite] = scratch.wanted[finite]
         answer = _if_safe(game, phi, room) or answer
     scratch.wanted[:] = answer.phi
-    limits = _limits(form, columns, budgets)
     if not _keeps(form, answer.phi, limits):
         answer = _within(backends, game, costs, room, limits) or answer
     scratch.favourite[:] = answer.phi
     return answer
 
 
-def _if_safe(game: Game, phi: np.ndarray, room: float) -> Answer | None:
+def _if_safe(game: Game, phi: np.ndarray, room: float) -> CheckedStrategy | None:
     """The strategy `phi` as an answer, if its worst case is within the room."""
     upper = worst_case(game, phi)
-    return Answer(phi.copy(), upper, -np.inf) if upper <= room + TOLERANCE else None
+    return CheckedStrategy(phi.copy(), upper, -np.inf) if upper <= room + TOLERANCE else None
 
 
-def _limits(form: Subgame, columns: np.ndarray, budgets: np.ndarray) -> Limits:
+def _limits(form: Subgame, coefficients: np.ndarray, budgets: np.ndarray) -> Limits:
     """The enforced limits, as linear constraints on a strategy."""
     enforced = np.flatnonzero(np.isfinite(budgets))
-    by_pair = (form.links[enforced] @ form.part_pairs(columns)).toarray()
+    by_pair = (form.links[enforced] @ form.part_pairs(coefficients)).toarray()
     rows = np.zeros((len(enforced), form.actions.size))
     np.add.at(rows.T, form.pair_action, by_pair.T)
     return Limits(rows, budgets[enforced])
@@ -77,19 +99,18 @@ def _keeps(form: Subgame, phi: np.ndarray, limits: Limits) -> bool:
 
 def _within(
     backends: BackendChain, game: Game, costs: np.ndarray, room: float, limits: Limits
-) -> Answer | None:
+) -> CheckedStrategy | None:
     """The best safe strategy with a continuous action that keeps the limits, if there is one."""
-    form = game.players.form
+    form = game.sets.form
     sizes = np.maximum(abs(limits.rows).max(axis=1), limits.budgets)
     inside = Limits(limits.rows, limits.budgets - MARGIN * sizes)
-    answer = backends.prefer(game, costs, room, inside) or backends.prefer(
-        game, costs, room, limits
-    )
+    answer = backends.prefer(game, costs, room, inside)
+    answer = answer or backends.prefer(game, costs, room, limits)
     if not answer or game.allowed.sum() < 2 or not form.actions.draws:
         return answer
     if _keeps(form, answer.phi, limits):
         return answer
-    # That lottery keeps the limits only on average, so each of its actions is tried alone.
+    # That mixed strategy keeps the limits only on average, so each of its actions is tried alone.
     actions = np.arange(form.actions.draws)
     games = (replace(game, allowed=actions == k) for k in np.flatnonzero(answer.phi[1 + actions]))
     answers = [safe for each in games if (safe := _within(backends, each, costs, room, limits))]
