@@ -183,7 +183,7 @@ class _Estimator:
 
     def _key(self, context: Features) -> Key:
         """Return a context's values, without estimates and others that the learner computes."""
-        computed = {variable.column_name for variable in self.spec.compiled.form.made}
+        computed = {variable.column_name for variable in self.spec.compiled.form.derived_contexts}
         return tuple(value for name, value in context.items() if name not in computed)
 
     def learn_one(self, x: Features, y: Any) -> None:

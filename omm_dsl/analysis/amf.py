@@ -32,7 +32,7 @@ from omm_dsl.analysis.shortcuts import (
 )
 from omm_dsl.analysis.witnesses import Witness, WitnessSearch
 from omm_dsl.compiler.elements import Role
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.engine.contexts import ContextMaker
 from omm_dsl.errors import OmmError
@@ -217,7 +217,7 @@ class SpecAnalysis:
     def __init__(
         self,
         form: Form,
-        fixed: Known,
+        fixed: VariableValues,
         steps: int = DEFAULT_STEPS,
         progress: Callable[[float], None] = lambda _: None,
     ) -> None:
@@ -295,7 +295,7 @@ def _largest(brackets: list[Bracket]) -> Bracket:
 def by_stages(analysis: Analysis) -> float:
     """Choose the actions one after another, and analyse each with its own requirements."""
 
-    def upper_of(stage: Subgame, fixed: Known, steps: int) -> float:
+    def upper_of(stage: Subgame, fixed: VariableValues, steps: int) -> float:
         stage_analysis = SpecAnalysis(essential_form(stage), fixed, steps)
         return stage_analysis.amf.upper if stage_analysis.verdict == "feasible" else math.inf
 
@@ -414,7 +414,7 @@ def conflict_weights(form: Form) -> np.ndarray | None:
     """Return weights on the lines that prove a conflict, if a short search finds one."""
     if Role.REQUIRE not in form.roles or form.responses or all(map(is_regret, form.subgames)):
         return None
-    worst = SpecAnalysis(form.made_by(essential_form), {}, DEFAULT_STEPS // 40).worst
+    worst = SpecAnalysis(form.cached(essential_form), {}, DEFAULT_STEPS // 40).worst
     if not worst or not worst.has_conflict:
         return None
     weights = np.zeros(len(form.layout.lines))

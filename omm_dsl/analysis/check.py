@@ -19,16 +19,16 @@ from omm_dsl.base.display import (
     counted,
     listed,
     number,
-    outwards,
     printable,
     proved_ends,
+    round_outwards,
     table,
     title,
 )
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.atoms import planned_regret
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.rules.rule import Rule
+from omm_dsl.engine.rules.rule import WeightRule
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ def _assigned(values: dict[str, Any]) -> str:
 
 def analyse(
     form: Form,
-    fixed: Known,
+    fixed: VariableValues,
     steps: int = DEFAULT_STEPS,
     progress: Callable[[float], None] | None = None,
 ) -> SpecAnalysis | ResponseAnalysis:
@@ -240,15 +240,15 @@ def analyse(
 
     `steps` is the budget of work, and `progress` is called with the share that is done.
     """
-    form.need_functions()
-    form = form.made_by(essential_form)
+    form.require_functions()
+    form = form.cached(essential_form)
     progress = progress or (lambda _: None)
     if form.responses:
         return ResponseAnalysis(form.subgames[0], fixed, steps, progress)
     return SpecAnalysis(form, fixed, steps, progress)
 
 
-def check(analysis: SpecAnalysis | ResponseAnalysis, rule: Rule, rounds: int) -> Check:
+def check(analysis: SpecAnalysis | ResponseAnalysis, rule: WeightRule, rounds: int) -> Check:
     """Return an analysis as a `Check`, with the slack that `rule` has after so many `rounds`."""
     statements = statement_summaries(analysis.form, rule, rounds)
     form = analysis.form
@@ -259,7 +259,7 @@ def check(analysis: SpecAnalysis | ResponseAnalysis, rule: Rule, rounds: int) ->
             tolerance = float(max(each.tolerance for each in statement.instances)) + extra
             # Round up to six significant digits.
             decimals = 5 - math.floor(math.log10(tolerance))
-            within[statement.name] = outwards(tolerance, decimals, math.ceil)
+            within[statement.name] = round_outwards(tolerance, decimals, math.ceil)
     lmf = analysis.lmf
     # Moving first never helps the learner, so a bound on the LMF value bounds the AMF value too.
     amf = replace(analysis.amf, upper=min(analysis.amf.upper, lmf.upper))
@@ -279,7 +279,7 @@ def check(analysis: SpecAnalysis | ResponseAnalysis, rule: Rule, rounds: int) ->
     )
 
 
-def statement_summaries(form: Form, rule: Rule, rounds: int) -> list[StatementSummary]:
+def statement_summaries(form: Form, rule: WeightRule, rounds: int) -> list[StatementSummary]:
     """Return each statement's size, range and slack. Convex atoms add their points' regret."""
     slack = rule.planned_slack(rounds)
     for subgame in form.subgames:

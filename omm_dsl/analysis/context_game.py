@@ -18,7 +18,7 @@ from scipy import sparse
 
 from omm_dsl.analysis.points import PointSpace
 from omm_dsl.compiler.expressions.evaluate import evaluate
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.spaces import ActionSpace
 from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.groups import SeenGroups
@@ -73,7 +73,11 @@ class ContextGame:
     """
 
     def __init__(
-        self, sets: StrategySets, inputs: Inputs, context: Known, place: str = "the context"
+        self,
+        sets: StrategySets,
+        inputs: Inputs,
+        context: VariableValues,
+        place: str = "the context",
     ) -> None:
         form = sets.form
         self.form = form
@@ -84,7 +88,7 @@ class ContextGame:
             self.context[application.variable] = evaluate(application.value, self.context)
         self.groups = SeenGroups(form)
         self.groups.admit(self.groups.assign(self.context, 1, lambda _: place))
-        self._points = form.made_by(PointSpace)
+        self._points = form.cached(PointSpace)
         objective_entries = [entry for atom in form.objective_atoms for entry in atom.point]
         unit_points = dict.fromkeys([*self._points.variables, *objective_entries], 1.0)
         # The values of the selectors, the coefficients, and the conditions of both `where`s.
@@ -92,7 +96,7 @@ class ContextGame:
         self.coordinate = np.full(len(form.layout.lines), -1)
         open_count = 0
         for family in reversed(form.layout.families):
-            if (first := form.layout.opened(family, row)[0]) >= 0:
+            if (first := form.layout.first_open_coordinate(family, row)[0]) >= 0:
                 lines = slice(family.first_line, family.first_line + family.lines)
                 self.coordinate[lines] = first + np.arange(family.lines)
                 open_count += family.lines
@@ -100,7 +104,7 @@ class ContextGame:
         self.floor = 0.0 if open_count < form.layout.size else -np.inf
         head, allowed, possible = np.split(row[:, 0], [inputs.first_allowed, inputs.first_possible])
         # The coefficients when every entry of every point is 1.
-        self.unit_coefficients = head[inputs.first_coefficient :][: len(form.columns)]
+        self.unit_coefficients = head[inputs.first_coefficient :][: len(form.coefficients)]
         self._set_points(self._points.centre)
         self.allowed = allowed > 0 if len(allowed) else np.ones_like(sets.scratch.allowed)
         self.possible = possible > 0 if len(possible) else np.ones_like(sets.scratch.possible)
@@ -181,7 +185,7 @@ class ContextGame:
         self.menu = sparse.csc_array((form.actions.size, 0))
         if form.actions.is_lottery:
             self.menu = pure_actions(self.allowed)
-        elif not form.actions.by_points:
+        elif not form.actions.has_responses:
             self._extend_menu(np.zeros(form.actions.size))
 
     def _extend_menu(self, costs: np.ndarray) -> float:
@@ -324,12 +328,12 @@ def _cheapest_corner(actions: ActionSpace, costs: np.ndarray, allowed: np.ndarra
 
     Tied choices are mixed evenly.
     """
-    first = 1 + actions.draws
+    first = 1 + actions.finite_count
     low, high = np.array([(v.low, v.high) for v in actions.continuous], float).T
     point = np.select([costs[first:] > 0, costs[first:] < 0], [low, high], (low + high) / 2)
-    phi = np.r_[1.0, np.zeros(actions.draws), point]
+    phi = np.r_[1.0, np.zeros(actions.finite_count), point]
     lotteries = [first + np.array(places) for places in actions.simplices]
-    if actions.draws:
+    if actions.finite_count:
         lotteries.append(1 + np.flatnonzero(allowed))
     for places in lotteries:
         is_cheapest = costs[places] == costs[places].min()

@@ -148,7 +148,7 @@ def by_linear_regret(question: Question) -> float:
     `<w - rival(u), g>`. That is a regret, if the rival is a legal action for every `u`.
     """
     form = question.form
-    if form.actions.draws or form.actions.simplices:
+    if form.actions.finite_count or form.actions.simplices:
         return math.inf
     try:
         checker = _LinearRegretChecker(form)
@@ -188,7 +188,7 @@ class _LinearRegretChecker:
 
     def is_regret(self, instance: Instance) -> bool:
         """Whether an instance is a regret to legal actions, less some constant."""
-        if not instance.atoms or instance.gate.touches(Reads.ACTION | Reads.OUTCOME):
+        if not instance.atoms or instance.gate.reads_any(Reads.ACTION | Reads.OUTCOME):
             return False
         rest = self._polynomial(nodes.minus(self._signed_affine(instance), self._learner_cost))
         if rest.keys() - {()} or rest.get((), 0) > 0:
@@ -228,7 +228,7 @@ class _LinearRegretChecker:
             if test.op != "le":
                 return False
             stand_ins = dict(played)
-            for part in nodes.descend(test):
+            for part in nodes.subexpressions(test):
                 settings = [rival.get(x.value) if x.op == "var" else None for x in part.args]
                 set_by_rival = [owner for owner in settings if owner]
                 is_norm_of_entries = part.op == "norm" and len(set(set_by_rival)) == len(part.args)

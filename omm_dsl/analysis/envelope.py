@@ -19,7 +19,7 @@ from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator, evaluate
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.expressions.ranges import Curvature, Interval, Ranges, curvature
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Subgame, offsets
 from omm_dsl.tables.columns import Kind
 
@@ -40,7 +40,7 @@ LARGEST_PRODUCT = 100_000
 class Region:
     """A set of contexts: some variables have `fixed` values, and others lie in a `box`."""
 
-    def __init__(self, fixed: Known, box: dict[Variable, Interval] | None = None) -> None:
+    def __init__(self, fixed: VariableValues, box: dict[Variable, Interval] | None = None) -> None:
         self.fixed = fixed
         self.box = box or {}
         numbers = {v: (x, x) for v, x in fixed.items() if v.kind is not Kind.TEXT and x == x}
@@ -52,7 +52,7 @@ class Region:
 
     def enclose(self, node: Node) -> Interval:
         """Return bounds on an expression over the region. A fixed blank value counts as 0."""
-        if node.only(Reads.CONTEXT) and not self.free_variables(node):
+        if node.reads_only(Reads.CONTEXT) and not self.free_variables(node):
             return (float(np.nan_to_num(evaluate(node, self.fixed))),) * 2
         return self.ranges(node)
 
@@ -293,10 +293,10 @@ class Envelope:
         nonzeros = sparse.coo_array(sparse.csr_array(phis)[term_feature])
         term = nonzeros.row
         action = nonzeros.col
-        coefficient = form.entry_column[terms.col][term]
-        coefficients = list(form.columns)
+        coefficient = form.entry_coefficient[terms.col][term]
+        coefficients = list(form.coefficients)
         if context_atoms:
-            continuous = menu[1 + form.actions.draws :].toarray()
+            continuous = menu[1 + form.actions.finite_count :].toarray()
             for k in np.flatnonzero(np.isin(term_feature[term], list(context_atoms))).tolist():
                 played = continuous[:, action[k]].tolist()
                 values = dict(zip(form.actions.continuous, played, strict=False))
@@ -304,7 +304,7 @@ class Envelope:
                 at_action = nodes.substitute(atom, values, Reads.CONTINUOUS_ACTION)
                 coefficients.append(nodes.make("mul", coefficients[coefficient[k]], at_action))
                 coefficient[k] = len(coefficients) - 1
-        self.context_atoms = len(coefficients) - len(form.columns)
+        self.context_atoms = len(coefficients) - len(form.coefficients)
         curves, curve_of, place_on_curve = _group_into_curves(coefficients, self.region)
 
         source, line, point = self._split_lines(terms.row[term], curve_of[coefficient], curves)

@@ -13,11 +13,11 @@ from scipy import sparse
 from omm_dsl.analysis import outcomes
 from omm_dsl.analysis.outcomes import Axis, Row
 from omm_dsl.analysis.points import PointSpace
-from omm_dsl.compiler.elements import Application, GroupLabel, Member, Registry, stand_in
+from omm_dsl.compiler.elements import Application, GroupLabel, Member, Registry, placeholder_value
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator, evaluate
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, is_whole, present
+from omm_dsl.compiler.expressions.values import VariableValues, is_whole, to_user_value
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.compiler.lowering.spaces import OutcomeSpace
 from omm_dsl.compiler.passes import Compiled
@@ -57,7 +57,7 @@ class OneRound:
     def __init__(self, compiled: Compiled, row: Row | None) -> None:
         self.compiled = compiled
         self.form = compiled.form
-        self.form.need_functions()
+        self.form.require_functions()
         self.reads = _read_by_the_game(self.form)
         self._groups = SeenGroups(self.form)
         self._read_context({} if row is None else row)
@@ -65,7 +65,7 @@ class OneRound:
         selectors = Evaluator(list(layout.selectors)).matrix(self.context, 1)
         self.open_lines: dict[int, int] = {}
         for family in layout.families:
-            first = int(layout.opened(family, selectors)[0])
+            first = int(layout.first_open_coordinate(family, selectors)[0])
             if first >= 0:
                 self.open_lines |= {first + k: family.first_line + k for k in range(family.lines)}
 
@@ -74,14 +74,14 @@ class OneRound:
         form = self.form
         schema = self.compiled.schema
         # A context that the game does not read need not be given, and stays blank.
-        self.context: Known = {
+        self.context: VariableValues = {
             v: None if v.kind is Kind.TEXT else math.nan for v in form.declared(Reads.CONTEXT)
         }
         if schema.has_predicates:
             self.context |= schema.context(row, PLACE)
         else:
             self.context |= schema.decode([v for v in schema.given if v in self.reads], row, PLACE)
-        given = [v for v in (form.round, *form.made) if v.column_name in row]
+        given = [v for v in (form.round, *form.derived_contexts) if v.column_name in row]
         self.context |= {form.round: 1.0} | schema.decode(given, row, PLACE)
         for each in form.derived:
             variable = each.slot if isinstance(each, Registry) else each.variable
@@ -136,7 +136,7 @@ class OneRound:
         variables = [*space.linear, *mixed]
         wanted = [v for v in (space.linear if has_moments else variables) if v in self.reads]
         # Any value will do for an outcome that no coordinate reads.
-        values = {v: nodes.inexact(stand_in(v).value) for v in variables}
+        values = {v: nodes.inexact(placeholder_value(v).value) for v in variables}
         values |= outcomes.read_outcome(self.compiled, wanted, row, self.context, space.linear)
         psi = outcomes.features(space, values)
         if has_moments:
@@ -151,17 +151,19 @@ class OneRound:
         links = subgame.links[lines]
         atoms = [*subgame.required_atoms, *subgame.objective_atoms]
         ones = {entry: 1.0 for atom in atoms for entry in atom.point}
-        coefficients = Evaluator(subgame.columns).matrix(self.context | ones, 1)[:, 0]
-        for number in np.unique(subgame.entry_column[np.isin(subgame.entry_part, links.indices)]):
+        coefficients = Evaluator(subgame.coefficients).matrix(self.context | ones, 1)[:, 0]
+        for number in np.unique(
+            subgame.entry_coefficient[np.isin(subgame.entry_part, links.indices)]
+        ):
             if np.isnan(coefficients[number]):
-                raise _no_value_error(subgame.columns[number])
+                raise _no_value_error(subgame.coefficients[number])
         pairs = np.arange(len(subgame.pair_action))
         to_actions = sparse.csr_array(
             (psi[subgame.pair_outcome], (pairs, subgame.pair_action)),
             shape=(len(pairs), subgame.actions.size),
         )
         titles = [self.title(coordinate_of[line]) for line in subgame.whole_lines[lines].tolist()]
-        space = subgame.made_by(PointSpace)
+        space = subgame.cached(PointSpace)
         affine = space.coefficients(coefficients, np.zeros(len(space.variables)))
         arguments = space.arguments(np.nan_to_num(coefficients), psi)
         tables = []
@@ -199,7 +201,9 @@ class OneRound:
             _check_size([*actions, chosen], len(coordinates))
         grid = outcomes.product([*actions, chosen])
         order = [*self.form.declared(Reads.ACTION), *self.form.declared(Reads.OUTCOME)]
-        levels = {v.column_name: present(grid[v], v.kind, is_whole(v)) for v in order if v in grid}
+        levels = {
+            v.column_name: to_user_value(grid[v], v.kind, is_whole(v)) for v in order if v in grid
+        }
         table = np.zeros((outcomes.length(grid), len(coordinates)))
         by_line = {line: self._line_losses(line, grid) for line in set(self.open_lines.values())}
         for place, coordinate in enumerate(coordinates):
@@ -211,7 +215,7 @@ class OneRound:
     def _action_axes(self) -> list[Axis]:
         axes = []
         for subgame in self.form.subgames:
-            if subgame.actions.by_points:
+            if subgame.actions.has_responses:
                 raise OmmError(
                     "This spec's actions come from its responses, so they cannot be listed.\n"
                     "Remove `respond`, and declare each action over a finite set."

@@ -18,7 +18,7 @@ from omm_dsl.compiler.elements import label
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator, Values, evaluate
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, is_whole, present
+from omm_dsl.compiler.expressions.values import VariableValues, is_whole, to_user_value
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import excess, is_on_reals, simplices
@@ -135,7 +135,9 @@ def moment_names(space: OutcomeSpace) -> list[str]:
     names = []
     for first, last, power in space.runs:
         values = zip(space.joint.variables, space.joint.tuples[first // space.pieces], strict=True)
-        events = [f"{v.name} = {present(nodes.inexact(x), v.kind, is_whole(v))}" for v, x in values]
+        events = [
+            f"{v.name} = {to_user_value(nodes.inexact(x), v.kind, is_whole(v))}" for v, x in values
+        ]
         if last - first < len(space.cuts):
             cut = space.cuts[last - first]
             events.append(f"{name} {'<=' if cut.closed else '<'} {float(cut.at):g}")
@@ -155,7 +157,7 @@ def read_outcome(
     row: Row,
     context: Values,
     averaged: Sequence[Variable] = (),
-) -> Known:
+) -> VariableValues:
     """Return the `context`, with the values that a user's `row` gives to the `wanted` outcomes.
 
     A computed outcome is computed unless the row has it. An outcome in `averaged` may be given as a
@@ -199,7 +201,7 @@ def _is_inside(variable: Variable, value: Any) -> bool:
     return isinstance(value, Real) and low - leeway <= float(value) <= high + leeway
 
 
-def _check_set(form: Form, variables: list[Variable], values: Known) -> None:
+def _check_set(form: Form, variables: list[Variable], values: VariableValues) -> None:
     """Refuse values that are outside a simplex, or that break a `where`."""
     for places in simplices(variables):
         if abs(sum(values[variables[k]] for k in places) - 1) > ROUNDING:

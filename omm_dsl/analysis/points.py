@@ -43,8 +43,8 @@ class PointSpace:
         self.centre = np.concatenate([np.zeros(0), *map(first_point, self.entries)])
         # A coefficient has at most one entry as a factor. One with none gets an index past the end.
         places = {variable: k for k, variable in enumerate(self.variables)}
-        self._entry_of_coefficient = np.full(len(form.columns), len(places))
-        for number, coefficient in enumerate(form.columns if places else ()):
+        self._entry_of_coefficient = np.full(len(form.coefficients), len(places))
+        for number, coefficient in enumerate(form.coefficients if places else ()):
             for variable in places.keys() & nodes.variables(coefficient):
                 self._entry_of_coefficient[number] = places[variable]
 
@@ -58,8 +58,11 @@ class PointSpace:
         # A part that reads a point is in just one line.
         signs = form.links.sum(axis=0)[form.entry_part]
         features = psi[form.pair_outcome[form.entry_pair]]
-        terms = signs * form.entry_weight * unit_coefficients[form.entry_column] * features
-        places = self._entry_of_coefficient[form.entry_column], form.pair_action[form.entry_pair]
+        terms = signs * form.entry_weight * unit_coefficients[form.entry_coefficient] * features
+        places = (
+            self._entry_of_coefficient[form.entry_coefficient],
+            form.pair_action[form.entry_pair],
+        )
         shape = len(self.variables) + 1, form.actions.size
         return sparse.csr_array((terms, places), shape=shape)[:-1]
 

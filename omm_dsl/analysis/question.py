@@ -11,7 +11,7 @@ from omm_dsl.analysis.witnesses import Witness, WitnessSearch, sample_games
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.compiler.passes import declarations, form_of
 from omm_dsl.engine.backends.strategy_sets import StrategySets
@@ -86,7 +86,7 @@ class Question:
     def __init__(
         self,
         form: Subgame,
-        fixed: Known,
+        fixed: VariableValues,
         steps: int = DEFAULT_STEPS,
         progress: Callable[[float], None] = lambda _: None,
     ) -> None:
@@ -156,7 +156,7 @@ class Question:
     def has_unsampled_games(self) -> bool:
         """Whether some context may have a game that is not part of one of the witnesses' games."""
         form = self.form
-        expressions = [*form.columns, *form.actions.features, *form.outcomes.atoms]
+        expressions = [*form.coefficients, *form.actions.features, *form.outcomes.atoms]
         expressions += [*form.action_constraints, *form.outcome_constraints]
         if any(map(self.region.free_variables, expressions)):
             return True
@@ -176,7 +176,7 @@ def _precision(form: Subgame) -> float:
     instances = {line.instance for line in lines}
     margins = {abs(float(instance.tolerance)) for instance in instances}
     for value in {instance.value for instance in instances}:
-        limits = ((c, term) for c, term in nodes.summands(value) if term.only(Reads.CONTEXT))
+        limits = ((c, term) for c, term in nodes.summands(value) if term.reads_only(Reads.CONTEXT))
         margins.update(abs(c) * max(map(abs, form.ranges(term))) for c, term in limits)
     size = min(form.line_size[may_fail], default=form.magnitude)
     # A margin as small as rounding errors is ignored.
@@ -239,14 +239,14 @@ def _statements_needed(
     return needed
 
 
-def rebind(fixed: Known, form: Form) -> Known:
+def rebind(fixed: VariableValues, form: Form) -> VariableValues:
     """Return the `fixed` values, keyed by the variables of `form`. Any that it lacks are dropped.
 
     Each compilation makes new variables, so they are matched by name and place in the source.
     """
     variables = [form.round, *form.variables, *(registry.slot for registry in form.registries)]
     by_place = {(variable.name, variable.span): variable for variable in variables}
-    rebound: Known = {}
+    rebound: VariableValues = {}
     for variable, value in fixed.items():
         place = variable.name, variable.span
         if place in by_place:

@@ -93,18 +93,20 @@ class RegionSearch:
         if any(map(region.free_variables, actions.atoms)):
             distinct = distinct[:: math.ceil(len(distinct) / MOST_ACTIONS_WITH_CONTEXT_ATOMS)]
         for phi in distinct:
-            point = dict(zip(actions.continuous, phi[1 + actions.draws :].tolist(), strict=False))
+            point = dict(
+                zip(actions.continuous, phi[1 + actions.finite_count :].tolist(), strict=False)
+            )
             at_point = Region(region.fixed | point, region.box)
             ends = [at_point.ranges(excess(test)) for test in actions.constraints]
             inside = self._sets.is_inside(*np.reshape(ends, (-1, 2)).T)
-            if inside and not phi[1 : 1 + actions.draws][~allowed].any():
+            if inside and not phi[1 : 1 + actions.finite_count][~allowed].any():
                 atoms = [at_point.ranges(atom)[1] for atom in actions.atoms]
                 kept.append(np.r_[phi[: actions.size - len(atoms)], atoms])
         return sparse.csc_array(np.array(kept).reshape(-1, actions.size).T)
 
     def upper(self, upper_so_far: float, budget: Budget) -> float:
         """Search until the goal is met or the budget is spent, and return the best upper bound."""
-        variables = self._form.made_by(_branching_variables)
+        variables = self._form.cached(_branching_variables)
         counter = itertools.count()
         # A heap of regions with the highest bound first: minus the bound, a tie-break, the depth.
         heap = [(-upper_so_far, next(counter), 0, self._question.region)]
@@ -204,17 +206,17 @@ def _branching_variables(form: Subgame) -> list[Variable]:
     which lines are open. A coefficient that adds the same to every action's loss changes none.
     """
     expressions = []
-    for coefficient in np.unique(form.entry_column[form.entry_column > 0]):
-        entries = form.entry_column == coefficient
+    for coefficient in np.unique(form.entry_coefficient[form.entry_coefficient > 0]):
+        entries = form.entry_coefficient == coefficient
         pairs = form.entry_pair[entries]
         terms = np.c_[
             form.entry_part[entries], form.pair_outcome[pairs], form.entry_weight[entries]
         ]
         _, actions_per_term = np.unique(terms, axis=0, return_counts=True)
         reads_no_action = (form.pair_action[pairs] == 0).all()
-        is_same_for_all = (actions_per_term == form.actions.draws).all()
+        is_same_for_all = (actions_per_term == form.actions.finite_count).all()
         if not (reads_no_action or is_same_for_all):
-            expressions.append(form.columns[coefficient])
+            expressions.append(form.coefficients[coefficient])
     expressions += [*form.actions.features, *form.action_constraints, *form.outcome_constraints]
     expressions += [line.instance.condition for line in form.layout.lines]
     read = (v for v in nodes.variables(*expressions) if v.sort is Reads.CONTEXT)

@@ -23,7 +23,7 @@ from omm_dsl.compiler.lowering.form import Subgame
 def out_of_reach(form: Subgame) -> list[Variable]:
     """Return the variables that the game reads and that the adversary cannot hold constant."""
     uncontrolled = _uncontrolled(form)
-    expressions = [*form.layout.selectors, *form.columns, *_indispensable(form)]
+    expressions = [*form.layout.selectors, *form.coefficients, *_indispensable(form)]
     expressions += [*form.action_constraints]
     expressions += [line.instance.value for line in form.layout.lines]
     expressions += [line.instance.gate for line in form.layout.lines]
@@ -106,9 +106,9 @@ def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
         lasting = (part for part in nodes.conjuncts(test) if not may_change(part))
         allowed[action] = all(later.enclose(part)[1] > 0 for part in lasting)
 
-    changing = np.array([may_change(coefficient) for coefficient in form.columns])
+    changing = np.array([may_change(coefficient) for coefficient in form.coefficients])
     parts = form.links.shape[1]
-    changing_in_part = np.bincount(form.entry_part, changing[form.entry_column], parts)
+    changing_in_part = np.bincount(form.entry_part, changing[form.entry_coefficient], parts)
     is_steady = abs(form.links) @ changing_in_part == 0
     selectors = list(form.layout.selectors)
     changing_selectors = {k for k, selector in enumerate(selectors) if may_change(selector)}

@@ -19,7 +19,7 @@ from omm_dsl.analysis.question import Question
 from omm_dsl.analysis.substitution import Substitution
 from omm_dsl.compiler.elements import Oracle
 from omm_dsl.compiler.expressions.nodes import Reads
-from omm_dsl.compiler.expressions.values import FunctionError, Known
+from omm_dsl.compiler.expressions.values import FunctionError, VariableValues
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.engine.responses.responder import Responder
 
@@ -38,7 +38,7 @@ class ResponseAnalysis(Question):
     """
 
     def __init__(
-        self, form: Subgame, fixed: Known, steps: int, progress: Callable[[float], None]
+        self, form: Subgame, fixed: VariableValues, steps: int, progress: Callable[[float], None]
     ) -> None:
         super().__init__(form, fixed, steps, progress)
         self._responder = Responder(self.sets)

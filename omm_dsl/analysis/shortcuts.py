@@ -21,7 +21,7 @@ from omm_dsl.compiler.elements import Elements
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, make
 from omm_dsl.compiler.expressions.ranges import Curvature, Ranges
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.compiler.lowering.joint import is_on_reals, shape_in, simplices
 from omm_dsl.compiler.lowering.layout import Line
@@ -59,9 +59,9 @@ def by_a_lottery_with_the_mean(question: Question) -> float:
     form = question.form
     for _, instance, _ in form.layout.lines:
         is_affine = shape_in(instance.value, Reads.ACTION, form.ranges) is Curvature.AFFINE
-        if not is_affine or instance.gate.touches(Reads.ACTION):
+        if not is_affine or instance.gate.reads_any(Reads.ACTION):
             return math.inf
-    if form.action_constraints or not form.is_whole:
+    if form.action_constraints or not form.is_whole_spec:
         return math.inf
     return by_the_mean(question, mixes=True)
 
@@ -102,13 +102,13 @@ def _rounding_offsets(
     actions = elements.declared(Reads.ACTION)
     joint = form.actions.joint
     means = {v: substitution.actions[nodes.var(v)] for v in actions}
-    if joint.allowed or (elements.action_constraints and not form.is_whole):
+    if joint.allowed or (elements.action_constraints and not form.is_whole_spec):
         return None
     ends = {v: substitution.ends(mean) for v, mean in means.items()}
     domains = {v: replace(v, values=None) if mixes else v for v in actions if not v.simplex}
     offsets = {v: offset_in_domain(domain, *ends[v]) for v, domain in domains.items()}
     finite = [v for v in actions if v.values]
-    if not form.is_whole or len(joint) == math.prod(len(v.values or ()) for v in finite):
+    if not form.is_whole_spec or len(joint) == math.prod(len(v.values or ()) for v in finite):
         return offsets
     # A `where` rules out some joint values, so the finite actions are rounded together.
     unknowns = [means[v].value for v in finite if means[v].op == "var"]
@@ -127,7 +127,9 @@ def _rounding_offsets(
     return offsets | dict(zip(finite, map(tuple, joint_offsets), strict=True))
 
 
-def stage_by_stage(question: Question, upper_of: Callable[[Subgame, Known, int], float]) -> float:
+def stage_by_stage(
+    question: Question, upper_of: Callable[[Subgame, VariableValues, int], float]
+) -> float:
     """Let each action in turn meet the requirements that read it and no later action.
 
     It must do so whatever the earlier actions are, so its *stage* is a spec in which those are
@@ -136,7 +138,7 @@ def stage_by_stage(question: Question, upper_of: Callable[[Subgame, Known, int],
     form = question.form
     steps = question.steps // STAGE_DIVISOR
     actions = declarations(form.program, "action")
-    if len(actions) < 2 or not (question.is_undecided and form.is_whole):
+    if len(actions) < 2 or not (question.is_undecided and form.is_whole_spec):
         return math.inf
     place = {v: k for k, s in enumerate(actions) for v in form.arrays[s.name].variables}
     stage_of = {}
@@ -195,8 +197,8 @@ def _stage_program(
 def _has_a_sure_action(form: Subgame, region: Region) -> bool:
     """Whether some one action provably passes its `where` in all of a region."""
     actions = form.actions
-    if actions.draws:
-        return bool(region.surely_hold(actions.joint.allowed, actions.draws).any())
+    if actions.finite_count:
+        return bool(region.surely_hold(actions.joint.allowed, actions.finite_count).any())
     ends = np.array([(v.low, v.high) for v in actions.continuous], float).T
     for point in np.eye(ends.shape[1]) if actions.simplices else ends:
         at_point = Region(region.fixed | dict(zip(actions.continuous, point.tolist(), strict=True)))
@@ -205,7 +207,7 @@ def _has_a_sure_action(form: Subgame, region: Region) -> bool:
     return False
 
 
-def _earlier_values(earlier: list[Variable]) -> Iterator[Known]:
+def _earlier_values(earlier: list[Variable]) -> Iterator[VariableValues]:
     """Yield each joint value of the earlier finite actions, or just {} if they are too many."""
     finite = [v for v in earlier if v.values]
     domains = [v.column.values or () for v in finite]
@@ -279,7 +281,7 @@ def is_regret(form: Subgame) -> bool:
     `b` must be playable whenever its line is open. Then the action of least expected cost leaves
     no line above 0.
     """
-    if any(line.instance.gate.touches(Reads.OUTCOME) for line in form.layout.lines):
+    if any(line.instance.gate.reads_any(Reads.OUTCOME) for line in form.layout.lines):
         return False
     try:
         if form.actions.is_lottery or form.actions.is_one_simplex:
@@ -293,7 +295,7 @@ def is_regret(form: Subgame) -> bool:
 def _is_regret_in_a_box(form: Subgame, rewards: bool) -> bool:
     """`is_regret` for actions in intervals, where each rival is a legal function of the context."""
     sides = [_sides(line, rewards) for line in form.layout.lines]
-    if form.actions.draws or form.actions.constraints or form.actions.simplices:
+    if form.actions.finite_count or form.actions.constraints or form.actions.simplices:
         return False
     for learner_cost, rival_cost in sides:
         rival: dict[Variable, Node] = {}
@@ -302,7 +304,7 @@ def _is_regret_in_a_box(form: Subgame, rewards: bool) -> bool:
         for action, played in rival.items():
             low, high = form.ranges(played)
             is_inside = float(action.low) <= low <= high <= float(action.high)
-            if not (played.only(Reads.CONTEXT) and is_inside):
+            if not (played.reads_only(Reads.CONTEXT) and is_inside):
                 return False
     return True
 
@@ -312,7 +314,7 @@ def _matches(learner_cost: Node, rival_cost: Node, rival: dict[Variable, Node]) 
 
     Those expressions are added to `rival`.
     """
-    if not learner_cost.touches(Reads.ACTION):
+    if not learner_cost.reads_any(Reads.ACTION):
         return learner_cost == rival_cost
     if learner_cost.op == "var":
         return rival.setdefault(learner_cost.value, rival_cost) == rival_cost
@@ -330,12 +332,12 @@ class _RegretChecker:
     def __init__(self, form: Subgame) -> None:
         self._form = form
         self._expand = Expander()
-        self._count = form.actions.draws or len(form.actions.continuous)
+        self._count = form.actions.finite_count or len(form.actions.continuous)
         self._costs: dict[tuple[Node, int], Cost] = {}
 
     def _cost(self, node: Node, action: int) -> Cost:
         """Return an expression at one pure action, multiplied out."""
-        action = action if node.touches(Reads.ACTION) else 0
+        action = action if node.reads_any(Reads.ACTION) else 0
         if (node, action) not in self._costs:
             space = self._form.actions
             corner = {variable: int(k == action) for k, variable in enumerate(space.continuous)}
@@ -362,9 +364,11 @@ class _RegretChecker:
             if not form.actions.is_lottery:
                 # A curved cost is not determined by its corners, so all lines must have the same.
                 is_different = any(learner_cost != other for other, _ in entered)
-                if is_different or rival_cost.touches(Reads.ACTION):
+                if is_different or rival_cost.reads_any(Reads.ACTION):
                     return False
-            support = form.support(line.instance) if form.actions.draws else range(self._count)
+            support = (
+                form.support(line.instance) if form.actions.finite_count else range(self._count)
+            )
             if (learner_cost, line.instance.gate) not in entered:
                 entered.add((learner_cost, line.instance.gate))
                 for action in support:
@@ -372,10 +376,10 @@ class _RegretChecker:
                     if cost_of.setdefault(action, cost) != cost:
                         return False
             # In swap regret the rival depends on the action. Otherwise any one action will do.
-            swapped = support if rival_cost.touches(Reads.ACTION) else support[:1]
+            swapped = support if rival_cost.reads_any(Reads.ACTION) else support[:1]
             rivals += [(line, self._cost(rival_cost, action)) for action in swapped]
         # An action that passes no gate can still be a rival, if a formula gives its cost.
-        formula = next((node for node, _ in entered if node.touches(Reads.ACTION)), None)
+        formula = next((node for node, _ in entered if node.reads_any(Reads.ACTION)), None)
         if formula is not None:
             for action in range(self._count):
                 if action not in cost_of:

@@ -17,7 +17,7 @@ from functools import reduce
 from omm_dsl.compiler.elements import Elements, Instance, Oracle
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, const, make
-from omm_dsl.compiler.expressions.ranges import Ranges, may_be_blank, times
+from omm_dsl.compiler.expressions.ranges import Ranges, interval_product, may_be_blank
 from omm_dsl.compiler.lowering.joint import excess, simplices
 from omm_dsl.compiler.lowering.polynomial import Expander, NotFinite, Polynomial, scale, total
 from omm_dsl.compiler.lowering.spaces import product_of
@@ -51,7 +51,7 @@ class Substitution:
         self.actions: dict[Node, Node] = {}
         for response in elements.responses:
             assert not isinstance(response.value, Oracle)
-            means = (part for part in nodes.descend(*response.value) if part.op == "mean")
+            means = (part for part in nodes.subexpressions(*response.value) if part.op == "mean")
             known = self.actions | {mean: self._expect.mean(mean.args[0]) for mean in means}
             for variable, node in zip(response.action.variables, response.value, strict=True):
                 self.actions[nodes.var(variable)] = nodes.replaced(node, known)
@@ -74,8 +74,8 @@ class Substitution:
         """Return upper bounds on the expected losses of an instance's lines."""
         # Tests of the outcome go inside the expectation. The other tests may be assumed.
         tests = nodes.conjuncts(instance.gate)
-        outcome_test = make("and", *(test for test in tests if test.touches(Reads.OUTCOME)))
-        other_tests = (test for test in tests if not test.touches(Reads.OUTCOME))
+        outcome_test = make("and", *(test for test in tests if test.reads_any(Reads.OUTCOME)))
+        other_tests = (test for test in tests if not test.reads_any(Reads.OUTCOME))
         assumed = make("and", instance.condition, *other_tests)
 
         def upper_of(node: Node, goal: float) -> float:
@@ -208,19 +208,19 @@ class Expectations:
             self._sum_to_one([mean for y, mean in means.items() if y.value.simplex == name])
         # A convex set holds the mean of its points.
         for test in elements.outcome_constraints:
-            if test.touches(Reads.CONTINUOUS_OUTCOME):
+            if test.reads_any(Reads.CONTINUOUS_OUTCOME):
                 self.facts += _facts_of(nodes.replaced(test, means))
 
     def mean(self, node: Node) -> Node:
         """Return the expectation of an expression of the context and the outcome."""
-        if not node.touches(Reads.OUTCOME):
+        if not node.reads_any(Reads.OUTCOME):
             return node
         self._expander.terms.begin()
         terms = []
         for monomial, coefficient in self._expander(node).items():
             atoms = [self._expander.atoms[k] for k in monomial]
-            moment = self._moment(product_of([x for x in atoms if x.touches(Reads.OUTCOME)]))
-            known = (atom for atom in atoms if not atom.touches(Reads.OUTCOME))
+            moment = self._moment(product_of([x for x in atoms if x.reads_any(Reads.OUTCOME)]))
+            known = (atom for atom in atoms if not atom.reads_any(Reads.OUTCOME))
             terms.append(make("mul", const(coefficient), *known, moment))
         return make("add", *terms)
 
@@ -299,7 +299,7 @@ class Bounder:
         bound = self._bound_with_facts(node, [*facts, *_facts_of(gate)], goal)
         if bound <= goal:
             return bound
-        splittable = (part for part in nodes.descend(gate, node) if self._can_split(part))
+        splittable = (part for part in nodes.subexpressions(gate, node) if self._can_split(part))
         if (part := next(splittable, None)) is None:
             return bound
         worst = -math.inf
@@ -364,7 +364,7 @@ class Bounder:
     def _expand(self, node: Node) -> Polynomial:
         """Return a polynomial, with each `floor(x)` written as `x` less an unknown in [0, 1]."""
         stand_ins: dict[Node, Node] = {}
-        for part in nodes.descend(node):
+        for part in nodes.subexpressions(node):
             if part.op in ("floor", "snap"):
                 stand_ins[part] = nodes.replaced(part.args[0], stand_ins)
             if part.op == "floor":
@@ -408,7 +408,7 @@ class Bounder:
                 self._atom_range(k) if n == 1 else self._ranges(make("pow", atoms[k], const(n)))
                 for k, n in Counter(monomial).items()
             )
-            most += reduce(times, powers, (float(coefficient),) * 2)[1]
+            most += reduce(interval_product, powers, (float(coefficient),) * 2)[1]
         for (_, size), slopes in on_simplex.items():
             most += max([*slopes, 0.0] if len(slopes) < size else slopes)
         return float(most) if most == most else math.inf

@@ -19,7 +19,7 @@ from omm_dsl.analysis.context_game import ContextGame, LowerBound, is_curved
 from omm_dsl.analysis.outcomes import moment_names
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import FunctionError, Known
+from omm_dsl.compiler.expressions.values import FunctionError, VariableValues
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.engine.backends.strategy_sets import StrategySets
 from omm_dsl.engine.contexts import ContextMaker
@@ -67,7 +67,7 @@ class Witness:
     out_of_reach: tuple[str, ...] = ()
 
 
-def sample_games(sets: StrategySets, inputs: Inputs, fixed: Known) -> list[ContextGame]:
+def sample_games(sets: StrategySets, inputs: Inputs, fixed: VariableValues) -> list[ContextGame]:
     """Return the distinct games of a few possible contexts that agree with `fixed`.
 
     The contexts are taken at the centres and the ends of their domains, and then at random.
@@ -77,11 +77,13 @@ def sample_games(sets: StrategySets, inputs: Inputs, fixed: Known) -> list[Conte
     maker = ContextMaker(form, random)
     features = [*form.actions.features, *form.outcomes.atoms]
     features += [application.value for application in form.applications]
-    if form.actions.by_points:
+    if form.actions.has_responses:
         features += map(nodes.var, maker.variables)
     constraints = [*form.action_constraints, *form.outcome_constraints]
     keys = [key for registry in form.registries for key in registry.keys]
-    read = nodes.variables(*form.layout.selectors, *form.columns, *features, *constraints, *keys)
+    read = nodes.variables(
+        *form.layout.selectors, *form.coefficients, *features, *constraints, *keys
+    )
     free = [v for v in read if v not in fixed and (v in maker.variables or v is form.round)]
     # These can change the game without changing its matrix.
     outside_matrix = [v for v in nodes.variables(*features, *constraints) if v in free]
@@ -121,7 +123,7 @@ def sample_games(sets: StrategySets, inputs: Inputs, fixed: Known) -> list[Conte
     return list(games.values())
 
 
-def _centres_and_ends(variables: list[Variable]) -> Iterator[Known]:
+def _centres_and_ends(variables: list[Variable]) -> Iterator[VariableValues]:
     """Yield values that put each bounded real variable at its centre or at an end.
 
     The entries of one array move together. After a few combinations it yields {} for ever.
@@ -249,7 +251,7 @@ class WitnessSearch:
         context = as_row(game.context, Reads.CONTEXT, form)
         context = {k: v.isoformat() if hasattr(v, "isoformat") else v for k, v in context.items()}
         limits = [*form.action_constraints, *form.outcome_constraints]
-        if form.round in nodes.variables(*form.layout.selectors, *form.columns, *limits):
+        if form.round in nodes.variables(*form.layout.selectors, *form.coefficients, *limits):
             context["t"] = int(game.context[form.round])
         computed = tuple(variable.name for variable in form.computed if variable in read)
         return Witness(context, _expectations(game, psi), self.value, conflict, computed)
@@ -262,8 +264,8 @@ def _numerical_error(game: ContextGame, psi: np.ndarray, bound: LowerBound) -> f
     form = game.form
     weights = bound.weights
     solved_size = weights @ form.line_size[game.lines] if form.outcomes.is_curved else 0.0
-    if is_curved(form.actions) and not form.actions.by_points:
-        costs = (weights @ game.losses_at_outcome(psi))[1 + form.actions.draws :]
+    if is_curved(form.actions) and not form.actions.has_responses:
+        costs = (weights @ game.losses_at_outcome(psi))[1 + form.actions.finite_count :]
         solved_size += abs(costs) @ [np.ptp(form.ranges(node)) for node in form.actions.features]
     return float(ROUNDING * weights @ form.line_term_size[game.lines] + SOLVING * solved_size)
 

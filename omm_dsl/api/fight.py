@@ -24,7 +24,7 @@ from omm_dsl.engine.moves import Lottery
 from omm_dsl.online.certify import certify
 from omm_dsl.online.session import Session
 from omm_dsl.present import fights
-from omm_dsl.present.explain_round import assignments, moves_of
+from omm_dsl.present.explain_round import assignments_text, probabilities_by_action
 from omm_dsl.present.rounds import context_text, coordinate_name
 from omm_dsl.runs.sparring import (
     AT_RANDOM,
@@ -35,7 +35,7 @@ from omm_dsl.runs.sparring import (
     Move,
     PersonAsAdversary,
     PersonAsLearner,
-    Played,
+    PlayedRound,
     Scoresheet,
     repeat_moves,
 )
@@ -159,7 +159,7 @@ def as_learner(spec: Spec, moves: Sequence[Move], way: str | None, options: Opti
 
 def _play_moves(
     game: PersonAsAdversary | PersonAsLearner, moves: Sequence[Move]
-) -> tuple[Played | None, list[WeightChange], list[Lottery]]:
+) -> tuple[PlayedRound | None, list[WeightChange], list[Lottery]]:
     """Play the `moves`. Return the last round, how it changed the weights, and every lottery."""
     session = game.sheet.session
     played = None
@@ -177,7 +177,7 @@ def _begin_turn(game: PersonAsAdversary | PersonAsLearner, side: Reads) -> Turn:
     """Begin the next round. `side` says whether the person picks actions or outcomes."""
     form = game.learner.form
     context = context_text(form, game.begin())
-    lottery = moves_of(form, game.lottery)
+    lottery = probabilities_by_action(form, game.lottery)
     variables = form.declared(side)
     fields = {variable.column_name: _choices(variable) for variable in variables}
     return Turn(game.learner.issued, context, lottery, fields, _buttons(variables))
@@ -230,5 +230,5 @@ def _buttons(variables: list[Variable]) -> dict[str, Move]:
         move: dict[str, Any] = {}
         for partial_move in partial_moves:
             move.update(partial_move)
-        buttons[assignments(move) or "Next round"] = move
+        buttons[assignments_text(move) or "Next round"] = move
     return buttons

@@ -22,7 +22,7 @@ from omm_dsl.online.certify import certify
 from omm_dsl.online.session import Session
 from omm_dsl.present import fights
 from omm_dsl.present.document import WIDTH, Tabular, block_text
-from omm_dsl.present.explain_round import assignments, lottery
+from omm_dsl.present.explain_round import assignments_text, lottery_table
 from omm_dsl.present.names import Names
 from omm_dsl.present.rounds import context_text
 from omm_dsl.present.summary import table_text
@@ -33,7 +33,7 @@ from omm_dsl.runs.sparring import (
     REPEATED_ROUNDS,
     Move,
     PersonAsLearner,
-    Played,
+    PlayedRound,
     Scoresheet,
     repeat_moves,
 )
@@ -88,10 +88,10 @@ def _adversary_round(spec: Spec, learner: Learner, user: Prompter) -> TypedRound
     weight_rows = [(name, f"{weight:.4f}") for name, weight in heaviest]
     context, play = user.row(schema.given, lambda row: (row, learner.act(row)))
     user.say(block_text(Tabular(("heaviest", "weight"), weight_rows)))
-    if form.is_drawn:
-        user.say(block_text(lottery(form, play.strategy)))
+    if form.is_randomised:
+        user.say(block_text(lottery_table(form, play.strategy)))
     else:
-        user.say(printable(f"The learner plays {assignments(play.action)}."))
+        user.say(printable(f"The learner plays {assignments_text(play.action)}."))
     if not schema.revealed and user.ask("Press Enter: ").strip().lower() == QUIT:
         raise EOFError
 
@@ -100,8 +100,8 @@ def _adversary_round(spec: Spec, learner: Learner, user: Prompter) -> TypedRound
         return row
 
     outcome = user.row(schema.revealed, update)
-    if form.is_drawn:
-        user.say(printable(f"The draw was {assignments(play.action)}."))
+    if form.is_randomised:
+        user.say(printable(f"The draw was {assignments_text(play.action)}."))
     return TypedRound(context, outcome)
 
 
@@ -140,7 +140,7 @@ def play_learner(spec: Spec, user: Prompter, rounds: int | None, **settings: Any
     game = PersonAsLearner(spec.compiled, options, rounds)
     moves: list[Move] = []
 
-    def answer(move: Move) -> Played:
+    def answer(move: Move) -> PlayedRound:
         played = game.answer(move)
         moves.append(move)
         return played

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from omm_dsl.api.live import HasCompiled, Live, Play, Row
 from omm_dsl.base.options import READING, WRITING, Options, PathLike, takes
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.moves import Lottery, Strategy
 from omm_dsl.errors import OmmError
 from omm_dsl.online.ledger import Id
@@ -131,7 +131,7 @@ class Learner(Live):
                 values, place = context_of_row(session, data, row, Options.of(**options))
             return Explanation(explain_row(session, values, place))
 
-    def _dry_run(self, context: Row | None) -> tuple[Known, Strategy]:
+    def _dry_run(self, context: Row | None) -> tuple[VariableValues, Strategy]:
         """Return the next round's values (context and action) and strategy, without playing it."""
         place = f"round {self.rounds + 1}"
         values = self._session.schema.context({} if context is None else context, place)

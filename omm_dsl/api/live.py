@@ -91,7 +91,7 @@ class Play:
     def strategy(self) -> Lottery:
         """The probability of each action that could be drawn. Several variables make a tuple."""
         assert self._issuer
-        return self._issuer.round_program.form.made_by(Moves).lottery(self._support)
+        return self._issuer.round_program.form.cached(Moves).lottery(self._support)
 
     @cached_property
     def context(self) -> dict[str, Any]:

@@ -16,10 +16,10 @@ from omm_dsl.api.spec import Spec
 from omm_dsl.base.options import Options
 from omm_dsl.online.certify import certify
 from omm_dsl.online.session import Session
-from omm_dsl.present.explain_round import assignments, moves_of, spelt
+from omm_dsl.present.explain_round import assignments_text, probabilities_by_action, value_text
 from omm_dsl.present.replays import CertificateView, certificate_view, rule_comparison
 from omm_dsl.present.rounds import context_text, coordinate_name, game_tables
-from omm_dsl.present.tables import Table
+from omm_dsl.present.tables import TextTable
 from omm_dsl.present.thinning import distinct_dots, extremes
 from omm_dsl.runs import watching
 from omm_dsl.runs.running import FinishedRun, run
@@ -33,7 +33,7 @@ __all__ = [
     "Series",
     "Source",
     "CertificateView",
-    "Table",
+    "TextTable",
     "WatchedRun",
     "WeightChange",
 ]
@@ -77,7 +77,7 @@ class RoundView:
     context: str
     weights: list[WeightChange]
     prices: dict[str, float]
-    games: list[tuple[str, Table]]
+    games: list[tuple[str, TextTable]]
     lottery: dict[str, float]
     action: str
     outcome: str
@@ -159,9 +159,9 @@ def _round_view(session: Session, detail: RoundDetail) -> RoundView:
         ],
         prices=highest_prices(session, prices),
         games=game_tables(record) if heaviest else [],
-        lottery=moves_of(session.form, moment.strategy),
-        action=assignments(moment.action),
-        outcome=assignments(moment.outcome),
+        lottery=probabilities_by_action(session.form, moment.strategy),
+        action=assignments_text(moment.action),
+        outcome=assignments_text(moment.outcome),
     )
 
 
@@ -222,7 +222,7 @@ def _dots(column: np.ndarray) -> tuple[tuple[int, float | str], ...]:
     if column.dtype.kind in "iuf":
         rows = distinct_dots(column.astype(float))
         return tuple((row + 1, _rounded(column.item(row))) for row in rows.tolist())
-    texts = [spelt(value) for value in column.tolist()]
+    texts = [value_text(value) for value in column.tolist()]
     _, codes = np.unique(texts, return_inverse=True)
     rows = distinct_dots(codes.astype(float))
     return tuple((row + 1, texts[row]) for row in rows.tolist())
@@ -238,7 +238,7 @@ def _comparison(runs: Mapping[str, FinishedRun], source: Source) -> str:
 
 def _largest_total(session: Session) -> float:
     accounts = session.rule.state.accounts
-    totals = session.rule.sums()[accounts["rounds"] > 0]
+    totals = session.rule.total_losses()[accounts["rounds"] > 0]
     return float(totals.max()) if len(totals) else 0.0
 
 

@@ -113,13 +113,13 @@ class Spec:
         """
         from omm_dsl.analysis.check import analyse, check
         from omm_dsl.analysis.question import DEFAULT_STEPS
-        from omm_dsl.engine.rules.choice import describe_rule
+        from omm_dsl.engine.rules.choice import make_unchecked_rule
 
         form = self.compiled.form
         rounds = whole_number("rounds", rounds, 1)
-        rule = describe_rule(form, Options.of(horizon=rounds, **options))
+        rule = make_unchecked_rule(form, Options.of(horizon=rounds, **options))
         budget = DEFAULT_STEPS if steps is None else whole_number("steps", steps, 1)
-        fixed_context = self.compiled.schema.some_context(context or {})
+        fixed_context = self.compiled.schema.partial_context(context or {})
         return check(analyse(form, fixed_context, budget, rule.options.progress), rule, rounds)
 
     def amf_problem(

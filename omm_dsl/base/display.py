@@ -53,7 +53,7 @@ def figure(value: float) -> str:
     return number(value, abs(value) / 10)
 
 
-def outwards(value: float, decimals: int, direction: Callable[[float], int]) -> float:
+def round_outwards(value: float, decimals: int, direction: Callable[[float], int]) -> float:
     """Round a bound in the `direction` `math.floor` or `math.ceil`, so that it stays a bound.
 
     A value that is a round number but for floating-point error becomes that round number.
@@ -66,7 +66,7 @@ def outwards(value: float, decimals: int, direction: Callable[[float], int]) -> 
 
 def proved_ends(lower: float, upper: float, decimals: int = 4) -> list[str]:
     """Return an interval's two ends as text, rounded outwards, or one text if they then agree."""
-    ends = (outwards(lower, decimals, math.floor), outwards(upper, decimals, math.ceil))
+    ends = (round_outwards(lower, decimals, math.floor), round_outwards(upper, decimals, math.ceil))
     return list(dict.fromkeys(f"{end:.{decimals}f}" for end in ends))
 
 
@@ -83,7 +83,7 @@ def listed(names: Sequence[str], most: int = 6) -> str:
     return text
 
 
-def natural(name: str) -> list[Any]:
+def natural_sort_key(name: str) -> list[Any]:
     """Return a key for natural sorting, in which "a2" comes before "a10"."""
     # Splitting on a group puts the numbers at the odd positions.
     parts = re.split(r"((?:(?<![\w.])-)?[0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
@@ -103,7 +103,7 @@ def printable(text: str) -> str:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Return a table as indented lines. The first column is aligned left, and the others right."""
     columns = zip(header, *rows, strict=True)
-    clipped_columns = [distinct(column, WIDEST_CELL) for column in columns]
+    clipped_columns = [clipped_distinctly(column, WIDEST_CELL) for column in columns]
     widths = [max(map(len, column)) for column in clipped_columns]
     lines = []
     for first, *others in zip(*clipped_columns, strict=True):
@@ -119,7 +119,7 @@ def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def distinct(names: Sequence[str], width: int) -> list[str]:
+def clipped_distinctly(names: Sequence[str], width: int) -> list[str]:
     """Clip some names to a `width`, so that different names still read differently.
 
     Names that would be clipped alike also show the stretch where they first differ. If that is not

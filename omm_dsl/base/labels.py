@@ -34,7 +34,7 @@ def plain_text(text: str) -> str:
     return normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
 
 
-def meaning(label: str) -> str:
+def canonical_label(label: str) -> str:
     """Return one spelling for all the ways in which programs write a value: 1 for True and 1.0.
 
     Spellings that may be different labels stay apart: 007 and 7, or the versions 1.1 and 1.10.
@@ -46,8 +46,8 @@ def meaning(label: str) -> str:
 
 
 def text_code(text: str) -> float:
-    """Return the code of a text. Its last 32 bits are a hash of the text's `meaning`."""
-    return LEAST_CODE * (1 + zlib.crc32(ascii(meaning(text)).encode()) / 2**52)
+    """Return the code of a text. Its last 32 bits are a hash of the text's `canonical_label`."""
+    return LEAST_CODE * (1 + zlib.crc32(ascii(canonical_label(text)).encode()) / 2**52)
 
 
 def numeral_code(number: float) -> float:

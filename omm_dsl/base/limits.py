@@ -33,4 +33,4 @@ STAKES = 5_000_000  # one for each coordinate that each waiting play can move
 WAITING_NUMBERS = 100_000_000  # the contexts, actions and estimates of waiting plays
 STATE_BYTES = 4_000_000_000  # of a saved state, unpacked
 TRACED_NUMBERS = 20_000_000  # rounds times coordinates
-POINTS = 1_000  # responses that one round may try
+RESPONSES_PER_ROUND = 1_000  # responses that one round may try

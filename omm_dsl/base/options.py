@@ -168,7 +168,7 @@ class Options:
         """Whether an outcome may be blank anywhere in a table, and not just in its last rows."""
         return any(option is not None for option in (self.id, self.delay, self.expire))
 
-    def under(self, fallbacks: Mapping[str, Any]) -> Options:
+    def with_fallbacks(self, fallbacks: Mapping[str, Any]) -> Options:
         """Return these options, with the `fallbacks` for those that the caller did not choose."""
         unchosen = {name: value for name, value in fallbacks.items() if name not in self.given}
         return replace(self, **unchosen)

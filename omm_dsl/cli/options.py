@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import omm_dsl as omm
+from omm_dsl.base.options import BUILT_IN_RULES
 from omm_dsl.cli.terminal import announce_compiling, warn
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def pairs(flag: str, name: str, help: str, metavar: str = "NAME=VALUE") -> Decor
 params = pairs("--set", "params", "Give a param another value.")
 spec = combined(click.argument("spec_path", metavar="SPEC"), params)
 rule = click.option(
-    "--rule", type=click.Choice(["anytime", "fixed"]), help="The weight rule.  [default: anytime]"
+    "--rule", type=click.Choice(BUILT_IN_RULES), help="The weight rule.  [default: anytime]"
 )
 delta = click.option(
     "--delta", type=float, metavar="P", help="The chance that a bound may fail.  [default: 0.05]"

@@ -15,9 +15,9 @@ import numpy as np
 from omm_dsl.base.labels import is_positional, plain_text
 from omm_dsl.compiler.elements import Array, plain
 from omm_dsl.errors import DataError
-from omm_dsl.tables.cells import as_text, widened
-from omm_dsl.tables.chunks import objects
-from omm_dsl.tables.frames import aligned
+from omm_dsl.tables.cells import as_float64, as_text
+from omm_dsl.tables.chunks import object_array
+from omm_dsl.tables.frames import aligned_by_index
 
 # The values of an index, or None for the rows of a table.
 Axis = Sequence[Any] | None
@@ -38,7 +38,7 @@ def flatten(value: object, axes: Sequence[Axis], subject: str) -> np.ndarray:
     ordered = _in_order(value, axes, subject)
     cells = ordered if isinstance(ordered, np.ndarray) else np.array(ordered, object)
     if isinstance(cells, np.ma.MaskedArray):
-        cells = objects(list(cells.flat)).reshape(cells.shape)
+        cells = object_array(list(cells.flat)).reshape(cells.shape)
     has_rows = bool(axes) and axes[0] is None
     row_axes = 1 if has_rows else 0
     wanted = tuple(len(axis) for axis in axes if axis is not None)
@@ -83,7 +83,7 @@ def _rows_by_name(frame: Any) -> list[dict[str, Any]]:
 def _in_order(value: Any, axes: Sequence[Axis], subject: str) -> Any:
     """Return nested lists, or an array, with each labelled level put in the order of its axis."""
     if type(value) is np.ndarray and value.dtype == np.float32:
-        return widened(value.ravel()).reshape(value.shape)
+        return as_float64(value.ravel()).reshape(value.shape)
     if not axes or isinstance(value, np.ndarray):
         return value
     axis = axes[0]
@@ -134,7 +134,7 @@ def spread_columns(source: Any, arrays: Sequence[Array], column_of: Mapping[Any,
     """
     is_rows = isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source)
     if arrays and isinstance(source, Mapping):
-        source = aligned(source)
+        source = aligned_by_index(source)
     for array in arrays:
         name = array.name
         columns = [column_of[variable].name for variable in array.variables]

@@ -52,7 +52,7 @@ def label(value: Value, kind: Kind = Kind.NUMBER) -> str:
     return str(plain(value, kind)).lower() if kind is Kind.BOOL else str(plain(value))
 
 
-def stand_in(variable: Variable) -> Node:
+def placeholder_value(variable: Variable) -> Node:
     """Return a fixed value in a variable's domain, to replace an unobserved one.
 
     It does not depend on the true value, so nothing about that value can leak to the learner.
@@ -122,7 +122,7 @@ class GroupSet:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class CheckedEstimate:
     """One scalar of an `estimate` statement: a regression that is learnt online.
 
     - `statement` is the statement's name. It is "" if the compiler made this for an objective.
@@ -329,7 +329,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Statement:
+class CheckedStatement:
     """A `loss`, `require`, `track` or objective, unrolled into its `instances`.
 
     `axes` has the groups of each index that only ranges over groups. Every instance applies once
@@ -357,9 +357,9 @@ class Elements:
     action_constraints: list[Node] = field(default_factory=list)
     outcome_constraints: list[Node] = field(default_factory=list)
     # What the learner computes before it acts, in order: each may read the earlier ones.
-    derived: list[Registry | Estimate | Application | Memory] = field(default_factory=list)
+    derived: list[Registry | CheckedEstimate | Application | Memory] = field(default_factory=list)
     # For an objective: the estimate of each feature of the outcome, by the feature's name.
-    predictions: dict[str, Estimate] = field(default_factory=dict)
+    predictions: dict[str, CheckedEstimate] = field(default_factory=dict)
     # Partial feedback: for each variable that is not always revealed, the condition that it is.
     seen: dict[Variable, Node] = field(default_factory=dict)
     # The variables of each declaration, by its name.
@@ -367,9 +367,9 @@ class Elements:
     responses: list[Response] = field(default_factory=list)
     groups: list[Member] = field(default_factory=list)
     # Each `loss` and `require`.
-    statements: list[Statement] = field(default_factory=list)
+    statements: list[CheckedStatement] = field(default_factory=list)
     # Each `track`, and the objective.
-    tracks: list[Statement] = field(default_factory=list)
+    tracks: list[CheckedStatement] = field(default_factory=list)
     objective_atoms: tuple[Atom, ...] = ()
     # The expression of each `emit`, by its output column.
     emits: dict[str, Node] = field(default_factory=dict)
@@ -388,8 +388,8 @@ class Elements:
         return [each for each in self.derived if isinstance(each, Registry)]
 
     @property
-    def estimates(self) -> list[Estimate]:
-        return [each for each in self.derived if isinstance(each, Estimate)]
+    def estimates(self) -> list[CheckedEstimate]:
+        return [each for each in self.derived if isinstance(each, CheckedEstimate)]
 
     @property
     def applications(self) -> list[Application]:
@@ -400,10 +400,12 @@ class Elements:
         return [each for each in self.derived if isinstance(each, Memory)]
 
     @property
-    def explored_estimates(self) -> list[Estimate]:
+    def explored_estimates(self) -> list[CheckedEstimate]:
         """The `predictions` that need exploration, since only some actions reveal their targets."""
         estimates = self.predictions.values()
-        return [each for each in estimates if self.sight_of(each.target).touches(Reads.ACTION)]
+        return [
+            each for each in estimates if self.seen_condition(each.target).reads_any(Reads.ACTION)
+        ]
 
     @property
     def required_atoms(self) -> list[Atom]:
@@ -416,22 +418,22 @@ class Elements:
         """Whether a `respond` statement ends `with room`, so that the start is a preferred move."""
         return any(response.has_room for response in self.responses)
 
-    def sight_of(self, node: Node) -> Node:
+    def seen_condition(self, node: Node) -> Node:
         """Return the condition under which every variable that `node` reads is observed."""
         return make("and", *(self.seen[v] for v in variables(node) if v in self.seen))
 
     @property
-    def sees_something(self) -> Node:
+    def any_seen_condition(self) -> Node:
         """The condition under which a round reveals anything, and so has an outcome to wait for."""
         revealed = self.declared(Reads.OUTCOME | Reads.OBSERVED)
         return make("or", *(self.seen.get(v, TRUE) for v in revealed if v not in self.computed))
 
     @property
-    def made(self) -> list[Variable]:
+    def derived_contexts(self) -> list[Variable]:
         """The contexts that the learner computes itself, and that the data do not give."""
         return [each.variable for each in self.derived if not isinstance(each, Registry)]
 
-    def need_functions(self) -> None:
+    def require_functions(self) -> None:
         """Raise `OmmError` if the spec lacks one of its Python functions."""
         if self.missing:
             raise OmmError(
@@ -441,7 +443,7 @@ class Elements:
             )
 
     @property
-    def objective(self) -> Statement | None:
+    def objective(self) -> CheckedStatement | None:
         """The `minimize` or `maximize`, if any. It is among the `tracks`, which report its mean."""
         return next((each for each in self.tracks if each.role is not Role.TRACK), None)
 
@@ -451,7 +453,9 @@ class Elements:
         return {statement.role for statement in self.statements}
 
 
-def count_coordinates(before: int, lines: int, axes: Iterable[GroupSet], span: Span | None) -> None:
+def check_coordinate_limit(
+    before: int, lines: int, axes: Iterable[GroupSet], span: Span | None
+) -> None:
     """Raise `SpecError` if a statement would take the spec past the limit on coordinates.
 
     The statement has `lines` lines for each tuple of groups on its `axes`, and the spec has

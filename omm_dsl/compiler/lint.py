@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Role, Statement
+from omm_dsl.compiler.elements import CheckedStatement, Role
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.errors import Diagnostic
@@ -107,7 +107,7 @@ def _is_contradictory(slot: nodes.Node) -> bool:
     )
 
 
-def _vacuous(statement: Statement, form: Form) -> Iterator[Diagnostic]:
+def _vacuous(statement: CheckedStatement, form: Form) -> Iterator[Diagnostic]:
     """Warn of a statement that never applies, cannot fail, or has too wide a range to bound."""
     in_statement = np.array([line.statement is statement for line in form.layout.lines])
     name = statement.name

@@ -50,7 +50,7 @@ def _is_met(instance: Instance, action_of: dict[Node, Node]) -> bool:
     If the loss is concave in the averaged expressions, its expectation is at most its value at
     their means, which are the actions themselves.
     """
-    if instance.gate.touches(Reads.OUTCOME):
+    if instance.gate.reads_any(Reads.OUTCOME):
         return False
     as_outcomes = {averaged: _as_outcome(averaged) for averaged in action_of}
     for sign in instance.signs:

@@ -77,7 +77,7 @@ def _thresholds(elements: Elements, outcomes: set[Variable]) -> list[Threshold]:
         for instance in statement.instances:
             roots += [instance.gate, instance.value]
     thresholds = []
-    for node in nodes.descend(*roots):
+    for node in nodes.subexpressions(*roots):
         if node.op in ("lt", "le", "eq", "ne") and outcomes & set(nodes.variables(node)):
             threshold = _threshold(node, outcomes)
             if threshold is None:
@@ -100,7 +100,7 @@ def _threshold(test: Node, outcomes: set[Variable]) -> Threshold | None:
             others.append(nodes.scaled(factor, term))
     rest = nodes.make("add", *others)
     actions = nodes.variables(rest)
-    is_plain = len(slopes) == 1 and len(actions) <= 1 and rest.only(Reads.FINITE_ACTION)
+    is_plain = len(slopes) == 1 and len(actions) <= 1 and rest.reads_only(Reads.FINITE_ACTION)
     if test.op not in ("lt", "le") or not is_plain:
         return None
     cases = [{action: value} for action in actions for value in action.values or ()] or [{}]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from omm_dsl.compiler.arrays import by_labels, labelled
-from omm_dsl.compiler.checking.names import survey
+from omm_dsl.compiler.checking.program import survey
 from omm_dsl.compiler.checking.scope import Indexed
 from omm_dsl.errors import DataError, SpecError, nearest
 from omm_dsl.language import tree

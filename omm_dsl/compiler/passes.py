@@ -15,14 +15,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from omm_dsl.compiler.checking.declarations import all_indices
-from omm_dsl.compiler.checking.names import (
+from omm_dsl.compiler.checking.program import (
     refuse_idle_objective,
     refuse_leaks,
     resolve_names,
     survey,
 )
 from omm_dsl.compiler.checking.scope import Checked, Indexed
-from omm_dsl.compiler.elements import Elements, FiniteSet, GroupSet, Statement
+from omm_dsl.compiler.elements import CheckedStatement, Elements, FiniteSet, GroupSet
 from omm_dsl.compiler.expressions import budget
 from omm_dsl.compiler.expressions.nodes import Node, Reads
 from omm_dsl.compiler.expressions.ranges import Ranges
@@ -162,12 +162,12 @@ def joint_form_of(program: tree.Program, ranges: Ranges | None = None) -> Subgam
         return lower_jointly(checked, ranges or Ranges())
 
 
-def with_statements(form: Subgame, statements: list[Statement]) -> Subgame:
+def with_statements(form: Subgame, statements: list[CheckedStatement]) -> Subgame:
     """Return a game with the same variables but these `statements`, and no track or preference."""
     elements = {each.name: getattr(form, each.name) for each in fields(Elements)}
     checked = replace(Checked(**elements), statements=statements, tracks=[], objective_atoms=())
     with budget.metered():
-        return replace(lower_jointly(checked, form.ranges), is_whole=form.is_whole)
+        return replace(lower_jointly(checked, form.ranges), is_whole_spec=form.is_whole_spec)
 
 
 def _lower(checked: Checked) -> Form:

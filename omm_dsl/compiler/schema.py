@@ -16,12 +16,12 @@ from omm_dsl.base.labels import plain_text
 from omm_dsl.compiler.arrays import spread_columns, spread_row
 from omm_dsl.compiler.elements import Elements
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, Where, blanks
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, blanks
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.language.tree import Predicate
 from omm_dsl.tables.cells import DEFAULT_OPTIONS, CellDecoder
 from omm_dsl.tables.columns import Column, Kind
-from omm_dsl.tables.headers import Record
+from omm_dsl.tables.headers import CaseInsensitiveRow
 from omm_dsl.tables.reading import Chunk
 
 
@@ -50,7 +50,7 @@ class Schema:
         keys = (key.value for r in elements.registries for key in r.keys if key.op == "var")
         self._key_columns = {v.column_name for v in keys if v.kind is Kind.TEXT and not v.values}
         action_columns = dict(actions or {})
-        computed_contexts = {*self._predicates, *elements.made}
+        computed_contexts = {*self._predicates, *elements.derived_contexts}
         self.given = [v for v in contexts if v not in computed_contexts] + list(action_columns)
         outcomes = elements.declared(Reads.OUTCOME | Reads.OBSERVED)
         self.revealed = [v for v in outcomes if v not in elements.computed]
@@ -80,22 +80,22 @@ class Schema:
         outcomes = (replace(variable.column, optional=True) for variable in self.revealed)
         return [*(self.column_of[variable] for variable in self.given), *outcomes]
 
-    def context(self, row: Mapping[str, Any], place: str) -> Known:
+    def context(self, row: Mapping[str, Any], place: str) -> VariableValues:
         """Return the values of the `given` variables in one row, and of the predicates."""
         return self.decode(self.given, row, place) | self.answers(row, place)
 
-    def answers(self, row: Mapping[str, Any], place: str) -> Known:
+    def answers(self, row: Mapping[str, Any], place: str) -> VariableValues:
         """Return the value of each predicate on one row, as 0.0 or 1.0."""
         return {
             v: _call_predicate(predicate, v, row, place)
             for v, predicate in self._predicates.items()
         }
 
-    def outcome(self, row: Mapping[str, Any], place: str) -> Known:
+    def outcome(self, row: Mapping[str, Any], place: str) -> VariableValues:
         """Return the values of the `revealed` variables in one row."""
         return self.decode(self.revealed, row, place)
 
-    def some_context(self, context: Mapping[str, Any]) -> Known:
+    def partial_context(self, context: Mapping[str, Any]) -> VariableValues:
         """Decode a partial context: values for any contexts or for `t`, by name or by column."""
         contexts = self._contexts
         row = {}
@@ -114,7 +114,9 @@ class Schema:
             raise DataError(message)
         return self.decode(named, row, "the context")
 
-    def decode(self, variables: Sequence[Variable], row: Mapping[str, Any], place: str) -> Known:
+    def decode(
+        self, variables: Sequence[Variable], row: Mapping[str, Any], place: str
+    ) -> VariableValues:
         """Return the values of some variables in one row. A bad cell raises `DataError`."""
         if not hasattr(row, "keys"):
             raise DataError(f"{place}: a row maps column names to values, but this is {row!r}.")
@@ -147,17 +149,19 @@ class Schema:
                 row = spread_row(row, array, columns, place)
         return row
 
-    def of_chunk(self, chunk: Chunk, asked: Sequence[int] | None = None) -> Known:
+    def of_chunk(self, chunk: Chunk, asked: Sequence[int] | None = None) -> VariableValues:
         """Return an array of values for each variable that a chunk of `columns` gives.
 
         Predicates are called on the `asked` rows, by default all, and are NaN in the others.
         """
-        values: Known = dict(zip([*self.given, *self.revealed], chunk.values, strict=False))
+        values: VariableValues = dict(
+            zip([*self.given, *self.revealed], chunk.values, strict=False)
+        )
         records = chunk.records(self._key_columns) if self._predicates else []
         for variable, predicate in self._predicates.items():
             answers = np.full(len(chunk), np.nan)
             for row in range(len(chunk)) if asked is None else asked:
-                record = Record(records[row])
+                record = CaseInsensitiveRow(records[row])
                 answers[row] = _call_predicate(predicate, variable, record, chunk.where(row))
             values[variable] = answers
         return values
@@ -174,7 +178,7 @@ def _call_predicate(
         ) from error
 
 
-class Blanks:
+class BlankOutcomeFinder:
     """Finds the rows of a table that have no outcome yet, chunk by chunk.
 
     Unless such rows are allowed `anywhere`, they must be the table's last rows. `first` then names
@@ -187,7 +191,9 @@ class Blanks:
         self._anywhere = anywhere
         self.first: str | None = None
 
-    def known(self, values: Known, rows: int, where: Where) -> np.ndarray:
+    def rows_with_outcomes(
+        self, values: VariableValues, rows: int, where: RowLocator
+    ) -> np.ndarray:
         """Return a mask of the rows in the next chunk that have their outcomes."""
         if not self._always_seen:
             # Which outcomes a row needs depends on its action, so any one of them counts.

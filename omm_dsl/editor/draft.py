@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from omm_dsl.base.display import counted, listed
-from omm_dsl.compiler.elements import FiniteSet, GroupSet, Statement, label
+from omm_dsl.compiler.elements import CheckedStatement, FiniteSet, GroupSet, label
 from omm_dsl.compiler.expressions.nodes import Node
 from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.compiler.lowering.layout import Layout
@@ -138,7 +138,7 @@ class Draft:
                 return size + _range_sentence([node])
         return ""
 
-    def _describe_average(self, statement: Statement) -> str:
+    def _describe_average(self, statement: CheckedStatement) -> str:
         try:
             size = f"{counted(Layout([statement]).size, 'coordinate')}."
         except SpecError:

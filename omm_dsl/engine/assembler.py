@@ -14,15 +14,15 @@ import numpy as np
 from omm_dsl.base.labels import exact_code
 from omm_dsl.compiler.expressions.evaluate import SECONDS_PER_DAY
 from omm_dsl.compiler.expressions.nodes import Node, Positions, Variable, inexact
-from omm_dsl.compiler.expressions.rounding import forgiving_rounding
-from omm_dsl.compiler.expressions.steps import Step, steps_of
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.steps import EvaluationStep, steps_of
+from omm_dsl.compiler.expressions.total_rounding import with_rounding_tolerance
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.rounds import Cells
 from omm_dsl.kernel.loop import INSTRUCTION, Op
 from omm_dsl.tables.columns import Column, Kind
 
 # From a round's values and where the user finds it, to the error that refuses it.
-Refusal = Callable[[Known, str], Exception]
+Refusal = Callable[[VariableValues, str], Exception]
 
 # The operations that are one instruction, applied in turn if there are more than two operands.
 _INSTRUCTIONS = {
@@ -57,7 +57,7 @@ _DATE_FIELDS = ("year", "month", "day")
 class PythonStep(NamedTuple):
     """A `step` that Python must compute, from the registers of its operands into its `target`."""
 
-    step: Step
+    step: EvaluationStep
     operands: list[int]
     target: int
 
@@ -238,7 +238,7 @@ class Assembler:
 
     def compute(self, roots: Sequence[Node]) -> list[int]:
         """Compute some expressions. Within a block, each shared part is computed once."""
-        roots = forgiving_rounding(roots)
+        roots = with_rounding_tolerance(roots)
         for step in steps_of(roots, self._computed):
             operands = [self._operand(node) for node in step.operands]
             self._computed[step.node] = self._write_step(step, operands)
@@ -259,7 +259,7 @@ class Assembler:
         """Apply an operation of two operands to any number of them, from left to right."""
         return reduce(lambda a, b: self.apply(op, a, b), registers)
 
-    def _write_step(self, step: Step, operands: list[int]) -> int:
+    def _write_step(self, step: EvaluationStep, operands: list[int]) -> int:
         """Write the instructions for one operation on some registers, and return the result's."""
         operation = step.operation
         first = operands[0] if operands else 0

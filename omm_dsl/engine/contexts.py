@@ -11,7 +11,7 @@ import numpy as np
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import SECONDS_PER_DAY, Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, row_of, rows_of
+from omm_dsl.compiler.expressions.values import VariableValues, row_of, rows_of
 from omm_dsl.compiler.lowering.form import Form, offsets
 from omm_dsl.tables.columns import Kind
 
@@ -38,8 +38,8 @@ class ContextMaker:
         self._slots += [s for s in form.layout.selectors if not _reads_registry(s, form)]
         self._landmarks: dict[Variable, set[Any]] = defaultdict(set)
         constraints = [*form.action_constraints, *form.outcome_constraints]
-        coefficients = [node for subgame in form.subgames for node in subgame.columns]
-        for test in nodes.descend(*self._slots, *coefficients, *constraints):
+        coefficients = [node for subgame in form.subgames for node in subgame.coefficients]
+        for test in nodes.subexpressions(*self._slots, *coefficients, *constraints):
             if test.op in ("lt", "le", "eq", "ne", "member", "position"):
                 for variable in nodes.variables(test):
                     self._landmarks[variable].update(_constants(test, variable))
@@ -99,7 +99,7 @@ class ContextMaker:
             values = np.where(random.random(count) < 0.1, random.choice(marks, count), values)
         return values
 
-    def samples(self, count: int) -> Iterator[Known]:
+    def samples(self, count: int) -> Iterator[VariableValues]:
         """So many contexts. The first two have each bounded number at its least, then its most."""
         pool = {variable: self.draw(variable, count) for variable in self.variables}
         for variable, values in pool.items():
@@ -108,7 +108,7 @@ class ContextMaker:
                 values[:2] = np.where(np.isfinite(ends), ends, values[:2])
         return (row_of(pool, k) for k in range(count))
 
-    def pools(self) -> Iterator[tuple[Known, int]]:
+    def pools(self) -> Iterator[tuple[VariableValues, int]]:
         """Endless pools of contexts, each with its size.
 
         Every other context is picked to open a group that is chosen at random.
@@ -130,7 +130,7 @@ class ContextMaker:
                 picked[1::2] = np.concatenate(openers)[places]
             yield rows_of(pool, picked), size
 
-    def __iter__(self) -> Iterator[Known]:
+    def __iter__(self) -> Iterator[VariableValues]:
         """Endless contexts, one at a time."""
         for pool, size in self.pools():
             for k in range(size):

@@ -14,7 +14,7 @@ import numpy as np
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.compiler.expressions.values import Known, Where
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues
 from omm_dsl.compiler.lowering.form import Form, offsets
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.inputs import Inputs, empty_set, tuple_number
@@ -29,7 +29,7 @@ from omm_dsl.errors import DataError, EmptySet, SolverError
 from omm_dsl.kernel import packing, play
 from omm_dsl.kernel.arrays import Blocks, LearnerSettings
 from omm_dsl.kernel.jit import Packed, PackedList
-from omm_dsl.language.meaning import fingerprint
+from omm_dsl.language.dependencies import fingerprint
 
 # A `phi` up to this long is cheaper to copy whole than to search for its support.
 SHORT_PHI = 128
@@ -61,11 +61,11 @@ def _blocks(form: Form) -> Blocks:
 
 
 def _round_program(form: Form) -> RoundProgram:
-    return RoundProgram(form.made_by(Inputs))
+    return RoundProgram(form.cached(Inputs))
 
 
 def _round_program_for_python_rule(form: Form) -> RoundProgram:
-    return RoundProgram(form.made_by(Inputs), has_python_rule=True)
+    return RoundProgram(form.cached(Inputs), has_python_rule=True)
 
 
 _fingerprints: WeakKeyDictionary[Compiled, int] = WeakKeyDictionary()
@@ -94,9 +94,9 @@ class Engine(Player):
 
     def __init__(self, compiled: Compiled, options: Options) -> None:
         form = compiled.form
-        super().__init__(compiled.schema, form.made_by(Inputs), make_rule(form, options))
+        super().__init__(compiled.schema, form.cached(Inputs), make_rule(form, options))
         self._options = options
-        self._moves = form.made_by(Moves)
+        self._moves = form.cached(Moves)
         # The subgames' strategies lie side by side.
         ends = offsets(each.actions.size for each in form.subgames)
         self._phi = np.zeros(ends[-1])
@@ -108,7 +108,7 @@ class Engine(Player):
         self.rule_name = self.rule.name
         self.backend_name = ", ".join(dict.fromkeys(s.backends.first.name for s in self.solvers))
         self.key = _seed_of_draws(compiled, options.seed)
-        self.round_program = form.made_by(
+        self.round_program = form.cached(
             _round_program_for_python_rule if self.rule.is_in_python else _round_program
         )
         self._subgames = PackedList([solver.arrays for solver in self.solvers])
@@ -136,7 +136,7 @@ class Engine(Player):
                 choose_favourite=self._objective.choose_favourite,
                 update_prices=self._objective.update_prices,
             )
-        return self.form.made_by(_blocks), settings, self.rule.compiled, self.state, self._subgames
+        return self.form.cached(_blocks), settings, self.rule.compiled, self.state, self._subgames
 
     def join(self, machine: Machine) -> None:
         self._table = machine.rounds
@@ -151,7 +151,7 @@ class Engine(Player):
             return self._phi.copy()
         return support(self.form, self._phi)
 
-    def restore_chosen(self, cells: np.ndarray, values: Known) -> None:
+    def restore_chosen(self, cells: np.ndarray, values: VariableValues) -> None:
         for solver in self.solvers:
             actions = solver.form.actions
             first = solver.arrays.places.action
@@ -228,11 +228,11 @@ class Engine(Player):
         self.rule.before_play()
         return self.state.weights.copy()
 
-    def context(self, row: int) -> Known:
+    def context(self, row: int) -> VariableValues:
         """The context of the round in a `row`."""
         return self._table.values(row, self.round_program.contexts)
 
-    def _solve(self, row: int, _: int, where: Where) -> None:
+    def _solve(self, row: int, _: int, where: RowLocator) -> None:
         """Solve with the backends each subgame of a round that the kernel left unsolved."""
         context = self.context(row)
         number = int(self.totals["issued"]) + 1

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.base.display import title
-from omm_dsl.base.labels import meaning
+from omm_dsl.base.labels import canonical_label
 from omm_dsl.compiler.elements import GroupLabel, Registry
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.compiler.expressions.values import Known, Where
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.errors import DataError
@@ -41,9 +41,9 @@ class SeenGroups:
 
     def assign(
         self,
-        values: Known,
+        values: VariableValues,
         rows: int,
-        where: Where,
+        where: RowLocator,
         only: Collection[Registry] | None = None,
         is_frozen: bool = False,
     ) -> Newcomers:
@@ -68,7 +68,7 @@ class SeenGroups:
         return newcomers
 
     def _number_new_keys(
-        self, registry: Registry, slot_of: Slots, keys: list[Any], where: Where
+        self, registry: Registry, slot_of: Slots, keys: list[Any], where: RowLocator
     ) -> Slots:
         """Give the next slots to the keys that have none in `slot_of`. Return the new groups."""
         new: Slots = {}
@@ -88,7 +88,7 @@ class SeenGroups:
         slot = self.slots[registry].get(key)
         return self._by_meaning[registry].get(_meaning(key), -1) if slot is None else slot
 
-    def never_met(self, values: Known, rows: int) -> Counter[str]:
+    def never_met(self, values: VariableValues, rows: int) -> Counter[str]:
         """The number of rows with each key that has no group, by its name."""
         counts = Counter[str]()
         for registry, evaluate in self._keys.items():
@@ -110,7 +110,7 @@ class SeenGroups:
             self.on_trial.setdefault(registry, len(self.slots[registry]))
         self.admit(newcomers)
 
-    def end_trial(self, played: Known) -> None:
+    def end_trial(self, played: VariableValues) -> None:
         """Drop the groups on trial that come after all those of the rounds that were `played`."""
         for registry, before in self.on_trial.items():
             size = max(before, int(np.max(played[registry.slot], initial=-1)) + 1)
@@ -170,7 +170,7 @@ def _meaning(key: Any) -> Any:
     """What all the spellings of a key have in common."""
     if isinstance(key, tuple):
         return tuple(map(_meaning, key))
-    return meaning(key) if isinstance(key, str) else key
+    return canonical_label(key) if isinstance(key, str) else key
 
 
 def _one_too_many(registry: Registry, key: Any) -> str:

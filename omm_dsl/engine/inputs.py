@@ -16,7 +16,7 @@ from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Positions, Reads, Variable, const, make
 from omm_dsl.compiler.expressions.ranges import Ranges
-from omm_dsl.compiler.expressions.values import Known, Where, at
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, value_at
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Form, Subgame, offsets
 from omm_dsl.compiler.lowering.joint import Joint, excess, is_on_reals, simplices
@@ -27,7 +27,7 @@ from omm_dsl.engine.assembler import Assembler
 from omm_dsl.errors import DataError
 from omm_dsl.kernel.arrays import Places
 from omm_dsl.kernel.loop import Op
-from omm_dsl.tables.cells import SNAP, show_value
+from omm_dsl.tables.cells import SNAP_TOLERANCE, show_value
 from omm_dsl.tables.columns import Kind
 
 ROUNDING = 1e-6
@@ -56,7 +56,7 @@ class Inputs:
         subgames = form.subgames
         roots = list(form.layout.selectors)
         self.first_coefficient = len(roots)
-        coefficient_cells = _appended(roots, [g.columns for g in subgames])
+        coefficient_cells = _appended(roots, [g.coefficients for g in subgames])
         starts = _appended(roots, [g.start for g in subgames])
         predicted = _appended(roots, [g.predicted for g in subgames])
         self.first_allowed = len(roots)
@@ -76,8 +76,8 @@ class Inputs:
         read = [x for g in subgames for x in (*g.outcomes.constraints, *g.actions.features)]
         read += [x for g in subgames for x in (*g.outcomes.atoms, *g.actions.constraints)]
         self._never_blank = [v for v in nodes.variables(*read) if v.optional]
-        coefficients = (coefficient for g in subgames for coefficient in g.columns)
-        parts = nodes.descend(*form.layout.selectors, *coefficients)
+        coefficients = (coefficient for g in subgames for coefficient in g.coefficients)
+        parts = nodes.subexpressions(*form.layout.selectors, *coefficients)
         arguments = (part.args[0] for part in parts if part.op == "bucket")
         self._buckets = [argument for argument in arguments if not _within_unit(form, argument)]
         self._masks: list[tuple[str, slice]] = []
@@ -155,7 +155,7 @@ class Inputs:
                 closest = write.closest(variable.column, value)
                 difference = write.apply(Op.MULTIPLY, closest, write.constant(-1.0))
                 distance = write.apply(Op.ABS, write.apply(Op.ADD, value, difference))
-                is_near = write.apply(Op.AT_MOST, distance, write.constant(SNAP))
+                is_near = write.apply(Op.AT_MOST, distance, write.constant(SNAP_TOLERANCE))
                 value = write.apply(Op.IF, is_near, closest, value)
             write.assign(variable, value)
 
@@ -179,7 +179,7 @@ class Inputs:
 
     # The same context in NumPy, for the provers and to say why a round is refused.
 
-    def _refuse_context(self, values: Known, place: str) -> DataError:
+    def _refuse_context(self, values: VariableValues, place: str) -> DataError:
         try:
             self.of_context(values, 1, lambda _: place)
         except DataError as error:
@@ -190,15 +190,15 @@ class Inputs:
     def _context(self) -> Evaluator:
         return Evaluator(self._of_context)
 
-    def of_context(self, values: Known, rows: int, where: Where) -> np.ndarray:
+    def of_context(self, values: VariableValues, rows: int, where: RowLocator) -> np.ndarray:
         """Return the cells that the context decides, as a matrix of cells by so many `rows`."""
         inputs = self._context.matrix(values, rows)
         for argument, x in zip(self._buckets, Evaluator(self._buckets)(values), strict=True):
             if (outside := np.flatnonzero((x < 0) | (x > 1))).size:
                 names = ", ".join(f"'{v.column_name}'" for v in nodes.variables(argument))
                 raise DataError(
-                    f"{where(outside[0])}: `bucket` got {at(x, outside[0]):g} from {names}, which "
-                    "is outside [0, 1].\nScale or `clip` its argument."
+                    f"{where(outside[0])}: `bucket` got {value_at(x, outside[0]):g} from {names}, "
+                    "which is outside [0, 1].\nScale or `clip` its argument."
                 )
         coefficients = inputs[self.first_coefficient : self.first_allowed]
         if self._never_blank or math.isnan(np.add.reduce(coefficients, None)):
@@ -211,20 +211,20 @@ class Inputs:
         return inputs
 
     def _refuse_blanks(
-        self, form: Subgame, inputs: np.ndarray, values: Known, where: Where
+        self, form: Subgame, inputs: np.ndarray, values: VariableValues, where: RowLocator
     ) -> None:
         """Refuse a blank in a needed coefficient. The subgame's coefficients begin the `inputs`."""
-        blank = np.isnan(inputs[: len(form.columns)])
+        blank = np.isnan(inputs[: len(form.coefficients)])
         is_needed = np.zeros_like(blank)
         if blank.any():
-            selectors = form.made_by(_selectors).matrix(values, inputs.shape[1])
+            selectors = form.cached(_selectors).matrix(values, inputs.shape[1])
             for family, coefficients in _readers(form):
                 is_needed[coefficients] |= (
-                    form.layout.opened(family, selectors) >= 0 if family else True
+                    form.layout.first_open_coordinate(family, selectors) >= 0 if family else True
                 )
         suspects = [(v, np.isnan(values[v])) for v in self._never_blank]
         for number in np.flatnonzero((blank & is_needed).any(axis=1)):
-            for v in nodes.variables(form.columns[number]):
+            for v in nodes.variables(form.coefficients[number]):
                 missing = np.equal(values[v], np.array(None)) | (values[v] != values[v])
                 suspects.append((v, blank[number] & is_needed[number] & missing))
         if faults := [(np.argmax(rows), v.name, v) for v, rows in suspects if np.any(rows)]:
@@ -236,7 +236,9 @@ class Inputs:
         undefined = np.argwhere((blank & is_needed).T)
         if len(undefined):
             row, number = undefined[0]
-            names = ", ".join(f"'{v.column_name}'" for v in nodes.variables(form.columns[number]))
+            names = ", ".join(
+                f"'{v.column_name}'" for v in nodes.variables(form.coefficients[number])
+            )
             raise DataError(
                 f"{where(row)}: an expression of {names} has no value here.\n"
                 "Look for a log or a root of a negative number, or 0 / 0."
@@ -249,14 +251,14 @@ def _readers(form: Subgame) -> Iterator[tuple[Family | None, np.ndarray]]:
     The first is None, with the coefficients that every round reads.
     """
     parts = [form.preference, *form.means.values()]
-    yield None, np.unique(form.entry_column[np.isin(form.entry_part, parts)])
+    yield None, np.unique(form.entry_coefficient[np.isin(form.entry_part, parts)])
     by_lines: dict[int, np.ndarray] = {}
     for family in form.layout.families:
         if family.first_line not in by_lines:
             lines = slice(family.first_line, family.first_line + family.lines)
             parts = [*form.links[lines].indices, *form.line_gate[lines]]
             by_lines[family.first_line] = np.unique(
-                form.entry_column[np.isin(form.entry_part, parts)]
+                form.entry_coefficient[np.isin(form.entry_part, parts)]
             )
         yield family, by_lines[family.first_line]
 
@@ -267,7 +269,7 @@ def _may_be_blank(node: Node) -> bool:
     return not node.constant and node.kind is not Kind.BOOL
 
 
-def _bad_outcome(test: Node, problem: str, values: Known, place: str) -> DataError:
+def _bad_outcome(test: Node, problem: str, values: VariableValues, place: str) -> DataError:
     read = [v for v in nodes.variables(test) if v.sort & Reads.OUTCOME][:6]
     shown = ", ".join(f"{v.name} = {show_value(values[v], v.kind)}" for v in read)
     return DataError(f"{place}: the outcome {shown} {problem}")

@@ -16,7 +16,7 @@ from omm_dsl.compiler.elements import Registry
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, Where
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.tables.columns import Kind
@@ -45,15 +45,15 @@ def text_lookup(text: Node) -> Lookup:
 
 def lookups_ahead(lookups: list[Lookup], form: Form) -> list[Lookup]:
     """The lookups that read only what a row gives, and so can be done before the loop runs."""
-    worked_out = {*form.made, *(lookup.variable for lookup in lookups)}
+    worked_out = {*form.derived_contexts, *(lookup.variable for lookup in lookups)}
     return [lookup for lookup in lookups if worked_out.isdisjoint(lookup.reads)]
 
 
 def look_up(
     lookup: Lookup,
-    values: Known,
+    values: VariableValues,
     count: int,
-    where: Where,
+    where: RowLocator,
     groups: SeenGroups,
     is_frozen: bool,
 ) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Variable
-from omm_dsl.compiler.expressions.values import FunctionError, Where
+from omm_dsl.compiler.expressions.values import FunctionError, RowLocator
 from omm_dsl.engine.assembler import Assembler, Bytecode, LinkedCall, PythonStep
 from omm_dsl.engine.rounds import Cells, RoundTable, Vocabulary
 from omm_dsl.kernel import jit, loop
@@ -20,7 +20,7 @@ from omm_dsl.tables.columns import Kind
 
 # The Python function that finishes a call. It is given the round's row, the task, and a function
 # that names a row for error messages.
-Helper = Callable[[int, int, Where], None]
+Helper = Callable[[int, int, RowLocator], None]
 # So many texts that are no longer needed may pile up before they are dropped.
 SPARE_TEXTS = 4096
 NO_ROWS = np.zeros(0, int)
@@ -85,20 +85,20 @@ class Machine:
         self.prepare()
         return self._advance(self._packed, events)
 
-    def step(self, steps: int, row: int, where: Where) -> None:
+    def step(self, steps: int, row: int, where: RowLocator) -> None:
         """Run the program for one event."""
         self._event_fields[0] = steps
         self._event_fields[1] = row
         if not self._advance(self._packed, self._event):
             self._resume(self._event, where)
 
-    def run(self, events: np.ndarray, where: Where) -> None:
+    def run(self, events: np.ndarray, where: RowLocator) -> None:
         """Run the program for each event in order. If one is refused, those before it stay done."""
         done = self._advance(self._packed, events)
         if done < len(events):
             self._resume(events[done:], where)
 
-    def _resume(self, events: np.ndarray, where: Where) -> None:
+    def _resume(self, events: np.ndarray, where: RowLocator) -> None:
         """Finish some events, in the first of which the loop has stopped."""
         try:
             while len(events):
@@ -112,7 +112,7 @@ class Machine:
         """The steps of the event in which the loop has stopped."""
         return self._cursor.item(0)[1]
 
-    def _handle_stop(self, row: int, where: Where) -> None:
+    def _handle_stop(self, row: int, where: RowLocator) -> None:
         """Do what the loop stopped for: finish a call, compute a step, or raise a refusal."""
         stop = self._program.stops[self._cursor.item(0)[0]]
         if isinstance(stop, LinkedCall):
@@ -122,7 +122,7 @@ class Machine:
         else:
             raise stop(self.rounds.lazy_values(row), where(row))
 
-    def _compute(self, stop: PythonStep, row: int, where: Where) -> None:
+    def _compute(self, stop: PythonStep, row: int, where: RowLocator) -> None:
         operands = []
         for node, register in zip(stop.step.operands, stop.operands, strict=True):
             value = self.registers.item(register)

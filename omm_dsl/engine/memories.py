@@ -9,7 +9,7 @@ from typing import Any
 from omm_dsl.compiler.elements import Memory
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.assembler import Assembler
 from omm_dsl.engine.machine import Machine
 from omm_dsl.errors import DataError
@@ -106,7 +106,7 @@ def fits(memory: Memory, kept: Any) -> bool:
     return not isinstance(kept, str) and domain.low <= kept <= domain.high
 
 
-def _no_term(memory: Memory, part: Node, values: Known, place: str) -> DataError:
+def _no_term(memory: Memory, part: Node, values: VariableValues, place: str) -> DataError:
     """The error for a round in which a total's term or key, the `part`, has no value."""
     total = f"`{memory.variable.name}`"
     for variable in nodes.variables(part):

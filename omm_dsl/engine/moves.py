@@ -11,7 +11,7 @@ import numpy as np
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, is_whole, present
+from omm_dsl.compiler.expressions.values import VariableValues, is_whole, to_user_value
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.tables.columns import Kind
 
@@ -40,10 +40,10 @@ def support(form: Form, phi: np.ndarray | Support) -> Support:
         return phi
     supports = []
     for subgame in form.subgames:
-        draws = subgame.actions.draws
+        finite_count = subgame.actions.finite_count
         size = subgame.actions.size
-        shares = phi[1 : 1 + draws] if draws else np.ones(1)
-        continuous = phi[1 + draws : size].tolist()
+        shares = phi[1 : 1 + finite_count] if finite_count else np.ones(1)
+        continuous = phi[1 + finite_count : size].tolist()
         (drawn,) = shares.nonzero()
         supports.append(Support(shares[drawn].tolist(), [[k, *continuous] for k in drawn.tolist()]))
         phi = phi[size:]
@@ -64,10 +64,10 @@ def _drawn_together(first: Support, second: Support) -> Support:
     return Support(shares[shares > NEGLIGIBLE].tolist(), points)
 
 
-def as_row(values: Known, sorts: Reads, form: Form) -> dict[str, Any]:
+def as_row(values: VariableValues, sorts: Reads, form: Form) -> dict[str, Any]:
     """The declared variables of some sorts, by column name."""
     chosen = (v for v in form.declared(sorts) if v in values)
-    return {v.column_name: present(values[v], v.kind, is_whole(v)) for v in chosen}
+    return {v.column_name: to_user_value(values[v], v.kind, is_whole(v)) for v in chosen}
 
 
 class Moves:
@@ -90,12 +90,12 @@ class Moves:
         self._emits = emits
         self._evaluate = Evaluator(list(emits.values()))
         # What the learner adds to a row, and what else the output columns read.
-        self.decided = [*form.declared(Reads.ACTION), *form.made]
+        self.decided = [*form.declared(Reads.ACTION), *form.derived_contexts]
         self._texts = [v for v, _ in self._continuous if v.kind is Kind.TEXT]
         self.emitted_from = [v for v in nodes.variables(*emits.values()) if v not in self.decided]
         self.names = [*(v.column_name for v, _ in self._actions), *emits]
 
-    def values(self, points: Any) -> Known:
+    def values(self, points: Any) -> VariableValues:
         """Return the action variables of one point as a list, or of a matrix's column vectors."""
         actions = {}
         is_one = isinstance(points, list)
@@ -109,15 +109,15 @@ class Moves:
             actions[v] = np.array(v.values, object)[np.asarray(actions[v], int)]
         return actions
 
-    def columns(self, values: Known, rows: int | None = None) -> dict[str, Any]:
+    def columns(self, values: VariableValues, rows: int | None = None) -> dict[str, Any]:
         """The action and `emit` columns, for so many `rows` or for one round."""
         columns = {}
         for variable, name, whole in self._shown:
-            columns[name] = present(values[variable], variable.kind, whole)
+            columns[name] = to_user_value(values[variable], variable.kind, whole)
         emitted = self._evaluate(values)
         for (name, node), value in zip(self._emits.items(), emitted, strict=True):
             dtype = object if node.kind is Kind.TEXT else float
-            columns[name] = present(
+            columns[name] = to_user_value(
                 value if rows is None else np.full(rows, value, dtype), node.kind
             )
         return columns
@@ -129,6 +129,6 @@ class Moves:
         lottery: Lottery = {}
         for share, point in zip(*support(self.form, strategy), strict=True):
             known = self.values(list(point))
-            key = tuple(present(known[v], v.kind, whole) for v, whole in self._actions)
+            key = tuple(to_user_value(known[v], v.kind, whole) for v, whole in self._actions)
             lottery[key if len(key) > 1 else key[0]] = share
         return lottery

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.compiler.lowering.known import gaps, known_lines
+from omm_dsl.compiler.lowering.known import gaps_to_opposite_limits, known_lines
 from omm_dsl.engine.round_program import RoundProgram
 from omm_dsl.kernel import favourite, prices
 from omm_dsl.kernel.arrays import LearnerState, SubgameArrays
@@ -20,8 +20,8 @@ def enforced_lines(form: Form) -> np.ndarray:
 
     It must read no outcome, and leave its mean some width, which an `==` does not.
     """
-    has_width = ~form.layout.is_equality & (form.made_by(gaps) > 0)
-    return form.made_by(known_lines) & has_width
+    has_width = ~form.layout.is_equality & (form.cached(gaps_to_opposite_limits) > 0)
+    return form.cached(known_lines) & has_width
 
 
 class Objective:
@@ -40,7 +40,7 @@ class Objective:
         subgames = form.subgames
         self.prices = np.zeros(form.layout.size, prices.PRICE)
         lines = np.zeros(len(form.layout.lines), prices.LINE)
-        lines["gap"] = form.made_by(gaps)
+        lines["gap"] = form.cached(gaps_to_opposite_limits)
         lines["is_enforced"] = enforced_lines(form)
         self.budgets = lines["budget"]
         pricing = prices.PriceArrays(self.prices, lines, packed_subgames, len(subgames))

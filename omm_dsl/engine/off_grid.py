@@ -14,10 +14,10 @@ import numpy as np
 
 from omm_dsl.compiler.expressions import exact, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.assembler import Assembler
-from omm_dsl.tables.cells import SNAP
+from omm_dsl.tables.cells import SNAP_TOLERANCE
 from omm_dsl.tables.columns import Column, Kind
 
 # A condition that reads one of these, such as `y <= q`, is part of the score. It does not sort the
@@ -30,7 +30,7 @@ NEAR_CERTAINTY = 0.1
 def loose_actions(form: Form) -> list[Variable]:
     """The finite actions that the data may give off their grids."""
     losses = [line.instance.value for line in (*form.layout.lines, *form.track_layout.lines)]
-    picks = (part.args[0] for part in nodes.descend(*losses) if part.op == "pick")
+    picks = (part.args[0] for part in nodes.subexpressions(*losses) if part.op == "pick")
     # An action that picks an entry of a table has no values between its own.
     picking = set(nodes.variables(*picks))
     actions = form.declared(Reads.ACTION)
@@ -63,7 +63,7 @@ class OffGrid:
         pairs = ((nodes.var(self._given[v]), nodes.var(self._rounded[v])) for v in loose)
         gaps = (nodes.make("abs", nodes.minus(*pair)) for pair in pairs)
         self._is_on_grid = nodes.make(
-            "and", *(nodes.make("le", gap, nodes.const(SNAP)) for gap in gaps)
+            "and", *(nodes.make("le", gap, nodes.const(SNAP_TOLERANCE)) for gap in gaps)
         )
 
     def in_conditions(self, node: Node) -> Node:
@@ -74,10 +74,10 @@ class OffGrid:
         """An amount, with the actions as given, and rounded only inside its conditions."""
         if not self.loose:
             return node
-        tests = (part for part in nodes.descend(node) if part.op in nodes.CONDITIONS)
-        stand_ins = {t: self.in_conditions(t) for t in tests if not t.touches(MEASURED)}
+        tests = (part for part in nodes.subexpressions(node) if part.op in nodes.CONDITIONS)
+        stand_ins = {t: self.in_conditions(t) for t in tests if not t.reads_any(MEASURED)}
         given = self._substitute(nodes.replaced(node, stand_ins), self._given)
-        if not any(map(_needs_its_grid, nodes.descend(node))):
+        if not any(map(_needs_its_grid, nodes.subexpressions(node))):
             return given
         return nodes.make("if", self._is_on_grid, self._substitute(node, self._rounded), given)
 
@@ -102,7 +102,7 @@ class OffGrid:
         pairs = ((nodes.var(v), nodes.var(self._rounded[v])) for v in self.loose)
         return nodes.make("or", *(nodes.make("ne", *pair) for pair in pairs))
 
-    def values(self, values: Known) -> Known:
+    def values(self, values: VariableValues) -> VariableValues:
         """The values, with those of the stand-ins."""
         if not self.loose:
             return values
@@ -110,13 +110,13 @@ class OffGrid:
             self._given[v]: np.clip(values[v], v.column.low, v.column.high) for v in self.loose
         }
         stand_ins |= {self._rounded[v]: nearest_point(v, values[v]) for v in self.loose}
-        return cast(Known, ChainMap(stand_ins, values))
+        return cast(VariableValues, ChainMap(stand_ins, values))
 
 
 def _needs_its_grid(part: Node) -> bool:
     """Whether this arithmetic is exact for a member of the set, and would not be in floats."""
-    exactness = exact.exactness(part) if part.touches(Reads.ACTION) else None
-    return bool(exactness and (exact.rounds_to(part) or not exactness.in_floats))
+    exactness = exact.exactness(part) if part.reads_any(Reads.ACTION) else None
+    return bool(exactness and (exact.lattice_denominator(part) or not exactness.in_floats))
 
 
 def nearest_point(variable: Variable, x: np.ndarray) -> np.ndarray:

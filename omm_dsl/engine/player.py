@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.compiler.expressions.nodes import Variable
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.engine.inputs import Inputs
 from omm_dsl.engine.machine import Machine
 from omm_dsl.engine.moves import Strategy
 from omm_dsl.engine.round_program import RoundProgram
-from omm_dsl.engine.rules.rule import Rule
+from omm_dsl.engine.rules.rule import WeightRule
 from omm_dsl.kernel import packing
 
 
@@ -43,7 +43,7 @@ class Player(ABC):
     key = 0
     round_program: RoundProgram
 
-    def __init__(self, schema: Schema, inputs: Inputs, rule: Rule) -> None:
+    def __init__(self, schema: Schema, inputs: Inputs, rule: WeightRule) -> None:
         self.form = inputs.form
         self.schema = schema
         self.inputs = inputs
@@ -87,7 +87,7 @@ class Player(ABC):
         """The strategy of the round that has just been drawn."""
 
     @abstractmethod
-    def restore_chosen(self, cells: np.ndarray, values: Known) -> None:
+    def restore_chosen(self, cells: np.ndarray, values: VariableValues) -> None:
         """Fill the action's `cells` of some saved plays, from the action variables' `values`."""
 
     @abstractmethod

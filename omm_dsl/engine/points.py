@@ -61,7 +61,7 @@ class PointCells:
     """
 
     def __init__(self, form: Form, cells: Cells, loose: Sequence[Variable]) -> None:
-        self._placed = form.made_by(placed_atoms)
+        self._placed = form.cached(placed_atoms)
         self._grid = OffGrid(list(loose))
         self.variables = [u for each in self._placed for u in each.atom.point]
         cells.add(self.variables)
@@ -100,7 +100,7 @@ class PointCells:
         """The condition that a play can add to an atom, as far as is known before its outcome."""
         tests = [self._grid.in_conditions(placed.atom.when)]
         if instance := placed.instance:
-            early = (x for x in nodes.conjuncts(instance.gate) if not x.touches(Reads.OUTCOME))
+            early = (x for x in nodes.conjuncts(instance.gate) if not x.reads_any(Reads.OUTCOME))
             tests += [instance.condition, *map(self._grid.in_conditions, early)]
             tests += (make("le", nodes.ZERO, member.slot) for member in placed.members)
         return make("and", *tests)
@@ -124,7 +124,7 @@ class Points:
 
     def __init__(self, form: Form) -> None:
         self._size = form.layout.size
-        self._placed = form.made_by(placed_atoms)
+        self._placed = form.cached(placed_atoms)
         copies = [len(each.coordinates) for each in self._placed]
         self._atoms = _records(form, self._placed)
         self._owners = np.repeat(np.arange(len(copies)), copies)

@@ -16,10 +16,16 @@ from functools import partial
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Application, Estimate, Memory, Registry, stand_in
+from omm_dsl.compiler.elements import (
+    Application,
+    CheckedEstimate,
+    Memory,
+    Registry,
+    placeholder_value,
+)
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.assembler import Assembler
 from omm_dsl.engine.estimates.estimator import EstimateCells
 from omm_dsl.engine.inputs import Inputs
@@ -103,7 +109,7 @@ class RoundProgram:
         self._write_round(has_python_rule)
         self.program = self._assembler.finish()
 
-    def context_in(self, copied: bytes, vocabulary: Vocabulary) -> Known:
+    def context_in(self, copied: bytes, vocabulary: Vocabulary) -> VariableValues:
         """The context of a round, from a copy of its `context_cells`."""
         places = {variable: place for place, variable in enumerate(self.contexts)}
         return values_in(np.frombuffer(copied).tolist(), self.contexts, places, vocabulary)
@@ -182,7 +188,7 @@ class RoundProgram:
                 value = write.apply(Op.IF, write.is_present(saved), saved, computed)
                 write.assign(derived.variable, value)
 
-    def _derived_value(self, derived: Application | Memory | Estimate) -> int:
+    def _derived_value(self, derived: Application | Memory | CheckedEstimate) -> int:
         """Compute a user's function, a memory or an estimate, and return its register."""
         write = self._assembler
         if isinstance(derived, Application):
@@ -228,14 +234,14 @@ class RoundProgram:
         """
         write = self._assembler
         is_seen = write.value(self.form.seen[variable])
-        hidden = write.value(stand_in(variable))
+        hidden = write.value(placeholder_value(variable))
         value = write.apply(Op.IF, is_seen, write.load(variable), hidden)
         if is_needed:
             write.check(write.is_present(value), partial(_seen_but_blank, variable))
         write.assign(variable, value)
 
 
-def _seen_but_blank(variable: Variable, _: Known, place: str) -> DataError:
+def _seen_but_blank(variable: Variable, _: VariableValues, place: str) -> DataError:
     return DataError(
         f"{place}: column '{variable.column_name}' is blank, but after this play's action it is "
         "seen.\nFill it in."

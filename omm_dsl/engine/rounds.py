@@ -10,7 +10,7 @@ import numpy as np
 
 from omm_dsl.base.labels import exact_code
 from omm_dsl.compiler.expressions.nodes import Variable
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.kernel.arrays import PLAY, Rounds
 from omm_dsl.kernel.jit import Packed
 from omm_dsl.tables.columns import Kind
@@ -113,13 +113,13 @@ class RoundTable:
         )
         return self.vocabulary.decode(value) if variable.kind is Kind.TEXT else value
 
-    def values(self, rows: RowIndex, variables: Sequence[Variable]) -> Known:
+    def values(self, rows: RowIndex, variables: Sequence[Variable]) -> VariableValues:
         """The values of some variables in one row, or in several."""
         if type(rows) is int:
             return values_in(self.cells[rows].tolist(), variables, self.places, self.vocabulary)
         return {variable: self.get(rows, variable) for variable in variables}
 
-    def lazy_values(self, rows: RowIndex) -> Known:
+    def lazy_values(self, rows: RowIndex) -> VariableValues:
         """The values of some rows, for readers that only look variables up."""
         return _OnDemand(self, rows)
 
@@ -129,7 +129,7 @@ def values_in(
     variables: Iterable[Variable],
     places: Mapping[Variable, int],
     vocabulary: Vocabulary,
-) -> Known:
+) -> VariableValues:
     """The values of some variables, from the `cells` of one round."""
     return {
         v: vocabulary.decode(cells[places[v]]) if v.kind is Kind.TEXT else cells[places[v]]
@@ -137,7 +137,7 @@ def values_in(
     }
 
 
-class _OnDemand(Known):
+class _OnDemand(VariableValues):
     """The values in some rows, each fetched when it is first read."""
 
     def __init__(self, table: RoundTable, rows: RowIndex) -> None:

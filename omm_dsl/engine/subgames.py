@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.engine.backends.chain import BackendChain, BackendChoice, CheckedStrategy, worst_case
 from omm_dsl.engine.backends.compiled import KernelBackend, solver_for
@@ -65,7 +65,7 @@ class SubgameSolver:
     ) -> None:
         self.form = form
         self.sets = StrategySets(form)
-        self.search = PointSearch(self.sets, backend) if form.actions.by_points else None
+        self.search = PointSearch(self.sets, backend) if form.actions.has_responses else None
         self.backends = self.search.backends if self.search else BackendChain(backend, self.sets)
         # With an objective, the most that each line of the whole spec may lose in a round.
         self.budgets: np.ndarray | None = None
@@ -78,7 +78,7 @@ class SubgameSolver:
         is_compiled = isinstance(self.backends.first, KernelBackend) and not self.search
         prefers = is_compiled and form.preference >= 0
         self.arrays = SubgameArrays(
-            losses=form.made_by(packing.pack_losses),
+            losses=form.cached(packing.pack_losses),
             shape=self.sets.shape,
             scratch=self._scratch,
             places=places,
@@ -88,7 +88,7 @@ class SubgameSolver:
             prefer=link(solve.solve_preferring, game) if prefers else UNLINKED,
         )
 
-    def solve(self, context: Known, cells: np.ndarray, key: int, number: int) -> None:
+    def solve(self, context: VariableValues, cells: np.ndarray, key: int, number: int) -> None:
         """Solve the game that the kernel has built, and hand it the strategy.
 
         A search among responses also draws its point here, by the seed `key` and the round's
@@ -126,7 +126,9 @@ class SubgameSolver:
             return None
         return Support(self._last_search.shares[1:].tolist(), self._last_search.points)
 
-    def solved(self, context: Known, cells: np.ndarray, open_weight: float) -> SolvedSubgame:
+    def solved(
+        self, context: VariableValues, cells: np.ndarray, open_weight: float
+    ) -> SolvedSubgame:
         """Copy all that went into the round that has just been drawn."""
         scale = float(self.solution["scale"])
         phi = self._scratch.mixture if self.solution["is_mixture"] else self._scratch.strategy
@@ -167,9 +169,9 @@ class SubgameSolver:
         return solved.unit * lower
 
     def _coefficients(self, cells: np.ndarray) -> np.ndarray:
-        return cells[self.arrays.places.coefficients :][: len(self.form.columns)]
+        return cells[self.arrays.places.coefficients :][: len(self.form.coefficients)]
 
-    def _game(self, context: Known) -> Game:
+    def _game(self, context: VariableValues) -> Game:
         scratch = self._scratch
         pairs = scratch.pairs / (self.solution["scale"] or 1.0)
         return Game(self.sets, pairs, scratch.allowed.copy(), scratch.possible.copy(), context)

@@ -271,7 +271,7 @@ class Losses(NamedTuple):
     # The width of the range of each feature of a continuous action, unless that is one simplex.
     widths: np.ndarray
     # The number of finite actions, one of which is drawn. It is 0 if all actions are continuous.
-    draws: int
+    finite_count: int
 
 
 class Places(NamedTuple):

@@ -157,7 +157,7 @@ def _note_restriction(subgame: SubgameArrays) -> None:
         is_any_eligible |= scratch.eligible[action]
         is_any_barred |= scratch.allowed[action] and not scratch.eligible[action]
     # A point of a simplex can keep limits that none of its corners does.
-    is_simplex = not subgame.losses.draws
+    is_simplex = not subgame.losses.finite_count
     scratch.solution[0].is_restricted = is_any_barred and (is_any_eligible or is_simplex)
     if is_simplex or not is_any_eligible:
         for action in range(len(scratch.allowed)):

@@ -144,8 +144,8 @@ def evaluate_parts(
     clear(state.by_part)
     # Only these entries of the action's `phi` can be other than 0: the constant, the finite action
     # that was drawn if there is one, and the continuous features.
-    ones = 2 if losses.draws else 1
-    continuous = len(subgame.scratch.strategy) - 1 - losses.draws
+    ones = 2 if losses.finite_count else 1
+    continuous = len(subgame.scratch.strategy) - 1 - losses.finite_count
     for k in range(ones + continuous):
         if k == 0:
             index = 0
@@ -154,7 +154,7 @@ def evaluate_parts(
             index = 1 + int(action[0])
             value = 1.0
         else:
-            index = 1 + losses.draws + k - ones
+            index = 1 + losses.finite_count + k - ones
             value = action[1 + k - ones]
         if value == 0.0:
             continue

@@ -83,7 +83,7 @@ def new_scratch(form: Subgame) -> Scratch:
     actions = form.actions
     outcomes = form.outcomes
     # The number of pure strategies: the finite actions, or the corners of a simplex.
-    pure = actions.size - 1 if actions.is_lottery else actions.draws
+    pure = actions.size - 1 if actions.is_lottery else actions.finite_count
     rows = KEPT_RESPONSES + 2
     if pure == outcomes.size - 1 and pure <= LARGEST_SQUARE_GAME:
         rows = max(rows, pure)
@@ -116,8 +116,8 @@ def _strips(form: Subgame) -> dict[str, np.ndarray]:
 
     Return the three fields of `Losses` from which the game is built.
     """
-    order = np.lexsort((form.entry_pair, form.entry_column, form.entry_part))
-    keys = np.column_stack([form.entry_part, form.entry_column, form.entry_pair])[order]
+    order = np.lexsort((form.entry_pair, form.entry_coefficient, form.entry_part))
+    keys = np.column_stack([form.entry_part, form.entry_coefficient, form.entry_pair])[order]
     weights = form.entry_weight[order]
     steps = np.diff(keys, axis=0)
     breaks = np.flatnonzero(steps[:, :2].any(axis=1) | (steps[:, 2] > WIDEST_GAP)) + 1
@@ -146,7 +146,7 @@ def _strips(form: Subgame) -> dict[str, np.ndarray]:
 
 def _passing(form: Subgame) -> list[list[int]]:
     """The lines whose gates any action can pass, and then those for each drawn action."""
-    passing: list[list[int]] = [[] for _ in range(form.actions.draws + 1)]
+    passing: list[list[int]] = [[] for _ in range(form.actions.finite_count + 1)]
     for number, line in zip(form.whole_lines.tolist(), form.layout.lines, strict=True):
         support = form.support(line.instance)
         if len(support) == len(form.actions.joint):
@@ -183,7 +183,11 @@ def pack_losses(form: Subgame) -> Losses:
 
     actions = form.pair_action[form.entry_pair]
     features = form.pair_outcome[form.entry_pair]
-    fields = {"weight": form.entry_weight, "coefficient": form.entry_column, "feature": features}
+    fields = {
+        "weight": form.entry_weight,
+        "coefficient": form.entry_coefficient,
+        "feature": features,
+    }
     by_action = np.argsort(form.entry_pair, kind="stable")
     terms_by_action = _records(arrays.TERM_OF_ACTION, **fields, part=form.entry_part)[by_action]
     terms_by_part = _records(arrays.TERM_OF_PART, **fields, action=actions)
@@ -191,7 +195,9 @@ def pack_losses(form: Subgame) -> Losses:
         # Only a `prefer` or an objective reads them.
         terms_by_part = terms_by_part[:0].copy()
 
-    gate_features = form.line_opener if form.actions.by_points else form.line_opener[:0]
+    gate_features = (
+        form.line_gate_feature if form.actions.has_responses else form.line_gate_feature[:0]
+    )
     ranges = [] if form.actions.is_lottery else [*map(form.ranges, form.actions.features)]
 
     def renumbered(by_line: np.ndarray) -> np.ndarray:
@@ -217,14 +223,14 @@ def pack_losses(form: Subgame) -> Losses:
         gate_features=gate_features.copy(),
         preference=form.preference,
         widths=np.array([high - low for low, high in ranges], float),
-        draws=form.actions.draws,
+        finite_count=form.actions.finite_count,
     )
 
 
 def new_state(form: Form, can_score_at_issue: bool) -> LearnerState:
     """A learner's state before its first round. The weights are 0 until the rule sets them."""
     layout = form.layout
-    is_known = form.made_by(known_lines)
+    is_known = form.cached(known_lines)
     return LearnerState(
         accounts=np.zeros(layout.size, arrays.ACCOUNT),
         weights=np.zeros(layout.size),

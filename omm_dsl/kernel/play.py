@@ -234,7 +234,7 @@ def _solve(subgame: SubgameArrays) -> bool:
 @spliced
 def _limits_cut_simplex(subgame: SubgameArrays) -> bool:
     """Whether enforced limits rule out part of a simplex action. Only cvxpy can solve that."""
-    return subgame.scratch.solution[0].is_restricted != 0 and not subgame.losses.draws
+    return subgame.scratch.solution[0].is_restricted != 0 and not subgame.losses.finite_count
 
 
 @spliced
@@ -258,18 +258,18 @@ def _swap(one: np.ndarray, other: np.ndarray) -> None:
 def _draw_action(subgame: SubgameArrays, chance: float, cells: np.ndarray) -> None:
     """Write the action in its cells: the finite one that is drawn, then its continuous features."""
     strategy = subgame.scratch.strategy
-    draws = subgame.losses.draws
+    finite_count = subgame.losses.finite_count
     first = subgame.places.action
-    cells[first] = _draw(draws, strategy, chance)
-    for k in range(1, len(strategy) - draws):
-        cells[first + k] = strategy[draws + k]
+    cells[first] = _draw(finite_count, strategy, chance)
+    for k in range(1, len(strategy) - finite_count):
+        cells[first + k] = strategy[finite_count + k]
 
 
 @hot
-def _draw(draws: int, strategy: np.ndarray, chance: float) -> int:
-    """Sample one of `draws` actions from a mixed strategy, given a uniform number `chance`."""
+def _draw(finite_count: int, strategy: np.ndarray, chance: float) -> int:
+    """Sample a finite action from a mixed strategy, given a uniform number `chance`."""
     drawn = 0
-    for action in range(draws):
+    for action in range(finite_count):
         if strategy[1 + action] > 0:
             drawn = action
             chance -= strategy[1 + action]
@@ -339,7 +339,7 @@ def _issue(
         if settings.has_favourite:
             drawn = int(cells[subgame.places.action])
             is_overruled |= _is_overruled(subgame, drawn)
-            is_pure = not subgame.losses.draws or subgame.scratch.strategy[1 + drawn] == 1.0
+            is_pure = not subgame.losses.finite_count or subgame.scratch.strategy[1 + drawn] == 1.0
             if is_pure and subgame.has_sure_actions:
                 play.exposure += max(solution.upper, 0.0)
             else:
@@ -366,7 +366,7 @@ def _is_overruled(subgame: SubgameArrays, drawn: int) -> bool:
     costs = subgame.scratch.preference[1:]
     if subgame.losses.preference < 0:
         return False
-    if subgame.is_lottery and subgame.losses.draws:
+    if subgame.is_lottery and subgame.losses.finite_count:
         is_favourite = subgame.scratch.favourite[1 + drawn] > 0
         return not is_favourite and costs[drawn] > costs[solution.favourite]
     # A continuous action moves only as far as safety demands, so then it uses up all the room.
@@ -389,7 +389,7 @@ def _touch(
     if len(losses.gate_features):
         _list_passing_lines(losses, action)
     # First the lines that any action can touch, and then those of the one that was drawn.
-    for k in range(2 if losses.draws else 1):
+    for k in range(2 if losses.finite_count else 1):
         which = 0 if k == 0 else 1 + int(action[0])
         lines = losses.passing[losses.passing_start[which] : losses.passing_start[which + 1]]
         count = list_touched(state, lines, count)

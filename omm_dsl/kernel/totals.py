@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from omm_dsl.compiler.expressions.rounding import RELATIVE_ERROR
+from omm_dsl.compiler.expressions.total_rounding import RELATIVE_ERROR
 from omm_dsl.kernel.arrays import record
 from omm_dsl.kernel.jit import inner
 

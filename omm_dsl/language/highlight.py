@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pygments.lexer import RegexLexer, bygroups
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text
 
-from omm_dsl.language.words import CLAUSES, FUNCTIONS, RESERVED, STATEMENTS, TYPES, WISHES
+from omm_dsl.language.words import CLAUSES, FUNCTIONS, PREFERENCES, RESERVED, STATEMENTS, TYPES
 
 
 def _any_of(words: Iterable[str]) -> str:
@@ -31,7 +31,7 @@ class OmmLexer(RegexLexer):
             (r"#.*", Comment.Single),
             (r'"(?:[^"\\\n]|\\.)*"?', String.Double),
             (
-                rf"^([ \t]*)({_any_of(WISHES)})(?!{_FOLLOWS_A_NAME})",
+                rf"^([ \t]*)({_any_of(PREFERENCES)})(?!{_FOLLOWS_A_NAME})",
                 bygroups(Text.Whitespace, Keyword.Declaration),
             ),
             (

@@ -134,19 +134,19 @@ def _number(value: Any, span: Span | None) -> tree.Expr:
 
 
 # Maps a number with a rounding error to the decimal that was meant. Both are without their signs.
-Decimals = dict[Fraction, Fraction]
+DecimalCorrections = dict[Fraction, Fraction]
 # Evenly spaced floats are rounded to this many digits, counted from the largest of them.
 DIGITS = 10
 # A difference is put down to rounding if it is at most this share of the largest of them.
 ROUNDING_ERROR = 1e-13
 
 
-def find_decimals(*roots: tree.Located) -> Decimals:
+def find_decimals(*roots: tree.Located) -> DecimalCorrections:
     """Find the numbers in these trees that have a rounding error, and the decimals that were meant.
 
     It looks at lists of evenly spaced floats, such as `linspace` makes, and at single floats.
     """
-    decimals: Decimals = {}
+    decimals: DecimalCorrections = {}
     for root in roots:
         for node in walk(root):
             if isinstance(node, tree.Braces | tree.Brackets) and len(node.items) > 2:
@@ -160,7 +160,7 @@ def find_decimals(*roots: tree.Located) -> Decimals:
     return decimals
 
 
-def with_decimals(program: tree.Program, decimals: Decimals) -> tree.Program:
+def with_decimals(program: tree.Program, decimals: DecimalCorrections) -> tree.Program:
     """Return the program with each number in `decimals` replaced by the decimal that was meant.
 
     Every occurrence is replaced, so a number that was taken from a set is still a member of it.
@@ -203,7 +203,7 @@ def _decimals_of_single_floats(
                 yield given, meant
 
 
-def _decimals_of_grid(values: list[Fraction]) -> Decimals:
+def _decimals_of_grid(values: list[Fraction]) -> DecimalCorrections:
     """Return the corrections to evenly spaced values. There are none if the spacing is uneven."""
     floats = [float(value) for value in values]
     step = (floats[-1] - floats[0]) / (len(floats) - 1)
@@ -214,7 +214,7 @@ def _decimals_of_grid(values: list[Fraction]) -> Decimals:
     if not is_even or is_too_fine:
         return {}
     places = DIGITS - math.ceil(math.log10(scale))
-    corrections: Decimals = {}
+    corrections: DecimalCorrections = {}
     for given in map(abs, values):
         meant = round(given, places)
         if 0 < abs(given - meant) <= tolerance:

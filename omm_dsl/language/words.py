@@ -12,10 +12,10 @@ from omm_dsl.errors import Span, SpecError
 
 ROLES = ("context", "action", "outcome", "observe")
 # The statements that make a `tree.Prefer`. No name follows these keywords.
-WISHES = ("prefer", "minimize", "maximize")
+PREFERENCES = ("prefer", "minimize", "maximize")
 STATEMENTS = (
     *("param", "set", *ROLES, "groups", "let", "estimate", "respond"),
-    *("loss", "require", *WISHES, "track", "emit"),
+    *("loss", "require", *PREFERENCES, "track", "emit"),
 )
 # Keywords inside a statement. Like those that start one, they may also be used as names.
 CLAUSES = (

@@ -42,15 +42,15 @@ class Arrivals:
     for each joint action.
     """
 
-    def __init__(self, form: Form, inputs: Inputs, is_drawn: bool) -> None:
-        self._sees_something = form.sees_something
+    def __init__(self, form: Form, inputs: Inputs, is_randomised: bool) -> None:
+        self._sees_something = form.any_seen_condition
         # Each subgame that draws an action, with the cell that holds its draw.
         self._drawn = [
             (subgame, places.action)
             for subgame, places in zip(form.subgames, inputs.places, strict=True)
-            if is_drawn and subgame.actions.draws
+            if is_randomised and subgame.actions.finite_count
         ]
-        self.counts = [np.zeros((2, subgame.actions.draws)) for subgame, _ in self._drawn]
+        self.counts = [np.zeros((2, subgame.actions.finite_count)) for subgame, _ in self._drawn]
 
     def add(self, fate: int, cells: np.ndarray, rows: np.ndarray) -> None:
         """Count the plays in some `rows` of the ledger's `cells` as `LOST` or `SETTLED`."""
@@ -83,7 +83,7 @@ class Arrivals:
 
     def _can_be_lost(self, joint: Joint) -> np.ndarray:
         """Return whether each joint action may have an outcome to wait for."""
-        if not self._sees_something.touches(Reads.ACTION):
+        if not self._sees_something.reads_any(Reads.ACTION):
             return np.ones(len(joint), bool)
         flags = []
         for values in joint.tuples:

@@ -19,7 +19,7 @@ from omm_dsl.base.options import Options
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.joint import simplices
 from omm_dsl.compiler.lowering.known import known_lines
@@ -120,15 +120,15 @@ class ScoredInputs(Inputs):
         conditions = []
         for line in self._lines:
             tests = nodes.conjuncts(line.instance.gate)
-            before_outcome = (test for test in tests if not test.touches(Reads.OUTCOME))
+            before_outcome = (test for test in tests if not test.reads_any(Reads.OUTCOME))
             conditions.append(grid.in_conditions(nodes.make("and", *before_outcome)))
         write.store(self.can_count, write.compute([*conditions, grid.is_off_grid]))
-        self._write_losses(write, np.flatnonzero(self.form.made_by(known_lines)).tolist())
+        self._write_losses(write, np.flatnonzero(self.form.cached(known_lines)).tolist())
 
     def write_outcome(self, write: Assembler) -> None:
         self._check_outcome(write)
         self._off_grid.define(write)
-        self._write_losses(write, np.flatnonzero(~self.form.made_by(known_lines)).tolist())
+        self._write_losses(write, np.flatnonzero(~self.form.cached(known_lines)).tolist())
 
     def _write_losses(self, write: Assembler, numbers: list[int]) -> None:
         """Write the instructions that compute these lines' losses, and refuse one out of range."""
@@ -154,11 +154,11 @@ class ScoredInputs(Inputs):
                 write.store(self.losses + number, [loss])
 
 
-def _illegal_action(problem: str, _: Known, place: str) -> DataError:
+def _illegal_action(problem: str, _: VariableValues, place: str) -> DataError:
     return DataError(f"{place}: the action {problem}")
 
 
-def _unbounded(statement: str, _: Known, place: str) -> DataError:
+def _unbounded(statement: str, _: VariableValues, place: str) -> DataError:
     return DataError(
         f"{place}: '{statement}' has no bounded value for this action, which is off its grid.\n"
         "Round the action to its grid."
@@ -226,7 +226,7 @@ class Auditor(Player):
         # Nobody knows what lottery the action came from.
         return {}
 
-    def restore_chosen(self, cells: np.ndarray, values: Known) -> None:
+    def restore_chosen(self, cells: np.ndarray, values: VariableValues) -> None:
         pass
 
     def capture(self) -> dict[str, Any]:

@@ -15,12 +15,12 @@ import numpy as np
 
 from omm_dsl.analysis.check import Check, analyse, check
 from omm_dsl.base.options import Options
-from omm_dsl.compiler.elements import GroupLabel, Member, Role, Statement
+from omm_dsl.compiler.elements import CheckedStatement, GroupLabel, Member, Role
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.known import lost_plays_can_bias
 from omm_dsl.engine.rules.betting_bounds import largest_noise
-from omm_dsl.engine.rules.choice import describe_rule
+from omm_dsl.engine.rules.choice import make_unchecked_rule
 from omm_dsl.engine.rules.rule import Caveats
 from omm_dsl.online import usage
 from omm_dsl.online.convex import NoiseWidener, add_regrets
@@ -43,7 +43,9 @@ SILENT_ROUNDS = 50
 @lru_cache(maxsize=1)
 def quick_check(form: Form) -> Check:
     """Return the result of `check` within `QUICK_STEPS` steps."""
-    return check(analyse(form, {}, QUICK_STEPS), describe_rule(form, Options.of(horizon=1)), 1)
+    return check(
+        analyse(form, {}, QUICK_STEPS), make_unchecked_rule(form, Options.of(horizon=1)), 1
+    )
 
 
 def certify(session: Session, history: History | None = None) -> Facts:
@@ -144,7 +146,7 @@ def _coordinate_sums(session: Session) -> np.ndarray:
     sums["backlog"] = np.where(rule.state.is_known[lines], 1, rule.backlogs(active))
 
     # A loss is `sign * (left - right) - tolerance`, and the mean is that of `left - right`.
-    signs, tolerances = form.layout.terms[:, lines]
+    signs, tolerances = form.layout.signs_and_tolerances[:, lines]
     sums["mean"] = signs * ((accounts["total"] + accounts["unsettled_total"]) / rounds + tolerances)
     sides = session.tallies.sides_with_waiting()
     sums["left"], sums["right"] = session.tallies.sides.means(sides, active, rounds, sums["mean"])
@@ -173,7 +175,7 @@ def _coordinate_sums(session: Session) -> np.ndarray:
     else:
         sums["price"] = np.nan
 
-    bounds, sums["used"] = rule.allowances(active)
+    bounds, sums["used"] = rule.bounds_and_shares_used(active)
     # The rule's bound covers the settled plays, so the others' losses are added: Corollary 8.
     sums["limit"] = (bounds + np.maximum(accounts["unsettled_total"], 0.0)) / rounds
     # Rounded, so that ties keep the spec's order on every processor.
@@ -230,7 +232,7 @@ def _objective_sums(session: Session) -> tuple[float, int]:
     return tally.sums["total"][first].item(), rounds
 
 
-def _coordinate_spans(session: Session) -> dict[Statement, slice]:
+def _coordinate_spans(session: Session) -> dict[CheckedStatement, slice]:
     """Return the range of coordinates of each requirement or loss."""
     sizes = session.form.layout.sizes
     ends = np.cumsum(list(sizes.values())).tolist()
@@ -251,7 +253,7 @@ def _worst_windows(session: Session, history: History) -> list[Window]:
 
 
 def _worst_window(
-    session: Session, history: History, statement: Statement, candidates: np.ndarray
+    session: Session, history: History, statement: CheckedStatement, candidates: np.ndarray
 ) -> Window:
     """Return the window that is nearest its bound, among those of some coordinates.
 
@@ -307,10 +309,10 @@ def _circumstances(session: Session, history: History) -> Circumstances:
     is_scored_at_issue = rule.state.scores_at_issue and totals["scored"] == issued
     lost_in_sight = False
     if is_learner and has_lost and not is_scored_at_issue:
-        lost_in_sight = form.made_by(lost_plays_can_bias)
+        lost_in_sight = form.cached(lost_plays_can_bias)
     is_audit_biased = False
     if not is_learner and totals["lost"]:
-        is_audit_biased = form.made_by(lost_plays_can_bias)
+        is_audit_biased = form.cached(lost_plays_can_bias)
     _, objective_rounds = _objective_sums(session)
     infinite = session.tallies.infinite_emits.counts
     return Circumstances(
@@ -367,7 +369,7 @@ def _silences(session: Session) -> list[Silence]:
         is_long = silent_rounds >= SILENT_SHARE * scored
         is_surprising = silent_rounds * earlier_rate >= SILENT_ROUNDS
         if is_long and is_surprising and statement.role is Role.REQUIRE:
-            reads_action = any(each.gate.touches(Reads.ACTION) for each in statement.instances)
+            reads_action = any(each.gate.reads_any(Reads.ACTION) for each in statement.instances)
             last_round = last + session.first_round - 1 if last else 0
             silences.append(Silence(statement.name, last_round, reads_action))
     return silences

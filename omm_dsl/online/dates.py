@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.values import present
+from omm_dsl.compiler.expressions.values import to_user_value
 from omm_dsl.tables.columns import Kind
 
 MOST_DATES = 10_000
@@ -54,4 +54,4 @@ class Dates:
         if not len(earlier):
             return None
         latest = earlier[keys[earlier].argmax()]
-        return present(self._changes[2, latest].item(), Kind.DATE)
+        return to_user_value(self._changes[2, latest].item(), Kind.DATE)

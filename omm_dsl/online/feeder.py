@@ -15,7 +15,7 @@ import numpy as np
 
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import evaluate
-from omm_dsl.compiler.expressions.values import Known, Where, rows_of
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, rows_of
 from omm_dsl.compiler.schema import blank_too_early
 from omm_dsl.engine.machine import events_of
 from omm_dsl.kernel.arrays import (
@@ -43,11 +43,11 @@ class Rows:
     """Rows of a table that are decoded and ready to play."""
 
     # A column for each context and outcome.
-    values: Known
+    values: VariableValues
     # Whether each row has its outcome.
     is_known: np.ndarray
     # Gives the place of a row in the user's table, for a message.
-    where: Where
+    where: RowLocator
     # The columns of batch keys, of ids and of delays, if the options name them.
     keys: np.ndarray | None = None
     ids: Sequence[Id] | None = None
@@ -262,7 +262,7 @@ class Feeder:
         events["steps"][is_issue] |= np.where(rows.is_known, REVEAL, SHOW_WAITING)
         return events
 
-    def _run_events(self, events: np.ndarray, where: Where) -> None:
+    def _run_events(self, events: np.ndarray, where: RowLocator) -> None:
         session = self._session
         if session.recorder:
             session.recorder.mark(events, self._ledger.numbers[events["row"]])

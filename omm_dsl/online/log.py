@@ -30,11 +30,11 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.base.labels import meaning, without_numeral_codes
+from omm_dsl.base.labels import canonical_label, without_numeral_codes
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import TRUE, Variable
-from omm_dsl.compiler.expressions.values import Known, blanks
+from omm_dsl.compiler.expressions.values import VariableValues, blanks
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.online.ledger import REMEMBERED_PLAYS, Id, id_key
@@ -77,7 +77,7 @@ def _as_bits(column: np.ndarray) -> np.ndarray:
     if column.dtype == object:
         texts = column.tolist()
         checksums = {
-            text: zlib.crc32(ascii(text and meaning(text)).encode()) for text in set(texts)
+            text: zlib.crc32(ascii(text and canonical_label(text)).encode()) for text in set(texts)
         }
         return np.fromiter(map(checksums.__getitem__, texts), np.uint64, len(texts))
     # A label that is spelt with digits is the same cell as its number.
@@ -123,7 +123,7 @@ class Digester:
         return f"columns '{first}' to '{others[-1]}'" if others else f"column '{first}'"
 
     def __call__(
-        self, values: Known, is_known: np.ndarray, seen: Sequence[str | None] | None = None
+        self, values: VariableValues, is_known: np.ndarray, seen: Sequence[str | None] | None = None
     ) -> Arrays:
         """Return the digests of some rows, by key. The arguments are those of `of_outcomes`."""
         contexts = {
@@ -132,7 +132,7 @@ class Digester:
         return contexts | {self.outcome: self.of_outcomes(values, is_known, seen)}
 
     def of_outcomes(
-        self, values: Known, is_known: np.ndarray, seen: Sequence[str | None] | None = None
+        self, values: VariableValues, is_known: np.ndarray, seen: Sequence[str | None] | None = None
     ) -> np.ndarray:
         """Return the digests of some rows' outcomes. A row that is not `is_known` gets `BLANK`.
 
@@ -151,7 +151,7 @@ class Digester:
             ]
         return np.where(is_known, cell_digests(columns), np.uint32(BLANK))
 
-    def observed_masks(self, values: Known, count: int) -> Arrays:
+    def observed_masks(self, values: VariableValues, count: int) -> Arrays:
         """Return a column for the log, which says what each of `count` played rounds observed.
 
         A round's *mask* has a digit for each outcome cell, as in "010". If the spec has no `seen
@@ -226,7 +226,7 @@ class Log(ABC):
         """Replace all the log's rows by those of these tables."""
         self.digests = digests
         self.issued = issued
-        self._buffered_outcomes: dict[Any, Known] = {}
+        self._buffered_outcomes: dict[Any, VariableValues] = {}
 
     @property
     def size(self) -> int:
@@ -243,7 +243,7 @@ class Log(ABC):
             return None
         return [column[place] if 0 <= place < len(column) else None for place in places.tolist()]
 
-    def add_issued(self, count: int, actions: Arrays, values: Known) -> None:
+    def add_issued(self, count: int, actions: Arrays, values: VariableValues) -> None:
         """Append the `actions` and `emit`s of `count` rows. `values` has what `seen when` reads."""
         self.issued.append(count, actions | self.digester.observed_masks(values, count))
 
@@ -253,7 +253,7 @@ class Log(ABC):
         return {name: columns[name][places] for name in names}
 
     @abstractmethod
-    def note_outcome(self, name: Id | None, number: int, revealed: Known) -> None:
+    def note_outcome(self, name: Id | None, number: int, revealed: VariableValues) -> None:
         """Buffer the outcome of the play that has the id `name` and the round `number`."""
 
     @abstractmethod
@@ -287,7 +287,7 @@ class FileLog(Log):
         self.first = first
         self.unread: dict[str, Any] = {}
 
-    def note_outcome(self, name: Id | None, number: int, revealed: Known) -> None:
+    def note_outcome(self, name: Id | None, number: int, revealed: VariableValues) -> None:
         if 0 <= number - self.first < self.size:
             self._buffered_outcomes[number - self.first] = revealed
 
@@ -300,7 +300,7 @@ class IdLog(Log):
 
     def fill(self, digests: GrowingTable, issued: GrowingTable) -> None:
         super().fill(digests, issued)
-        self._buffered_plays: dict[str, tuple[Known, dict[str, Any]]] = {}
+        self._buffered_plays: dict[str, tuple[VariableValues, dict[str, Any]]] = {}
         # An index for binary search: the ids' digests in order, and the place of each.
         self._places_by_id = np.zeros(0, np.int64)
         self._sorted_ids = np.zeros(0, np.uint64)
@@ -339,14 +339,14 @@ class IdLog(Log):
         masks = self.seen_at(self._places_of([id_key(name)]))
         return masks is not None and masks[0] is not None and "1" not in masks[0]
 
-    def note_play(self, name: Id, values: Known, action: dict[str, Any]) -> None:
+    def note_play(self, name: Id, values: VariableValues, action: dict[str, Any]) -> None:
         """Buffer a play under its id, with the `values` of its contexts and actions."""
         self._buffered_plays[id_key(name)] = values, action
         self._buffered_outcomes.pop(id_key(name), None)
         if len(self._buffered_plays) >= REMEMBERED_PLAYS:
             self.flush()
 
-    def note_outcome(self, name: Id | None, number: int, revealed: Known) -> None:
+    def note_outcome(self, name: Id | None, number: int, revealed: VariableValues) -> None:
         if name is not None:
             self._buffered_outcomes[id_key(name)] = revealed
 
@@ -356,7 +356,7 @@ class IdLog(Log):
             self._buffered_plays = {}
         super().flush()
 
-    def _write_plays(self, plays: dict[str, tuple[Known, dict[str, Any]]]) -> None:
+    def _write_plays(self, plays: dict[str, tuple[VariableValues, dict[str, Any]]]) -> None:
         digester = self.digester
         values, actions = zip(*plays.values(), strict=True)
         digests = {
@@ -399,7 +399,7 @@ class WholeLog(IdLog):
         self.older: int | None = None
 
 
-def _to_columns(rows: Sequence[Known], variables: Iterable[Variable]) -> list[np.ndarray]:
+def _to_columns(rows: Sequence[VariableValues], variables: Iterable[Variable]) -> list[np.ndarray]:
     """Return a column for each of the `variables`, from one dictionary for each row."""
     return [
         np.array([row[v] for row in rows], object if v.kind is Kind.TEXT else float)

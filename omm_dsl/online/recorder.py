@@ -21,7 +21,7 @@ from omm_dsl.base import limits
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.nodes import TRUE, Reads
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.engine import Engine, RoundRecord
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.moves import Moves, as_row
@@ -233,9 +233,10 @@ class Recorder:
             self.moments.append(self._moment(number, record, values))
         if self._trace_every and number % self._trace_every == 0:
             place = number // self._trace_every - self._first_row
-            self._totals[place] = self._rule.sums()
+            self._totals[place] = self._rule.total_losses()
             self._prices[place] = self._player.dual_values()
-            self._bound[place] = self._rule.allowances(np.arange(self._bound.shape[1]))[0]
+            bounds, _ = self._rule.bounds_and_shares_used(np.arange(self._bound.shape[1]))
+            self._bound[place] = bounds
         if number not in self._asked_rounds:
             self.forget(number)
 
@@ -248,7 +249,7 @@ class Recorder:
         assert isinstance(self._player, Engine)
         return self._player
 
-    def _moment(self, number: int, record: RoundRecord, values: Known) -> Moment:
+    def _moment(self, number: int, record: RoundRecord, values: VariableValues) -> Moment:
         form = self._player.form
         before = record.weights
         after = self._engine.weights()
@@ -278,13 +279,13 @@ class Recorder:
         rounds = self._settled.item()
         if not len(active := np.flatnonzero(accounts["rounds"])):
             return "", 0.0, 0.0, 0.0
-        totals = self._rule.sums()
+        totals = self._rule.total_losses()
         highest = float(totals[active].max()) / rounds
         # Bounds take time to compute, and a coordinate that has lost nothing is far from its bound.
         is_losing = (totals > accounts["shifts"])[active]
         if is_losing.any():
             active = active[is_losing]
-        allowed, used = self._rule.allowances(active)
+        allowed, used = self._rule.bounds_and_shares_used(active)
         k = int(used.argmax())
         bound = None if math.isnan(allowed[k]) else float(allowed[k]) / rounds
         return self._title(int(active[k])), float(totals[active[k]]) / rounds, bound, highest
@@ -357,7 +358,7 @@ class Recorder:
 
     def _take_step(self) -> None:
         accounts = self._rule.state.accounts
-        totals = self._rule.sums() - accounts["shifts"]
+        totals = self._rule.total_losses() - accounts["shifts"]
         self._steps.append(Step(self._settled.item(), totals, accounts["rounds"].copy()))
 
     def _thin_steps(self) -> None:

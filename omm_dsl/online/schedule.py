@@ -52,10 +52,6 @@ class Schedule:
     def __post_init__(self) -> None:
         self._earlier_keys: set[str] = set()
 
-    def remarks(self) -> list[str]:
-        advice = "Only neighbouring rows share a batch, so sort the rows by it."
-        return [f"{self.disorder} {advice}"] if self.disorder else []
-
     def note_disorder(self, name: str | None, keys: np.ndarray) -> None:
         """Note the first place at which the batch column `name` repeats a key or runs backwards."""
         if self.disorder:

@@ -23,7 +23,7 @@ import numpy as np
 
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.expressions.nodes import Variable
-from omm_dsl.compiler.expressions.values import Known, Where, is_whole, present
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, is_whole, to_user_value
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.engine import Engine, RoundRecord
 from omm_dsl.engine.estimates.estimator import Estimator
@@ -63,7 +63,7 @@ class Issued(NamedTuple):
     # Its row in the ledger.
     row: int
     # Its contexts and actions.
-    values: Known
+    values: VariableValues
     strategy: Strategy
     # Its weights and its game, if they were asked for.
     record: RoundRecord | None
@@ -83,7 +83,7 @@ class Session:
         make_player: Callable[[Compiled, Options], Player] = Engine,
     ) -> None:
         form = compiled.form
-        form.need_functions()
+        form.require_functions()
         self.compiled = compiled
         self.form = form
         self.options = options
@@ -94,7 +94,7 @@ class Session:
         self.totals = player.totals
         round_program = player.round_program
         self.round_program = round_program
-        self.moves = form.made_by(Moves)
+        self.moves = form.cached(Moves)
 
         machine = Machine(round_program.program, len(round_program.memories.totals))
         self.machine = machine
@@ -136,9 +136,9 @@ class Session:
         if variable.kind is Kind.TEXT:
             return lambda code: table.vocabulary.decode(code)
         if variable.kind is Kind.DATE:
-            return partial(present, kind=Kind.DATE)
+            return partial(to_user_value, kind=Kind.DATE)
         # This is bool, int or float.
-        return type(present(0.0, variable.kind, is_whole(variable)))
+        return type(to_user_value(0.0, variable.kind, is_whole(variable)))
 
     @property
     def engine(self) -> Engine:
@@ -204,7 +204,7 @@ class Session:
 
     # What the ledger holds
 
-    def values(self, rows: RowIndex) -> Known:
+    def values(self, rows: RowIndex) -> VariableValues:
         """Return the contexts and actions in some rows of the ledger."""
         return self.table.values(rows, [*self.round_program.contexts, *self.round_program.actions])
 
@@ -212,7 +212,8 @@ class Session:
         """Return a column for each action and `emit`, for some rows of the ledger."""
         variables = (*self.round_program.actions, *self.round_program.emits)
         return {
-            v.column_name: present(self.table.get(rows, v), v.kind, is_whole(v)) for v in variables
+            v.column_name: to_user_value(self.table.get(rows, v), v.kind, is_whole(v))
+            for v in variables
         }
 
     def action_of(self, row: int) -> dict[str, Any]:
@@ -239,7 +240,7 @@ class Session:
         return self.ledger.size
 
     def stage(
-        self, rows: int | slice, values: Known, where: Where, is_frozen: bool = False
+        self, rows: int | slice, values: VariableValues, where: RowLocator, is_frozen: bool = False
     ) -> None:
         """Write the given `values` of some rounds to their rows, and do the lookups on them.
 
@@ -254,7 +255,12 @@ class Session:
             self._look_up(lookup, rows, known, where, is_frozen)
 
     def _look_up(
-        self, lookup: Lookup, rows: int | slice, known: Known, where: Where, is_frozen: bool
+        self,
+        lookup: Lookup,
+        rows: int | slice,
+        known: VariableValues,
+        where: RowLocator,
+        is_frozen: bool,
     ) -> None:
         if isinstance(rows, slice):
             first = rows.start
@@ -265,7 +271,7 @@ class Session:
         value = look_up(lookup, known, count, lambda k: where(first + k), self.groups, is_frozen)
         self.table.cells[rows, self.table.places[lookup.variable]] = value
 
-    def _look_up_in_loop(self, lookup: Lookup, row: int, _: int, where: Where) -> None:
+    def _look_up_in_loop(self, lookup: Lookup, row: int, _: int, where: RowLocator) -> None:
         """Do a lookup that reads what the round computes. The loop has stopped for it."""
         is_frozen = bool(self.machine.steps & FROZEN)
         self._look_up(lookup, row, self.table.lazy_values(row), where, is_frozen)
@@ -279,7 +285,7 @@ class Session:
 
     # One round at a time
 
-    def look(self, values: Known, place: str) -> Strategy:
+    def look(self, values: VariableValues, place: str) -> Strategy:
         """Return the strategy that the next round would have in the context `values`.
 
         Nothing is played. The round's action and its derived contexts are added to `values`.
@@ -287,13 +293,13 @@ class Session:
         self._dry_run(LOOK, values, place)
         return self.player.strategy()
 
-    def watch(self, values: Known, place: str) -> RoundRecord:
+    def watch(self, values: VariableValues, place: str) -> RoundRecord:
         """Like `look`, but return the round's whole record, with its weights and its game."""
         self._dry_run(LOOK | SHOW_DRAWN, values, place)
         assert self._record
         return self._record
 
-    def _dry_run(self, steps: int, values: Known, place: str) -> None:
+    def _dry_run(self, steps: int, values: VariableValues, place: str) -> None:
         """Take these `steps` of the next round, and keep none of their effects."""
         row = self.reserve(1)
         values[self.form.round] = float(self.issued + 1)
@@ -305,7 +311,7 @@ class Session:
             self.admit(0)
         values |= self.values(row)
 
-    def issue(self, values: Known, place: str, wants_record: bool = False) -> Issued:
+    def issue(self, values: VariableValues, place: str, wants_record: bool = False) -> Issued:
         """Play the next round, in a context whose `values` are decoded already."""
         row = self.reserve(1)
         self.table.put(row, values)
@@ -328,7 +334,7 @@ class Session:
             table.put(row, self.schema.answers(data, f"round {self.issued + 1}"))
         return row, self._play(ISSUE, row, name, self.name_round)
 
-    def _play(self, steps: int, row: int, name: Id | None, where: Where) -> Strategy:
+    def _play(self, steps: int, row: int, name: Id | None, where: RowLocator) -> Strategy:
         """Issue the round whose context is in a `row` of the ledger, under the id `name`."""
         ledger = self.ledger
         issued_before = self._issued[0]
@@ -383,7 +389,9 @@ class Session:
         if revealed is not None:
             self.log.note_outcome(name, self.ledger.numbers.item(row), revealed)
 
-    def settle(self, row: int, revealed: Known, place: str, is_picked: bool = False) -> None:
+    def settle(
+        self, row: int, revealed: VariableValues, place: str, is_picked: bool = False
+    ) -> None:
         """Learn an outcome whose values are decoded already, unless the play is settled.
 
         With `is_picked`, an adversary chose the outcome, and `revealed` has the computed outcomes
@@ -399,7 +407,7 @@ class Session:
         self.machine.step(ABANDON, row, self.name_round)
         self.release(row)
 
-    def close(self, steps: int, row: int, where: Where) -> None:
+    def close(self, steps: int, row: int, where: RowLocator) -> None:
         """Settle a waiting play by these `steps`, and release its row."""
         if self.recorder:
             steps |= SHOW_SETTLED

@@ -13,7 +13,7 @@ import numpy as np
 
 from omm_dsl.compiler.elements import GroupLabel
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.groups import SeenGroups
 
@@ -62,7 +62,7 @@ class Smoothness:
         self.counts = np.zeros(BINS if outcome else 0)
         self.by_group = np.zeros((groups, min(group_bins, BINS)))
 
-    def add(self, values: Known) -> None:
+    def add(self, values: VariableValues) -> None:
         """Count the outcomes of some settled rounds."""
         outcome = self._outcome
         if not outcome:

@@ -17,7 +17,7 @@ from omm_dsl.compiler.elements import Instance
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.known import known_lines
 from omm_dsl.compiler.lowering.layout import Layout
@@ -100,7 +100,7 @@ class Tally:
             opened,
         )
 
-    def add(self, values: Known, rows: int, selectors: np.ndarray | None = None) -> None:
+    def add(self, values: VariableValues, rows: int, selectors: np.ndarray | None = None) -> None:
         """Add so many `rows` of `values`.
 
         `selectors` may give the layout's selectors, which are the first cells of each round's row.
@@ -118,9 +118,9 @@ class Tally:
 
         The sums of the formula's k-th mean are at the coordinate `first + k`.
         """
-        values: Known = {}
+        values: VariableValues = {}
         stand_ins = {}
-        means = [part for part in nodes.descend(formula) if part.op == "mean"]
+        means = [part for part in nodes.subexpressions(formula) if part.op == "mean"]
         for k, mean in enumerate(means):
             variable = Variable("", "", Reads.CONTEXT, Kind.NUMBER)
             sums = self.sums[firsts + k]
@@ -195,7 +195,7 @@ class Sides(Tally):
         self._plan = _plan(form.layout, loose)
         self.is_left = self._plan.is_left
         super().__init__(self._plan.summands)
-        is_known = form.made_by(known_lines)
+        is_known = form.cached(known_lines)
         amounts = {k: pair for k, pair in self._plan.amounts.items() if is_known[k]}
         self._known = Tally(Summands(form.layout, amounts, loose)) if amounts else None
 
@@ -204,7 +204,7 @@ class Sides(Tally):
         """Whether some known requirement has a side to sum."""
         return self._known is not None
 
-    def add_known(self, sums: np.ndarray, values: Known, rows: int) -> None:
+    def add_known(self, sums: np.ndarray, values: VariableValues, rows: int) -> None:
         """Add to some `sums` the known requirements' sides, in rounds that have no outcome."""
         if self._known and rows:
             self._known.sums = sums
@@ -251,7 +251,7 @@ class InfiniteEmits:
         self.counts = {name: [0, 0] for name in watched}
         self._values = Evaluator(list(watched.values()))
 
-    def add(self, values: Known, rows: int) -> None:
+    def add(self, values: VariableValues, rows: int) -> None:
         for count, column in zip(self.counts.values(), self._values(values), strict=True):
             count[0] += int(np.isinf(column).sum())
             count[1] += rows

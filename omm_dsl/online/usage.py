@@ -28,7 +28,9 @@ EXTREME_SHARE = 0.8
 def caps(session: Session) -> tuple[Cap, ...]:
     """Return a `Cap` for each `total` that an inequality in an action's `where` reads."""
     form = session.form
-    tests = [node for node in nodes.descend(*form.action_constraints) if node.op in ("le", "lt")]
+    tests = [
+        node for node in nodes.subexpressions(*form.action_constraints) if node.op in ("le", "lt")
+    ]
     totals = session.round_program.memories.capture(session.machine)
     all_caps = []
     for memory in form.memories:
@@ -66,7 +68,7 @@ def extremes(session: Session) -> tuple[Extremes, ...]:
 
     Thresholds that are drawn together, such as an interval's two ends, count only if all were.
     """
-    drawn = [game for game in session.form.subgames if game.actions.draws]
+    drawn = [game for game in session.form.subgames if game.actions.finite_count]
     extreme: list[Extremes] = []
     # An audit keeps no counts.
     for game, counts in zip(drawn, session.tallies.arrivals.counts, strict=False):
@@ -99,6 +101,6 @@ def _share_at_ends(variable: Variable, values: np.ndarray, shares: np.ndarray) -
 def _thresholds(form: Form) -> Iterator[Variable]:
     """Yield the actions that a statement compares with an outcome, as in `y <= q`."""
     values = (instance.value for each in form.statements for instance in each.instances)
-    for node in nodes.descend(*values):
-        if node.op in ("le", "lt") and node.touches(Reads.OUTCOME):
+    for node in nodes.subexpressions(*values):
+        if node.op in ("le", "lt") and node.reads_any(Reads.OUTCOME):
             yield from (v for v in nodes.variables(node) if v.sort & Reads.ACTION)

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from omm_dsl.compiler.elements import GroupLabel, Instance, Role, Statement
+from omm_dsl.compiler.elements import CheckedStatement, GroupLabel, Instance, Role
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads
 from omm_dsl.compiler.lowering.layout import Layout
@@ -106,7 +106,7 @@ class Condition(NamedTuple):
             pattern.append(tuple(arg for arg in test.args if not arg.constant))
             # Regrets add up over any actions. Other differences are pooled only over numbers.
             can_pool = _has_rival(instance) or constants[0].kind is Kind.NUMBER
-            if test.touches(Reads.ACTION) and can_pool:
+            if test.reads_any(Reads.ACTION) and can_pool:
                 pooled += constants
             else:
                 fixed += constants
@@ -117,8 +117,8 @@ def _has_rival(instance: Instance) -> bool:
     """Whether the instance compares the learner's score with a rival's, and not with a limit."""
     return (
         instance.relation != "=="
-        and all(side.touches(REVEALED) for side in instance.sides)
-        and any(side.touches(Reads.ACTION) for side in instance.sides)
+        and all(side.reads_any(REVEALED) for side in instance.sides)
+        and any(side.reads_any(Reads.ACTION) for side in instance.sides)
     )
 
 
@@ -386,33 +386,35 @@ def _kind_fields(instance: Instance, pinned: Node | None) -> dict[str, Any]:
     A constant side is read as the action `pinned`, if there is one: see `_pinned_action`.
     """
     left, right = (pinned if pinned and side.constant else side for side in instance.sides)
-    is_reversed = not left.touches(Reads.ACTION) and (left.constant or right.touches(Reads.ACTION))
+    is_reversed = not left.reads_any(Reads.ACTION) and (
+        left.constant or right.reads_any(Reads.ACTION)
+    )
     learner_side = right if is_reversed else left
     other_side = left if is_reversed else right
-    is_bare_action = learner_side.op == "var" and learner_side.touches(Reads.ACTION)
-    is_forecast = is_bare_action and other_side.touches(REVEALED)
+    is_bare_action = learner_side.op == "var" and learner_side.reads_any(Reads.ACTION)
+    is_forecast = is_bare_action and other_side.reads_any(REVEALED)
     return {
         "is_reversed": is_reversed,
         "has_level": other_side.constant,
         "chosen": learner_side.value.name if is_forecast else "",
         "has_rival": _has_rival(instance),
-        "reads_outcome": instance.value.touches(REVEALED) or instance.gate.touches(REVEALED),
+        "reads_outcome": instance.value.reads_any(REVEALED) or instance.gate.reads_any(REVEALED),
     }
 
 
-def _pinned_action(statement: Statement) -> Node | None:
+def _pinned_action(statement: CheckedStatement) -> Node | None:
     """Return the action that a constant side stands for in all of a statement's instances, if any.
 
     In `when p == v: mean(y) == v`, the constant `v` stands for the action `p`.
     """
 
     def candidates(instance: Instance) -> Iterable[Node]:
-        if instance.relation != "==" or instance.value.touches(Reads.ACTION):
+        if instance.relation != "==" or instance.value.reads_any(Reads.ACTION):
             return
         for test in nodes.conjuncts(instance.gate):
             if test.op == "eq":
                 action, value = sorted(test.args, key=lambda arg: arg.constant)
-                if action.touches(Reads.ACTION) and value.constant and value in instance.sides:
+                if action.reads_any(Reads.ACTION) and value.constant and value in instance.sides:
                     yield action
 
     first, *others = statement.instances

@@ -7,7 +7,7 @@ from html import escape
 
 from nicegui import ui
 
-from omm_dsl.api.replay import Table, WeightChange
+from omm_dsl.api.replay import TextTable, WeightChange
 from omm_dsl.base.display import figure
 from omm_dsl.errors import OmmError
 from omm_dsl.playground.messages import Message
@@ -126,7 +126,7 @@ def lottery_bars(lottery: Mapping[str, float]) -> None:
             paragraph(f"and {len(lottery) - MOST_BARS:,} more")
 
 
-def table(shown: Table) -> None:
+def table(shown: TextTable) -> None:
     """Add a table. In a narrow pane, page.css shows each row of a wide one as a labelled card."""
     # The first `shown.words` columns hold text.
     styles = ["text" if k < shown.words else "number" for k in range(len(shown.header))]

@@ -15,7 +15,7 @@ from scipy import sparse
 from omm_dsl.compiler.elements import Array
 from omm_dsl.compiler.expressions.evaluate import Values, evaluate
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
-from omm_dsl.compiler.expressions.values import is_whole, present
+from omm_dsl.compiler.expressions.values import is_whole, to_user_value
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.engine.backends.translation import Translator
 from omm_dsl.present import notation
@@ -86,7 +86,7 @@ class ActionVariables:
     def lottery(self, subgame: Subgame, allowed: np.ndarray) -> LabelledVariable:
         """Return a vector of probabilities for the joint values of a subgame's finite actions."""
         joint = subgame.actions.joint
-        values = [present(x, v.kind, is_whole(v)).tolist() for v, x in joint.grid.items()]
+        values = [to_user_value(x, v.kind, is_whole(v)).tolist() for v, x in joint.grid.items()]
         labels = values[0] if len(values) == 1 else list(zip(*values, strict=True))
         lottery = LabelledVariable(self._lottery_name(joint.variables), labels, [0, 1])
         self.constraints += [lottery >= 0, cp.sum(lottery) == 1]
@@ -131,10 +131,12 @@ class FeatureExpressions:
         # Vectors of variables, and single expressions, each with its places in `phi`.
         self._vectors: list[tuple[list[int], Any]] = []
         self._scalars: list[tuple[int, Any]] = []
-        self._starts_with_lottery = bool(space.draws) or space.is_one_simplex
-        if space.draws:
-            self._vectors.append(([*range(1, 1 + space.draws)], actions.lottery(subgame, allowed)))
-        places = {v: k for k, v in enumerate(space.continuous, 1 + space.draws)}
+        self._starts_with_lottery = bool(space.finite_count) or space.is_one_simplex
+        if space.finite_count:
+            self._vectors.append(
+                ([*range(1, 1 + space.finite_count)], actions.lottery(subgame, allowed))
+            )
+        places = {v: k for k, v in enumerate(space.continuous, 1 + space.finite_count)}
         entries: dict[Variable, Any] = {}
         arrays = {array.name: array for array in map(actions.array_of, space.continuous)}
         for array in arrays.values():

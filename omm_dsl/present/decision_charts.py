@@ -10,7 +10,7 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from omm_dsl.base.display import distinct, figure, natural
+from omm_dsl.base.display import clipped_distinctly, figure, natural_sort_key
 from omm_dsl.online.sample import Uptake
 from omm_dsl.present.charts import BLUE, INK, LITERAL, Chart, Panel, label_axes
 from omm_dsl.present.names import Names
@@ -53,7 +53,7 @@ def _axis_title(uptake: Uptake) -> str:
 def _panel_by_group(uptake: Uptake, names: Names) -> Panel:
     largest = sorted(range(len(uptake.places)), key=lambda k: -uptake.rounds[k])[:MOST_BARS]
     # The group with the most rounds stays first, and the others go by name.
-    largest[1:] = sorted(largest[1:], key=lambda k: natural(str(uptake.places[k])))
+    largest[1:] = sorted(largest[1:], key=lambda k: natural_sort_key(str(uptake.places[k])))
     means = {names.value_text(uptake.places[k]): uptake.means[k] for k in largest}
     description = f"It is {_mean_text(uptake, uptake.means[largest[0]])} over all rounds."
     if len(means) > 1:
@@ -71,7 +71,7 @@ def _draw_bars(uptake: Uptake, means: dict[str, float], axes: Axes) -> None:
     bars = axes.barh(range(len(means)), list(means.values()), 0.6, color=BLUE)
     written = [_mean_text(uptake, mean) for mean in means.values()]
     axes.bar_label(bars, written, padding=3, fontsize=9, color=INK)
-    axes.set_yticks(range(len(means)), distinct(list(means), 24), **LITERAL)
+    axes.set_yticks(range(len(means)), clipped_distinctly(list(means), 24), **LITERAL)
     axes.tick_params(axis="y", length=0)
     axes.invert_yaxis()
     axes.margins(x=0.25)

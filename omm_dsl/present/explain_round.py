@@ -30,9 +30,9 @@ from omm_dsl.online.session import Session
 from omm_dsl.present import notation
 from omm_dsl.present.document import Element, Inline, Paragraph, Section, Tabular
 from omm_dsl.present.notation import MATRIX, between
-from omm_dsl.runs.resuming import planned
+from omm_dsl.runs.resuming import with_horizon_and_batch_size
 from omm_dsl.runs.simulation import DEFAULT_ROUNDS, Adversary, play
-from omm_dsl.runs.table import Table, chunk_rows
+from omm_dsl.runs.table import InputTable, rows_per_chunk
 from omm_dsl.runs.table_run import TableRun
 
 # A game is shown as a table of payoffs if it has at most so many actions and extreme outcomes.
@@ -53,9 +53,12 @@ def round_of_table(
     compiled: Compiled, source: object, options: Options, wanted: int
 ) -> list[Section]:
     """Return the sections that explain the round `wanted` of a run over the table `source`."""
-    table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
+    table = InputTable.of(source, compiled.schema, rows_per_chunk(compiled.form), options)
     options = replace(options, looks=frozenset([wanted]))
-    session = Session(compiled, planned(options, lambda: table.measure(None)))
+    session = Session(
+        compiled,
+        with_horizon_and_batch_size(options, lambda: table.count_rows_and_longest_batch(None)),
+    )
     recorder = session.record()
     _play_up_to(session, table, recorder, wanted)
     return _sections(session, recorder, wanted)
@@ -69,7 +72,7 @@ def round_of_simulation(
     if wanted > rounds:
         raise OmmError(f"A simulation of {counted(rounds, 'round')} has no round {wanted:,}.")
     options = replace(options, looks=frozenset([wanted]))
-    session = Session(compiled, planned(options, lambda: (rounds, 1)))
+    session = Session(compiled, with_horizon_and_batch_size(options, lambda: (rounds, 1)))
     recorder = session.record()
     for _ in islice(play(session, rounds, adversary), wanted):
         pass
@@ -86,7 +89,7 @@ def _sections(session: Session, recorder: Recorder, wanted: int) -> list[Section
     return [*sections, _play_section(session.form, moment)]
 
 
-def _play_up_to(session: Session, table: Table, recorder: Recorder, wanted: int) -> None:
+def _play_up_to(session: Session, table: InputTable, recorder: Recorder, wanted: int) -> None:
     """Play the table's rows until the round `wanted` is settled, or raise if it never is."""
     run = TableRun(session)
     for chunk in table:
@@ -109,7 +112,7 @@ def _play_up_to(session: Session, table: Table, recorder: Recorder, wanted: int)
 def _weights_section(form: Form, record: RoundRecord, moment: Moment) -> Section:
     opened = len(record.coordinates)
     size = form.layout.size
-    context = f"The context is {assignments(moment.context)}. " if moment.context else ""
+    context = f"The context is {assignments_text(moment.context)}. " if moment.context else ""
     blocks: list[Element] = [Paragraph(f"{context}Open coordinates: {opened:,} of {size:,}.")]
     if rows := [(weight.title, number(weight.before)) for weight in moment.weights]:
         blocks.append(Tabular(("heaviest", "share of the weight"), rows))
@@ -198,7 +201,7 @@ def _payoff_table(game: Game, unit: float) -> list[Element]:
     corners = []
     for psi, case in zip(*game.sets.corners, strict=True):
         if game.possible[case]:
-            continuous = [spelt(float(x)) for x in psi[1 : 1 + len(outcomes.linear)]]
+            continuous = [value_text(float(x)) for x in psi[1 : 1 + len(outcomes.linear)]]
             finite = zip(outcomes.joint.tuples[case], outcomes.joint.variables, strict=True)
             corners.append(", ".join([*continuous, *(label(x, v.kind) for x, v in finite)]))
     if not variables or len(corners) > MOST_CORNERS:
@@ -237,16 +240,18 @@ def _matrix_entries(game: Game, unit: float) -> list[Element]:
 
 
 def _play_section(form: Form, moment: Moment) -> Section:
-    action = assignments(moment.action)
+    action = assignments_text(moment.action)
     blocks: list[Element] = []
-    if form.is_drawn:
-        blocks.append(lottery(form, moment.strategy))
+    if form.is_randomised:
+        blocks.append(lottery_table(form, moment.strategy))
     sentences = []
     if moment.weights:
         sentences.append(f"The strategy's worst case in the game is {number(moment.value)}.")
-    sentences.append(f"The draw is {action}." if form.is_drawn else f"The learner plays {action}.")
+    sentences.append(
+        f"The draw is {action}." if form.is_randomised else f"The learner plays {action}."
+    )
     if moment.outcome:
-        sentences.append(f"The outcome is {assignments(moment.outcome)}.")
+        sentences.append(f"The outcome is {assignments_text(moment.outcome)}.")
     blocks.append(Paragraph(" ".join(sentences)))
     rows = []
     for weight in moment.weights:
@@ -257,7 +262,7 @@ def _play_section(form: Form, moment: Moment) -> Section:
     return Section("The play", blocks)
 
 
-def spelt(value: Any) -> str:
+def value_text(value: Any) -> str:
     """Return a value of a context, an action or an outcome as text."""
     match value:
         case None:
@@ -272,25 +277,25 @@ def spelt(value: Any) -> str:
     return str(value)
 
 
-def assignments(row: Mapping[str, Any]) -> str:
+def assignments_text(row: Mapping[str, Any]) -> str:
     """Return a row as text, such as "p = 0.5, y = true"."""
-    shown = [f"{name} = {spelt(value)}" for name, value in row.items()]
+    shown = [f"{name} = {value_text(value)}" for name, value in row.items()]
     more = f" and {len(shown) - MOST_VALUES:,} more" if len(shown) > MOST_VALUES else ""
     return ", ".join(shown[:MOST_VALUES]) + more
 
 
-def moves_of(form: Form, strategy: Mapping[Any, float]) -> dict[str, float]:
+def probabilities_by_action(form: Form, strategy: Mapping[Any, float]) -> dict[str, float]:
     """Return a strategy's probabilities, with each action written as text, such as "p = 0.5"."""
     names = [variable.column_name for variable in form.declared(Reads.ACTION)]
     return {
-        assignments(dict(zip(names, key if len(names) > 1 else [key], strict=True))): share
+        assignments_text(dict(zip(names, key if len(names) > 1 else [key], strict=True))): share
         for key, share in strategy.items()
     }
 
 
-def lottery(form: Form, strategy: Mapping[Any, float]) -> Tabular:
+def lottery_table(form: Form, strategy: Mapping[Any, float]) -> Tabular:
     """Return a table of a strategy's likeliest actions, in the order of their set."""
-    moves = moves_of(form, strategy)
+    moves = probabilities_by_action(form, strategy)
     likeliest = set(sorted(moves, key=moves.__getitem__, reverse=True)[:MOST_LOTTERY_ROWS])
     rows = [(move, number(share)) for move, share in moves.items() if move in likeliest]
     if rest := [share for move, share in moves.items() if move not in likeliest]:

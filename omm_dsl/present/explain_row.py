@@ -14,7 +14,7 @@ from omm_dsl.base.display import figure, listed
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Reads
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.engine import RoundRecord
 from omm_dsl.engine.moves import as_row
 from omm_dsl.engine.subgames import SolvedSubgame
@@ -23,9 +23,9 @@ from omm_dsl.present import notation
 from omm_dsl.present.document import Element, Inline, Paragraph, Section, Tabular
 from omm_dsl.present.explain_round import (
     MOST_SUBGAMES,
-    assignments,
+    assignments_text,
     game_blocks,
-    lottery,
+    lottery_table,
     points_sections,
     problem_blocks,
 )
@@ -36,7 +36,7 @@ MOST_PREDICTIONS = 12
 SOLVER_TOLERANCE = 1e-6
 
 
-def explain_row(session: Session, values: Known, place: str) -> list[Section]:
+def explain_row(session: Session, values: VariableValues, place: str) -> list[Section]:
     """Return the sections that explain the next round, if its context were these `values`.
 
     The session does not change. `place` names the row in any error message.
@@ -48,7 +48,7 @@ def explain_row(session: Session, values: Known, place: str) -> list[Section]:
     memories = {memory.variable: values[memory.variable] for memory in form.memories}
     context = as_row(given | memories, Reads.CONTEXT, form)
     opening = f"It would be round {session.issued + 1:,}"
-    opening += f", with {assignments(context)}." if context else "."
+    opening += f", with {assignments_text(context)}." if context else "."
     sections = [Section("The row", [Paragraph(opening), *_prediction_table(session, values)])]
     sections += points_sections(session, record)
     if form.has_preference:
@@ -62,15 +62,15 @@ def explain_row(session: Session, values: Known, place: str) -> list[Section]:
         blocks = _weight_table(session, record) + game_blocks(record) + problem_blocks(form, record)
         sections.append(Section("The surrogate game", blocks))
     played: list[Element] = []
-    if form.is_drawn:
-        played.append(lottery(form, session.moves.lottery(record.strategy)))
+    if form.is_randomised:
+        played.append(lottery_table(form, session.moves.lottery(record.strategy)))
     played.append(
-        Paragraph(f"The learner would play {assignments(session.moves.columns(values))}.")
+        Paragraph(f"The learner would play {assignments_text(session.moves.columns(values))}.")
     )
     return [*sections, Section("The play", played)]
 
 
-def _prediction_table(session: Session, values: Known) -> list[Element]:
+def _prediction_table(session: Session, values: VariableValues) -> list[Element]:
     predictions = list(session.form.predictions.items())[:MOST_PREDICTIONS]
     rows = [(name, figure(values[estimate.variable])) for name, estimate in predictions]
     return [Tabular(("outcome", "predicted"), rows)] if rows else []
@@ -86,7 +86,7 @@ def _weight_table(session: Session, record: RoundRecord) -> list[Element]:
 
 
 def _favourite_blocks(
-    session: Session, record: RoundRecord, solved: SolvedSubgame, values: Known
+    session: Session, record: RoundRecord, solved: SolvedSubgame, values: VariableValues
 ) -> list[Element]:
     """Return what a subgame's favourite is, a table of its charges, and whether it is played.
 
@@ -123,7 +123,7 @@ def _favourite_blocks(
     closing = "It is safe, so it is played."
     if is_overruled:
         closing = "Safety overruled the favourite: a requirement's bound had too little room left."
-        if subgame.actions.draws:
+        if subgame.actions.finite_count:
             closing += f" It keeps a probability of {figure(probability)}."
     table = Tabular(header, _cost_rows(session, record, solved, values, phis))
     return [Paragraph(*opening), table, Paragraph(closing)]
@@ -133,7 +133,7 @@ def _cost_rows(
     session: Session,
     record: RoundRecord,
     solved: SolvedSubgame,
-    values: Known,
+    values: VariableValues,
     phis: list[np.ndarray],
 ) -> list[tuple[str, ...]]:
     """Return rows for the predicted objective, the charges and their sum, with a cell per action.

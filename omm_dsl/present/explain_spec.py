@@ -27,7 +27,7 @@ from omm_dsl.engine.rules.anytime import Anytime
 from omm_dsl.engine.rules.choice import make_rule
 from omm_dsl.engine.rules.custom import PythonRule
 from omm_dsl.engine.rules.fixed import Fixed
-from omm_dsl.engine.rules.rule import Rule
+from omm_dsl.engine.rules.rule import WeightRule
 from omm_dsl.language import tree
 from omm_dsl.language.printer import show_statement
 from omm_dsl.language.tree import Level, chain, rewrite
@@ -109,7 +109,7 @@ def _steps_of_a_round(compiled: Compiled) -> list[list[Inline]]:
     steps += [_estimate_step(s) for s in statements if isinstance(s, tree.Estimate)]
     steps.append(["The learner picks ", *declared("action"), f". {_how_it_plays(form)}"])
     if outcome := declared("outcome"):
-        knowing = "the lottery but not the draw" if form.is_drawn else "that move"
+        knowing = "the lottery but not the draw" if form.is_randomised else "that move"
         steps.append([f"The adversary, who knows {knowing}, picks ", *outcome, "."])
     if Role.LOSS in form.roles:
         aim = "down to the AMF value: what it could secure if the adversary moved first"
@@ -135,9 +135,11 @@ def _how_it_plays(form: Form) -> str:
     actions = form.subgames[0].actions
     if len(form.subgames) > 1:
         return f"They make {len(form.subgames)} subgames, each with a strategy of its own."
-    if actions.draws:
-        return f"It plays a lottery over {counted(actions.draws, 'value')}, and one is drawn."
-    if actions.by_points:
+    if actions.finite_count:
+        return (
+            f"It plays a lottery over {counted(actions.finite_count, 'value')}, and one is drawn."
+        )
+    if actions.has_responses:
         return "It plays a lottery over a few points, which its responses find."
     return "Nothing is drawn."
 
@@ -338,7 +340,7 @@ def _normal_form_section(subgame: Subgame) -> Section:
 
     actions = subgame.actions.size
     outcomes = subgame.outcomes.size
-    context_terms = subgame.columns
+    context_terms = subgame.coefficients
     blocks: list[Element] = [
         Paragraph("Every coordinate is a sum of products of context, action and outcome features:"),
         Math(
@@ -362,7 +364,7 @@ def _normal_form_section(subgame: Subgame) -> Section:
     return Section("The normal form", blocks)
 
 
-def _surrogate_game_section(rule: Rule) -> Section:
+def _surrogate_game_section(rule: WeightRule) -> Section:
     blocks: list[Element] = [
         Paragraph(
             "The learner gives each open coordinate a weight, and plays against the weighted sum. "
@@ -377,7 +379,7 @@ def _surrogate_game_section(rule: Rule) -> Section:
     return Section("The surrogate game", blocks + _rule_description(rule))
 
 
-def _rule_description(rule: Rule) -> list[Element]:
+def _rule_description(rule: WeightRule) -> list[Element]:
     """Return a sentence and a formula on how a rule sets the weights. A new rule adds its case."""
     match rule:
         case Anytime():
@@ -422,7 +424,8 @@ def _responses_section(compiled: Compiled) -> Section:
         "The learner keeps a list of points, and begins with the start. It solves the matrix game "
         "of those points against the adversary, and draws from that lottery once its value is at "
         "most 0. Until then it adds the response to a lottery of outcomes against which every "
-        f"point so far loses, for up to {limits.POINTS:,} steps. The backend solves those games."
+        f"point so far loses, for up to {limits.RESPONSES_PER_ROUND:,} steps. "
+        "The backend solves those games."
     )
     lines = [line for statement in written for line in show_statement(statement).split("\n")]
     return Section("The responses", [Listing(lines), Paragraph(steps)])

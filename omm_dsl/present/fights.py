@@ -9,10 +9,10 @@ from omm_dsl.base.display import counted, listed
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.online.facts import Facts
 from omm_dsl.present import wording
-from omm_dsl.present.explain_round import assignments
+from omm_dsl.present.explain_round import assignments_text
 from omm_dsl.present.names import Names
 from omm_dsl.present.rounds import coordinate_name
-from omm_dsl.runs.sparring import MATCH_ROUNDS, Played, Score, Scoresheet
+from omm_dsl.runs.sparring import MATCH_ROUNDS, PlayedRound, RoundScore, Scoresheet
 
 ADVERSARY_TASK = "You see the learner's lottery, but not its draw. You win if a bound breaks."
 EXCESS = (
@@ -36,31 +36,31 @@ def amount(value: float) -> str:
     return "0" if abs(value) < LEAST_AMOUNT else f"{value:.3g}"
 
 
-def learner_move(played: Played) -> str:
+def learner_move(played: PlayedRound) -> str:
     """Return what the built-in learner did in a round, for a person who is the adversary."""
-    text = f"The learner played {assignments(played.action)}"
+    text = f"The learner played {assignments_text(played.action)}"
     if played.unseen:
         return f"{text}, and so did not see {listed(played.unseen)}."
     return f"{text}."
 
 
-def outcome(played: Played) -> str:
+def outcome(played: PlayedRound) -> str:
     """Return the observed part of a round's outcome, for a person who is the learner."""
     sentences = []
     if played.seen:
-        sentences.append(f"The outcome was {assignments(played.seen)}.")
+        sentences.append(f"The outcome was {assignments_text(played.seen)}.")
     if played.unseen:
         sentences.append(f"Your move does not reveal {listed(played.unseen)}.")
     return " ".join(sentences)
 
 
-def learner_score(score: Score) -> str:
+def learner_score(score: RoundScore) -> str:
     """Return the built-in learner's excess and its bound, for a person who is the adversary."""
     bound = "" if score.bound is None else f", and its bound is {amount(score.bound)}"
     return f"The excess per round is {amount(score.excess)}{bound}."
 
 
-def both_scores(person: Score, learner: Score) -> str:
+def both_scores(person: RoundScore, learner: RoundScore) -> str:
     """Return the excess of a person who is the learner, and that of the built-in learner."""
     bound = "" if person.bound is None else f", and your bound is {amount(person.bound)}"
     return (
@@ -158,7 +158,7 @@ def _loser_on_objective(person: Facts, learner: Facts) -> str:
 
 def _on_lotteries(form: Form) -> str:
     """Return the game's lesson: why the built-in learner draws from a lottery, or needs none."""
-    if not form.is_drawn:
+    if not form.is_randomised:
         return (
             "This spec needs no lottery. The built-in learner's adversary saw its moves too, and "
             "it chose each one against the weights."

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from omm_dsl.base.display import counted, figure
 from omm_dsl.online.facts import Cap, Entry, Facts, GroupResult
+from omm_dsl.present.comparisons import OrientedEntry, Standing, representative, without_part
 from omm_dsl.present.names import Names, joined
-from omm_dsl.present.readings import OrientedEntry, Standing, representative, without_part
 from omm_dsl.present.tables import summary_cases
 
 # The most missed requirements that get a paragraph each, beside one in the main result.

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from omm_dsl.base.display import natural
+from omm_dsl.base.display import natural_sort_key
 from omm_dsl.language import tree
 from omm_dsl.language.printer import show, show_statement
 from omm_dsl.online.facts import Entry, Facts, Track
@@ -85,7 +85,7 @@ class Names:
             if all(index.name != key for index in self.averages[name].indices):
                 return placeholder[0]
             values = {self.value_text(row.index[key]) for row in rows if key in row.index}
-            ordered = sorted(values, key=natural)
+            ordered = sorted(values, key=natural_sort_key)
             if len(ordered) > MOST_VALUES_IN_A_TITLE:
                 return f"{ordered[0]} … {ordered[-1]}"
             return joined(ordered) or "…"

@@ -153,14 +153,14 @@ def action_feature(subgame: Subgame, place: int) -> Math:
     actions = subgame.actions
     if place == 0:
         return quantity(_ONE)
-    if place <= actions.draws:
+    if place <= actions.finite_count:
         return _indicator(_equalities(actions.joint, place - 1))
-    return expression(list(actions.features)[place - 1 - actions.draws])
+    return expression(list(actions.features)[place - 1 - actions.finite_count])
 
 
 def pure_action(subgame: Subgame, number: int) -> Math:
     """Return one of the actions that a lottery mixes, by its `number` from 0."""
-    if subgame.actions.draws:
+    if subgame.actions.finite_count:
         return formula(_chained(_equalities(subgame.actions.joint, number), "and"))
     return action_feature(subgame, 1 + number)
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from omm_dsl.base.display import counted, number
 from omm_dsl.online.facts import Facts
 from omm_dsl.present import findings, tables, wording
+from omm_dsl.present.comparisons import cases_of
 from omm_dsl.present.names import Names
-from omm_dsl.present.readings import cases_of
-from omm_dsl.present.tables import Table
+from omm_dsl.present.tables import TextTable
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class CertificateView:
     headline: str
     tone: str
     opening: list[str]
-    overview: list[Table]
+    overview: list[TextTable]
     closing: list[str]
-    details: list[tuple[str, Table]]
+    details: list[tuple[str, TextTable]]
 
 
 def certificate_view(facts: Facts) -> CertificateView:

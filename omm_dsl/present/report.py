@@ -15,7 +15,15 @@ from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
-from omm_dsl.base.display import clipped, counted, distinct, figure, natural, number, proved_ends
+from omm_dsl.base.display import (
+    clipped,
+    clipped_distinctly,
+    counted,
+    figure,
+    natural_sort_key,
+    number,
+    proved_ends,
+)
 from omm_dsl.base.files import atomic_write
 from omm_dsl.base.options import PathLike
 from omm_dsl.compiler.elements import Role
@@ -28,11 +36,11 @@ from omm_dsl.online.facts import Facts
 from omm_dsl.online.recorder import History
 from omm_dsl.present import findings, tables, wording
 from omm_dsl.present.charts import Chart
+from omm_dsl.present.comparisons import cases_of
 from omm_dsl.present.decision_charts import decision_charts
 from omm_dsl.present.names import Names
-from omm_dsl.present.readings import cases_of
 from omm_dsl.present.statement_charts import statement_charts, verdict_chart
-from omm_dsl.present.tables import Row, Table
+from omm_dsl.present.tables import Row, TextTable
 from omm_dsl.present.time_charts import learner_charts, rolling_charts, trace_charts
 
 # The most that the page shows of each thing. With the limits on the charts, it stays under 3 MB.
@@ -112,7 +120,7 @@ def render(compiled: Compiled, facts: Facts, history: History) -> str:
             spreads=_output_table(history, names),
             charts_of_learner=charts_of_learner,
             moments=history.moments,
-            is_drawn=form.is_drawn,
+            is_randomised=form.is_randomised,
             actions=", ".join(variable.column_name for variable in form.declared(Reads.ACTION)),
             spec=Markup(
                 highlight(compiled.text[: MOST["spec"]], OmmLexer(), HtmlFormatter(nowrap=True))
@@ -133,14 +141,16 @@ def _statement_order(facts: Facts, names: Names) -> list[str]:
     return list(dict.fromkeys([*first, *names.averages]))
 
 
-def _output_table(history: History, names: Names) -> Table:
+def _output_table(history: History, names: Names) -> TextTable:
     """Return a table of the quantiles of each numeric output and interval width, by group."""
     rows = []
-    for spread in sorted([*history.spreads, *history.widths], key=lambda each: natural(each.name)):
+    for spread in sorted(
+        [*history.spreads, *history.widths], key=lambda each: natural_sort_key(each.name)
+    ):
         title = f"{names.output_title(spread.name)}: {names.value_text(spread.group)}"
         quantiles = map(figure, (spread.median, spread.low, spread.high))
         rows.append(Row([title, f"{spread.rounds:,}", *quantiles]))
-    return Table(["output and group", "rounds", "median", "10%", "90%"], rows)
+    return TextTable(["output and group", "rounds", "median", "10%", "90%"], rows)
 
 
 def _asset(name: str) -> str:
@@ -168,7 +178,9 @@ def _environment() -> Environment:
 
 def _clipped_rows(rows: list[Row]) -> list[Row]:
     """Return the rows with long names clipped so that they still differ."""
-    columns = [distinct(column, 72) for column in zip(*(row.cells for row in rows), strict=True)]
+    columns = [
+        clipped_distinctly(column, 72) for column in zip(*(row.cells for row in rows), strict=True)
+    ]
     return [Row(cells, row.tone) for row, *cells in zip(rows, *columns, strict=True)]
 
 

@@ -16,8 +16,8 @@ from omm_dsl.engine.subgames import SolvedSubgame
 from omm_dsl.online.session import Session
 from omm_dsl.present import notation
 from omm_dsl.present.document import Inline, Paragraph, Tabular
-from omm_dsl.present.explain_round import MOST_SUBGAMES, assignments, game_blocks
-from omm_dsl.present.tables import Row, Table
+from omm_dsl.present.explain_round import MOST_SUBGAMES, assignments_text, game_blocks
+from omm_dsl.present.tables import Row, TextTable
 
 MOST_ROWS = 25
 MOST_TERMS = 6
@@ -32,11 +32,13 @@ def context_text(form: Form, context: Mapping[str, Any]) -> str:
     """Return a round's context as text, without the predictions that are made for an objective."""
     stated = {estimate.variable for estimate in form.estimates if estimate.statement}
     stated |= {memory.variable for memory in form.memories}
-    unstated = {variable.column_name for variable in form.made if variable not in stated}
-    return assignments({name: x for name, x in context.items() if name not in unstated})
+    unstated = {
+        variable.column_name for variable in form.derived_contexts if variable not in stated
+    }
+    return assignments_text({name: x for name, x in context.items() if name not in unstated})
 
 
-def game_tables(record: RoundRecord) -> list[tuple[str, Table]]:
+def game_tables(record: RoundRecord) -> list[tuple[str, TextTable]]:
     """Return a caption and a table for a round's surrogate game, or for its first subgames."""
     captioned = []
     for solved in record.subgames[:MOST_SUBGAMES]:
@@ -52,7 +54,7 @@ def _text(piece: Inline) -> str:
     return piece if isinstance(piece, str) else piece.text
 
 
-def _payoff_table(record: RoundRecord) -> tuple[str, Table] | None:
+def _payoff_table(record: RoundRecord) -> tuple[str, TextTable] | None:
     """Return the table of payoffs that `explain` gives, or None if the game has no such table."""
     caption, table = game_blocks(record)
     assert isinstance(caption, Paragraph)
@@ -61,10 +63,10 @@ def _payoff_table(record: RoundRecord) -> tuple[str, Table] | None:
     if notation.MATRIX in caption.pieces:
         return None
     rows = [Row([*map(_text, row)]) for row in table.rows]
-    return "".join(map(_text, caption.pieces)), Table([*map(_text, table.header)], rows)
+    return "".join(map(_text, caption.pieces)), TextTable([*map(_text, table.header)], rows)
 
 
-def _formula_table(solved: SolvedSubgame) -> tuple[str, Table]:
+def _formula_table(solved: SolvedSubgame) -> tuple[str, TextTable]:
     """Return a table of the weighted loss as a formula in the outcome.
 
     It has a row for each action of a lottery, or else for each feature of the action.
@@ -89,7 +91,7 @@ def _formula_table(solved: SolvedSubgame) -> tuple[str, Table]:
         places = places[_places_of_largest(sizes[places], MOST_ROWS)]
     name_of = notation.pure_action if subgame.actions.is_lottery else notation.action_feature
     rows = [Row([name_of(subgame, k).text, _formula(subgame, matrix[k])]) for k in places.tolist()]
-    return caption, Table(header, rows, 2)
+    return caption, TextTable(header, rows, 2)
 
 
 def _places_of_largest(sizes: np.ndarray, count: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
-from omm_dsl.base.display import clipped, distinct, figure, natural
+from omm_dsl.base.display import clipped, clipped_distinctly, figure, natural_sort_key
 from omm_dsl.language.printer import show
 from omm_dsl.online.facts import Entry, Facts, Track
 from omm_dsl.present.charts import (
@@ -37,8 +37,8 @@ from omm_dsl.present.charts import (
     Panel,
     label_axes,
 )
+from omm_dsl.present.comparisons import OrientedEntry, Standing, representative, shown_mean
 from omm_dsl.present.names import Names
-from omm_dsl.present.readings import OrientedEntry, Standing, representative, shown_mean
 from omm_dsl.present.tables import VERDICT_WORDS, by_name
 
 MOST_STATEMENTS = 18
@@ -103,7 +103,7 @@ def verdict_chart(facts: Facts) -> Chart | None:
             for verdict in VERDICT_WORDS:
                 has_verdict = np.array([entry.verdict == verdict for entry in entries])
                 axes.plot(places[has_verdict], heights[has_verdict], linestyle="", **MARKS[verdict])
-        labels = [textwrap.fill(title, 24) for title in distinct(titles, 66)]
+        labels = [textwrap.fill(title, 24) for title in clipped_distinctly(titles, 66)]
         axes.set_yticks(range(len(shown)), labels, **LITERAL)
         axes.set_xticks([-1.1, 0.5, 2.1], ["met", "within\nnoise", "missed"])
         axes.tick_params(length=0)
@@ -223,7 +223,9 @@ def _chart(name: str, rows: list[Track], names: Names, chart_count: int) -> Char
     ]
     plotted = [dot for dots in dots_by_panel for dot in dots]
     panels = []
-    for title, short, dots in zip(titles, distinct(titles, 36), dots_by_panel, strict=True):
+    for title, short, dots in zip(
+        titles, clipped_distinctly(titles, 36), dots_by_panel, strict=True
+    ):
         measure = "average outcome"
         if not is_reliability:
             measure = _value_label(rows_by_title[title][0], names)
@@ -266,13 +268,13 @@ def _panels_to_show(
 
     Panels with a failure are chosen first, and may take the number beyond the `usual` one.
     """
-    ordered = sorted(rows_by_title, key=natural)
+    ordered = sorted(rows_by_title, key=natural_sort_key)
     largest = max(ordered, key=lambda title: sum(row.rounds for row in rows_by_title[title]))
     failing = [title for title, rows in rows_by_title.items() if any(map(_has_failed, rows))]
     failing = failing[:most_failing]
     count = max(usual, len({largest, *failing}))
     chosen = list(dict.fromkeys([largest, *failing, *rows_by_title]))[:count]
-    return [largest, *sorted(chosen[1:], key=natural)]
+    return [largest, *sorted(chosen[1:], key=natural_sort_key)]
 
 
 def _rows_to_plot(rows: list[Track], is_numeric: bool) -> list[Track]:
@@ -435,7 +437,7 @@ def _draw_over_numbers(
 def _draw_over_names(dots: list[Dot], measure: str, axes: Axes) -> None:
     """Draw a panel whose index has names, which run down its side."""
     limits = _axis_limits(dots)
-    dots = sorted(dots, key=lambda dot: natural(dot.place))
+    dots = sorted(dots, key=lambda dot: natural_sort_key(dot.place))
     rows = range(len(dots))
     targets = [dot.target for dot in dots if dot.target is not None]
     _draw_dots_and_bands(axes, dots, rows, 0.4, limits, is_upright=False)
@@ -447,7 +449,7 @@ def _draw_over_names(dots: list[Dot], measure: str, axes: Axes) -> None:
         if dot.noise:
             ends = np.clip([dot.value - dot.noise, dot.value + dot.noise], *limits)
             axes.plot(ends, [row, row], color=MARKS[dot.mark]["color"], linewidth=0.8)
-    axes.set_yticks(rows, distinct([dot.place for dot in dots], LONGEST_NAME), **LITERAL)
+    axes.set_yticks(rows, clipped_distinctly([dot.place for dot in dots], LONGEST_NAME), **LITERAL)
     axes.tick_params(axis="y", length=0)
     if not any(dot.has_band for dot in dots):
         axes.grid(axis="y", color=FAINT)

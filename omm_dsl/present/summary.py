@@ -6,12 +6,12 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from omm_dsl.base.display import clipped, counted, distinct, printable
+from omm_dsl.base.display import clipped, clipped_distinctly, counted, printable
 from omm_dsl.online.facts import VERDICTS, Facts
 from omm_dsl.present import findings, tables, wording
+from omm_dsl.present.comparisons import cases_of
 from omm_dsl.present.names import Names
-from omm_dsl.present.readings import cases_of
-from omm_dsl.present.tables import Row, Table
+from omm_dsl.present.tables import Row, TextTable
 
 # The screen that a summary must fit, in characters and lines.
 WIDTH = 100
@@ -104,7 +104,7 @@ def _pointer_to_details(hidden_rows: int, hidden_notes: int) -> list[str]:
     return [f"{' and '.join(counts)}: see --details, or `details()` in Python."]
 
 
-def _narrowed(table: Table) -> Table:
+def _narrowed(table: TextTable) -> TextTable:
     """Return the table, or if it is too wide, a copy with its third column joined to its first.
 
     Those are a row's place and its title. A long first cell gets a line to itself.
@@ -117,10 +117,10 @@ def _narrowed(table: Table) -> Table:
         return [f"{title}: {place}" if place else title, verdict, *numbers]
 
     rows = [Row(joined(*row.cells), row.tone) for row in table.rows]
-    return Table(joined(*table.header), rows, 2)
+    return TextTable(joined(*table.header), rows, 2)
 
 
-def _worst_rows(table: Table, most: int) -> Table:
+def _worst_rows(table: TextTable, most: int) -> TextTable:
     """Return the table with only the `most` rows of the worst tones, in their original order."""
     ranked = sorted(range(len(table.rows)), key=lambda k: -TONES.index(table.rows[k].tone))
     return table._replace(rows=[table.rows[k] for k in sorted(ranked[:most])])
@@ -152,7 +152,7 @@ def details(facts: Facts) -> str:
     return "\n\n".join(map("\n".join, parts))
 
 
-def _detailed_lines(table: Table) -> list[str]:
+def _detailed_lines(table: TextTable) -> list[str]:
     (lines,) = _laid_out([table._replace(rows=table.rows[:MOST_DETAILED_ROWS])], 2 * WIDTH)
     if len(table.rows) > MOST_DETAILED_ROWS:
         lines.append(f"{len(table.rows) - MOST_DETAILED_ROWS:,} more rows are in --json.")
@@ -164,7 +164,7 @@ def streams_summary(streams: Mapping[str, Facts]) -> str:
     headlines = {name: wording.headline(facts) for name, facts in streams.items()}
     order = sorted(streams, key=lambda name: -TONES.index(headlines[name].tone))
     shown = order[:MOST_STREAMS]
-    short_names = distinct(shown, WIDEST_CELL)
+    short_names = clipped_distinctly(shown, WIDEST_CELL)
     width = max(map(len, short_names))
     lines = [
         f"{short.ljust(width)}  {printable(headlines[name].first)}"
@@ -184,12 +184,12 @@ def streams_summary(streams: Mapping[str, Facts]) -> str:
     return "\n\n".join("\n".join(part) for part in parts if part)
 
 
-def table_text(table: Table) -> str:
+def table_text(table: TextTable) -> str:
     """Return one table as indented text."""
     return "\n".join(f"  {line}" for line in _laid_out([table])[0])
 
 
-def _laid_out(all_tables: Sequence[Table], width: int = WIDTH) -> list[list[str]]:
+def _laid_out(all_tables: Sequence[TextTable], width: int = WIDTH) -> list[list[str]]:
     """Return the lines of each table. Tables with the same number of columns are aligned."""
     grids = [_clipped_cells(table, width) for table in all_tables]
     lines_by_table = []
@@ -220,11 +220,17 @@ def _column_widths(rows: list[tuple[str, ...]], width: int) -> list[int]:
     return widths
 
 
-def _clipped_cells(table: Table, width: int) -> list[tuple[str, ...]]:
+def _clipped_cells(table: TextTable, width: int) -> list[tuple[str, ...]]:
     """Return the header and the rows, with long names clipped so that they still differ."""
     first, *others = zip(table.header, *(row.cells for row in table.rows), strict=True)
     widest = WIDEST_CELL * width // WIDTH
-    return list(zip(distinct(first, WIDTH), *(distinct(c, widest) for c in others), strict=True))
+    return list(
+        zip(
+            clipped_distinctly(first, WIDTH),
+            *(clipped_distinctly(c, widest) for c in others),
+            strict=True,
+        )
+    )
 
 
 def _wrapped(paragraphs: Iterable[str], most_lines: int | None = None) -> list[str]:

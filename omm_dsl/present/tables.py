@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from datetime import datetime, time
 from typing import Any, NamedTuple, TypeVar
 
-from omm_dsl.base.display import figure, natural, number
+from omm_dsl.base.display import figure, natural_sort_key, number
 from omm_dsl.online.facts import ENOUGH_ROUNDS, Entry, Facts, GroupResult, Track, Window
-from omm_dsl.present.names import Names
-from omm_dsl.present.readings import (
+from omm_dsl.present.comparisons import (
     OrientedEntry,
     Standing,
     cases_of,
@@ -18,6 +17,7 @@ from omm_dsl.present.readings import (
     shown_mean,
     without_part,
 )
+from omm_dsl.present.names import Names
 
 TrackType = TypeVar("TrackType", bound=Track)
 # In a summary, a statement has a row for each of its cases, groups aside, up to this many.
@@ -35,17 +35,17 @@ class Row(NamedTuple):
     tone: str = ""
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """A table of text. The first `words` columns hold words, and the others hold numbers."""
 
     header: list[str]
     rows: list[Row]
     words: int = 1
 
-    def without_empty_columns(self) -> Table:
+    def without_empty_columns(self) -> TextTable:
         kept = [k for k in range(len(self.header)) if any(row.cells[k] for row in self.rows)]
         rows = [Row([row.cells[k] for k in kept], row.tone) for row in self.rows]
-        return Table([self.header[k] for k in kept], rows, sum(k < self.words for k in kept))
+        return TextTable([self.header[k] for k in kept], rows, sum(k < self.words for k in kept))
 
 
 def by_name(rows: Sequence[TrackType]) -> dict[str, list[TrackType]]:
@@ -137,7 +137,7 @@ def _status(entry: Entry, facts: Facts | None) -> tuple[str, str]:
 # The summary's tables, with a line or so for each statement
 
 
-def overview(facts: Facts) -> list[Table]:
+def overview(facts: Facts) -> list[TextTable]:
     """Return the summary's tables: plain tracks, comparing tracks, requirements and losses."""
     names = Names(facts)
     compared = [name for name in names.with_keyword("track") if name in facts.by_group]
@@ -163,10 +163,10 @@ def summary_cases(cases: list[GroupResult]) -> list[GroupResult]:
         firsts.setdefault(case.case, case)
     if len(firsts) > MOST_LINES_OF_A_STATEMENT:
         return cases[:1]
-    return sorted(firsts.values(), key=lambda case: natural(str(case.case)))
+    return sorted(firsts.values(), key=lambda case: natural_sort_key(str(case.case)))
 
 
-def _verdict_table(heading: str, statements: list[str], facts: Facts, names: Names) -> Table:
+def _verdict_table(heading: str, statements: list[str], facts: Facts, names: Names) -> TextTable:
     """Return a table of some statements, each in the group where it did worst."""
     rows = []
     for name in statements:
@@ -184,10 +184,10 @@ def _verdict_table(heading: str, statements: list[str], facts: Facts, names: Nam
             )
     has_groups = any(names.group_indices(name) for name in statements)
     header = [heading, "verdict", "weakest in" if has_groups else "where", *COMPARISON_HEADER]
-    return Table(header, rows, 3)
+    return TextTable(header, rows, 3)
 
 
-def _loss_table(facts: Facts, names: Names) -> Table:
+def _loss_table(facts: Facts, names: Names) -> TextTable:
     """Return a table of the statements without verdicts, each where it is nearest its bound."""
     rows = []
     for entry, *_ in by_name([e for e in facts.results if e.verdict is None]).values():
@@ -201,7 +201,7 @@ def _loss_table(facts: Facts, names: Names) -> Table:
             _bound_text(entry),
         ]
         rows.append(Row(cells, tone))
-    return Table(["loss", "bound", "worst", "average", "promised"], rows, 3)
+    return TextTable(["loss", "bound", "worst", "average", "promised"], rows, 3)
 
 
 def _plain_tracks(facts: Facts) -> dict[str, list[Track]]:
@@ -209,7 +209,7 @@ def _plain_tracks(facts: Facts) -> dict[str, list[Track]]:
     return by_name([track for track in facts.tracks if not isinstance(track, Entry)])
 
 
-def _track_overview(facts: Facts, names: Names) -> Table:
+def _track_overview(facts: Facts, names: Names) -> TextTable:
     """Return a table of the plain tracks: each in its largest group, and its range over groups."""
     rows = []
     for name, tracks in _plain_tracks(facts).items():
@@ -241,7 +241,7 @@ def _track_overview(facts: Facts, names: Names) -> Table:
             rows.append(Row([names.shown_title(track), place, figure(shown_mean(track)), across]))
     if not any("width" in row.cells[0] for row in rows):
         rows += _median_width_rows(facts)
-    return Table(["tracked", "", "average", "across groups"], rows, 2)
+    return TextTable(["tracked", "", "average", "across groups"], rows, 2)
 
 
 def _median_width_rows(facts: Facts) -> list[Row]:
@@ -274,7 +274,7 @@ def _range_text(tracks: list[Track]) -> str:
 # The details
 
 
-def group_table(name: str, facts: Facts, names: Names) -> Table:
+def group_table(name: str, facts: Facts, names: Names) -> TextTable:
     """Return a table of a statement's cases, worst first. A part worse than its pool gets a row."""
     widths = {(spread.name, spread.group): spread.median for spread in facts.seen.widths}
     rows = []
@@ -310,14 +310,16 @@ def group_table(name: str, facts: Facts, names: Names) -> Table:
         "median width",
         "price",
     ]
-    return Table(header, rows, 2).without_empty_columns()
+    return TextTable(header, rows, 2).without_empty_columns()
 
 
 def _figure_or_blank(value: float | None) -> str:
     return "" if value is None else figure(value)
 
 
-def coordinate_table(entries: Sequence[Entry], names: Names, facts: Facts | None = None) -> Table:
+def coordinate_table(
+    entries: Sequence[Entry], names: Names, facts: Facts | None = None
+) -> TextTable:
     """Return a table of single coordinates against their bounds.
 
     With the `facts`, a coordinate whose bound broke only in a window is marked too.
@@ -343,10 +345,10 @@ def coordinate_table(entries: Sequence[Entry], names: Names, facts: Facts | None
         if is_judged
         else ["", "rounds", "average"]
     )
-    return Table(["coordinate", *header, "bound"], rows, 2).without_empty_columns()
+    return TextTable(["coordinate", *header, "bound"], rows, 2).without_empty_columns()
 
 
-def track_tables(facts: Facts, names: Names) -> list[Table]:
+def track_tables(facts: Facts, names: Names) -> list[TextTable]:
     """Return the tables of the plain tracks: one with a row for each group, and one of the rest."""
     # For each column of the first table: its title, and its track in each group.
     columns: list[tuple[str, dict[str, Track]]] = []
@@ -368,11 +370,11 @@ def track_tables(facts: Facts, names: Names) -> list[Table]:
                 for track in over_groups
             }
             columns.append((": ".join(filter(None, title)), by_group))
-    tables = [_side_by_side(columns), Table(["tracked", "rounds", "average"], other_rows)]
+    tables = [_side_by_side(columns), TextTable(["tracked", "rounds", "average"], other_rows)]
     return [table for table in tables if table.rows]
 
 
-def _side_by_side(columns: list[tuple[str, dict[str, Track]]]) -> Table:
+def _side_by_side(columns: list[tuple[str, dict[str, Track]]]) -> TextTable:
     """Return a table with a row for each group, from titled columns of tracks by group."""
     rows = []
     for group in dict.fromkeys(group for _, by_group in columns for group in by_group):
@@ -380,10 +382,10 @@ def _side_by_side(columns: list[tuple[str, dict[str, Track]]]) -> Table:
         rounds = max(track.rounds for track in tracks if track)
         means = [figure(shown_mean(track)) if track else "" for track in tracks]
         rows.append(Row([group, f"{rounds:,}", *means]))
-    return Table(["group", "rounds", *(title for title, _ in columns)], rows)
+    return TextTable(["group", "rounds", *(title for title, _ in columns)], rows)
 
 
-def window_table(facts: Facts, names: Names) -> Table:
+def window_table(facts: Facts, names: Names) -> TextTable:
     """Return a table of each statement's worst stretch, and whether it is cause for concern."""
     rows = []
     for window in facts.windows:
@@ -399,4 +401,4 @@ def window_table(facts: Facts, names: Names) -> Table:
         title = names.full_title(window)
         rows.append(Row([title, status, stretch_text(*window.stretch)], tone))
     rows.sort(key=lambda row: ["missed", "unclear", ""].index(row.tone))
-    return Table(["statement", "status", "worst stretch"], rows, 3)
+    return TextTable(["statement", "status", "worst stretch"], rows, 3)

@@ -18,7 +18,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import FuncFormatter
 
 from omm_dsl.analysis.check import Check
-from omm_dsl.base.display import distinct, figure, proved_ends
+from omm_dsl.base.display import clipped_distinctly, figure, proved_ends
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.online.facts import Entry, Facts, Window
 from omm_dsl.online.recorder import Frames, History, Moment
@@ -35,8 +35,8 @@ from omm_dsl.present.charts import (
     legend_above,
     rounds_axis,
 )
+from omm_dsl.present.comparisons import OrientedEntry, cases_of
 from omm_dsl.present.names import Names
-from omm_dsl.present.readings import OrientedEntry, cases_of
 from omm_dsl.present.statement_charts import BETTER
 from omm_dsl.present.tables import stretch_text
 
@@ -92,7 +92,7 @@ def _rolling_differences(
     history: History, layout: Layout, coordinates: list[int], lag: int
 ) -> np.ndarray:
     """Return the mean of `left - right` over some coordinates, in each span of `lag` steps."""
-    signs, tolerances = layout.terms[:, layout.line_numbers[coordinates]]
+    signs, tolerances = layout.signs_and_tolerances[:, layout.line_numbers[coordinates]]
     rounds = np.array([step.rounds[coordinates] for step in history.steps])
     totals = np.array([step.totals[coordinates] for step in history.steps])
     # A loss is `sign * (left - right) - tolerance`.
@@ -254,7 +254,7 @@ def _prices_chart(trace: Frames) -> Chart:
     shown = trace.prices[trace.prices.mean().nlargest(MOST_LINES).index]
 
     def draw(axes: Axes) -> None:
-        for name, short in zip(shown, distinct(list(shown), 28), strict=True):
+        for name, short in zip(shown, clipped_distinctly(list(shown), 28), strict=True):
             axes.plot(shown[name], linewidth=1.2, label=f" {short}")
         _finish_axes(axes, "price")
 
@@ -268,7 +268,7 @@ def _weights_chart(trace: Frames) -> Chart:
     shown = trace.weights[trace.weights.mean().nlargest(MOST_LINES).index]
 
     def draw(axes: Axes) -> None:
-        for name, short in zip(shown, distinct(list(shown), 28), strict=True):
+        for name, short in zip(shown, clipped_distinctly(list(shown), 28), strict=True):
             axes.plot(shown[name], linewidth=1.2, label=f" {short}")
         _finish_axes(axes, "share of the weight")
 
@@ -282,7 +282,7 @@ def _totals_chart(trace: Frames) -> Chart:
     peaks = trace.totals.max().fillna(0).nlargest(MOST_LINES)
 
     def draw(axes: Axes) -> None:
-        for name, short in zip(peaks.index, distinct(list(peaks.index), 28), strict=True):
+        for name, short in zip(peaks.index, clipped_distinctly(list(peaks.index), 28), strict=True):
             (line,) = axes.plot(trace.totals[name], linewidth=1.2, label=f" {short}")
             axes.plot(trace.bound[name], "--", linewidth=0.8, color=line.get_color())
         axes.axhline(0, color=MUTED, linewidth=0.5)

@@ -16,8 +16,8 @@ from omm_dsl.engine.rules.rule import Caveats
 from omm_dsl.language import tree
 from omm_dsl.online.facts import ENOUGH_ROUNDS, VERDICTS, Entry, Facts
 from omm_dsl.present import findings
+from omm_dsl.present.comparisons import OrientedEntry, Standing, representative, without_part
 from omm_dsl.present.names import Names, joined
-from omm_dsl.present.readings import OrientedEntry, Standing, representative, without_part
 from omm_dsl.present.tables import VERDICT_WORDS, date_text, stretch_text
 
 # The most statements, actions or caps that are named in one place.
@@ -523,8 +523,8 @@ def _faults(facts: Facts) -> list[str]:
     if seen.exhausted:
         sentences.append(
             f"In {counted(seen.exhausted, 'round')} the responses did not meet the requirements "
-            f"within {limits.POINTS:,} steps. A larger `within`, or a better `start`, shortens the "
-            "search."
+            f"within {limits.RESPONSES_PER_ROUND:,} steps. A larger `within`, or a better "
+            "`start`, shortens the search."
         )
     if seen.unverified:
         sentences.append(

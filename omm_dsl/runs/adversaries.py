@@ -11,7 +11,7 @@ from omm_dsl.analysis.amf import conflict_weights
 from omm_dsl.base.labels import exact_code
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, Where
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues
 from omm_dsl.engine.machine import link_to_loop
 from omm_dsl.engine.round_program import Link
 from omm_dsl.engine.subgames import SubgameSolver
@@ -74,7 +74,7 @@ class BuiltInAdversary:
         linked = link_to_loop(adversary.oppose, self._packed)
         session.machine.link(Link.ADVERSARY, linked, self._respond_on_curved_sets)
 
-    def _respond_on_curved_sets(self, row: int, _: int, __: Where) -> None:
+    def _respond_on_curved_sets(self, row: int, _: int, __: RowLocator) -> None:
         """Finish a best response over a curved set of outcomes, which the kernel cannot compute."""
         context = self._session.engine.context(row)
         for solver, opponent in zip(self._solvers, self._opponents, strict=True):
@@ -84,7 +84,7 @@ class BuiltInAdversary:
                 best = solver.sets.convex_sets.best_outcome(slopes, context)
                 opponent.scratch.best_response[convex] = best
 
-    def outcomes(self, numbers: Any) -> Known:
+    def outcomes(self, numbers: Any) -> VariableValues:
         """Return the outcomes that it picked in one round, or in each of an array of rounds."""
         picked = self._transcript[numbers % len(self._transcript)]
         by_variable = picked.T if isinstance(numbers, np.ndarray) else picked.tolist()
@@ -94,7 +94,7 @@ class BuiltInAdversary:
             for variable, value in zip(self._outcomes, by_variable, strict=True)
         }
 
-    def extremes(self, row: int, pairs: int) -> list[Known]:
+    def extremes(self, row: int, pairs: int) -> list[VariableValues]:
         """Return `pairs` pairs of extreme outcomes for the play in a `row` of the ledger.
 
         The two of a pair are the furthest along a random direction and along its opposite.

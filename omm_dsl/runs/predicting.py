@@ -15,13 +15,13 @@ import numpy as np
 from omm_dsl.base.display import counted, figure, listed
 from omm_dsl.base.options import Options, whole_number
 from omm_dsl.compiler.expressions.evaluate import Evaluator
-from omm_dsl.compiler.expressions.values import Known, Where, joined, row_of, rows_of
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, joined, row_of, rows_of
 from omm_dsl.compiler.lowering.known import known_lines
 from omm_dsl.engine.moves import Support, support
 from omm_dsl.errors import DataError
 from omm_dsl.kernel.arrays import CHOOSE, DERIVE, FROZEN, PREPARE
 from omm_dsl.online.session import Session
-from omm_dsl.runs.table import Table, check_paths, chunk_rows, open_output, warn
+from omm_dsl.runs.table import InputTable, check_paths, open_output, rows_per_chunk, warn
 
 # A limit counts as unused if, over at least so many rows, their mean stays inside it by more than
 # this share of its range.
@@ -39,7 +39,7 @@ class _PossibleRounds(NamedTuple):
 
     rows: np.ndarray
     probabilities: np.ndarray
-    values: Known
+    values: VariableValues
 
 
 def predict(session: Session, source: object, options: Options) -> dict[str, np.ndarray]:
@@ -73,24 +73,22 @@ def predict(session: Session, source: object, options: Options) -> dict[str, np.
 
 
 def _warn_of_unknown_groups(rows_by_value: Counter[str]) -> None:
-    commonest = [f"{name} ({counted(rows, 'row')})" for name, rows in rows_by_value.most_common(3)]
-    if len(rows_by_value) > len(commonest):
-        commonest.append("...")
+    values = [f"{name} ({counted(rows, 'row')})" for name, rows in rows_by_value.most_common()]
     warn(
         f"The learner never met {counted(len(rows_by_value), 'group value')} of this table: "
-        f"{', '.join(commonest)}. Such a value counts as no group."
+        f"{listed(values, 3)}. Such a value counts as no group."
     )
 
 
-def _table_of_contexts(session: Session, source: object, options: Options) -> Table:
-    table = Table.of(source, session.schema, chunk_rows(session.form), options)
+def _table_of_contexts(session: Session, source: object, options: Options) -> InputTable:
+    table = InputTable.of(source, session.schema, rows_per_chunk(session.form), options)
     table.columns = table.columns[: len(session.schema.given)]
     return table
 
 
 def context_of_row(
     session: Session, source: object, row: int | None, options: Options
-) -> tuple[Known, str]:
+) -> tuple[VariableValues, str]:
     """Return the context in one `row` of a table, and the words that name that row in a message.
 
     Rows count from 1. None stands for the last.
@@ -113,7 +111,9 @@ def context_of_row(
     return latest
 
 
-def _strategies(session: Session, values: Known, count: int, where: Where) -> list[Support]:
+def _strategies(
+    session: Session, values: VariableValues, count: int, where: RowLocator
+) -> list[Support]:
     """Return the mixed strategy that each of `count` rows would get as the next round.
 
     The contexts that the learner derives, such as estimates, are added to `values`.
@@ -135,7 +135,9 @@ def _strategies(session: Session, values: Known, count: int, where: Where) -> li
     return strategies
 
 
-def _possible_rounds(session: Session, values: Known, strategies: list[Support]) -> _PossibleRounds:
+def _possible_rounds(
+    session: Session, values: VariableValues, strategies: list[Support]
+) -> _PossibleRounds:
     support_sizes = [len(strategy.shares) for strategy in strategies]
     rows = np.repeat(np.arange(len(strategies)), support_sizes)
     probabilities = np.array([share for strategy in strategies for share in strategy.shares])
@@ -154,7 +156,7 @@ class _LimitTally:
     def __init__(self, session: Session) -> None:
         self._session = session
         layout = session.form.layout
-        self._is_limit = session.form.made_by(known_lines)
+        self._is_limit = session.form.cached(known_lines)
         self._totals = np.zeros(layout.size)
         self._rounds = np.zeros(layout.size)
 
@@ -166,7 +168,7 @@ class _LimitTally:
         selectors = Evaluator(list(layout.selectors)).matrix(possible.values, count)
         for family in layout.families:
             # In each possible round, the family's first open coordinate, or a negative number.
-            first_coordinates = layout.opened(family, selectors)
+            first_coordinates = layout.first_open_coordinate(family, selectors)
             for offset in np.flatnonzero(self._is_limit[family.first_line :][: family.lines]):
                 _, instance, sign = layout.lines[family.first_line + offset]
                 evaluator = Evaluator([instance.gate, instance.value])

@@ -27,7 +27,7 @@ import numpy as np
 from omm_dsl.base.display import counted
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.passes import Compiled
-from omm_dsl.compiler.schema import Blanks
+from omm_dsl.compiler.schema import BlankOutcomeFinder
 from omm_dsl.engine.rules.choice import plans_ahead
 from omm_dsl.errors import StateError
 from omm_dsl.online.auditor import audit_session
@@ -43,13 +43,13 @@ from omm_dsl.online.log import (
     text_digests,
 )
 from omm_dsl.online.session import Session
-from omm_dsl.runs.table import Table, warn
+from omm_dsl.runs.table import InputTable, warn
 from omm_dsl.runs.unread_columns import UnreadColumns
 from omm_dsl.state.adoption import adopt
 from omm_dsl.state.container import intact, read_state
 from omm_dsl.state.migrations.rows import PlayedFile, catch_up_on_ids
 from omm_dsl.state.opening import Opened, open_session
-from omm_dsl.tables.headers import fold
+from omm_dsl.tables.headers import folded_name
 
 # Thresholds for guessing whether a table that differs from the log is the old file, edited. The
 # guess changes only the advice in an error and whether a warning is given, never what is played.
@@ -73,7 +73,9 @@ class Difference(NamedTuple):
     seems_edited: bool = False
 
 
-def planned(options: Options, measure: Callable[[], tuple[int, int]]) -> Options:
+def with_horizon_and_batch_size(
+    options: Options, measure: Callable[[], tuple[int, int]]
+) -> Options:
     """Return the options, with the horizon and the batch size filled in if the rule needs them.
 
     `measure` returns the number of rounds and the length of the longest batch. It may have to read
@@ -89,7 +91,10 @@ def planned(options: Options, measure: Callable[[], tuple[int, int]]) -> Options
 
 
 def start_session(
-    compiled: Compiled, table: Table, options: Options, action_columns: Mapping[str, str] | None
+    compiled: Compiled,
+    table: InputTable,
+    options: Options,
+    action_columns: Mapping[str, str] | None,
 ) -> Session:
     """Return the session that will play a table: the one saved in `options.state`, or a new one.
 
@@ -103,7 +108,12 @@ def start_session(
         opened = open_session(options.state, header, arrays, compiled, options, kind)
         return _resume(opened, compiled, table)
     if action_columns is None:
-        session = Session(compiled, planned(options, lambda: table.measure(options.batch_column)))
+        session = Session(
+            compiled,
+            with_horizon_and_batch_size(
+                options, lambda: table.count_rows_and_longest_batch(options.batch_column)
+            ),
+        )
     else:
         session = audit_session(compiled, options, action_columns)
     if options.id:
@@ -113,7 +123,7 @@ def start_session(
     return session
 
 
-def _resume(opened: Opened, compiled: Compiled, table: Table) -> Session:
+def _resume(opened: Opened, compiled: Compiled, table: InputTable) -> Session:
     """Return the saved session, under the spec `compiled` and with a log that fits the table."""
     session = opened.session
     # These include the saved options, which may name columns that the caller did not.
@@ -158,11 +168,11 @@ def _switch_to_whole_log(session: Session) -> WholeLog:
     return log
 
 
-def _resume_with_ids(session: Session, table: Table) -> None:
+def _resume_with_ids(session: Session, table: InputTable) -> None:
     """Prepare the log for a table with ids. Refuse the table if a row could be learnt twice."""
     options = session.options
     log = _switch_to_whole_log(session)
-    if log.id_column is not None and fold(log.id_column) != fold(str(options.id)):
+    if log.id_column is not None and folded_name(log.id_column) != folded_name(str(options.id)):
         raise _refusal(
             session,
             f"this state was made with --id {log.id_column}, not {options.id}.\nPass that again. "
@@ -200,7 +210,7 @@ def _log_waiting_plays(session: Session, log: WholeLog) -> None:
         logged[places] = np.where(is_missing, digests, logged[places])
 
 
-def _check_rounds_without_ids(session: Session, log: WholeLog, table: Table) -> None:
+def _check_rounds_without_ids(session: Session, log: WholeLog, table: InputTable) -> None:
     """Refuse an unknown id if its row could be a round that was played, but is not in the log.
 
     With `--new-rows` the user vouches that no file will hold those rounds. `log.excused` counts the
@@ -220,7 +230,7 @@ def _check_rounds_without_ids(session: Session, log: WholeLog, table: Table) -> 
         )
 
 
-def _has_unknown_id(table: Table, log: WholeLog) -> bool:
+def _has_unknown_id(table: InputTable, log: WholeLog) -> bool:
     for chunk in table.preview():
         places = log.find(text_digests(table.option_values(chunk)["id"]))
         if (places < 0).any():
@@ -231,7 +241,7 @@ def _has_unknown_id(table: Table, log: WholeLog) -> bool:
 # Files without ids
 
 
-def _rebuild_old_log(opened: Opened, table: Table) -> Difference | None:
+def _rebuild_old_log(opened: Opened, table: InputTable) -> Difference | None:
     """Rebuild the log of a state of format 1 or 2 from the table, or return why that cannot be.
 
     Those formats saved digests of the whole file, and none of single rows. If the table starts with
@@ -272,11 +282,11 @@ class _Prefix(NamedTuple):
     has_new_outcomes: bool
 
 
-def _read_prefix(session: Session, log: FileLog, table: Table) -> _Prefix:
+def _read_prefix(session: Session, log: FileLog, table: InputTable) -> _Prefix:
     digester = log.digester
     keys = [*digester.contexts, digester.outcome]
     had_outcome = log.digest(digester.outcome) != BLANK
-    blanks = Blanks(session.schema, anywhere=True)
+    blanks = BlankOutcomeFinder(session.schema, anywhere=True)
     prefix = GrowingTable()
     unread = UnreadColumns(len(session.schema.columns))
     first_mismatch = ""
@@ -287,7 +297,7 @@ def _read_prefix(session: Session, log: FileLog, table: Table) -> _Prefix:
             break
         places = np.arange(prefix.size, prefix.size + len(old_rows))
         values = session.schema.of_chunk(old_rows, [])
-        has_outcome = blanks.known(values, len(old_rows), old_rows.where)
+        has_outcome = blanks.rows_with_outcomes(values, len(old_rows), old_rows.where)
         digests = digester(values, has_outcome, log.seen_at(places))
 
         # Where the log has no digest, the row cannot differ, so give it the log's marker. That is
@@ -310,7 +320,7 @@ def _read_prefix(session: Session, log: FileLog, table: Table) -> _Prefix:
     return _Prefix(prefix, unread, first_mismatch, has_new_outcomes)
 
 
-def _compare_with_log(session: Session, table: Table) -> Difference | None:
+def _compare_with_log(session: Session, table: InputTable) -> Difference | None:
     """Return None if the table starts with the rows in the log, or else how it differs."""
     log = session.log
     if not isinstance(log, FileLog) or not log.size:
@@ -415,7 +425,7 @@ def _check_outcomes_can_arrive(session: Session) -> None:
         )
 
 
-def _check_batches(session: Session, table: Table) -> None:
+def _check_batches(session: Session, table: InputTable) -> None:
     """Refuse a run in which the saved options would make batches that the caller did not mean."""
     options = session.options
     size = options.batch_size
@@ -425,7 +435,7 @@ def _check_batches(session: Session, table: Table) -> None:
     # A size that comes from the state, and not from the caller, must not split batches silently.
     if not column or not size or "batch_size" in options.given:
         return
-    _, longest = table.measure(column)
+    _, longest = table.count_rows_and_longest_batch(column)
     if longest > size:
         raise _refusal(
             session,

@@ -24,7 +24,7 @@ from omm_dsl.online.feeder import Feeder
 from omm_dsl.online.recorder import History
 from omm_dsl.online.session import Session
 from omm_dsl.runs.resuming import start_session
-from omm_dsl.runs.table import ChunkOutput, Table, check_paths, chunk_rows, open_output
+from omm_dsl.runs.table import ChunkOutput, InputTable, check_paths, open_output, rows_per_chunk
 from omm_dsl.runs.table_run import TableRun
 from omm_dsl.state import opening
 from omm_dsl.state.container import locked
@@ -57,13 +57,13 @@ def _source_name(source: object) -> str:
 def run(compiled: Compiled, source: object, options: Options) -> FinishedRun:
     """Play every row of a table with a learner."""
     check_paths(compiled, source, options)
-    table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
+    table = InputTable.of(source, compiled.schema, rows_per_chunk(compiled.form), options)
     kept: list[Mapping[str, np.ndarray]] = []
     with ExitStack() as stack:
         if options.state is not None:
             stack.enter_context(locked(options.state))
         session = start_session(compiled, table, options, action_columns=None)
-        session.record(lambda: table.measure(None)[0])
+        session.record(lambda: table.count_rows_and_longest_batch(None)[0])
         with open_output(session.moves.names, source, options, kept) as output:
             _play_and_save(session, table, output)
     history = session.stop_recording(f"Run on {_source_name(source)}")
@@ -72,7 +72,7 @@ def run(compiled: Compiled, source: object, options: Options) -> FinishedRun:
 
 def _audit_chunk_rows(form: Form) -> int:
     """Return the length of an audit's chunks, which also hold numbers for each line's loss."""
-    return chunk_rows(form, extra=4 * len(form.layout.lines))
+    return rows_per_chunk(form, extra=4 * len(form.layout.lines))
 
 
 def audit(
@@ -81,7 +81,7 @@ def audit(
     """Score the actions in a table. `actions` names their columns, where the spec's differ."""
     check_paths(compiled, source, options)
     schema = audit_schema(compiled, actions)
-    table = Table.of(source, schema, _audit_chunk_rows(compiled.form), options)
+    table = InputTable.of(source, schema, _audit_chunk_rows(compiled.form), options)
     if not options.id:
         table.explain_missing = partial(_explain_missing_actions, schema)
     with ExitStack() as stack:
@@ -97,7 +97,7 @@ def audit(
 def extend_audit(session: Session, source: object, options: Options) -> None:
     """Score one more table with a monitor's session. The `options` apply to this table alone."""
     saved = session.options
-    table = Table.of(source, session.schema, _audit_chunk_rows(session.form), options)
+    table = InputTable.of(source, session.schema, _audit_chunk_rows(session.form), options)
     table.explain_missing = partial(_explain_missing_actions, session.schema)
     overrides = {name: getattr(options, name) for name in options.given}
     with session.under(replace(saved, **overrides)):
@@ -118,7 +118,7 @@ def _explain_missing_actions(schema: Schema, missing: str, header: Sequence[str]
     return None
 
 
-def _play_and_save(session: Session, table: Table, output: ChunkOutput) -> None:
+def _play_and_save(session: Session, table: InputTable, output: ChunkOutput) -> None:
     """Play the table. If there is a state, save to it now and then, and at the end."""
     path = session.options.state
     last_save = time.monotonic()

@@ -10,7 +10,7 @@ import numpy as np
 
 from omm_dsl.base.options import Options, whole_number
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import FunctionError, Known, rows_of
+from omm_dsl.compiler.expressions.values import FunctionError, VariableValues, rows_of
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.contexts import ContextMaker
@@ -19,9 +19,9 @@ from omm_dsl.errors import DataError, OmmError
 from omm_dsl.online.feeder import Feeder, Rows
 from omm_dsl.online.session import Issued, Session
 from omm_dsl.runs.adversaries import BuiltInAdversary
-from omm_dsl.runs.resuming import planned
+from omm_dsl.runs.resuming import with_horizon_and_batch_size
 from omm_dsl.runs.running import FinishedRun
-from omm_dsl.runs.table import check_paths, chunk_rows, open_output
+from omm_dsl.runs.table import check_paths, open_output, rows_per_chunk
 from omm_dsl.tables.columns import Kind
 from omm_dsl.tables.reading import read_table
 
@@ -40,7 +40,7 @@ class Transcript:
         shown = [*form.declared(Reads.CONTEXT | Reads.ACTION | Reads.OUTCOME), form.round]
         self._kept: dict[Variable, list[Any]] = {variable: [] for variable in shown}
 
-    def add(self, rows: slice, revealed: Known) -> None:
+    def add(self, rows: slice, revealed: VariableValues) -> None:
         """Keep some ledger `rows` that were just settled, with even their unobserved outcomes."""
         session = self._session
         if session.options.keep or session.options.out:
@@ -70,7 +70,7 @@ def _dtype(variable: Variable) -> type:
 
 def start_simulation(compiled: Compiled, rounds: int, options: Options) -> Session:
     """Return a new session for a game of so many `rounds`, with its recorder started."""
-    session = Session(compiled, planned(options, lambda: (rounds, 1)))
+    session = Session(compiled, with_horizon_and_batch_size(options, lambda: (rounds, 1)))
     session.record(lambda: rounds, last=rounds)
     return session
 
@@ -87,7 +87,7 @@ def simulate(
     rounds = whole_number("rounds", rounds, 1)
     session = start_simulation(compiled, rounds, options)
     transcript = Transcript(session)
-    for rows, revealed in play(session, rounds, adversary, contexts, chunk_rows(compiled.form)):
+    for rows, revealed in play(session, rounds, adversary, contexts, rows_per_chunk(compiled.form)):
         transcript.add(rows, revealed)
         if options.progress:
             options.progress(session.issued / rounds)
@@ -111,7 +111,7 @@ def play(
     adversary: str | Adversary,
     contexts: Contexts | None = None,
     at_once: int = 1,
-) -> Iterator[tuple[slice, Known]]:
+) -> Iterator[tuple[slice, VariableValues]]:
     """Return an iterator that plays the rounds, and yields their ledger rows and their outcomes.
 
     Each item is one settled round, or up to `at_once` of them if no Python function takes part.
@@ -127,7 +127,7 @@ def play(
     return _on_made_up_contexts(session, rounds, built_in, maker, at_once)
 
 
-def _play_against_built_in(feeder: Feeder, values: Known, first: int, count: int) -> None:
+def _play_against_built_in(feeder: Feeder, values: VariableValues, first: int, count: int) -> None:
     """Play `count` rounds in the contexts `values`. `first` is the number of the first round."""
     rows = Rows(values, np.ones(count, bool), lambda k: f"round {first + k}", is_last=False)
     feeder.feed(rows, is_simulated=True)
@@ -135,7 +135,7 @@ def _play_against_built_in(feeder: Feeder, values: Known, first: int, count: int
 
 def _latest_rounds(
     session: Session, adversary: BuiltInAdversary, count: int
-) -> tuple[slice, Known]:
+) -> tuple[slice, VariableValues]:
     """Return the ledger rows of the last `count` rounds, and the outcomes picked in them."""
     rows = slice(session.ledger.size - count, session.ledger.size)
     return rows, adversary.outcomes(session.ledger.numbers[rows])
@@ -147,7 +147,7 @@ def _on_made_up_contexts(
     adversary: BuiltInAdversary,
     maker: ContextMaker,
     most_at_once: int,
-) -> Iterator[tuple[slice, Known]]:
+) -> Iterator[tuple[slice, VariableValues]]:
     """Play on random contexts, skipping any that the spec refuses, such as one with no action.
 
     After a refusal the contexts are tried singly, to find the one at fault. Their number then
@@ -186,7 +186,7 @@ def _on_made_up_contexts(
 
 def _on_given_contexts(
     session: Session, rounds: int, adversary: BuiltInAdversary, contexts: Contexts
-) -> Iterator[tuple[slice, Known]]:
+) -> Iterator[tuple[slice, VariableValues]]:
     feeder = Feeder(session)
     for number in range(1, rounds + 1):
         _play_against_built_in(
@@ -200,8 +200,8 @@ def _against_function(
     rounds: int,
     adversary: Adversary,
     contexts: Contexts | None,
-    made_up: Iterator[Known],
-) -> Iterator[tuple[slice, Known]]:
+    made_up: Iterator[VariableValues],
+) -> Iterator[tuple[slice, VariableValues]]:
     """Play against a Python function, which sees each round's context and mixed strategy."""
     form = session.form
     schema = session.schema
@@ -235,7 +235,7 @@ def _gives_observations(form: Form, row: Mapping[str, Any]) -> bool:
 
 
 def issue_next(
-    session: Session, contexts: Iterator[Known], place: str, wants_record: bool = False
+    session: Session, contexts: Iterator[VariableValues], place: str, wants_record: bool = False
 ) -> Issued:
     """Issue a round in the next of the `contexts` that the spec accepts, skipping refused ones."""
     for _ in range(TRIES_FOR_A_CONTEXT - 1):

@@ -18,7 +18,7 @@ from omm_dsl.base.options import Options
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.nodes import TRUE, Reads
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.contexts import ContextMaker
@@ -44,7 +44,7 @@ BY_LOTTERY = "as replies to the lottery"
 Move = Mapping[str, Any]
 
 
-class Score(NamedTuple):
+class RoundScore(NamedTuple):
     """How a player stands after a round, judged by the worst coordinate.
 
     coordinate: the one furthest past its bound, or else the one with the largest total. None until
@@ -71,8 +71,8 @@ class Scoresheet:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.scores: list[Score] = []
-        self.first_break: Score | None = None
+        self.scores: list[RoundScore] = []
+        self.first_break: RoundScore | None = None
         self._allowed_loss = _allowed_loss(session.form)
 
     def note(self) -> None:
@@ -81,22 +81,22 @@ class Scoresheet:
         if self.scores[-1].is_broken and not self.first_break:
             self.first_break = self.scores[-1]
 
-    def _score(self, rounds: int) -> Score:
+    def _score(self, rounds: int) -> RoundScore:
         rule = self.session.rule
         counting = np.flatnonzero(rule.state.accounts["rounds"])
         if not len(counting):
-            return Score(rounds, None, 0.0, None, False)
-        totals = rule.sums()[counting]
-        bounds, slack_spent = rule.allowances(counting)
+            return RoundScore(rounds, None, 0.0, None, False)
+        totals = rule.total_losses()[counting]
+        bounds, slack_spent = rule.bounds_and_shares_used(counting)
         has_bounds = not np.isnan(bounds).any()
         is_broken = has_bounds and bool(slack_spent.max() > 1)
         worst = slack_spent.argmax() if is_broken else totals.argmax()
         excess = totals.item(worst) / rounds - self._allowed_loss
         bound = bounds.item(worst) / rounds - self._allowed_loss if has_bounds else None
-        return Score(rounds, counting.item(worst), excess, bound, is_broken)
+        return RoundScore(rounds, counting.item(worst), excess, bound, is_broken)
 
 
-class Played(NamedTuple):
+class PlayedRound(NamedTuple):
     """A finished round: its action, the outcomes that were `seen`, and the names of the rest."""
 
     action: dict[str, Any]
@@ -104,11 +104,13 @@ class Played(NamedTuple):
     unseen: list[str]
 
 
-def _played(form: Form, values: Known) -> Played:
+def _played(form: Form, values: VariableValues) -> PlayedRound:
     outcomes = form.declared(Reads.OUTCOME)
     seen = {v: values[v] for v in outcomes if evaluate(form.seen.get(v, TRUE), values)}
     unseen = [v.column_name for v in outcomes if v not in seen]
-    return Played(as_row(values, Reads.ACTION, form), as_row(seen, Reads.OUTCOME, form), unseen)
+    return PlayedRound(
+        as_row(values, Reads.ACTION, form), as_row(seen, Reads.OUTCOME, form), unseen
+    )
 
 
 class PersonAsAdversary:
@@ -131,7 +133,7 @@ class PersonAsAdversary:
         self.lottery = self.learner.moves.lottery(self._round.strategy)
         return as_row(self._round.values, Reads.CONTEXT, self._form)
 
-    def answer(self, outcome: Move) -> Played:
+    def answer(self, outcome: Move) -> PlayedRound:
         """End the round with the person's `outcome`, which includes any computed outcomes."""
         chosen = self.learner.schema.decode(
             self._form.declared(Reads.OUTCOME), outcome, self._place
@@ -173,7 +175,7 @@ class PersonAsLearner:
         self._round: Issued = issue_next(self.learner, self._contexts, self._place, True)
         return as_row(self._round.values, Reads.CONTEXT, self._form)
 
-    def answer(self, action: Move) -> Played:
+    def answer(self, action: Move) -> PlayedRound:
         """End the round with the person's `action`. An action that is refused changes nothing."""
         person = self.person
         row = self._round.row
@@ -199,7 +201,7 @@ class PersonAsLearner:
         """Return the built-in learner's action, for a round that allows none of the person's."""
         return [as_row(self._round.values, Reads.ACTION, self._form)]
 
-    def _harm(self, row: int, outcome: Known) -> float:
+    def _harm(self, row: int, outcome: VariableValues) -> float:
         """Return how much an `outcome` would hurt the person's play in a `row` of her ledger.
 
         That is the sum over the open coordinates of max(0, total + this loss - allowed loss).
@@ -245,7 +247,7 @@ def repeat_moves(
             return
 
 
-def _is_accepted(answer: Callable[[Move], Played], move: Move) -> bool:
+def _is_accepted(answer: Callable[[Move], PlayedRound], move: Move) -> bool:
     try:
         answer(move)
     except DataError:

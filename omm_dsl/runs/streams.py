@@ -20,8 +20,8 @@ from omm_dsl.online.certify import certify
 from omm_dsl.online.facts import Facts
 from omm_dsl.online.feeder import Feeder
 from omm_dsl.online.session import Session
-from omm_dsl.runs.resuming import planned
-from omm_dsl.runs.table import Table, check_paths, chunk_rows, longest_run, open_output
+from omm_dsl.runs.resuming import with_horizon_and_batch_size
+from omm_dsl.runs.table import InputTable, check_paths, longest_run, open_output, rows_per_chunk
 from omm_dsl.runs.table_run import TableRun
 from omm_dsl.tables.columns import Column, Kind
 
@@ -59,7 +59,9 @@ def _play_stream(stream: _Stream) -> tuple[Facts, float, Columns]:
     longest_batch = 1
     if "batch" in stream.option_values:
         _, longest_batch = longest_run(stream.option_values["batch"])
-    session = Session(compiled, planned(stream.options, lambda: (rounds, longest_batch)))
+    session = Session(
+        compiled, with_horizon_and_batch_size(stream.options, lambda: (rounds, longest_batch))
+    )
     variables = compiled.form.variables
     values = {
         variable: stream.columns[variable.name]
@@ -67,7 +69,7 @@ def _play_stream(stream: _Stream) -> tuple[Facts, float, Columns]:
         if variable.name in stream.columns
     }
     table_run = TableRun(session)
-    step = chunk_rows(compiled.form)
+    step = rows_per_chunk(compiled.form)
     actions = []
     for start in range(0, rounds, step):
         rows = slice(start, start + step)
@@ -110,7 +112,7 @@ def run_by(
     if not (isinstance(by, str) and by.strip()):
         raise OmmError(f"`by` needs the name of a column, not {by!r}.")
     check_paths(compiled, source, options)
-    table = Table.of(source, compiled.schema, chunk_rows(compiled.form), options)
+    table = InputTable.of(source, compiled.schema, rows_per_chunk(compiled.form), options)
     table.option_columns["by"] = Column(by, Kind.TEXT)
     columns, option_values, row_names = _read_whole_table(compiled, table, options.out is not None)
     rows_by_stream: dict[str, list[int]] = {}
@@ -150,7 +152,7 @@ def run_by(
 
 
 def _read_whole_table(
-    compiled: Compiled, table: Table, is_read_again: bool
+    compiled: Compiled, table: InputTable, is_read_again: bool
 ) -> tuple[Columns, Columns, np.ndarray]:
     """Return every row's variables, option values and name. The other columns are not kept."""
     if is_read_again:

@@ -35,7 +35,7 @@ SHORTEST_CHUNK = 16
 ChunkOutput = Callable[[Chunk, dict[str, np.ndarray]], None]
 
 
-def chunk_rows(form: Form, extra: int = 0) -> int:
+def rows_per_chunk(form: Form, extra: int = 0) -> int:
     """Return how many rows to read at once, from an estimate of the numbers that a row needs.
 
     `extra` is how many numbers the caller needs for each row, beyond those of the spec.
@@ -48,7 +48,7 @@ def chunk_rows(form: Form, extra: int = 0) -> int:
         numbers_in_a_row += 20 + 3 * len(estimate.inputs) + len(estimate.groups)
     for subgame in form.subgames:
         masks = len(subgame.actions.joint.allowed or ()) + len(subgame.outcomes.joint.allowed or ())
-        numbers_in_a_row += len(subgame.columns) + len(subgame.start) + masks
+        numbers_in_a_row += len(subgame.coefficients) + len(subgame.start) + masks
     return max(SHORTEST_CHUNK, min(LONGEST_CHUNK, NUMBERS_IN_A_CHUNK // numbers_in_a_row))
 
 
@@ -57,7 +57,7 @@ def warn(message: str) -> None:
 
 
 @dataclass
-class Table:
+class InputTable:
     """A file or a table in memory, which yields decoded chunks each time it is iterated over.
 
     source: a path, "-" for standard input, a frame, a dict of columns or a list of rows.
@@ -81,7 +81,7 @@ class Table:
     _cached_chunks: list[Chunk] | None = None
 
     @classmethod
-    def of(cls, source: object, schema: Schema, rows_at_once: int, options: Options) -> Table:
+    def of(cls, source: object, schema: Schema, rows_at_once: int, options: Options) -> InputTable:
         """Return the table in `source`, to be read as a spec's `schema` and a run's options say."""
         reading = ReadOptions(options.encoding, options.date_format, options.na)
         table = cls(schema.spread(source), schema.columns, rows_at_once, reading)
@@ -185,7 +185,7 @@ class Table:
         table = replace(self, source=cells, columns=columns, option_columns={}, _cached_chunks=None)
         return table.preview()
 
-    def measure(self, batch_column: str | None) -> tuple[int, int]:
+    def count_rows_and_longest_batch(self, batch_column: str | None) -> tuple[int, int]:
         """Return the number of rows, and the length of the longest batch in any `batch_column`."""
         if batch_column is None:
             return sum(map(len, self.preview())), 1

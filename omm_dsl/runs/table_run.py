@@ -22,13 +22,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from omm_dsl.compiler.expressions.values import Known, Where, blanks
-from omm_dsl.compiler.schema import Blanks
+from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, blanks
+from omm_dsl.compiler.schema import BlankOutcomeFinder
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.online.feeder import Feeder, Rows
 from omm_dsl.online.log import BLANK, UNSEEN, Arrays, FileLog, WholeLog, text_digests
 from omm_dsl.online.session import Session
-from omm_dsl.runs.table import ChunkOutput, Table, warn
+from omm_dsl.runs.table import ChunkOutput, InputTable, warn
 from omm_dsl.runs.unread_columns import UnreadColumns
 from omm_dsl.tables.reading import Chunk
 
@@ -50,7 +50,7 @@ class TableRun:
         self._log = session.log
         self._is_logged = is_logged
         self._has_ids = session.options.id is not None
-        self._blanks = Blanks(session.schema, session.options.allows_blanks)
+        self._blanks = BlankOutcomeFinder(session.schema, session.options.allows_blanks)
         self._unread = UnreadColumns(len(session.schema.columns))
         self._rows_read = 0
 
@@ -63,7 +63,7 @@ class TableRun:
         # Without ids, the digests of the unread columns must first cover every row in the log.
         return self._has_ids or self._rows_read >= self._log.size
 
-    def play(self, table: Table, output: ChunkOutput) -> None:
+    def play(self, table: InputTable, output: ChunkOutput) -> None:
         """Play the rows in order, and hand each chunk's actions and `emit`s to `output`."""
         session = self._session
         log = self._log
@@ -90,7 +90,12 @@ class TableRun:
             log.older = None
 
     def play_rows(
-        self, values: Known, count: int, where: Where, option_values: Arrays | None, is_last: bool
+        self,
+        values: VariableValues,
+        count: int,
+        where: RowLocator,
+        option_values: Arrays | None,
+        is_last: bool,
     ) -> Arrays:
         """Play `count` decoded rows as new rounds, and return their actions and `emit`s.
 
@@ -100,8 +105,10 @@ class TableRun:
         ledger_rows = self._feeder.feed(rows.pick(np.arange(count), is_last))
         return self._session.actions(ledger_rows)
 
-    def _make_rows(self, values: Known, count: int, where: Where, option_values: Arrays) -> Rows:
-        has_outcome = self._blanks.known(values, count, where)
+    def _make_rows(
+        self, values: VariableValues, count: int, where: RowLocator, option_values: Arrays
+    ) -> Rows:
+        has_outcome = self._blanks.rows_with_outcomes(values, count, where)
         ids = option_values["id"].tolist() if "id" in option_values else None
         batch_keys = option_values.get("batch")
         delays = option_values.get("delay")

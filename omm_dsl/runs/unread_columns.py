@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.base.labels import plain_text
-from omm_dsl.tables.cells import TRUTHS, as_text, is_blank, is_marker
-from omm_dsl.tables.headers import fold
+from omm_dsl.tables.cells import TRUTHS, as_text, is_blank, is_missing_marker
+from omm_dsl.tables.headers import folded_name
 from omm_dsl.tables.reading import Chunk
 from omm_dsl.tables.spellings import parse_number, parse_percentage
 
@@ -49,7 +49,7 @@ class UnreadColumns:
         row_numbers = self._rows_added + np.arange(len(chunk))
         self._rows_added += len(chunk)
         occurrences = Counter[str]()
-        for position, title in enumerate(map(fold, chunk.header)):
+        for position, title in enumerate(map(folded_name, chunk.header)):
             occurrences[title] += 1
             if position in read_positions:
                 continue
@@ -102,4 +102,4 @@ def _canonical_text(text: str, decimal_mark: str) -> str:
         return as_text(datetime.fromisoformat(text))
     if text.lower() in TRUTHS:
         return as_text(TRUTHS[text.lower()])
-    return "" if is_marker(text) else plain_text(text)
+    return "" if is_missing_marker(text) else plain_text(text)

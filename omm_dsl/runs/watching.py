@@ -22,10 +22,10 @@ from omm_dsl.kernel.arrays import SHOW_SETTLED
 from omm_dsl.online.feeder import Feeder
 from omm_dsl.online.recorder import Moment, Recorder
 from omm_dsl.online.session import Session
-from omm_dsl.runs.resuming import planned
+from omm_dsl.runs.resuming import with_horizon_and_batch_size
 from omm_dsl.runs.running import FinishedRun
 from omm_dsl.runs.simulation import Transcript, play
-from omm_dsl.runs.table import Table, chunk_rows, open_output
+from omm_dsl.runs.table import InputTable, open_output, rows_per_chunk
 from omm_dsl.runs.table_run import TableRun
 
 # Within these limits every coordinate is traced. Past them, a first run picks some candidates.
@@ -51,7 +51,7 @@ class Source:
     def of_file(cls, compiled: Compiled, data: str, most_rows: int) -> Source:
         """Count the rows of the file `data`, and refuse it as soon as they pass `most_rows`."""
         rows = 0
-        for chunk in Table.of(data, compiled.schema, chunk_rows(compiled.form), Options()):
+        for chunk in InputTable.of(data, compiled.schema, rows_per_chunk(compiled.form), Options()):
             rows += len(chunk)
             if rows > most_rows:
                 raise DataError(f"{data}: it has more than {most_rows:,} rows, which is the limit.")
@@ -124,17 +124,17 @@ def look_at_rounds(
 
 
 def _new_session(compiled: Compiled, source: Source, options: Options) -> Session:
-    return Session(compiled, planned(options, lambda: (source.rounds, 1)))
+    return Session(compiled, with_horizon_and_batch_size(options, lambda: (source.rounds, 1)))
 
 
 def _play(session: Session, source: Source) -> FinishedRun:
-    at_once = chunk_rows(session.form)
+    at_once = rows_per_chunk(session.form)
     if source.data is None:
         transcript = Transcript(session)
         for rows, revealed in play(session, source.rounds, source.adversary, at_once=at_once):
             transcript.add(rows, revealed)
         return transcript.finish("")
-    table = Table.of(source.data, session.schema, at_once, session.options)
+    table = InputTable.of(source.data, session.schema, at_once, session.options)
     actions: list[Mapping[str, np.ndarray]] = []
     with open_output(session.moves.names, source.data, session.options, actions) as output:
         TableRun(session).play(table, output)
@@ -145,7 +145,7 @@ def _play(session: Session, source: Source) -> FinishedRun:
 def _candidates(session: Session) -> np.ndarray:
     """Return the coordinates with the largest totals, worst windows and prices after a run."""
     accounts = session.rule.state.accounts
-    totals = np.where(accounts["rounds"] > 0, session.rule.sums(), -np.inf)
+    totals = np.where(accounts["rounds"] > 0, session.rule.total_losses(), -np.inf)
     measures = (totals, accounts["worst_sum"], session.player.dual_values())
     return np.unique(np.concatenate([np.argsort(-measure)[:CANDIDATES] for measure in measures]))
 
@@ -171,11 +171,11 @@ class _Tracer(Recorder):
         number = session.ledger.numbers.item(row)
         coordinates, shares, totals, bounds, prices = self.trajectories
         shares[number - 1] = next_shares(session)[coordinates]
-        totals[number - 1] = session.rule.sums()[coordinates]
+        totals[number - 1] = session.rule.total_losses()[coordinates]
         if session.player.prices is not None:
             prices[number - 1] = session.player.dual_values()[coordinates]
         if number in self._bound_rounds:
-            bounds[number - 1] = session.rule.allowances(coordinates)[0]
+            bounds[number - 1] = session.rule.bounds_and_shares_used(coordinates)[0]
 
 
 class _StopRun(Exception):

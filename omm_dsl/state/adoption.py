@@ -19,7 +19,12 @@ from omm_dsl.engine.rules.anytime import Anytime
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.errors import OmmError
 from omm_dsl.language import tree
-from omm_dsl.language.meaning import Meaning, meaning, plain, steers
+from omm_dsl.language.dependencies import (
+    Dependencies,
+    steers,
+    with_dependencies,
+    with_strict_domain,
+)
 from omm_dsl.language.tree import walk
 from omm_dsl.online.session import Session
 from omm_dsl.state import snapshot
@@ -48,7 +53,7 @@ class _Certified(NamedTuple):
     preferences: list[bool]
     # In order, since that decides which random draw is whose.
     declarations: list[tree.Declaration]
-    statements: Meaning
+    statements: Dependencies
 
 
 def _certified_part(program: tree.Program, with_prefer: bool) -> _Certified:
@@ -59,11 +64,11 @@ def _certified_part(program: tree.Program, with_prefer: bool) -> _Certified:
     return _Certified(
         preferences=[s.name == "prefer" for s in program.statements if isinstance(s, tree.Prefer)],
         declarations=[s for s in roots if isinstance(s, tree.Declaration)],
-        statements=meaning(program, roots),
+        statements=with_dependencies(program, roots),
     )
 
 
-def _calls(statements: Meaning, functions: Collection[str]) -> bool:
+def _calls(statements: Dependencies, functions: Collection[str]) -> bool:
     """Whether some statements apply one of these Python functions."""
     calls = (x for s in statements for x in walk(s) if isinstance(x, tree.Call))
     names = (call.arguments[0] for call in calls if call.name == "apply")
@@ -79,7 +84,7 @@ def adopt(old: Session, compiled: Compiled, restart_totals: bool = False) -> Ses
     new = Session(compiled, old.options)
     carry_over(new, header, components, old.compiled, restart_totals)
     if new.first_round != old.first_round and isinstance(new.rule, Anytime):
-        new.rule.start_like(old.rule)
+        new.rule.carry_over_from(old.rule)
     # The new ledger starts with the plays that waited, in order. Keep what was issued for them.
     for row, old_row in enumerate(old.ledger.waiting().tolist()):
         action = old.action_of(old_row)
@@ -141,7 +146,7 @@ def carry_over(
 
 
 def _plain_program(compiled: Compiled) -> tree.Program:
-    return tree.Program(tuple(map(plain, compiled.program.statements)))
+    return tree.Program(tuple(map(with_strict_domain, compiled.program.statements)))
 
 
 def _unchanged_statements(
@@ -150,8 +155,10 @@ def _unchanged_statements(
     """Return the statements that two programs share, together with all that they read."""
     unchanged = set()
     for statement in set(old.statements) & set(new.statements):
-        old_meaning = meaning(old, [statement])
-        if old_meaning == meaning(new, [statement]) and not _calls(old_meaning, changed_functions):
+        old_meaning = with_dependencies(old, [statement])
+        if old_meaning == with_dependencies(new, [statement]) and not _calls(
+            old_meaning, changed_functions
+        ):
             unchanged.add(statement)
     return unchanged
 

@@ -14,7 +14,7 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Estimate
+from omm_dsl.compiler.elements import CheckedEstimate
 from omm_dsl.compiler.expressions.nodes import Node, Variable
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.estimates.arrays import (
@@ -26,7 +26,7 @@ from omm_dsl.engine.estimates.arrays import (
     EstimateState,
 )
 from omm_dsl.engine.estimates.estimator import PRIOR_FIELDS, cell_layout, learnt_arrays, new_state
-from omm_dsl.engine.rules.rule import Arrays, Saved, fill
+from omm_dsl.engine.rules.rule import Arrays, Saved, restore_array
 from omm_dsl.online.session import Session
 
 
@@ -78,7 +78,7 @@ def restore_predictions(session: Session, saved: Saved) -> None:
         if "memos" in arrays:
             estimator.restore_predictions(cells, arrays["memos"])
         elif "values" in arrays:
-            fill(values, arrays["values"], "estimates", estimator.variable.column.low)
+            restore_array(values, arrays["values"], "estimates", estimator.variable.column.low)
         session.table.put(rows, {estimator.variable: values})
 
 
@@ -112,21 +112,21 @@ class Outlines:
             return node.op, frozenset(Counter(map(self._outline, node.args)).items())
         return node.op, node.value, self(*node.args)
 
-    def inputs(self, estimate: Estimate) -> list[Hashable]:
+    def inputs(self, estimate: CheckedEstimate) -> list[Hashable]:
         """Return the outlines of an estimate's inputs. The forecast of any trees is the last."""
         outlines = [self(node) for node in estimate.inputs]
         return [*outlines, "trees"] if estimate.has_trees else outlines
 
-    def tree_columns(self, estimate: Estimate) -> list[Hashable]:
+    def tree_columns(self, estimate: CheckedEstimate) -> list[Hashable]:
         """Return the outlines of what an estimate's trees read: inputs, groups, and then texts."""
         return [*(self(node) for node in estimate.inputs), *self.members(estimate)]
 
-    def members(self, estimate: Estimate) -> list[Hashable]:
+    def members(self, estimate: CheckedEstimate) -> list[Hashable]:
         """Return an outline for each of an estimate's sets of disjoint groups, and each text."""
         groups = [("group", self(member.slot)) for member in estimate.groups]
         return [*groups, *(("text", self(estimate.inputs[k])) for k in estimate.texts)]
 
-    def groups(self, estimate: Estimate, categories: int) -> list[Hashable]:
+    def groups(self, estimate: CheckedEstimate, categories: int) -> list[Hashable]:
         """Return an outline for each of an estimate's groups, and then for so many `categories`."""
         outlines: list[Hashable] = []
         for member in estimate.groups:
@@ -168,7 +168,7 @@ def adopted_estimates(saved: Saved, old: Form, new: Form, changed: Collection[st
 
 
 def _adopted_arrays(
-    learnt: Arrays, old: Estimate, new: Estimate, then: Outlines, now: Outlines
+    learnt: Arrays, old: CheckedEstimate, new: CheckedEstimate, then: Outlines, now: Outlines
 ) -> Arrays:
     """Return what an `old` estimate has `learnt`, rearranged for the `new` one."""
     categories = int(learnt["summary.categories"][0])
@@ -186,7 +186,7 @@ def _adopted_arrays(
     return arrays
 
 
-def _statistic(estimate: Estimate, outlines: Outlines) -> Hashable:
+def _statistic(estimate: CheckedEstimate, outlines: Outlines) -> Hashable:
     """Return a key for what an estimate estimates.
 
     Under the link LOG, the coefficients are relative to the anchor and so suit any target.
@@ -212,7 +212,9 @@ def _pair_places(inputs: np.ndarray) -> np.ndarray:
     return np.c_[_shifted(0, 2 * inputs), _shifted(1, 2 * inputs)].ravel()
 
 
-def _rearranged(old: Arrays, estimate: Estimate, inputs: np.ndarray, groups: np.ndarray) -> Arrays:
+def _rearranged(
+    old: Arrays, estimate: CheckedEstimate, inputs: np.ndarray, groups: np.ndarray
+) -> Arrays:
     """Return the `old` filters and scales, with the inputs and groups from these places."""
     categories = len(groups) - estimate.group_count
     model = new_state(estimate, categories)
@@ -290,7 +292,7 @@ def _copy_series(
 
 
 def _rearranged_cells(
-    old: np.ndarray, old_estimate: Estimate, estimate: Estimate, inputs: np.ndarray
+    old: np.ndarray, old_estimate: CheckedEstimate, estimate: CheckedEstimate, inputs: np.ndarray
 ) -> np.ndarray:
     """Return an estimate's cells for the waiting plays. A new input's features are 0 in them."""
     then = cell_layout(old_estimate)
@@ -307,8 +309,8 @@ def _rearranged_cells(
 
 def _rearranged_trees(
     old: Arrays,
-    old_estimate: Estimate,
-    estimate: Estimate,
+    old_estimate: CheckedEstimate,
+    estimate: CheckedEstimate,
     columns: np.ndarray,
     numbers: np.ndarray,
 ) -> Arrays:

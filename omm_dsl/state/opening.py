@@ -203,7 +203,7 @@ def _merged_options(path: PathLike, header: Header, options: Options) -> Options
                 f"{path}: this state was made with a rule from Python ('{header['rule']}').\n"
                 "Pass that rule again, as in `Learner.load(path, rule=...)`."
             )
-    return options.under(saved)
+    return options.with_fallbacks(saved)
 
 
 def _other_option_error(path: PathLike, name: str, stored: object, given: object) -> StateError:

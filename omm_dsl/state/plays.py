@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
-from omm_dsl.compiler.expressions.values import Known, blanks
+from omm_dsl.compiler.expressions.values import VariableValues, blanks
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.machine import events_of
 from omm_dsl.engine.moves import Lottery
-from omm_dsl.engine.rules.rule import Saved, fill
+from omm_dsl.engine.rules.rule import Saved, restore_array
 from omm_dsl.kernel.arrays import EMIT, NO_STAKE, PREPARE, RECALL, REVEAL, WAITING
 from omm_dsl.online.ledger import TIMING
 from omm_dsl.online.log import Digester, FileLog, GrowingTable, Log, RecentLog, WholeLog
@@ -39,7 +39,7 @@ FIELDS = {
 }
 
 
-def save_values(saved: Saved, values: Known) -> None:
+def save_values(saved: Saved, values: VariableValues) -> None:
     """Add some variables' values to a component: texts to its fields, and numbers as one array."""
     numeric = [variable for variable in values if variable.kind is not Kind.TEXT]
     saved.fields["numeric"] = [variable.name for variable in numeric]
@@ -47,10 +47,10 @@ def save_values(saved: Saved, values: Known) -> None:
     saved.arrays["numbers"] = np.array([values[variable] for variable in numeric], float)
 
 
-def saved_values(saved: Saved, variables: Sequence[Variable], count: int) -> Known:
+def saved_values(saved: Saved, variables: Sequence[Variable], count: int) -> VariableValues:
     """Return `count` values of each variable, from `save_values`. Any that it lacks is blank."""
     numbers = dict(zip(saved.fields["numeric"], saved.arrays["numbers"], strict=True))
-    values: Known = {}
+    values: VariableValues = {}
     for variable in variables:
         if variable.kind is Kind.TEXT:
             texts = saved.fields["texts"].get(variable.name, [None] * count)
@@ -125,9 +125,9 @@ def restore_plays(session: Session, saved: Saved, estimates: Saved) -> None:
     plays = ledger.plays[:count]
     timing = ledger.timing[:count]
     for name, least in FIELDS.items():
-        fill(plays[name], saved.arrays[name], "waiting plays", least)
+        restore_array(plays[name], saved.arrays[name], "waiting plays", least)
     for name in TIMING.names or ():
-        fill(timing[name], saved.arrays[name], "waiting plays", 0)
+        restore_array(timing[name], saved.arrays[name], "waiting plays", 0)
     if (np.diff(plays["number"]) <= 0).any() or plays["number"][-1] > session.issued:
         raise ValueError("its waiting plays have impossible rounds")
     if not np.array_equal(plays["is_carried"], plays["number"] < session.first_round):

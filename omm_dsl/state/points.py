@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from omm_dsl.engine.points import OBJECTIVE, Points
-from omm_dsl.engine.rules.rule import Saved, fill
+from omm_dsl.engine.rules.rule import Saved, restore_array
 from omm_dsl.kernel.points import ASCENT
 
 # The least possible value of each field of a point's `ASCENT` record.
@@ -68,5 +68,5 @@ def _entries(starts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 def _checked(saved: np.ndarray, size: int, least: float) -> np.ndarray:
     copy = np.zeros(size)
-    fill(copy, saved, "points", least)
+    restore_array(copy, saved, "points", least)
     return copy

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.elements import GroupLabel, Instance, Statement
+from omm_dsl.compiler.elements import CheckedStatement, GroupLabel, Instance
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.layout import Layout
-from omm_dsl.engine.rules.rule import Saved, fill
+from omm_dsl.engine.rules.rule import Saved, restore_array
 from omm_dsl.kernel.arrays import ACCOUNT, TOTALS
 from omm_dsl.kernel.prices import PRICE
 from omm_dsl.online.dates import EARLIEST, LATEST, Dates
@@ -183,7 +183,7 @@ def restore(session: Session, header: Header, components: Components) -> None:
 
     prices = renumbered(components["prices"], places).by_coordinate
     for name, array in _prices(session).items():
-        fill(array, prices[name], "prices", _least(name))
+        restore_array(array, prices[name], "prices", _least(name))
     if session.form.required_atoms:
         points = renumbered(components["points"], places)
         restore_points(session.rule.points, points, of_objective=False)
@@ -203,7 +203,7 @@ def _restore_smoothness(session: Session, saved: Saved) -> None:
     smoothness = session.tallies.smoothness
     histograms = {"counts": smoothness.counts, "by_group": smoothness.by_group}
     for name, histogram in saved.arrays.items():
-        fill(histograms[name], histogram, "histograms", 0)
+        restore_array(histograms[name], histogram, "histograms", 0)
 
 
 def _restore_infinite_emits(session: Session, saved: Saved) -> None:
@@ -222,7 +222,7 @@ def _restore_arrivals(session: Session, saved: Saved) -> None:
     for k, counts in enumerate(session.tallies.arrivals.counts):
         saved_counts = saved.arrays.get(str(k))
         if saved_counts is not None and saved_counts.shape == counts.shape:
-            fill(counts, saved_counts, "counts of arrivals", 0)
+            restore_array(counts, saved_counts, "counts of arrivals", 0)
 
 
 def _saved_dates(changes: np.ndarray) -> Dates:
@@ -263,10 +263,10 @@ def _restore_closed(closed: ClosedPlays, saved: Saved) -> None:
 def _restore_accounts(session: Session, saved: Saved) -> None:
     state = session.rule.state
     for name in TOTALS.names or ():
-        fill(state.totals[name], np.array([saved.fields[name]]), "totals", _least(name))
+        restore_array(state.totals[name], np.array([saved.fields[name]]), "totals", _least(name))
     for name in ACCOUNT.names or ():
-        fill(state.accounts[name], saved.by_coordinate[name], "accounts", _least(name))
-    fill(state.weights, saved.by_coordinate["weights"], "weights", 0)
+        restore_array(state.accounts[name], saved.by_coordinate[name], "accounts", _least(name))
+    restore_array(state.weights, saved.by_coordinate["weights"], "weights", 0)
     session.tallies.counted = int(session.totals["outcomes"])
     session.tallies.unserved = checked_count(saved.fields["unserved"], "unserved")
     _check_accounts(session)
@@ -316,7 +316,7 @@ def _restore_sums(tally: Tally, saved: Saved, kept: np.ndarray, places: np.ndarr
     """Copy the saved sums at some `places` to the coordinates of a tally that are `kept`."""
     sums = tally.sums[kept]
     for name in ("rounds", "undefined"):
-        fill(sums[name], saved.by_coordinate[name][places], "tracks", 0)
+        restore_array(sums[name], saved.by_coordinate[name][places], "tracks", 0)
     # A track is not bounded, so its total may be infinite, or NaN after both infinities.
     sums["total"] = saved.by_coordinate["totals"][places]
     for name in saved.by_coordinate.keys() & COMPARED_SUMS:
@@ -336,7 +336,7 @@ def line_name(instance: Instance, sign: int) -> str:
     return json.dumps([index, sign], sort_keys=True)
 
 
-def statement_names(statement: Statement, lines: list[str]) -> dict[str, Any]:
+def statement_names(statement: CheckedStatement, lines: list[str]) -> dict[str, Any]:
     return {"lines": lines, "groups": {name: axis.labels for name, axis in statement.axes.items()}}
 
 

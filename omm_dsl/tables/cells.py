@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.base.labels import meaning, numeral_code, plain_text, text_code
+from omm_dsl.base.labels import canonical_label, numeral_code, plain_text, text_code
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.tables.columns import Column, Kind
 from omm_dsl.tables.spellings import (
@@ -37,7 +37,7 @@ from omm_dsl.tables.spellings import (
 )
 
 # A number that is this close to its domain is moved into the domain, and not refused.
-SNAP = 1e-9
+SNAP_TOLERANCE = 1e-9
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "1": 1.0, "0": 0.0}
 # How programs write a missing value. In a column of text these are not blanks: NA may be Namibia.
 MISSING_MARKERS = {"NA", "N/A", "#N/A", "NAN", "NULL"}
@@ -187,7 +187,7 @@ class CellDecoder:
             value = value[()]
         if isinstance(value, str):
             value = plain_text(value.strip())
-        if is_blank(value) or (not self._is_text and is_marker(value)):
+        if is_blank(value) or (not self._is_text and is_missing_marker(value)):
             return self._decode_blank(value)
         if isinstance(value, Formula):
             raise DataError(
@@ -198,8 +198,8 @@ class CellDecoder:
             if self._is_text:
                 return self._decode_text(value)
             if self.column.is_mixed and not _is_numeral(value):
-                text = meaning(self._decode_text(value))
-                # `meaning` spells truth values as 0 and 1.
+                text = canonical_label(self._decode_text(value))
+                # `canonical_label` spells truth values as 0 and 1.
                 return float(text) if text in ("0", "1") else text_code(text)
             if self.column.is_mixed and self.is_label(value):
                 return numeral_code(self._snap_to_domain(self._read_number(value)))
@@ -230,7 +230,11 @@ class CellDecoder:
         text = plain_text(as_text(value))
         if self.members is not None and text not in self.exact:
             # Another spelling of a member will do, such as "1.0" or "True" for "1".
-            equivalents = [member for member in self.members if meaning(member) == meaning(text)]
+            equivalents = [
+                member
+                for member in self.members
+                if canonical_label(member) == canonical_label(text)
+            ]
             if len(equivalents) == 1:
                 return equivalents[0]
             guess = nearest(text, self.members)
@@ -275,17 +279,17 @@ class CellDecoder:
         return to_seconds(value)
 
     def _snap_to_domain(self, number: float) -> float:
-        """Return the point of the domain that is nearest to `number`, if it is within `SNAP`."""
+        """Return the domain's nearest point to `number`, if that is within `SNAP_TOLERANCE`."""
         if not math.isfinite(number):
             raise ValueError("is not a finite number.\nCorrect the value or drop the row.")
         if self.members is not None:
             above = bisect_left(self.members, number)
             neighbours = self.members[max(above - 1, 0) : above + 1]
             member = min(neighbours, key=lambda m: abs(m - number), default=math.inf)
-            if abs(member - number) > SNAP:
+            if abs(member - number) > SNAP_TOLERANCE:
                 raise self._not_a_member()
             return float(member)
-        if max(self.low - number, number - self.high) > SNAP:
+        if max(self.low - number, number - self.high) > SNAP_TOLERANCE:
             low = show_value(self.column.low, Kind.NUMBER)
             high = show_value(self.column.high, Kind.NUMBER)
             raise ValueError(
@@ -326,7 +330,7 @@ def _is_numeral(value: Any) -> bool:
     return isinstance(value, Real | Decimal | np.bool_)
 
 
-def is_marker(value: Any) -> bool:
+def is_missing_marker(value: Any) -> bool:
     """Whether `value` is a word such as NA, by which programs write a missing value."""
     return isinstance(value, str) and value.strip().upper() in MISSING_MARKERS
 
@@ -390,7 +394,7 @@ def decode_array(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray:
         return numbers
     if decoder.members:
         closest = _closest(np.array(decoder.members, dtype=float), numbers)
-        is_valid = np.abs(numbers - closest) <= SNAP
+        is_valid = np.abs(numbers - closest) <= SNAP_TOLERANCE
         numbers = np.where(is_valid, closest, numbers)
     else:
         is_valid = (decoder.low <= numbers) & (numbers <= decoder.high)
@@ -426,7 +430,7 @@ def _convert_in_bulk(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray | No
     if kind in (Kind.DATE, Kind.TEXT):
         return None
     if cells.dtype.kind == "f":
-        return widened(cells)
+        return as_float64(cells)
     if cells.dtype.kind in "biu":
         return cells.astype(float)
     if cells.dtype == object:
@@ -441,7 +445,7 @@ def _convert_in_bulk(decoder: CellDecoder, cells: np.ndarray) -> np.ndarray | No
     return None
 
 
-def widened(floats: np.ndarray) -> np.ndarray:
+def as_float64(floats: np.ndarray) -> np.ndarray:
     """Return a copy in 64-bit floats. A narrower float becomes the decimal that it prints as."""
     if floats.itemsize >= 8:
         return floats.astype(float)

@@ -20,7 +20,7 @@ import numpy as np
 
 from omm_dsl.base.labels import without_numeral_codes
 from omm_dsl.errors import DataError
-from omm_dsl.tables.cells import as_text, is_blank, is_marker, widened
+from omm_dsl.tables.cells import as_float64, as_text, is_blank, is_missing_marker
 from omm_dsl.tables.columns import Column, Kind
 from omm_dsl.tables.spellings import EPOCH, parse_number
 
@@ -86,14 +86,14 @@ def pack_block(block: Block) -> Callable[[], Block]:
     return lambda: Block(origin, lines, pickle.loads(packed).__getitem__, progress)
 
 
-def objects(values: Collection[Any]) -> np.ndarray:
+def object_array(values: Collection[Any]) -> np.ndarray:
     """Return a flat object array of the values, which `np.array` might coerce or nest."""
     return np.fromiter(values, object, len(values))
 
 
 def grid_block(origin: Origin, lines: list[int], cells: list[Any], progress: float | None) -> Block:
     """Return a block from a flat list of its cells, row after row."""
-    grid = objects(cells).reshape(len(lines), len(origin.header))
+    grid = object_array(cells).reshape(len(lines), len(origin.header))
     return Block(origin, np.array(lines, dtype=int), lambda j: grid[:, j], progress)
 
 
@@ -237,7 +237,7 @@ def plain_values(cells: np.ndarray) -> list[Any]:
     if cells.dtype.kind == "M":
         cells = cells.astype("datetime64[us]")
     elif cells.dtype.kind == "f":
-        cells = widened(cells)
+        cells = as_float64(cells)
     return [None if is_blank(cell) else cell for cell in cells.tolist()]
 
 
@@ -261,4 +261,4 @@ def _infer_value(text: str, decimal: str) -> object:
         if digits.lower() in ("inf", "infinity"):
             return float(text)
         return int(text) if digits.isdigit() else parse_number(text, decimal)
-    return None if is_marker(text) else text
+    return None if is_missing_marker(text) else text

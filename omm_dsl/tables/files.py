@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 from omm_dsl.errors import DataError
 from omm_dsl.tables.cells import Formula, as_text, is_blank
 from omm_dsl.tables.chunks import Block, Origin, grid_block, import_extra, rows_at_once
-from omm_dsl.tables.headers import HEADER_SEARCH_ROWS, find_header, fold, usual_width
+from omm_dsl.tables.headers import HEADER_SEARCH_ROWS, find_header, folded_name, usual_width
 
 DELIMITERS = ",;\t|"
 # Rows are parsed this many at a time, so that too few lists exist to trigger garbage collection.
@@ -302,8 +302,8 @@ def _sheet_rows(
     `sheet` has the computed values. `load_formulas()` gives the same sheet with its formulas.
     """
     first = (origin.header_line or 0) + 1
-    names = set(map(fold, wanted))
-    is_wanted = [fold(title) in names for title in origin.header]
+    names = set(map(folded_name, wanted))
+    is_wanted = [folded_name(title) in names for title in origin.header]
 
     def numbered(sheet: Any) -> Iterator[tuple[int, Any]]:
         sheet.reset_dimensions()

@@ -14,8 +14,8 @@ import numpy as np
 
 from omm_dsl.base.labels import is_positional
 from omm_dsl.errors import DataError
-from omm_dsl.tables.chunks import Block, Origin, import_extra, objects, rows_at_once
-from omm_dsl.tables.headers import fold
+from omm_dsl.tables.chunks import Block, Origin, import_extra, object_array, rows_at_once
+from omm_dsl.tables.headers import folded_name
 
 _ACCEPTED = "Give a path, a pandas or polars frame, a dict of arrays or a list of dicts."
 
@@ -39,7 +39,7 @@ class _MemoryTable(NamedTuple):
 def read_memory(source: Any, size: int) -> Iterator[Block]:
     """Yield a table's rows in blocks of at most `size`, or one empty block if it has none."""
     if isinstance(source, Mapping):
-        table = _from_columns(aligned(source))
+        table = _from_columns(aligned_by_index(source))
     elif isinstance(source, list | tuple):
         table = _from_rows(source)
     else:
@@ -88,9 +88,9 @@ def read_parquet(
         titles = schema.names
         rows_read = 0
         origin = Origin([title.strip() for title in titles], name, is_typed=True)
-        yield Block(origin, np.arange(0), lambda j: objects(()))
-        wanted = set(map(fold, only or ()))
-        selected = [title for title in titles if fold(title) in wanted]
+        yield Block(origin, np.arange(0), lambda j: object_array(()))
+        wanted = set(map(folded_name, only or ()))
+        selected = [title for title in titles if folded_name(title) in wanted]
         if not selected:
             size = rows_at_once(origin, size)
         for batch in parquet_file.iter_batches(size, columns=selected or None):
@@ -105,7 +105,7 @@ def read_parquet(
         ) from None
 
 
-def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
+def aligned_by_index(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """Return a dict of columns with its pandas Series put in one order of rows, by their indexes.
 
     The order is that of the first Series with labels, that is, with other than the default index.
@@ -158,9 +158,9 @@ def _is_categorical(values: Any) -> bool:
 def _column_cells(name: object, values: Any) -> np.ndarray:
     """Return one value of a dict of columns as a flat array."""
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
-        return objects(values)
+        return object_array(values)
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
-        return objects(list(values))
+        return object_array(list(values))
     if not isinstance(values, np.ndarray):
         import narwhals as nw
 
@@ -181,7 +181,7 @@ def _from_rows(rows: Sequence[Any]) -> _MemoryTable:
             raise DataError(f"row {number} is of type {type(row).__name__}.\n{_ACCEPTED}")
     names = list(dict.fromkeys(chain.from_iterable(rows)))
     return _MemoryTable(
-        names, len(rows), lambda part, j: objects([row.get(names[j]) for row in rows[part]])
+        names, len(rows), lambda part, j: object_array([row.get(names[j]) for row in rows[part]])
     )
 
 
@@ -218,9 +218,9 @@ def _from_frame(source: Any) -> _MemoryTable:
 
 def _named_levels(frame: Any) -> Iterator[tuple[str, Any]]:
     """Yield each named level of a pandas index as a column, unless a column has the same name."""
-    taken = {fold(str(name)) for name in frame.columns}
+    taken = {folded_name(str(name)) for name in frame.columns}
     for level, name in enumerate(frame.index.names):
-        if name is not None and fold(str(name)) not in taken:
+        if name is not None and folded_name(str(name)) not in taken:
             yield name, frame.index.get_level_values(level).to_series()
 
 
@@ -240,4 +240,4 @@ def _series_cells(series: Any) -> np.ndarray:
         return series.to_numpy()
     if (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count():
         return series.to_numpy()
-    return objects(series.to_list())
+    return object_array(series.to_list())

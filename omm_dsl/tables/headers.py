@@ -37,16 +37,16 @@ class HeaderScore(NamedTuple):
     width: int
 
 
-def fold(name: str) -> str:
+def folded_name(name: str) -> str:
     """Normalise a column's name for comparison: its case, padding and Unicode form are ignored."""
     return plain_text(name.strip()).casefold()
 
 
-class Record(dict[str, Any]):
-    """A row as a dict. A missing name falls back on the one column that equals it under `fold`."""
+class CaseInsensitiveRow(dict[str, Any]):
+    """A row as a dict. A missing name falls back on the one column with the same `folded_name`."""
 
     def __missing__(self, name: str) -> Any:
-        matches = [title for title in self if fold(title) == fold(str(name))]
+        matches = [title for title in self if folded_name(title) == folded_name(str(name))]
         if len(matches) != 1:
             raise KeyError(name)
         return self[matches[0]]
@@ -72,11 +72,11 @@ def find_header(
     That is the first row to name the most wanted columns. Ties go against rows shaped like a
     title: shorter than the others, or with most of their cells empty.
     """
-    names = set(map(fold, wanted))
+    names = set(map(folded_name, wanted))
     width = usual_width(rows)
     best: tuple[HeaderScore, int] | None = None
     for index, row in enumerate(rows):
-        filled = [fold(cell) for cell in row if cell.strip()]
+        filled = [folded_name(cell) for cell in row if cell.strip()]
         if not filled:
             continue
         score = HeaderScore(
@@ -98,8 +98,8 @@ def locate(
 ) -> list[int | None]:
     """Return the position of each name in the header, or None for an absent one in `may_lack`.
 
-    An exact match is preferred to one under `fold`. A name that is missing or ambiguous raises a
-    `DataError`, whose message `explain` may supply.
+    An exact match is preferred to one under `folded_name`. A name that is missing or ambiguous
+    raises a `DataError`, whose message `explain` may supply.
     """
     header = origin.header
     where = origin.where(origin.header_line)
@@ -112,9 +112,9 @@ def locate(
         if title in wanted:
             exact[title].append(j)
         else:
-            folded[fold(title)].append(j)
+            folded[folded_name(title)].append(j)
     for name in names:
-        matches = exact[name] or folded[fold(name)]
+        matches = exact[name] or folded[folded_name(name)]
         if len(matches) > 1 and header[matches[0]] == header[matches[1]]:
             raise DataError(
                 f"{where}: duplicate header: columns {matches[0] + 1} and {matches[1] + 1} are "

@@ -29,7 +29,7 @@ from omm_dsl.errors import DataError
 from omm_dsl.tables.cells import as_text, is_blank
 from omm_dsl.tables.chunks import Chunk, import_extra, plain_values
 from omm_dsl.tables.columns import Kind
-from omm_dsl.tables.headers import fold
+from omm_dsl.tables.headers import folded_name
 from omm_dsl.tables.spellings import is_number
 
 
@@ -104,12 +104,13 @@ class TableWriter:
 
     def _check_clashes(self, chunk: Chunk) -> None:
         origin = chunk.placement.origin
-        titles = {fold(title): title for title in chunk.header}
+        titles = {folded_name(title): title for title in chunk.header}
         for name in self._added:
-            if fold(name) in titles:
+            if folded_name(name) in titles:
                 raise DataError(
-                    f"{origin.where(origin.header_line)}: column {titles[fold(name)]!r} clashes "
-                    f"with the output column {name!r}.\nRename it in the data or in the spec."
+                    f"{origin.where(origin.header_line)}: column {titles[folded_name(name)]!r} "
+                    f"clashes with the output column {name!r}.\n"
+                    "Rename it in the data or in the spec."
                 )
 
     @contextmanager

@@ -100,7 +100,7 @@ def test_doctor_visits_improves_on_the_model(omm_cli):
     assert len(rows) == 20_190
     assert f"{before:.4f}" in result.stdout
     assert f"{after:.4f}" in result.stdout
-    # The figures that docs/catalogue.md gives.
+    # The figures that docs/benchmarks.md gives.
     assert (before, after) == pytest.approx((0.208, 0.202), abs=0.001)
     errors = [worst_group_error(rows, forecast) for forecast in ("model", "rounded", "p")]
     assert errors == pytest.approx([0.155, 0.130, 0.076], abs=0.001)

@@ -19,6 +19,15 @@ def doubling(first, step, loss):
     return "\n".join([GAME, first, *steps, f"loss l: {loss}"])
 
 
+def nested_sums(functions, depth):
+    """Each function wraps the one before it in so many sums."""
+    lines = [GAME, "let f0(x) = x"]
+    for k in range(functions):
+        body = "sum(" * depth + f"f{k}(x)" + "".join(f" for i{d} in 1..1)" for d in range(depth))
+        lines.append(f"let f{k + 1}(x) = {body}")
+    return "\n".join([*lines, f"loss l: f{functions}(a)"])
+
+
 TOO_LARGE = {
     "characters": (GAME + "#" * 600_000, "500,000 characters"),
     "signs": (GAME + "loss l: " + "-" * 400_000 + "a", "100,000 words"),
@@ -34,6 +43,7 @@ TOO_LARGE = {
         "200,000 terms",
     ),
     "depth": (doubling("let x0 = a", "let x{new} = abs(1 - x{old})", "x60"), "150 deep"),
+    "deep sums": (nested_sums(11, 25), "150 deep"),
     "sums": (GAME + "loss l: sum(sum(a * i * j for i in 1..999) for j in 1..999)", "200,000 terms"),
     "power": (f"context x[i in 1..200]: [0, 1]\n{GAME}loss l: (y + sum(x))^8", "200,000 terms"),
     "tuples": (GAME + "loss l[i in 1..999, j in 1..999]: a", "100,000 tuples"),

@@ -240,7 +240,7 @@ def test_advice_names_no_command():
 def test_the_reference_has_an_example_of_each_statement_that_compiles():
     examples = {each.example.split()[0]: each.example for each in STATEMENTS}
     assert sorted(examples) == sorted(words.STATEMENTS)
-    exclusive = {"loss", "respond", *words.WISHES}
+    exclusive = {"loss", "respond", *words.PREFERENCES}
     for chosen in exclusive:
         left_out = exclusive - {chosen} | ({"require"} if chosen == "loss" else set())
         omm.loads("\n".join(text for word, text in examples.items() if word not in left_out))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import omm_dsl as omm
-from omm_dsl.base.display import distinct, figure, natural, number, proved_ends
+from omm_dsl.base.display import clipped_distinctly, figure, natural_sort_key, number, proved_ends
 from tests.catalogue.entries import EXAMPLES, load
 
 COVERAGE = """
@@ -201,10 +201,10 @@ def test_numbers_keep_their_digits_and_names_stay_apart():
     assert number(1e6 + 0.002, 0.001) == "1,000,000.0020"
     assert proved_ends(0.12346, 0.12354) == ["0.1234", "0.1236"]
     names = [f"{'a' * 60}{middle}{'z' * 60}" for middle in ("north", "south", "south!")]
-    assert len(set(distinct(names, 30))) == 3
-    assert "north" in distinct(names, 30)[0]
+    assert len(set(clipped_distinctly(names, 30))) == 3
+    assert "north" in clipped_distinctly(names, 30)[0]
     ordered = ["x[-2]", "x[-0.5]", "x[0.15]", "x[0.5]", "x[2]", "x[10]"]
-    assert sorted(sorted(ordered), key=natural) == ordered
+    assert sorted(sorted(ordered), key=natural_sort_key) == ordered
 
 
 def test_a_trace_and_a_comparison_are_plotted():

@@ -50,7 +50,7 @@ class ApplicationBuilder:
         callee = PythonFunction(name, implementation, float(ends[0]), float(ends[1]), signature)
         operands = tuple(node for entries, _ in arguments for node in entries)
         finite = []
-        if all(operand.only(FINITE | Reads.CONTEXT) for operand in operands):
+        if all(operand.reads_only(FINITE | Reads.CONTEXT) for operand in operands):
             finite = [variable for variable in nodes.variables(*operands) if variable.sort & FINITE]
         if math.prod(len(variable.values or ()) for variable in finite) > limits.JOINT_VALUES:
             cause = f"this has more than {limits.JOINT_VALUES:,} cases, which is the limit"
@@ -88,7 +88,7 @@ class ApplicationBuilder:
         if node.constant:
             case = ascii([str(x.value) for x in operands])
             checked.tabulated.setdefault(callee.name, {})[case] = float(node.value)
-        if node.constant or not node.only(Reads.CONTEXT):
+        if node.constant or not node.reads_only(Reads.CONTEXT):
             if callee.function is None:
                 checked.missing.append(f"'{callee.name}'")
             return node

@@ -16,12 +16,12 @@ from omm_dsl.compiler.checking.resolver import Resolver
 from omm_dsl.compiler.checking.scope import Bindings, Checked
 from omm_dsl.compiler.checking.typing_rules import limit_reads
 from omm_dsl.compiler.elements import (
+    CheckedStatement,
     GroupLabel,
     GroupSet,
     Instance,
     Role,
-    Statement,
-    count_coordinates,
+    check_coordinate_limit,
     plain,
 )
 from omm_dsl.compiler.expressions import nodes
@@ -38,7 +38,7 @@ IN_A_TRACK = IN_A_LOSS | Reads.OBSERVED
 IN_A_WHEN = Reads.CONTEXT | Reads.FINITE_ACTION | Reads.FINITE_OUTCOME
 
 
-def resolve_average(resolver: Resolver, statement: tree.Average) -> Statement:
+def resolve_average(resolver: Resolver, statement: tree.Average) -> CheckedStatement:
     """Check a `loss`, a `require` or a `track`."""
     unroller = _Unroller(resolver, statement)
     instances = unroller.instances()
@@ -53,7 +53,7 @@ def resolve_average(resolver: Resolver, statement: tree.Average) -> Statement:
         )
     index_names = tuple(index.name for index in statement.indices)
     role = Role(statement.keyword)
-    return Statement(statement.name, role, index_names, axes, instances, statement.span)
+    return CheckedStatement(statement.name, role, index_names, axes, instances, statement.span)
 
 
 class _Unroller:
@@ -98,7 +98,7 @@ class _Unroller:
             cause = f"'{statement.when.name}' is a group's label, not a condition"
             raise SpecError(cause, statement.when.span, fix)
         tuples = self._resolver.index_tuples(self._unrolled, {}, self._values_of)
-        count_coordinates(0, len(tuples), self.axes.values(), statement.span)
+        check_coordinate_limit(0, len(tuples), self.axes.values(), statement.span)
         if not tuples:
             fix = "Widen its sets or their `where`."
             raise SpecError(f"'{statement.name}' has no index tuples", statement.span, fix)
@@ -161,7 +161,9 @@ def resolve_objective(resolver: Resolver, checked: Checked, statement: tree.Pref
     fix = "Declare it as an `outcome` with a bounded domain, or compute one from it."
     for instance in instances:
         limit_reads(instance.value, IN_A_LOSS, f"`{statement.name}`", fix, statement.span)
-    checked.tracks.append(Statement(statement.name, role, (), {}, tuple(instances), statement.span))
+    checked.tracks.append(
+        CheckedStatement(statement.name, role, (), {}, tuple(instances), statement.span)
+    )
     checked.objective_atoms = convex.with_points(atoms, _point_names(statement.name))
     checked.preference = convex.linearised(nodes.scaled(sign, affine), checked.objective_atoms, 1)
 
@@ -185,8 +187,8 @@ def _condition_and_gate(
         if resolver.has_responses:
             allowed |= Reads.ACTION
         tests += nodes.conjuncts(limit_reads(when, allowed, "`when`", fix, statement.when.span))
-    on_context = [test for test in tests if test.only(Reads.CONTEXT)]
-    others = [test for test in tests if not test.only(Reads.CONTEXT)]
+    on_context = [test for test in tests if test.reads_only(Reads.CONTEXT)]
+    others = [test for test in tests if not test.reads_only(Reads.CONTEXT)]
     return make("and", *on_context), make("and", *others)
 
 
@@ -200,7 +202,7 @@ def _unconditional_instances(
         fix = "Remove it, or write a comparison such as `mean(a) <= mean(b)`."
         raise SpecError("`within` needs a comparison of means", statement.within.span, fix)
     value = resolver.number(statement.value, bindings)
-    if statement.keyword == "track" and value.touches(Reads.MEAN):
+    if statement.keyword == "track" and value.reads_any(Reads.MEAN):
         return _function_of_means(value, statement.value)
     _check_reads(value, statement)
     return [Instance({}, nodes.TRUE, nodes.TRUE, value)]
@@ -249,12 +251,12 @@ def _check_reads(value: Node, statement: tree.Average) -> None:
 
 def _function_of_means(formula: Node, written: tree.Expr) -> list[Instance]:
     """Return an instance for each mean in a track or an objective. The first holds the formula."""
-    means = [part for part in nodes.descend(formula) if part.op == "mean"]
+    means = [part for part in nodes.subexpressions(formula) if part.op == "mean"]
     # With the means replaced by a placeholder of no sort, nothing that varies may be left.
     placeholder = nodes.var(nodes.Variable("", "", Reads.NOTHING, Kind.NUMBER))
     outside = nodes.replaced(formula, dict.fromkeys(means, placeholder))
     if outside.reads:
-        culprit = nodes.smallest(outside, lambda part: bool(part.reads))
+        culprit = nodes.innermost(outside, lambda part: bool(part.reads))
         raise convex.outside_a_mean(culprit, culprit.span or written.span, "this track")
     instances = [Instance({}, nodes.TRUE, nodes.TRUE, means[0].args[0], formula=formula)]
     for number, mean in enumerate(means[1:], 2):
@@ -269,7 +271,7 @@ def _compares_means(resolver: Resolver, statement: tree.Average, bindings: Bindi
         return False
     # The right side of an `in` is a set, which cannot be resolved as a value.
     tested = value.operands if value.operators[-1] not in ("in", "not in") else value.operands[:1]
-    return any(resolver.expression(operand, bindings).touches(Reads.MEAN) for operand in tested)
+    return any(resolver.expression(operand, bindings).reads_any(Reads.MEAN) for operand in tested)
 
 
 def _comparisons(

@@ -71,7 +71,7 @@ def split(function: Node, direction: int, subject: str, span: Span | None) -> Sp
 
 
 def _is_atom(term: Node, subject: str) -> bool:
-    if subject == TRACK or not term.touches(Reads.MEAN):
+    if subject == TRACK or not term.reads_any(Reads.MEAN):
         return False
     return term.op in CURVATURES or (term.op in POWERS and subject == OBJECTIVE)
 
@@ -82,7 +82,7 @@ def _affine(function: Node, subject: str, span: Span | None) -> Node:
         return function
     if function.op == "mean":
         return function.args[0]
-    if not function.touches(Reads.MEAN):
+    if not function.reads_any(Reads.MEAN):
         raise outside_a_mean(function, function.span or span, subject)
     varying = [arg for arg in function.args if not arg.constant]
     if function.op == "add" or (function.op == "mul" and len(varying) == 1):
@@ -165,7 +165,9 @@ def _maximands(function: Node, weight: Any) -> list[Node]:
     A nested `max`, `min` or `abs` is flattened, as `max(a, b) + c` is `max(a + c, b + c)`.
     """
     terms = list(nodes.summands(function, weight))
-    nested = [(c, term) for c, term in terms if term.op in CURVATURES and term.touches(Reads.MEAN)]
+    nested = [
+        (c, term) for c, term in terms if term.op in CURVATURES and term.reads_any(Reads.MEAN)
+    ]
     if len(nested) == 1:
         factor, term = nested[0]
         is_convex = CURVATURES[term.op] * factor > 0
@@ -192,7 +194,7 @@ def _factor_out_tests(arguments: list[Node]) -> tuple[Node, list[Node]]:
         factor
         for factor in (products[0] if products else [])
         if factor.op in nodes.CONDITIONS
-        and factor.only(Reads.FINITE_ACTION)
+        and factor.reads_only(Reads.FINITE_ACTION)
         and all(factor in product for product in products)
     ]
     if not tests:

@@ -12,7 +12,7 @@ from omm_dsl.compiler.checking.declarations import labels_of, scalar_name
 from omm_dsl.compiler.checking.resolver import Resolver, check_arity
 from omm_dsl.compiler.checking.scope import Bindings
 from omm_dsl.compiler.checking.typing_rules import limit_reads
-from omm_dsl.compiler.elements import Estimate, GroupSet, Member
+from omm_dsl.compiler.elements import CheckedEstimate, GroupSet, Member
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.errors import Span, SpecError
@@ -31,7 +31,7 @@ LEAST_RANGE_SHARE = 0.8
 
 def resolve_estimate(
     resolver: Resolver, statement: tree.Estimate
-) -> list[tuple[Bindings, Estimate]]:
+) -> list[tuple[Bindings, CheckedEstimate]]:
     """Return the estimate at each tuple of a statement's indices, with that tuple."""
     tuples = resolver.index_tuples(statement.indices, {})
     if not tuples:
@@ -49,7 +49,7 @@ def resolve_estimate(
     return estimates
 
 
-def refuse_too_many(estimates: list[Estimate], span: Span | None) -> None:
+def refuse_too_many(estimates: list[CheckedEstimate], span: Span | None) -> None:
     """Refuse estimates that have too many features between them."""
     features = sum(2 * len(estimate.inputs) + estimate.group_count for estimate in estimates)
     if features > limits.FEATURES:
@@ -59,7 +59,9 @@ def refuse_too_many(estimates: list[Estimate], span: Span | None) -> None:
         raise SpecError(cause, span, "Use fewer groups, or a lower `max`.")
 
 
-def _resolve_scalar(resolver: Resolver, statement: tree.Estimate, bindings: Bindings) -> Estimate:
+def _resolve_scalar(
+    resolver: Resolver, statement: tree.Estimate, bindings: Bindings
+) -> CheckedEstimate:
     target, level = _target_and_level(resolver, statement.value, bindings)
     forecasts = _declared_forecasts(resolver, statement, bindings)
     given, groups = _inputs(resolver, statement, bindings)
@@ -95,7 +97,7 @@ def make_estimate(
     groups: tuple[Member, ...] = (),
     has_trees: bool = False,
     span: Span | None = None,
-) -> Estimate:
+) -> CheckedEstimate:
     """Return an estimate of the mean of `target`, or of its quantile at `level`.
 
     `forecasts` and `given` are the inputs after `from` and after `given`. `name` and `column` are
@@ -118,7 +120,7 @@ def make_estimate(
         if not forecasts:
             forecasts = [node for node in inputs if _looks_like_forecast(node, ranges, low, high)]
     variable = Variable(name, column, Reads.CONTEXT, Kind.NUMBER, domain[0], domain[1], span=span)
-    return Estimate(
+    return CheckedEstimate(
         statement,
         variable,
         target,

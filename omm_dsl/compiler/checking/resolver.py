@@ -52,7 +52,7 @@ class Resolver:
         self.position = 0
         self._built_in = {"t": nodes.var(checked.round), "inf": const(math.inf)}
         self._cache: dict[Any, Any] = {}
-        self.terms = budget.Terms()
+        self.terms = budget.TermCounter()
         self._depth = 0
 
     def begin(self, position: int) -> None:

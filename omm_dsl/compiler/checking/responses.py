@@ -76,12 +76,12 @@ class _ClauseResolver:
 
     def _check_reads(self, node: Node, expr: tree.Expr, keyword: str) -> Node:
         """Check what a clause reads, and return it without the means that read no outcome."""
-        means = [part for part in nodes.descend(node) if part.op == "mean"]
+        means = [part for part in nodes.subexpressions(node) if part.op == "mean"]
         if means and keyword == "start":
             fix = "It is tried before any lottery is announced. Use the context."
             raise SpecError("`start` cannot read a `mean`", means[0].span or expr.span, fix)
         # The mean is over the outcome, so the mean of an expression without one is the expression.
-        trivial_means = {mean: mean.args[0] for mean in means if not mean.touches(Reads.OUTCOME)}
+        trivial_means = {mean: mean.args[0] for mean in means if not mean.reads_any(Reads.OUTCOME)}
         for mean in set(means) - trivial_means.keys():
             fix = "Take the `mean` for each value of the action, and index those by it."
             allowed = Reads.CONTEXT | Reads.OUTCOME
@@ -111,7 +111,7 @@ class _ClauseResolver:
             averaged = []
             for entry in entries:
                 node = rules.number(entry, expr.span)
-                if not node.touches(Reads.MEAN):
+                if not node.reads_any(Reads.MEAN):
                     node = make("mean", node, span=expr.span)
                 averaged.append(self._check_reads(node, expr, keyword))
             means[name.value] = (tuple(averaged), shape)

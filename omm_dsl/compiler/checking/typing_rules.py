@@ -20,8 +20,8 @@ from omm_dsl.compiler.expressions.nodes import (
     Reads,
     Variable,
     const,
+    innermost,
     make,
-    smallest,
 )
 from omm_dsl.compiler.expressions.ranges import CALENDAR, may_be_blank
 from omm_dsl.errors import Span, SpecError, nearest
@@ -288,7 +288,7 @@ def function(name: str, args: list[Node], span: Span | None) -> Node:
         case "ceil":
             floor_of_negated = function("floor", [nodes.scaled(-1, x)], span)
             return make("mul", nodes.MINUS_ONE, floor_of_negated, span=span)
-        case "mean" if x.touches(Reads.MEAN):
+        case "mean" if x.reads_any(Reads.MEAN):
             raise SpecError("a mean inside a mean", span, "Remove the inner `mean`.")
     return make(name, x, span=span)
 
@@ -309,9 +309,9 @@ def limit_reads(node: Node, allowed: Reads, place: str, fix: str, span: Span | N
 
     In the error, `place` names the clause that is checked, and `fix` is the advice.
     """
-    if node.only(allowed):
+    if node.reads_only(allowed):
         return node
-    culprit = smallest(node, lambda part: not part.only(allowed))
+    culprit = innermost(node, lambda part: not part.reads_only(allowed))
     if culprit.op != "var":
         fix = "Remove it: each statement already averages over the rounds."
         raise SpecError(f"`mean` has no meaning in {place}", culprit.span or span, fix)

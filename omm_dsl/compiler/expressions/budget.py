@@ -85,7 +85,7 @@ def paced(items: Collection[Item], span: Span | None) -> Iterator[Item]:
 
 
 @dataclass(slots=True)
-class Terms:
+class TermCounter:
     """A counter of the terms to which one expression expands. Each term also costs a step."""
 
     count: int = 0

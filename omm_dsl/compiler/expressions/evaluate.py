@@ -22,8 +22,8 @@ from omm_dsl.compiler.expressions.nodes import (
     Variable,
     inexact,
 )
-from omm_dsl.compiler.expressions.rounding import forgiving_rounding
-from omm_dsl.compiler.expressions.steps import Step, steps_of
+from omm_dsl.compiler.expressions.steps import EvaluationStep, steps_of
+from omm_dsl.compiler.expressions.total_rounding import with_rounding_tolerance
 from omm_dsl.tables.columns import Kind
 
 Values = Mapping[Variable, Any]
@@ -153,7 +153,7 @@ def _quotient(dividend_count: int, *operands: Any) -> Any:
     return np.divide(dividend, divisor)
 
 
-def _function(step: Step) -> Callable[..., Any]:
+def _function(step: EvaluationStep) -> Callable[..., Any]:
     """Return the function that executes a step, on arrays or on plain numbers."""
     node = step.node
     operation = step.operation
@@ -186,7 +186,7 @@ class Evaluator:
     """
 
     def __init__(self, roots: Sequence[Node]) -> None:
-        roots = forgiving_rounding(roots)
+        roots = with_rounding_tolerance(roots)
         steps = steps_of(roots)
         used = (part for step in steps for part in (step.node, *step.operands))
         register_of = {node: k for k, node in enumerate(dict.fromkeys([*roots, *used]))}

@@ -64,7 +64,7 @@ def exactness(node: Node) -> Exactness | None:
     return node.exactness
 
 
-def rounds_to(node: Node) -> int:
+def lattice_denominator(node: Node) -> int:
     """Return the denominator of the lattice to which a node's float must be rounded, or 0."""
     lattice = exactness(node) if node.op in ARITHMETIC else None
     # Floats hold the multiples of a power of two without error.

@@ -175,11 +175,11 @@ class Node:
             and (self.op, self.value, self.args) == (other.op, other.value, other.args)
         )
 
-    def only(self, sorts: int) -> bool:
+    def reads_only(self, sorts: int) -> bool:
         """Whether it reads nothing but variables of these sorts."""
         return self.reads | int(sorts) == sorts
 
-    def touches(self, sorts: int) -> bool:
+    def reads_any(self, sorts: int) -> bool:
         """Whether it reads a variable of any of these sorts."""
         return bool(self.reads & int(sorts))
 
@@ -447,7 +447,7 @@ def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node
 
     `sorts` covers the sorts of all those variables, so that other subexpressions can be skipped.
     """
-    if not node.touches(sorts):
+    if not node.reads_any(sorts):
         return node
     if node.op == "var":
         value = values.get(node.value)
@@ -462,7 +462,7 @@ def substitute(node: Node, values: Mapping[Variable, Value], sorts: int) -> Node
 def replaced(node: Node, replacements: Mapping[Node, Node]) -> Node:
     """Return `node` with some subexpressions replaced, and folded again."""
     rewritten = dict(replacements)
-    for part in descend(node):
+    for part in subexpressions(node):
         if part not in rewritten:
             args = tuple(rewritten[arg] for arg in part.args)
             is_same = all(map(operator.is_, args, part.args))
@@ -472,7 +472,7 @@ def replaced(node: Node, replacements: Mapping[Node, Node]) -> Node:
     return rewritten[node]
 
 
-def descend(*roots: Node) -> Iterator[Node]:
+def subexpressions(*roots: Node) -> Iterator[Node]:
     """Iterate over each distinct subexpression once, after its arguments."""
     visited: dict[Node, None] = {}
     _visit(roots, visited)
@@ -489,7 +489,7 @@ def _visit(roots: Iterable[Node], visited: dict[Node, None]) -> None:
 
 def variables(*roots: Node) -> list[Variable]:
     """Return the variables that some expressions read, each once."""
-    return [node.value for node in descend(*roots) if node.op == "var"]
+    return [node.value for node in subexpressions(*roots) if node.op == "var"]
 
 
 def factors(node: Node) -> list[Node]:
@@ -520,9 +520,9 @@ def summands(
         yield factor, node
 
 
-def smallest(node: Node, offends: Callable[[Node], bool]) -> Node:
+def innermost(node: Node, offends: Callable[[Node], bool]) -> Node:
     """Return an innermost subexpression that `offends` and has a span, or else `node`.
 
     An error message underlines it.
     """
-    return next((part for part in descend(node) if part.span and offends(part)), node)
+    return next((part for part in subexpressions(node) if part.span and offends(part)), node)

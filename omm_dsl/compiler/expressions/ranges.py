@@ -26,9 +26,9 @@ from omm_dsl.compiler.expressions.nodes import (
     Reads,
     Variable,
     const,
-    descend,
     make,
     scaled,
+    subexpressions,
     summands,
     variables,
 )
@@ -41,7 +41,7 @@ UNBOUNDED = (-np.inf, np.inf)
 CALENDAR = {"year": (1, 9999), "month": (1, 12), "day": (1, 31), "weekday": (0, 6), "hour": (0, 23)}
 
 
-def times(a: Interval, b: Interval) -> Interval:
+def interval_product(a: Interval, b: Interval) -> Interval:
     """Return the product of two intervals, in which `0 * inf` counts as 0."""
     corners = [a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]]
     # The sum is a quick test that every corner is a scalar and none is NaN.
@@ -69,7 +69,7 @@ def _inverse(x: Interval) -> Interval:
 
 def _power(x: Interval, exponent: Interval, exponent_node: Node) -> Interval:
     if not exponent_node.constant:
-        low, high = times(exponent, (np.log(x[0]), np.log(x[1])))
+        low, high = interval_product(exponent, (np.log(x[0]), np.log(x[1])))
         return _where_defined(x[0] > 0, (np.exp(low), np.exp(high)))
     k = exponent[0]
     base = _magnitude(x) if k % 2 == 0 else x
@@ -125,9 +125,9 @@ def _enclose(node: Node, args: list[Interval]) -> Interval:
         case "add":
             return sum(lows), sum(highs)
         case "mul" if len(args) == 2 and node.args[0] == node.args[1]:
-            return times(_magnitude(x), _magnitude(x))
+            return interval_product(_magnitude(x), _magnitude(x))
         case "mul":
-            return reduce(times, args)
+            return reduce(interval_product, args)
         case "inverse":
             return _inverse(x)
         case "pow":
@@ -202,12 +202,12 @@ class Ranges:
             return node.value.low, node.value.high
         enclose = self._widened if node.op in exact.JUMPS else self
         low, high = _enclose(node, [enclose(arg) for arg in node.args])
-        if denominator := exact.rounds_to(node):
+        if denominator := exact.lattice_denominator(node):
             low, high = (exact.to_lattice(end, denominator) for end in (low, high))
         elif node.op == "add" and (lattice := exact.exactness(node)) and not lattice.in_floats:
             # A round computes this sum in fractions, whereas these ends were added in floats.
             low, high = _widened_for_cancellation((low, high), [self(arg) for arg in node.args])
-        if node.op in ("add", "norm") and self._uses_simplices and node.touches(Reads.CONTINUOUS):
+        if node.op in ("add", "norm") and self._uses_simplices and node.reads_any(Reads.CONTINUOUS):
             least, most = self._on_simplex(node)
             low = np.maximum(low, least)[()]
             high = np.minimum(high, most)[()]
@@ -228,7 +228,7 @@ class Ranges:
         lattice = exact.exactness(node)
         if not lattice or lattice.denominator or not exact.is_computed(node):
             return low, high
-        ends = (end for part in descend(node) for end in self(part))
+        ends = (end for part in subexpressions(node) for end in self(part))
         largest = reduce(np.maximum, (np.where(np.isfinite(end), abs(end), 0.0) for end in ends))
         return low - 1e-12 * largest, high + 1e-12 * largest
 
@@ -301,7 +301,7 @@ def _reads(variable: Variable, node: Node) -> bool:
 
 def may_be_blank(node: Node) -> bool:
     """Whether an expression reads an `optional` variable."""
-    return any(part.op == "var" and part.value.optional for part in descend(node))
+    return any(part.op == "var" and part.value.optional for part in subexpressions(node))
 
 
 class Curvature(Flag):

@@ -10,10 +10,10 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from omm_dsl.compiler.expressions import exact
-from omm_dsl.compiler.expressions.nodes import Node, const, descend
+from omm_dsl.compiler.expressions.nodes import Node, const, subexpressions
 
 
-class Step(NamedTuple):
+class EvaluationStep(NamedTuple):
     """One `operation` on some `operands`, which gives the value of a `node`.
 
     The operation is the node's own operator, or one of these:
@@ -31,39 +31,39 @@ class Step(NamedTuple):
     detail: Any = None
 
 
-def steps_of(roots: Sequence[Node], known: Container[Node] = ()) -> list[Step]:
+def steps_of(roots: Sequence[Node], known: Container[Node] = ()) -> list[EvaluationStep]:
     """Return the steps that compute `roots`, in order. Nodes in `known` are not computed again."""
     # Working backwards finds the nodes that are needed: a step may bypass its node's arguments.
-    backwards: list[Step] = []
+    backwards: list[EvaluationStep] = []
     needed = set(roots)
-    for node in reversed([*descend(*roots)]):
+    for node in reversed([*subexpressions(*roots)]):
         if node.args and node in needed and node not in known:
-            if denominator := exact.rounds_to(node):
-                backwards.append(Step(node, "lattice", (node, const(denominator))))
+            if denominator := exact.lattice_denominator(node):
+                backwards.append(EvaluationStep(node, "lattice", (node, const(denominator))))
             step = _step(node)
             backwards.append(step)
             needed.update(step.operands)
     return backwards[::-1]
 
 
-def _step(node: Node) -> Step:
+def _step(node: Node) -> EvaluationStep:
     """Return the step that computes one node, before any rounding to a lattice."""
     exactness = exact.exactness(node)
     if exactness and not exactness.in_floats:
         fractions = exact.InFractions(node)
-        return Step(node, "python", fractions.operands, fractions)
+        return EvaluationStep(node, "python", fractions.operands, fractions)
     if node.op == "apply":
-        return Step(node, "python", node.args, node.value)
-    if node.op == "mod" and (denominator := exact.rounds_to(node)):
-        return Step(node, "remainder", node.args, float(denominator))
+        return EvaluationStep(node, "python", node.args, node.value)
+    if node.op == "mod" and (denominator := exact.lattice_denominator(node)):
+        return EvaluationStep(node, "remainder", node.args, float(denominator))
     if node.op == "pow" and node.args[1] == const(2):
-        return Step(node, "square", node.args[:1])
+        return EvaluationStep(node, "square", node.args[:1])
     if node.op == "mul":
         return _product(node)
-    return Step(node, node.op, node.args)
+    return EvaluationStep(node, node.op, node.args)
 
 
-def _product(node: Node) -> Step:
+def _product(node: Node) -> EvaluationStep:
     """Return the step for a product. An inverse becomes a division, since `49 * (1 / 49) < 1`."""
     dividends: list[Node] = []
     divisors: list[Node] = []
@@ -77,5 +77,5 @@ def _product(node: Node) -> Step:
         else:
             dividends.append(arg)
     if divisors:
-        return Step(node, "quotient", [*dividends, *divisors], len(dividends))
-    return Step(node, "mul", node.args)
+        return EvaluationStep(node, "quotient", [*dividends, *divisors], len(dividends))
+    return EvaluationStep(node, "mul", node.args)

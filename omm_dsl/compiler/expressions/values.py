@@ -19,21 +19,21 @@ from omm_dsl.tables.columns import Kind
 
 Key = TypeVar("Key")
 # Each variable's decoded value: a scalar, or an array with an entry for each row.
-Known = dict[Variable, Any]
+VariableValues = dict[Variable, Any]
 # Maps a row's place in an array to its place in the user's data, such as `data.csv, line 17`.
-Where = Callable[[int], str]
+RowLocator = Callable[[int], str]
 
 
-def at(value: Any, row: int) -> Any:
+def value_at(value: Any, row: int) -> Any:
     """Return one row's entry of an array. A scalar is the same in every row."""
     return value.item(row) if isinstance(value, np.ndarray) and value.ndim else value
 
 
-def row_of(values: Known, row: int) -> Known:
-    return {variable: at(value, row) for variable, value in values.items()}
+def row_of(values: VariableValues, row: int) -> VariableValues:
+    return {variable: value_at(value, row) for variable, value in values.items()}
 
 
-def rows_of(values: Known, rows: Any) -> Known:
+def rows_of(values: VariableValues, rows: Any) -> VariableValues:
     """Return the values in the rows that a NumPy index selects. Scalars stay as they are."""
     return {k: v[rows] if isinstance(v, np.ndarray) and v.ndim else v for k, v in values.items()}
 
@@ -60,7 +60,7 @@ def is_whole(variable: Variable) -> bool:
     return all(value.denominator == 1 and abs(value) < 2**53 for value in variable.values)
 
 
-def present(value: Any, kind: Kind, whole: bool = False) -> Any:
+def to_user_value(value: Any, kind: Kind, whole: bool = False) -> Any:
     """Convert a decoded value, or an array of them, to the type that a user would have given.
 
     A number becomes an int if it is `whole`. A blank scalar becomes None.
@@ -85,7 +85,7 @@ def _convert_array(values: np.ndarray, kind: Kind, whole: bool) -> np.ndarray:
         return values
     # An array of bools or of ints cannot hold a blank.
     if np.isnan(values).any():
-        return np.array([present(item, kind, whole) for item in values.tolist()], object)
+        return np.array([to_user_value(item, kind, whole) for item in values.tolist()], object)
     return values.astype(bool if kind is Kind.BOOL else np.int64)
 
 
@@ -145,7 +145,9 @@ class PythonFunction:
         remaining = iter(operands)
         arguments = []
         for kind, is_whole, shape in self.arguments:
-            entries = [present(x, kind, is_whole) for x in islice(remaining, int(np.prod(shape)))]
+            entries = [
+                to_user_value(x, kind, is_whole) for x in islice(remaining, int(np.prod(shape)))
+            ]
             arguments.append(np.reshape(entries, shape) if shape else entries[0])
         try:
             value = self.function(*arguments)

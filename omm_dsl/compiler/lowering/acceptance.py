@@ -14,7 +14,7 @@ from functools import cache
 
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, as_float, const, make
-from omm_dsl.compiler.expressions.ranges import Curvature, Interval, Ranges, times
+from omm_dsl.compiler.expressions.ranges import Curvature, Interval, Ranges, interval_product
 from omm_dsl.compiler.lowering.convexity import ShapeNotProved
 from omm_dsl.compiler.lowering.joint import curved_part, shape_in
 from omm_dsl.compiler.lowering.parts import Part, not_convex
@@ -44,11 +44,13 @@ class PartChecker:
         self._runs = {place: run for run, place in outcomes.runs.items()}
         # With responses the learner mixes a few actions. The loss is linear in that mixed
         # strategy, whatever the features are, so none of them needs to be convex.
-        self._convex = self._curved({} if actions.by_points else self._phi, Reads.CONTINUOUS_ACTION)
+        self._convex = self._curved(
+            {} if actions.has_responses else self._phi, Reads.CONTINUOUS_ACTION
+        )
         self._concave = self._curved(self._psi, Reads.CONTINUOUS_OUTCOME)
         self._outcome_range = cache(self._range_and_magnitude)
         # A group is a set of features that are probabilities, and sum to 1.
-        first = 1 + actions.draws
+        first = 1 + actions.finite_count
         self._action_groups = [
             range(1, first),
             *([first + k for k in s] for s in actions.simplices),
@@ -94,8 +96,9 @@ class PartChecker:
         has_jump = any(abs(sum(terms)) > 1e-9 * sum(map(abs, terms)) for terms in jumps.values())
         if has_jump and (scalar := self.outcomes.scalar):
             discontinuous = nodes.CONDITIONS | {"floor", "bucket", "argmax"}
-            culprit = nodes.smallest(
-                part.source, lambda n: n.op in discontinuous and n.touches(Reads.CONTINUOUS_OUTCOME)
+            culprit = nodes.innermost(
+                part.source,
+                lambda n: n.op in discontinuous and n.reads_any(Reads.CONTINUOUS_OUTCOME),
             )
             raise SpecError(
                 f"the loss jumps as '{scalar.name}' varies, and an adversary could sit on the jump",
@@ -150,10 +153,13 @@ class PartChecker:
             value_of = dict(zip(others, corner, strict=True))
             weights: dict[Node, Interval] = defaultdict(lambda: (0.0, 0.0))
             for weight, coefficient, other in terms:
-                low, high = times((float(sign * weight),) * 2, value_of[other])
+                low, high = interval_product((float(sign * weight),) * 2, value_of[other])
                 low_so_far, high_so_far = weights[coefficient]
                 weights[coefficient] = (low_so_far + low, high_so_far + high)
-            least = sum(times(w, self.ranges(coefficient))[0] for coefficient, w in weights.items())
+            least = sum(
+                interval_product(w, self.ranges(coefficient))[0]
+                for coefficient, w in weights.items()
+            )
             if least < -rounding:
                 return True
         return False
@@ -178,7 +184,7 @@ class PartChecker:
             if coefficient is not nodes.ONE:
                 context = self.ranges(coefficient)
                 size = size * _magnitude(context)
-                (low, high) = times((low, high), context)
+                (low, high) = interval_product((low, high), context)
             if action in self._phi:
                 size *= _magnitude(self._action_range(action))
             if term_size < size < math.inf:
@@ -234,7 +240,9 @@ def _enclose_sum(
     low = high = 0.0
     for feature, (multiplier, values) in terms.items():
         if not (group := group_of.get(feature)):
-            least, most = multiplier if values == (1.0, 1.0) else times(multiplier, values)
+            least, most = (
+                multiplier if values == (1.0, 1.0) else interval_product(multiplier, values)
+            )
             low = low + least
             high = high + most
         elif group in grouped:

@@ -31,7 +31,7 @@ def enclose(instance: Instance, joint: Joint, support: Sequence[int], ranges: Ra
             fix = "Keep what it averages within bounds with `clip`, or narrow the domains."
             raise SpecError("this is not bounded over the declared domains", atom.span, fix)
     sign = instance.signs[0]
-    if not instance.value.touches(Reads.FINITE_ACTION):
+    if not instance.value.reads_any(Reads.FINITE_ACTION):
         support = support[:1]
     least = math.inf
     most = -math.inf

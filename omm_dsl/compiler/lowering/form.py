@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from omm_dsl.compiler.elements import Elements, Estimate, Instance, Role
+from omm_dsl.compiler.elements import CheckedEstimate, Elements, Instance, Role
 from omm_dsl.compiler.expressions.nodes import Node, Variable
 from omm_dsl.compiler.expressions.ranges import Ranges
 from omm_dsl.compiler.lowering.layout import Layout
@@ -35,7 +35,7 @@ class ExploredFeature(NamedTuple):
     # Its index in `psi`.
     feature: int
     # It is predicted as the estimate plus the offset.
-    estimate: Estimate
+    estimate: CheckedEstimate
     offset: float
     # Features with the same source share their random draws.
     source: int
@@ -60,16 +60,18 @@ class Form(Elements):
     subgames: list[Subgame] = field(default_factory=list, repr=False)
     _made: dict[object, Any] = field(default_factory=dict, init=False)
 
-    def made_by(self, make: Callable[[Self], Made]) -> Made:
+    def cached(self, make: Callable[[Self], Made]) -> Made:
         """Return `make(self)`, cached. Learners share the result, so nobody may modify it."""
         if make not in self._made:
             self._made[make] = make(self)
         return self._made[make]
 
     @property
-    def is_drawn(self) -> bool:
+    def is_randomised(self) -> bool:
         """Whether some action is drawn at random from a mixed strategy."""
-        return any(each.actions.draws or each.actions.by_points for each in self.subgames)
+        return any(
+            each.actions.finite_count or each.actions.has_responses for each in self.subgames
+        )
 
     @property
     def smooth(self) -> Variable | None:
@@ -125,13 +127,13 @@ class Subgame(Form):
     actions: ActionSpace
     outcomes: OutcomeSpace
     # The coefficients, as expressions of the context. The first is the constant 1.
-    columns: list[Node]
+    coefficients: list[Node]
     # For each pair: its index in `phi`, and its index in `psi`.
     pair_action: np.ndarray
     pair_outcome: np.ndarray
     # For each entry: the index of its pair, the index of its coefficient, and its weight.
     entry_pair: np.ndarray
-    entry_column: np.ndarray
+    entry_coefficient: np.ndarray
     entry_weight: np.ndarray
     # Part k has the entries from `part_start[k]` up to `part_start[k + 1]`.
     part_start: np.ndarray
@@ -147,7 +149,7 @@ class Subgame(Form):
     line_gate: np.ndarray
     # For each line, the index of a feature in `phi` that is 0 at the actions that fail its gate.
     # Only specs with responses have such features. Otherwise it is 0, the index of the constant.
-    line_opener: np.ndarray
+    line_gate_feature: np.ndarray
     # For each gate, the joint finite actions that can pass it.
     supports: dict[Node, list[int]]
     # `phi` at the responses' `start`, as expressions of the context. See `starts.py`.
@@ -156,7 +158,7 @@ class Subgame(Form):
     predicted: list[Node] = field(default_factory=list)
     explored: list[ExploredFeature] = field(default_factory=list)
     # Whether this subgame is the whole spec.
-    is_whole: bool = True
+    is_whole_spec: bool = True
 
     def __post_init__(self) -> None:
         self.subgames = [self]
@@ -177,7 +179,7 @@ class Subgame(Form):
 
     def part_pairs(self, coefficients: np.ndarray) -> sparse.csr_array:
         """Return the matrix of parts by pairs, given the values of a context's `coefficients`."""
-        weights = self.entry_weight * np.nan_to_num(coefficients)[self.entry_column]
+        weights = self.entry_weight * np.nan_to_num(coefficients)[self.entry_coefficient]
         shape = (len(self.part_start) - 1, len(self.pair_action))
         return sparse.csr_array((weights, (self.entry_part, self.entry_pair)), shape=shape)
 

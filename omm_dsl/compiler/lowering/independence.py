@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from omm_dsl.base import limits
 from omm_dsl.compiler.checking.scope import Checked
-from omm_dsl.compiler.elements import Instance, Role, Statement
+from omm_dsl.compiler.elements import CheckedStatement, Instance, Role
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.errors import SpecError
@@ -79,7 +79,7 @@ def independent_specs(checked: Checked) -> list[Checked]:
 
 
 def _variables_read(roots: Iterable[Node], sorts: Reads) -> list[Variable]:
-    touching = [root for root in roots if root.touches(sorts)]
+    touching = [root for root in roots if root.reads_any(sorts)]
     return [variable for variable in nodes.variables(*touching) if variable.sort & sorts]
 
 
@@ -102,7 +102,9 @@ def _disjoint_sets(variables: list[Variable], together: list[list[Variable]]) ->
     return ties
 
 
-def _with_only(statements: list[Statement], instances: set[Instance]) -> list[Statement]:
+def _with_only(
+    statements: list[CheckedStatement], instances: set[Instance]
+) -> list[CheckedStatement]:
     """Return the statements with only the given `instances`. Any left with none are dropped."""
     budget.spend(sum(len(statement.instances) for statement in statements) // 20, None)
     cut = (

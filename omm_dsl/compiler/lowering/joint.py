@@ -39,7 +39,7 @@ class Joint:
 
     def __init__(self, variables: Sequence[Variable], constraints: Sequence[Node]) -> None:
         self.variables = list(variables)
-        constant_tests = [test for test in constraints if not test.touches(Reads.CONTEXT)]
+        constant_tests = [test for test in constraints if not test.reads_any(Reads.CONTEXT)]
         self._set_tuples(_candidates(self.variables, constant_tests))
         if constant_tests:
             self._set_tuples(
@@ -52,7 +52,7 @@ class Joint:
         if len(self.tuples) > limits.JOINT_VALUES:
             raise _too_many_error(variables[-1])
         self.allowed: list[Node] | None = None
-        if context_tests := [test for test in constraints if test.touches(Reads.CONTEXT)]:
+        if context_tests := [test for test in constraints if test.reads_any(Reads.CONTEXT)]:
             test = nodes.make("and", *context_tests)
             numbers = range(len(self))
             self.allowed = [self.fix(test, k) for k in budget.paced(numbers, context_tests[0].span)]
@@ -155,7 +155,7 @@ def is_on_reals(test: Node) -> bool:
 
 def shape_in(node: Node, player: Reads, ranges: Ranges) -> Curvature:
     """Return the curvature that an expression is proved to have in one player's move."""
-    return curvature(node, lambda part: part.touches(player), ranges)
+    return curvature(node, lambda part: part.reads_any(player), ranges)
 
 
 def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node:
@@ -166,8 +166,10 @@ def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node
     read = set(nodes.variables(atom))
     bent = [
         part
-        for part in nodes.descend(source)
-        if part.span and part.touches(player) and shape_in(part, player, ranges) != Curvature.AFFINE
+        for part in nodes.subexpressions(source)
+        if part.span
+        and part.reads_any(player)
+        and shape_in(part, player, ranges) != Curvature.AFFINE
     ]
     itself = (part for part in bent if atom in (part, nodes.scaled(-1, part)))
     products = (p for p in bent if p.op in ("mul", "pow") and read & set(nodes.variables(p)))

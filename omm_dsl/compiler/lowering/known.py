@@ -8,7 +8,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from omm_dsl.compiler.checking.sight import cases_of
+from omm_dsl.compiler.checking.partial_feedback import cases_of
 from omm_dsl.compiler.elements import Role
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, const, make
@@ -26,7 +26,7 @@ def known_lines(form: Form) -> np.ndarray:
     """
     is_known = np.zeros(len(form.layout.lines), bool)
     for number, (statement, instance, _) in enumerate(form.layout.lines):
-        reads_outcome = any(x.touches(Reads.OUTCOME) for x in (instance.value, instance.gate))
+        reads_outcome = any(x.reads_any(Reads.OUTCOME) for x in (instance.value, instance.gate))
         is_known[number] = statement.role is Role.REQUIRE and not (reads_outcome or instance.atoms)
     return is_known
 
@@ -37,14 +37,14 @@ def lost_plays_can_bias(form: Form) -> bool:
     Under partial feedback, a play that observes nothing has no outcome to lose. So whether a play
     can be lost depends on its action. That is harmless if every loss of such a play is 0.
     """
-    sees_something = form.sees_something
-    if not sees_something.touches(Reads.ACTION):
+    any_seen_condition = form.any_seen_condition
+    if not any_seen_condition.reads_any(Reads.ACTION):
         return False
     try:
-        cases = list(cases_of([sees_something], None))
+        cases = list(cases_of([any_seen_condition], None))
     except SpecError:
         return True
-    unobserved = [case for case in cases if not nodes.replaced(sees_something, case).value]
+    unobserved = [case for case in cases if not nodes.replaced(any_seen_condition, case).value]
     for instance in (each for statement in form.statements for each in statement.instances):
         counts = make("and", instance.condition, instance.gate)
         loss = make("add", make("abs", instance.value), const(instance.tolerance))
@@ -54,7 +54,7 @@ def lost_plays_can_bias(form: Form) -> bool:
     return False
 
 
-def gaps(form: Form) -> np.ndarray:
+def gaps_to_opposite_limits(form: Form) -> np.ndarray:
     """Return, for each line, the distance to the nearest opposite limit on the same mean.
 
     For `mean(x) <= 5` beside `mean(x) >= 3` it is 2. The distance is in the line's own units, and
@@ -67,7 +67,7 @@ def gaps(form: Form) -> np.ndarray:
 
 
 def _gaps_within(form: Subgame) -> np.ndarray:
-    """Return `gaps` for one subgame. Lines are compared by their values at random points."""
+    """Return the gaps of one subgame, whose lines are compared by their values at random points."""
     parts = _parts_at_random(form)
     losses = form.links @ parts
     gates = parts[form.line_gate]
@@ -104,10 +104,10 @@ def _parts_at_random(form: Subgame) -> np.ndarray:
     for point in range(POINTS):
         phi, psi, coefficients = (
             np.r_[1.0, random.random(size - 1)]
-            for size in (actions.size, form.outcomes.size, len(form.columns))
+            for size in (actions.size, form.outcomes.size, len(form.coefficients))
         )
-        simplices = [np.add(actions.draws, simplex) for simplex in actions.simplices]
-        for places in [list(range(actions.draws)), *simplices]:
+        simplices = [np.add(actions.finite_count, simplex) for simplex in actions.simplices]
+        for places in [list(range(actions.finite_count)), *simplices]:
             on_simplex = 1 + np.array(places, int)
             phi[on_simplex] /= phi[on_simplex].sum()
         pairs = phi[form.pair_action] * psi[form.pair_outcome]

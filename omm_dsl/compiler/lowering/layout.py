@@ -27,11 +27,11 @@ import numpy as np
 
 from omm_dsl.base import limits
 from omm_dsl.compiler.elements import (
+    CheckedStatement,
     GroupLabel,
     Instance,
     Member,
-    Statement,
-    count_coordinates,
+    check_coordinate_limit,
     slot_of,
 )
 from omm_dsl.compiler.expressions import nodes
@@ -42,7 +42,7 @@ from omm_dsl.errors import SpecError
 class Line(NamedTuple):
     """An instance of a statement, with a sign. An `==` has one line for each sign."""
 
-    statement: Statement
+    statement: CheckedStatement
     instance: Instance
     sign: int
 
@@ -73,19 +73,19 @@ class Layout:
     slot, or a condition written as 0 where it holds and -1 where it fails.
     """
 
-    def __init__(self, statements: Sequence[Statement]) -> None:
+    def __init__(self, statements: Sequence[CheckedStatement]) -> None:
         self.lines: list[Line] = []
         self.families: list[Family] = []
         self.selectors: dict[Node, int] = {}
         self.size = 0
-        self.sizes: dict[Statement, int] = {}
+        self.sizes: dict[CheckedStatement, int] = {}
         for statement in statements:
             before = self.size
             self._add(statement)
             self.sizes[statement] = self.size - before
         self._starts = [family.first_coordinate for family in self.families]
 
-    def _add(self, statement: Statement) -> None:
+    def _add(self, statement: CheckedStatement) -> None:
         """Append the lines and the families of one statement."""
         lines_by_condition: dict[tuple[Node, tuple[Member, ...] | None], list[Line]] = defaultdict(
             list
@@ -97,7 +97,7 @@ class Layout:
         members_by_axis = [groups.members for groups in statement.axes.values()]
         copies = len({members for _, members in lines_by_condition})
         line_count = sum(map(len, lines_by_condition.values())) // copies
-        count_coordinates(self.size, line_count, statement.axes.values(), statement.span)
+        check_coordinate_limit(self.size, line_count, statement.axes.values(), statement.span)
         family_count = (
             len(self.families)
             + math.prod(map(len, members_by_axis)) * len(lines_by_condition) // copies
@@ -140,7 +140,7 @@ class Layout:
         return list(dict.fromkeys(all_members))
 
     @cached_property
-    def terms(self) -> np.ndarray:
+    def signs_and_tolerances(self) -> np.ndarray:
         """An array of two rows: each line's sign, and each line's tolerance."""
         by_line = [(line.sign, line.instance.tolerance) for line in self.lines]
         return np.array(by_line, float).reshape(-1, 2).T
@@ -156,7 +156,7 @@ class Layout:
         runs = (np.tile(f.first_line + np.arange(f.lines), f.blocks) for f in self.families)
         return np.concatenate([np.zeros(0, np.int64), *runs])
 
-    def opened(self, family: Family, selectors: np.ndarray) -> np.ndarray:
+    def first_open_coordinate(self, family: Family, selectors: np.ndarray) -> np.ndarray:
         """Return, for each round, the first coordinate of the family's open block, or -1.
 
         `selectors` has a row for each selector, with its value in each round.
@@ -178,7 +178,7 @@ class Layout:
             index[name] = GroupLabel(member, slot)
         return line, index
 
-    def grid(self, statement: Statement) -> tuple[list[Line], np.ndarray]:
+    def grid(self, statement: CheckedStatement) -> tuple[list[Line], np.ndarray]:
         """Return a statement's lines, and its coordinates in an array.
 
         The array is indexed by line, and then by the group on each of the statement's axes.

@@ -19,10 +19,10 @@ import numpy as np
 from scipy import sparse
 
 from omm_dsl.compiler.checking.scope import Checked
-from omm_dsl.compiler.elements import Elements, Instance, Statement
+from omm_dsl.compiler.elements import CheckedStatement, Elements, Instance
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, as_float
-from omm_dsl.compiler.expressions.ranges import Interval, Ranges, times
+from omm_dsl.compiler.expressions.ranges import Interval, Ranges, interval_product
 from omm_dsl.compiler.lowering import atoms
 from omm_dsl.compiler.lowering.acceptance import Entries, PartChecker
 from omm_dsl.compiler.lowering.convexity import ShapeNotProved
@@ -76,7 +76,7 @@ def _lower_separately(checked: Checked, specs: list[Checked], ranges: Ranges) ->
     for subgame in subgames:
         numbers = [number_of[line.instance, line.sign] for line in subgame.layout.lines]
         subgame.whole_lines = np.array(numbers, np.int64)
-        subgame.is_whole = False
+        subgame.is_whole_spec = False
         low[subgame.whole_lines] = subgame.line_low
         high[subgame.whole_lines] = subgame.line_high
     return Form(
@@ -126,7 +126,7 @@ class Lowering:
         self._checked = checked
         self._ranges = ranges
         self._whole_powers = whole_powers
-        self._mistakes: dict[Statement, list[Diagnostic]] = {}
+        self._mistakes: dict[CheckedStatement, list[Diagnostic]] = {}
         self.suspect_powers: set[Node] = set()
 
     def run(self) -> Subgame:
@@ -186,7 +186,7 @@ class Lowering:
         self._products = _products(splitter.parts.values())
         responses = self._checked.responses
         expressions = (node for response in responses for node in response.expressions)
-        means = (node for node in nodes.descend(*expressions) if node.op == "mean")
+        means = (node for node in nodes.subexpressions(*expressions) if node.op == "mean")
         self._means = {mean: splitter.part(mean.args[0], nodes.TRUE, mean.span) for mean in means}
         self._gate_features = {
             instance: self._gate_feature(instance) for instance in self._instances
@@ -194,9 +194,9 @@ class Lowering:
         self._parts = list(splitter.parts.values())
 
     def _gate_feature(self, instance: Instance) -> int:
-        """Return the instance's entry of `Subgame.line_opener`, adding a feature if needed."""
-        gates = nodes.conjuncts(instance.gate) if self._actions.by_points else []
-        tests = [test for test in gates if not test.touches(Reads.OUTCOME)]
+        """Return the instance's `Subgame.line_gate_feature`, adding a feature if needed."""
+        gates = nodes.conjuncts(instance.gate) if self._actions.has_responses else []
+        tests = [test for test in gates if not test.reads_any(Reads.OUTCOME)]
         return self._actions.feature(nodes.make("and", *tests)) if tests else 0
 
     def choose_outcome_features(self) -> None:
@@ -255,7 +255,7 @@ class Lowering:
             },
             part_term_size=np.array(self._term_sizes),
             means={mean: part.number for mean, part in self._means.items()},
-            line_opener=np.array(gate_features, np.int64),
+            line_gate_feature=np.array(gate_features, np.int64),
             **_flat_entries(self._entries),
             **self._flat_lines(),
         )
@@ -274,7 +274,7 @@ class Lowering:
             return []
 
     def _for_each_instance(
-        self, step: Callable[[Statement, Instance], Result]
+        self, step: Callable[[CheckedStatement, Instance], Result]
     ) -> dict[Instance, Result]:
         """Apply a step to every instance, and note the first mistake of each statement."""
         results: dict[Instance, Result] = {}
@@ -293,12 +293,12 @@ class Lowering:
                     raise
         return results
 
-    def _split(self, statement: Statement, instance: Instance) -> tuple[Links, Part]:
+    def _split(self, statement: CheckedStatement, instance: Instance) -> tuple[Links, Part]:
         """Return an instance as a weighted sum of parts, and the part that equals its gate."""
         gate = self._splitter.part(nodes.ONE, instance.gate, statement.span)
         return self._splitter.links(instance.value, instance.gate, statement.span), gate
 
-    def _check_and_enclose(self, statement: Statement, instance: Instance) -> Interval:
+    def _check_and_enclose(self, statement: CheckedStatement, instance: Instance) -> Interval:
         """Check an instance's curvature and size, and return an interval that holds its value.
 
         Interval arithmetic is applied to the instance as written and as multiplied out. Either can
@@ -309,7 +309,10 @@ class Lowering:
         _, rest = links[-1]
         self._checker.check_curvature(rest, self._entries[rest.number], instance.signs)
         weighted = [(as_float(weight), part.number) for weight, part in links]
-        terms = [times((weight, weight), self._part_ranges[number]) for weight, number in weighted]
+        terms = [
+            interval_product((weight, weight), self._part_ranges[number])
+            for weight, number in weighted
+        ]
         support = self._splitter.support(instance.gate)
         if instance.atoms:
             low, high = atoms.enclose(instance, self._actions.joint, support, self._ranges)
@@ -400,11 +403,11 @@ def _flat_entries(parts: Sequence[Entries]) -> dict[str, Any]:
             entry_coefficient.append(number)
             entry_weight.append(weight)
     return {
-        "columns": list(coefficient_numbers),
+        "coefficients": list(coefficient_numbers),
         "pair_action": actions,
         "pair_outcome": outcomes,
         "part_start": offsets(map(len, parts)),
         "entry_pair": np.array(entry_pair, np.int64),
-        "entry_column": np.array(entry_coefficient, np.int64),
+        "entry_coefficient": np.array(entry_coefficient, np.int64),
         "entry_weight": np.array(entry_weight),
     }

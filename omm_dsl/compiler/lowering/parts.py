@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from omm_dsl.compiler.elements import Statement, label
+from omm_dsl.compiler.elements import CheckedStatement, label
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, make
 from omm_dsl.compiler.expressions.ranges import Curvature, Interval, Ranges
@@ -118,12 +118,12 @@ class Splitter:
             self._shareable[node] = _is_choice(node) or _is_inner_product(node)
         return self._shareable[node]
 
-    def refuse_if_too_large(self, statement: Statement) -> None:
+    def refuse_if_too_large(self, statement: CheckedStatement) -> None:
         """Refuse at once a statement that has too much to expand for every joint action."""
         steps: dict[tuple[Node, Node], int] = {}
         for instance in budget.paced(statement.instances, statement.span):
             for _, piece in self._pieces(instance.value, instance.gate):
-                if piece.touches(Reads.FINITE_ACTION):
+                if piece.reads_any(Reads.FINITE_ACTION):
                     actions = self._nonzero_actions(piece, instance.gate)
                     steps[piece, instance.gate] = STEPS_PER_ACTION * len(actions)
         budget.foresee(sum(steps.values()), statement.span)
@@ -131,13 +131,13 @@ class Splitter:
     def support(self, gate: Node) -> list[int]:
         """Return the joint actions that pass the gate's tests of the finite actions alone."""
         if (allowed := self._supports.get(gate)) is None:
-            tests = [test for test in nodes.conjuncts(gate) if test.only(Reads.FINITE_ACTION)]
+            tests = [test for test in nodes.conjuncts(gate) if test.reads_only(Reads.FINITE_ACTION)]
             allowed = self._supports[gate] = self.actions.joint.where(make("and", *tests))
         return allowed
 
     def _nonzero_actions(self, value: Node, gate: Node) -> list[int]:
         """Return the joint actions at which `gate * value` may be other than 0."""
-        is_test = value.op == "eq" and value.only(Reads.FINITE_ACTION)
+        is_test = value.op == "eq" and value.reads_only(Reads.FINITE_ACTION)
         return self.support(make("and", gate, value) if is_test else gate)
 
     def enclose(self, value: Node, gate: Node) -> Interval:
@@ -159,7 +159,7 @@ class Splitter:
     def _terms(self, value: Node, gate: Node, span: Span | None) -> list[Term]:
         """Return the terms of `gate * value`."""
         # The gate's tests of the finite actions pick the support. The others join the expression.
-        tests = [test for test in nodes.conjuncts(gate) if not test.only(Reads.FINITE_ACTION)]
+        tests = [test for test in nodes.conjuncts(gate) if not test.reads_only(Reads.FINITE_ACTION)]
         gated = value
         if tests:
             gated = make("if", make("and", *tests), value, nodes.ZERO, span=value.span)
@@ -168,7 +168,7 @@ class Splitter:
         if gated is nodes.ONE and len(support) < len(joint):
             budget.spend(STEPS_PER_ACTION * len(support), span)
             return [Term(1 + number, nodes.ONE, NO_OUTCOME, nodes.ONE.value) for number in support]
-        if len(support) == len(joint) and not gated.touches(Reads.FINITE_ACTION):
+        if len(support) == len(joint) and not gated.reads_any(Reads.FINITE_ACTION):
             return self._as_terms(self._expanded(gated, 0, span), gated, 0, span)
         terms: list[Term] = []
         # For each term in a continuous action, the number of joint finite actions that have it.
@@ -257,12 +257,12 @@ class Splitter:
         """
         atoms = [self._expand.atoms[number] for number in monomial]
         for atom in atoms:
-            if not atom.only(Reads.FINITE_OUTCOME):
+            if not atom.reads_only(Reads.FINITE_OUTCOME):
                 self._check_bounded(atom, span)
         action, finite, rest = (
-            product_of([atom for atom in atoms if atom.touches(sort)]) for sort in MOVES
+            product_of([atom for atom in atoms if atom.reads_any(sort)]) for sort in MOVES
         )
-        context = [atom for atom in atoms if atom.only(Reads.CONTEXT)]
+        context = [atom for atom in atoms if atom.reads_only(Reads.CONTEXT)]
         # Conditions become an `if`, which is 0 where they fail even if the amount is blank there.
         guards = [atom for atom in context if atom.kind is Kind.BOOL and atom.args]
         amount = product_of([atom for atom in context if atom not in guards])
@@ -270,7 +270,7 @@ class Splitter:
         self._check_bounded(coefficient, span)
         if action.constant:
             return 0, 1, coefficient, (finite, rest)
-        if self.actions.by_points:
+        if self.actions.has_responses:
             return self.actions.feature(action), 1, coefficient, (finite, rest)
         shape = shape_in(action, Reads.CONTINUOUS_ACTION, self.ranges)
         if not shape:
@@ -304,8 +304,8 @@ def _separate_match(value: Node) -> Pieces:
     Return [] if the sum is not of that form.
     """
     terms = list(nodes.summands(value, Fraction(1)))
-    with_action = [(weight, term) for weight, term in terms if term.touches(Reads.FINITE_ACTION)]
-    if len(with_action) != 1 or not value.only(Reads.FINITE_ACTION | Reads.FINITE_OUTCOME):
+    with_action = [(weight, term) for weight, term in terms if term.reads_any(Reads.FINITE_ACTION)]
+    if len(with_action) != 1 or not value.reads_only(Reads.FINITE_ACTION | Reads.FINITE_OUTCOME):
         return []
     weight, match = with_action[0]
     if match.op not in ("eq", "ne") or match.depth > 2 or not isinstance(weight, Fraction):
@@ -321,9 +321,11 @@ def _separate_match(value: Node) -> Pieces:
 
 def _is_choice(node: Node) -> bool:
     """Whether an expression is an outcome that a finite action selects, such as `cost[a]`."""
-    by_action = node.op == "pick" and node.args[0].only(Reads.FINITE_ACTION)
+    by_action = node.op == "pick" and node.args[0].reads_only(Reads.FINITE_ACTION)
     return (
-        by_action and node.depth == 2 and not node.touches(Reads.CONTEXT | Reads.CONTINUOUS_ACTION)
+        by_action
+        and node.depth == 2
+        and not node.reads_any(Reads.CONTEXT | Reads.CONTINUOUS_ACTION)
     )
 
 

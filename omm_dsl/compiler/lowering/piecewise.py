@@ -58,7 +58,7 @@ def cut_powers(node: Node, y: Variable) -> Powers:
     """Return `node` as a sum of powers of `y` that are cut off at thresholds."""
     if threshold := _as_threshold(node, y):
         return threshold
-    if not node.only(Reads.CONTINUOUS_OUTCOME) or nodes.variables(node) != [y]:
+    if not node.reads_only(Reads.CONTINUOUS_OUTCOME) or nodes.variables(node) != [y]:
         raise NotPiecewise(node)
     breakpoints = _breakpoints(node, y)
     middles = [(a + b) / 2 for a, b in itertools.pairwise(breakpoints)]

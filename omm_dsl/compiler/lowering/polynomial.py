@@ -75,13 +75,13 @@ class Expander:
         self.atoms: list[Node] = []
         self._numbers: dict[Node, int] = {}
         self._cache: dict[Node, Polynomial] = {}
-        self.terms = budget.Terms()
+        self.terms = budget.TermCounter()
 
     def __call__(self, node: Node) -> Polynomial:
         """Return the polynomial of `node`, with its quadratic forms written as sums of squares."""
         polynomial = self._expand(node)
         for player in PLAYERS:
-            if node.touches(player) and max(map(len, polynomial), default=0) > 1:
+            if node.reads_any(player) and max(map(len, polynomial), default=0) > 1:
                 polynomial = self._complete_squares(polynomial, player)
         return polynomial
 
@@ -117,11 +117,13 @@ class Expander:
             return total(map(self._expand, args))
         if op == "mul":
             # Put each player's factors side by side, so that `_multiply` sees their squares.
-            ordered = sorted(nodes.factors(node), key=lambda f: [not f.touches(p) for p in PLAYERS])
+            ordered = sorted(
+                nodes.factors(node), key=lambda f: [not f.reads_any(p) for p in PLAYERS]
+            )
             return self._product(map(self._expand, ordered), node)
         if op == "pow" and args[1].constant and args[1].value in range(limits.DEGREE + 1):
             return self._product([self._expand(args[0])] * int(args[1].value), node)
-        if node.only(Reads.CONTEXT) or node.only(Reads.FINITE_OUTCOME):
+        if node.reads_only(Reads.CONTEXT) or node.reads_only(Reads.FINITE_OUTCOME):
             return self._atom(node)
         if op == "if":
             return self._expand_if(node)
@@ -135,9 +137,9 @@ class Expander:
             return total([UNIT, scale(self._expand(args[0]), -1)])
         if op == "or":
             return self._expand(make("not", make("and", *(make("not", arg) for arg in args))))
-        if node.touches(Reads.FINITE_OUTCOME):
+        if node.reads_any(Reads.FINITE_OUTCOME):
             return self._expand_by_cases(node, Reads.FINITE_OUTCOME)
-        if all(map(node.touches, PLAYERS)):
+        if all(map(node.reads_any, PLAYERS)):
             return self._expand_by_cases(node, Reads.CONTINUOUS_ACTION)
         return self._atom(node)
 
@@ -145,7 +147,7 @@ class Expander:
         """Expand `a if test else b` as `test * a + (1 - test) * b`."""
         test, if_true, if_false = node.args
         holds = self._expand(test)
-        if test.only(Reads.CONTEXT) and may_be_blank(if_false):
+        if test.reads_only(Reads.CONTEXT) and may_be_blank(if_false):
             # `1 - test` would leave a term in which no condition guards the blank value.
             fails = self._atom(make("not", test))
         else:
@@ -160,12 +162,12 @@ class Expander:
         A power that reads a finite outcome gives one atom for each value of that outcome.
         """
         if _is_even_power(node):
-            if node.touches(Reads.FINITE_OUTCOME):
+            if node.reads_any(Reads.FINITE_OUTCOME):
                 return self._expand_by_cases(
                     node, Reads.FINITE_OUTCOME, self._expand_keeping_powers
                 )
             # A power that reads a continuous outcome must be multiplied out to be separable.
-            if not node.touches(Reads.CONTINUOUS_OUTCOME):
+            if not node.reads_any(Reads.CONTINUOUS_OUTCOME):
                 return self._atom(node)
         if node.op == "mul" and (powers := _repeats_as_powers(node)):
             return self._product(map(self._expand_keeping_powers, powers), node)
@@ -197,7 +199,7 @@ class Expander:
         if left is UNIT:
             return right
         for player in PLAYERS:
-            if node.touches(player) and self._reads(left, player) and self._reads(right, player):
+            if node.reads_any(player) and self._reads(left, player) and self._reads(right, player):
                 left = self._linear_form_as_atom(left, player, node)
                 right = self._linear_form_as_atom(right, player, node)
         self.terms.spend(len(left) * len(right), node.span)
@@ -213,7 +215,7 @@ class Expander:
         return {monomial: const(c, span=node.span).value for monomial, c in result.items() if c}
 
     def _reads(self, polynomial: Polynomial, sorts: int) -> bool:
-        return any(self.atoms[k].touches(sorts) for monomial in polynomial for k in monomial)
+        return any(self.atoms[k].reads_any(sorts) for monomial in polynomial for k in monomial)
 
     def _linear_form_as_atom(self, polynomial: Polynomial, player: Reads, node: Node) -> Polynomial:
         """Return `polynomial` with its terms that are linear in a player's move as one atom.
@@ -226,11 +228,11 @@ class Expander:
             # The point of a `norm` or `max` must stay in a coefficient: only the kernel knows it.
             if any(self.atoms[k].op == "var" and self.atoms[k].value.is_point for k in monomial):
                 continue
-            moves = [self.atoms[k] for k in monomial if not self.atoms[k].only(Reads.CONTEXT)]
-            if len(moves) == 1 and moves[0].op == "var" and moves[0].only(player):
+            moves = [self.atoms[k] for k in monomial if not self.atoms[k].reads_only(Reads.CONTEXT)]
+            if len(moves) == 1 and moves[0].op == "var" and moves[0].reads_only(player):
                 form[monomial] = coefficient
         with_context = len(form) > 1 and self._reads(form, Reads.CONTEXT)
-        player_atoms = {k for monomial in form for k in monomial if self.atoms[k].touches(player)}
+        player_atoms = {k for monomial in form for k in monomial if self.atoms[k].reads_any(player)}
         # The powers of a single outcome need not be concave, as each becomes a feature in `psi`.
         if player is Reads.CONTINUOUS_OUTCOME and len(player_atoms) == 1:
             return polynomial
@@ -253,7 +255,7 @@ class Expander:
         # The quadratic form that multiplies each product of other atoms.
         forms: dict[Monomial, Polynomial] = defaultdict(dict)
         for monomial, coefficient in polynomial.items():
-            pair = tuple(k for k in monomial if self.atoms[k].touches(player))
+            pair = tuple(k for k in monomial if self.atoms[k].reads_any(player))
             if len(pair) == 2 and all(self.atoms[k].op in ("var", "add") for k in pair):
                 others = tuple(k for k in monomial if k not in pair)
                 forms[others][pair] = coefficient
@@ -299,14 +301,14 @@ def even_powers(node: Node) -> set[Node]:
     """
     return {
         part
-        for part in nodes.descend(node)
+        for part in nodes.subexpressions(node)
         if (_is_even_power(part) or (part.op == "mul" and _repeats_as_powers(part)))
-        and (part.touches(Reads.FINITE_OUTCOME) or not part.touches(Reads.CONTINUOUS_OUTCOME))
+        and (part.reads_any(Reads.FINITE_OUTCOME) or not part.reads_any(Reads.CONTINUOUS_OUTCOME))
     }
 
 
 def _is_even_power(node: Node) -> bool:
-    if node.op != "pow" or not node.touches(Reads.CONTINUOUS_ACTION):
+    if node.op != "pow" or not node.reads_any(Reads.CONTINUOUS_ACTION):
         return False
     exponent = node.args[1]
     return exponent.constant and exponent.value > 0 and exponent.value % 2 == 0
@@ -333,9 +335,9 @@ def _origin(variable: nodes.Variable) -> Fraction | None:
 
 def _inseparable_error(node: Node) -> SpecError:
     def mixed(part: Node) -> bool:
-        return all(map(part.touches, PLAYERS)) and part.op not in ("add", "mul")
+        return all(map(part.reads_any, PLAYERS)) and part.op not in ("add", "mul")
 
-    culprit = nodes.smallest(node, mixed)
+    culprit = nodes.innermost(node, mixed)
     by_sort = {v.sort: v for v in reversed(nodes.variables(culprit))}
     action, outcome = (by_sort[player] for player in PLAYERS)
     return SpecError(
@@ -360,7 +362,7 @@ class Template:
     def __init__(self, node: Node, joint: Joint, expand: Expander) -> None:
         continuous = [v for v in nodes.variables(node) if v.sort & Reads.CONTINUOUS]
         # How squares are completed depends on the coefficients, and so on the action.
-        if len(continuous) > 1 or node.touches(Reads.CONTINUOUS_ACTION):
+        if len(continuous) > 1 or node.reads_any(Reads.CONTINUOUS_ACTION):
             raise NoTemplate
         self._joint = joint
         self._stand_ins = dict[Node, Node]()
@@ -378,20 +380,20 @@ class Template:
         for monomial, coefficient in polynomial.items():
             atoms = {k: expand.atoms[k] for k in monomial}
             rest = tuple(k for k in monomial if atoms[k] not in self._values)
-            if not self._values.keys().isdisjoint(nodes.descend(*(atoms[k] for k in rest))):
+            if not self._values.keys().isdisjoint(nodes.subexpressions(*(atoms[k] for k in rest))):
                 raise NoTemplate
             factors = [self._values[atoms[k]] for k in monomial if k not in rest]
             self._terms[rest].append((coefficient, factors))
 
     def _add_stand_ins(self, node: Node) -> None:
         """Give a stand-in to each part that reads the finite actions alone."""
-        if not node.touches(Reads.FINITE_ACTION) or node in self._stand_ins:
+        if not node.reads_any(Reads.FINITE_ACTION) or node in self._stand_ins:
             return
-        if node.only(Reads.FINITE_ACTION):
+        if node.reads_only(Reads.FINITE_ACTION):
             self._stand_ins[node] = nodes.var(Variable("", "", Reads.CONTEXT, Kind.NUMBER))
             return
         is_power = node.op == "pow" and node.args[1].constant
-        is_guarded = node.op == "if" and not node.args[0].touches(Reads.FINITE_ACTION)
+        is_guarded = node.op == "if" and not node.args[0].reads_any(Reads.FINITE_ACTION)
         if not (node.op in ("add", "mul") or is_power or is_guarded):
             raise NoTemplate
         for arg in node.args:

@@ -12,7 +12,7 @@ from fractions import Fraction
 
 from omm_dsl.base import limits
 from omm_dsl.compiler.checking.estimates import make_estimate, refuse_too_many
-from omm_dsl.compiler.elements import Estimate, label
+from omm_dsl.compiler.elements import CheckedEstimate, label
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, const, make
 from omm_dsl.compiler.lowering.form import ExploredFeature, Form, Subgame
@@ -50,7 +50,7 @@ def automatic_inputs(form: Form) -> tuple[Node, ...]:
 
     A text that is the key of an `each` is left out, since its groups say the same.
     """
-    left_out = {nodes.var(variable) for variable in form.made}
+    left_out = {nodes.var(variable) for variable in form.derived_contexts}
     keys = (each.keys[0] for each in form.registries if len(each.keys) == 1)
     left_out |= {key for key in keys if key.kind is Kind.TEXT}
     contexts = (nodes.var(v) for v in form.declared(Reads.CONTEXT) if v.kind is not Kind.DATE)
@@ -79,7 +79,7 @@ class _Predictor:
         if estimate not in form.predictions.values():
             form.predictions[name] = estimate
         # Under bandit feedback the action decides what is observed, so the learner must explore.
-        if form.sight_of(target).touches(Reads.ACTION):
+        if form.seen_condition(target).reads_any(Reads.ACTION):
             run = _run_at(outcomes, place)
             source = place if run is None else outcomes.size + run[0]
             is_case = run is not None and _is_whole_case(outcomes, run)
@@ -88,10 +88,10 @@ class _Predictor:
             )
         return make("add", nodes.var(estimate.variable), offset)
 
-    def _add_estimate(self, name: str, target: Node) -> Estimate:
+    def _add_estimate(self, name: str, target: Node) -> CheckedEstimate:
         form = self._form
         title = f"mean({name})"
-        if any(variable.name == title for variable in form.made):
+        if any(variable.name == title for variable in form.derived_contexts):
             title += f" #{len(form.predictions) + 1}"
         groups = tuple(form.groups)
         estimate = make_estimate("", title, title, target, given=self._inputs, groups=groups)
@@ -119,7 +119,7 @@ def _reconcile_convex_set(outcomes: OutcomeSpace, predicted: list[Node], used: l
     means = {nodes.var(variable): predicted[place] for place, variable in linear if place in used}
     for place, atom in enumerate(outcomes.atoms, 1 + len(outcomes.linear)):
         at_means = nodes.replaced(atom, means)
-        if place in used and not at_means.touches(Reads.OUTCOME):
+        if place in used and not at_means.reads_any(Reads.OUTCOME):
             predicted[place] = make("min", predicted[place], at_means)
 
 

@@ -72,9 +72,9 @@ class OutcomeSpace:
         self._ranges = ranges
         self._span = (elements.statements or elements.variables)[0].span
         tests = elements.outcome_constraints
-        curved = [test for test in tests if test.touches(Reads.CONTINUOUS_OUTCOME)]
+        curved = [test for test in tests if test.reads_any(Reads.CONTINUOUS_OUTCOME)]
         self.constraints = convex_constraints(curved, Reads.CONTINUOUS_OUTCOME, ranges)
-        finite_tests = [test for test in tests if not test.touches(Reads.CONTINUOUS_OUTCOME)]
+        finite_tests = [test for test in tests if not test.reads_any(Reads.CONTINUOUS_OUTCOME)]
         listed = _must_be_listed(products, finite_tests)
         finite = elements.declared(Reads.FINITE_OUTCOME)
         self.joint = Joint([variable for variable in finite if variable in listed], finite_tests)
@@ -298,12 +298,12 @@ class ActionSpace:
 
     Attributes
     ----------
-    by_points
+    has_responses
         Whether the spec has responses. The learner then mixes a few of the actions that they give.
         No action is listed, all count as continuous, and an atom may be any bounded function.
     conditions
         With responses, the parts of `where` that read no real-valued action.
-    joint, draws
+    joint, finite_count
         The joint values of the finite actions, and their number, or 0 if no action is finite.
     continuous, simplices, constraints
         The continuous actions, the indices in `continuous` of each simplex, and their `where`.
@@ -312,14 +312,14 @@ class ActionSpace:
     """
 
     def __init__(self, elements: Elements, ranges: Ranges) -> None:
-        self.by_points = bool(elements.responses)
+        self.has_responses = bool(elements.responses)
         tests = elements.action_constraints
-        self.conditions = [test for test in tests if self.by_points and not is_on_reals(test)]
-        tests = [test for test in tests if not self.by_points or is_on_reals(test)]
-        curved = [test for test in tests if test.touches(Reads.CONTINUOUS_ACTION)]
+        self.conditions = [test for test in tests if self.has_responses and not is_on_reals(test)]
+        tests = [test for test in tests if not self.has_responses or is_on_reals(test)]
+        curved = [test for test in tests if test.reads_any(Reads.CONTINUOUS_ACTION)]
         finite = elements.declared(Reads.FINITE_ACTION)
-        self.joint = Joint(finite, [t for t in tests if not t.touches(Reads.CONTINUOUS_ACTION)])
-        self.draws = len(self.joint) if finite else 0
+        self.joint = Joint(finite, [t for t in tests if not t.reads_any(Reads.CONTINUOUS_ACTION)])
+        self.finite_count = len(self.joint) if finite else 0
         self.continuous = elements.declared(Reads.CONTINUOUS_ACTION)
         self.constraints = convex_constraints(curved, Reads.CONTINUOUS_ACTION, ranges)
         if self.joint.allowed and not finite:
@@ -335,7 +335,7 @@ class ActionSpace:
 
     def feature(self, node: Node) -> int:
         """Return the index in `phi` of a continuous action or an atom, and add it if it is new."""
-        return self.features.setdefault(node, 1 + self.draws + len(self.features))
+        return self.features.setdefault(node, 1 + self.finite_count + len(self.features))
 
     @property
     def atoms(self) -> list[Node]:
@@ -343,7 +343,7 @@ class ActionSpace:
 
     @property
     def size(self) -> int:
-        return 1 + self.draws + len(self.features)
+        return 1 + self.finite_count + len(self.features)
 
     @property
     def is_lottery(self) -> bool:
@@ -356,4 +356,4 @@ class ActionSpace:
     def is_one_simplex(self) -> bool:
         """Whether the learner picks any point of one simplex, and nothing else."""
         is_whole = [len(places) for places in self.simplices] == [len(self.continuous)]
-        return is_whole and not (self.draws or self.constraints or self.by_points)
+        return is_whole and not (self.finite_count or self.constraints or self.has_responses)

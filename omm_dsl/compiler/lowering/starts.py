@@ -24,7 +24,7 @@ def start_features(elements: Elements, actions: ActionSpace) -> list[Node]:
         if not isinstance(response.start, tuple):
             return []
         for variable, value in zip(response.action.variables, response.start, strict=True):
-            if value.touches(nodes.Reads.ACTION):
+            if value.reads_any(nodes.Reads.ACTION):
                 # A start may read the earlier actions.
                 value = nodes.replaced(value, starts)
             starts[nodes.var(variable)] = value

@@ -80,7 +80,7 @@ def _games(sets: StrategySets, count: int, random: np.random.Generator) -> Itera
     form = sets.form
     zeros = neutral_game(sets)
     yield [zeros]
-    lines = form.links @ form.part_pairs(np.ones(len(form.columns)))
+    lines = form.links @ form.part_pairs(np.ones(len(form.coefficients)))
     sizes = form.line_size
     for _ in range(count):
         weights = random.exponential(size=len(sizes)) ** 3

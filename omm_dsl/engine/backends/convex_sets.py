@@ -15,7 +15,7 @@ from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator, Values
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.expressions.ranges import Curvature
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.compiler.lowering.joint import shape_in
@@ -38,19 +38,19 @@ class ActionSet:
 
     def __init__(self, form: Subgame) -> None:
         actions = self._actions = form.actions
-        first = 1 + actions.draws
+        first = 1 + actions.finite_count
         ranges = [*[(0, 1)] * first, *map(form.ranges, actions.features)]
         phi = self.phi = Features("phi", *frames(ranges))
         point = phi.whole[first:] if actions.continuous else None
         self._translate = Translator(actions.continuous, point, form.ranges)
         self.constraints = [phi.scaled[0] == 1]
         self._allowed = []
-        if actions.draws:
+        if actions.finite_count:
             lottery = phi.scaled[1:first]
             self.constraints += [lottery >= 0, cp.sum(lottery) == 1]
             # An objective's limits rule out actions too.
             if actions.joint.allowed or form.objective:
-                self._allowed = [cp.Parameter(actions.draws, name="allowed")]
+                self._allowed = [cp.Parameter(actions.finite_count, name="allowed")]
                 self.constraints.append(lottery <= self._allowed[0])
         if actions.continuous:
             self.constraints += phi.domain(first, actions.continuous, actions.simplices)
@@ -72,7 +72,9 @@ class ActionSet:
         return self.phi.unscaled(optimum.value(self.phi.scaled))
 
     def strategy(self, optimum: Optimum) -> np.ndarray:
-        return self.features(optimum)[1 : 1 + self._actions.draws + len(self._actions.continuous)]
+        return self.features(optimum)[
+            1 : 1 + self._actions.finite_count + len(self._actions.continuous)
+        ]
 
 
 class ConvexSets:
@@ -220,7 +222,7 @@ class ConvexSets:
         problem = cp.Problem(cp.Minimize(cp.norm(point - target)), constraints)
         return point, translate, Prepared(problem, [target, *translate.parameters], "CLARABEL")
 
-    def nearest_action(self, values: Values) -> Known:
+    def nearest_action(self, values: Values) -> VariableValues:
         """The real-valued actions that are closest to those in `values` and keep their `where`.
 
         It is empty if there are none.

@@ -11,7 +11,7 @@ import numpy as np
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator, Values
 from omm_dsl.compiler.expressions.nodes import Reads
-from omm_dsl.compiler.expressions.rounding import reads_total, rounding_error
+from omm_dsl.compiler.expressions.total_rounding import reads_total, rounding_error
 from omm_dsl.compiler.lowering import scales
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.compiler.lowering.joint import excess

@@ -61,7 +61,7 @@ def _solve_continuous(
     answer = backends.solve(game, room, costs)
     if form.explored:
         # The finite actions follow Thompson sampling, if that is safe.
-        finite = slice(1, 1 + form.actions.draws)
+        finite = slice(1, 1 + form.actions.finite_count)
         phi = answer.phi.copy()
         phi[finite] = scratch.wanted[finite]
         answer = _if_safe(game, phi, room) or answer
@@ -89,9 +89,9 @@ def _limits(form: Subgame, coefficients: np.ndarray, budgets: np.ndarray) -> Lim
 
 def _keeps(form: Subgame, phi: np.ndarray, limits: Limits) -> bool:
     """Whether a strategy keeps the limits, whichever of its finite actions is drawn."""
-    finite = slice(1, 1 + form.actions.draws)
+    finite = slice(1, 1 + form.actions.finite_count)
     losses = limits.rows @ phi
-    if form.actions.draws:
+    if form.actions.finite_count:
         by_action = limits.rows[:, finite]
         losses += by_action[:, phi[finite] > 0].max(axis=1) - by_action @ phi[finite]
     return bool((losses <= limits.budgets).all())
@@ -106,12 +106,12 @@ def _within(
     inside = Limits(limits.rows, limits.budgets - MARGIN * sizes)
     answer = backends.prefer(game, costs, room, inside)
     answer = answer or backends.prefer(game, costs, room, limits)
-    if not answer or game.allowed.sum() < 2 or not form.actions.draws:
+    if not answer or game.allowed.sum() < 2 or not form.actions.finite_count:
         return answer
     if _keeps(form, answer.phi, limits):
         return answer
     # That mixed strategy keeps the limits only on average, so each of its actions is tried alone.
-    actions = np.arange(form.actions.draws)
+    actions = np.arange(form.actions.finite_count)
     games = (replace(game, allowed=actions == k) for k in np.flatnonzero(answer.phi[1 + actions]))
     answers = [safe for each in games if (safe := _within(backends, each, costs, room, limits))]
     return min(answers, key=lambda safe: safe.phi @ costs, default=None)

@@ -39,7 +39,7 @@ class StrategySets:
 
     def __init__(self, form: Subgame, over_points: bool = False) -> None:
         self.form = form
-        self.shape = form.made_by(pack_game_shape)
+        self.shape = form.cached(pack_game_shape)
         self.adversary_program = None
         if over_points:
             self.adversary_program = Packed(new_adversary_program(self.shape, self.scratch))
@@ -193,11 +193,14 @@ class StrategySets:
         """
         actions = self.form.actions
         values = np.array(strategy, float)
-        if values.shape != (actions.draws + len(self._low),) or not np.isfinite(values).all():
+        if (
+            values.shape != (actions.finite_count + len(self._low),)
+            or not np.isfinite(values).all()
+        ):
             raise ValueError("its strategy has the wrong length or is not finite")
-        lottery = values[: actions.draws]
-        point = values[actions.draws :]
-        if actions.draws:
+        lottery = values[: actions.finite_count]
+        point = values[actions.finite_count :]
+        if actions.finite_count:
             lottery[:] = _distribution(lottery * allowed)
         point[:] = np.clip(point, self._low, self._high)
         for places in actions.simplices:

@@ -97,7 +97,7 @@ def _curved(op: str, args: list[Any], ranges: list[Interval]) -> Any:
     x = args[0]
     ends = ranges[0]
     if op == "exp":
-        is_far = math.log(scales.COMFORT) < abs(ends[1]) < LARGEST_EXPONENT
+        is_far = math.log(scales.ORDINARY_FACTOR) < abs(ends[1]) < LARGEST_EXPONENT
         return math.exp(ends[1]) * cp.exp(x - ends[1]) if is_far else cp.exp(x)
     if op == "log":
         unit = scales.unit(ends)
@@ -138,13 +138,13 @@ class Translator:
     def __call__(self, node: Node) -> Any:
         if node.constant:
             return float(node.value)
-        if node.only(Reads.CONTEXT):
+        if node.reads_only(Reads.CONTEXT):
             return self.known(node)
         if node.op == "var":
             return self._variables[node.value]
         if node.op == "mul":
             # A product of two parameters would make cvxpy compile again in every round.
-            known = tuple(arg for arg in node.args if arg.only(Reads.CONTEXT))
+            known = tuple(arg for arg in node.args if arg.reads_only(Reads.CONTEXT))
             if len(known) > 1:
                 factor = self.known(Node("mul", known, node.kind, None, node.span))
                 return reduce(mul, (self(arg) for arg in node.args if arg not in known), factor)

@@ -12,7 +12,7 @@ import zlib
 import numpy as np
 
 from omm_dsl.base import limits
-from omm_dsl.compiler.elements import Elements, Estimate
+from omm_dsl.compiler.elements import CheckedEstimate, Elements
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node
 from omm_dsl.engine.assembler import Assembler
@@ -37,7 +37,7 @@ from omm_dsl.engine.estimates.tuning import tuning_of
 from omm_dsl.engine.lookups import text_lookup
 from omm_dsl.engine.machine import Machine, link_to_loop
 from omm_dsl.engine.rounds import Cells
-from omm_dsl.engine.rules.rule import Arrays, fill
+from omm_dsl.engine.rules.rule import Arrays, restore_array
 from omm_dsl.kernel.jit import Packed
 from omm_dsl.kernel.loop import Op
 from omm_dsl.tables.columns import Kind
@@ -73,7 +73,7 @@ PRIOR_FIELDS = (
 # Allocating the arrays
 
 
-def new_state(estimate: Estimate, capacity: int = 0) -> EstimateState:
+def new_state(estimate: CheckedEstimate, capacity: int = 0) -> EstimateState:
     """Return an estimate's arrays before it has learnt anything, with space for some categories."""
     link = _link(estimate)
     inputs = _new_inputs(estimate)
@@ -124,13 +124,13 @@ def new_state(estimate: Estimate, capacity: int = 0) -> EstimateState:
     )
 
 
-def _link(estimate: Estimate) -> int:
+def _link(estimate: CheckedEstimate) -> int:
     if estimate.ends:
         return LOGIT
     return LOG if estimate.is_positive else IDENTITY
 
 
-def _new_settings(estimate: Estimate) -> np.ndarray:
+def _new_settings(estimate: CheckedEstimate) -> np.ndarray:
     link = _link(estimate)
     low, high = estimate.ends or (0.0, 0.0)
     settings = np.zeros(1, arrays.SETTINGS)
@@ -156,7 +156,7 @@ def _new_summary(link: int) -> np.ndarray:
     return summary
 
 
-def _new_inputs(estimate: Estimate) -> np.ndarray:
+def _new_inputs(estimate: CheckedEstimate) -> np.ndarray:
     """Return an `INPUT` for each input, and one for the forecast of any trees."""
     link = _link(estimate)
     seeks_forecasts = link == IDENTITY and not any(estimate.forecasts)
@@ -170,7 +170,7 @@ def _new_inputs(estimate: Estimate) -> np.ndarray:
     return inputs
 
 
-def _new_members(estimate: Estimate) -> np.ndarray:
+def _new_members(estimate: CheckedEstimate) -> np.ndarray:
     filters = tuning_of(estimate).filters
     weights = np.ones(len(filters))
     if _link(estimate) == LOGIT and any(estimate.forecasts):
@@ -183,7 +183,7 @@ def _new_members(estimate: Estimate) -> np.ndarray:
     return members
 
 
-def _new_features(estimate: Estimate, input_count: int, group_count: int) -> np.ndarray:
+def _new_features(estimate: CheckedEstimate, input_count: int, group_count: int) -> np.ndarray:
     tuning = tuning_of(estimate)
     factors = [*tuning.common_features, tuning.inputs, tuning.group_intercepts, tuning.group_slopes]
     counts = [1] * COMMON_FEATURES + [2 * input_count, group_count, group_count]
@@ -201,7 +201,7 @@ def _salt(text: Node) -> int:
     return zlib.crc32(ascii([v.column_name for v in nodes.variables(text)]).encode())
 
 
-def _resized(state: EstimateState, estimate: Estimate, capacity: int) -> EstimateState:
+def _resized(state: EstimateState, estimate: CheckedEstimate, capacity: int) -> EstimateState:
     """Return a state that has learnt the same, with another `capacity` for categories."""
     empty = new_state(estimate, capacity)
     # Each added group is a copy of the last old one, which is spare.
@@ -248,7 +248,7 @@ def _plain_arrays(name: str, array: np.ndarray) -> Arrays:
 # An estimate in a round's program
 
 
-def cell_layout(estimate: Estimate) -> CellLayout:
+def cell_layout(estimate: CheckedEstimate) -> CellLayout:
     input_count = len(estimate.inputs) + estimate.has_trees
     groups = input_count
     slots = groups + len(estimate.groups)
@@ -272,7 +272,7 @@ def cell_layout(estimate: Estimate) -> CellLayout:
     )
 
 
-def _group_numbers(estimate: Estimate) -> list[Node]:
+def _group_numbers(estimate: CheckedEstimate) -> list[Node]:
     """Return, for each set of disjoint groups, an expression for the round's group or else -1.
 
     Groups are numbered through all the sets.
@@ -292,12 +292,12 @@ class EstimateCells:
     They are the `span` of the round's cells that starts at `first`.
     """
 
-    def __init__(self, estimate: Estimate, elements: Elements, cells: Cells) -> None:
+    def __init__(self, estimate: CheckedEstimate, elements: Elements, cells: Cells) -> None:
         self.estimate = estimate
         self.memo = cell_layout(estimate)
         self.first = cells.reserve(self.memo.target + 1)
         self.span = slice(self.first, cells.width)
-        self._is_observed = elements.sight_of(estimate.target)
+        self._is_observed = elements.seen_condition(estimate.target)
         self.is_explored = estimate in elements.explored_estimates
         # The estimates that read text share one limit on their categories.
         with_texts = sum(bool(each.texts) for each in elements.estimates)
@@ -383,7 +383,7 @@ class Estimator:
         self._resize(category_count)
         for name, array in learnt_arrays(self.state).items():
             if name in saved or name not in PRIOR_FIELDS:
-                fill(array, saved[name], "estimates")
+                restore_array(array, saved[name], "estimates")
         if not _is_consistent(self.state):
             raise ValueError(f"its estimate '{self.variable.name}' disagrees with itself")
         if self._trees is not None and "trees.window" in saved:
@@ -396,7 +396,7 @@ class Estimator:
         and stay as they are.
         """
         predicted = slice(self.layout.features, self.layout.target)
-        fill(cells[predicted], saved[predicted], "estimates")
+        restore_array(cells[predicted], saved[predicted], "estimates")
         if self._trees is not None:
             tree_forecast = self.layout.groups - 1
             cells[tree_forecast] = saved[tree_forecast]

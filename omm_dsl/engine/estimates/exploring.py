@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Estimate
+from omm_dsl.compiler.elements import CheckedEstimate
 from omm_dsl.engine.estimates.arrays import (
     COMMON_FEATURES,
     INTERCEPT,
@@ -54,7 +54,7 @@ GROUP_DRIFT = 0.1
 PRIOR_WITH_FORECAST = 0.05
 
 
-def prepare_to_explore(state: EstimateState, estimate: Estimate) -> None:
+def prepare_to_explore(state: EstimateState, estimate: CheckedEstimate) -> None:
     """Mark a new estimate as explored. If its target is bounded, give it the wide priors."""
     state.settings["is_explored"] = True
     if not estimate.ends:

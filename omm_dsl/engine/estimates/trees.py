@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Estimate
+from omm_dsl.compiler.elements import CheckedEstimate
 from omm_dsl.engine.estimates import forest
 from omm_dsl.engine.estimates.arrays import CellLayout
 from omm_dsl.engine.machine import link_to_loop
@@ -69,7 +69,7 @@ class Trees:
     estimate's cells start at the `first_cell` of a round.
     """
 
-    def __init__(self, estimate: Estimate, layout: CellLayout, first_cell: int) -> None:
+    def __init__(self, estimate: CheckedEstimate, layout: CellLayout, first_cell: int) -> None:
         self._lightgbm = _lightgbm()
         self._estimate = estimate
         # The trees' own forecast follows the inputs that they read.

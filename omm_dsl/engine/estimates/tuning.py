@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from omm_dsl.compiler.elements import Estimate
+from omm_dsl.compiler.elements import CheckedEstimate
 
 
 class Variances(NamedTuple):
@@ -109,7 +109,7 @@ QUANTILE = Tuning(
 )
 
 
-def tuning_of(estimate: Estimate) -> Tuning:
+def tuning_of(estimate: CheckedEstimate) -> Tuning:
     if estimate.level:
         return QUANTILE
     return LOGISTIC if estimate.ends else LINEAR

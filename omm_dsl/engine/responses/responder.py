@@ -19,7 +19,12 @@ from omm_dsl.compiler.elements import Array, Oracle, Response
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Values
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
-from omm_dsl.compiler.expressions.values import FunctionError, Known, is_whole, present
+from omm_dsl.compiler.expressions.values import (
+    FunctionError,
+    VariableValues,
+    is_whole,
+    to_user_value,
+)
 from omm_dsl.compiler.lowering.form import Subgame
 from omm_dsl.compiler.lowering.joint import simplices
 from omm_dsl.engine.backends.strategy_sets import StrategySets
@@ -109,7 +114,7 @@ class _ActionResponse:
         self.read = Calculator([nodes.replaced(x, stand_ins) for x in response.expressions])
         self.read_start = Calculator(self.start if isinstance(self.start, tuple) else [])
 
-    def answer(self, values: Known, context: Callable[[], dict[str, Any]]) -> list[Any]:
+    def answer(self, values: VariableValues, context: Callable[[], dict[str, Any]]) -> list[Any]:
         """The action's response to the means among these `values`."""
         numbers = self.read(values)
         if not isinstance(self.value, Oracle):
@@ -123,7 +128,9 @@ class _ActionResponse:
             offset += len(expressions)
         return self._call_oracle(self.value, means, context())
 
-    def start_point(self, values: Known, context: Callable[[], dict[str, Any]]) -> list[Any]:
+    def start_point(
+        self, values: VariableValues, context: Callable[[], dict[str, Any]]
+    ) -> list[Any]:
         """The value of the statement's `start`."""
         if isinstance(self.start, Oracle):
             return self._call_oracle(self.start, context())
@@ -173,7 +180,7 @@ class Responder:
             [mean_of[p] for p in form.entry_part[entries].tolist()], np.int64
         )
         self._entry_feature = form.pair_outcome[form.entry_pair[entries]]
-        self._entry_coefficient = form.entry_column[entries]
+        self._entry_coefficient = form.entry_coefficient[entries]
         self._entry_weight = form.entry_weight[entries]
 
     def begin(self, context: Values, coefficients: np.ndarray) -> None:
@@ -279,11 +286,11 @@ class Responder:
         return self._row
 
 
-def context_of(form: Subgame, values: Known) -> dict[str, Any]:
+def context_of(form: Subgame, values: VariableValues) -> dict[str, Any]:
     """What an oracle sees: each context by its column, and each indexed one as an array too."""
     row = as_row(values, Reads.CONTEXT, form)
     for name, array in form.arrays.items():
         if array.shape and array.variables[0].sort is Reads.CONTEXT and name not in row:
-            cells = [present(values[v], v.kind, is_whole(v)) for v in array.variables]
+            cells = [to_user_value(values[v], v.kind, is_whole(v)) for v in array.variables]
             row[name] = np.reshape(cells, array.shape)
     return row

@@ -35,7 +35,7 @@ from omm_dsl.kernel.restricted_game import step_towards
 from omm_dsl.tables.columns import Kind
 
 # A backend is set up for one size of game, so a restricted game is padded to one of these sizes.
-SLOTS = (16, 64, 256, limits.POINTS)
+SLOTS = (16, 64, 256, limits.RESPONSES_PER_ROUND)
 # Every point must lose at least this share of the game's value against the next distribution. The
 # share grows with the number of points, and has reached 1 after `STEPS_TO_FULL_MARGIN` of them.
 FIRST_MARGIN = 0.02
@@ -107,7 +107,7 @@ def _as_affine(form: Subgame, response: Node) -> tuple[int, float, float] | None
         if term not in form.means:
             return None
         for entry in range(*form.part_start[form.means[term] : form.means[term] + 2]):
-            if form.entry_column[entry]:
+            if form.entry_coefficient[entry]:
                 return None
             feature = int(form.pair_outcome[form.entry_pair[entry]])
             slopes[feature] = slopes.get(feature, 0.0) + float(factor) * form.entry_weight[entry]
@@ -162,8 +162,8 @@ class PointSearch:
         self._inverse = InverseResponse(sets)
         # A row for each point: its loss as a linear function of `psi`, and the `psi` to which it
         # is the response.
-        self._payoffs = np.zeros((limits.POINTS, sets.form.outcomes.size))
-        self._answered = np.zeros((limits.POINTS, sets.form.outcomes.size))
+        self._payoffs = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
+        self._answered = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
         self.steps = 0
 
     def _chain(self, points: int) -> tuple[StrategySets, BackendChain]:
@@ -198,7 +198,11 @@ class PointSearch:
 
         response_failed = False
         failed_backends: set[str] = set()
-        while _needs_more(solution, room) and not response_failed and len(points) < limits.POINTS:
+        while (
+            _needs_more(solution, room)
+            and not response_failed
+            and len(points) < limits.RESPONSES_PER_ROUND
+        ):
             new = len(points)
             _add_distribution(payoffs, answered, new, solution)
             points.append(responder.answer(answered[new]))
@@ -229,7 +233,7 @@ class PointSearch:
             answer := _solve_in_kernel(sets, payoffs, game)
         ):
             return answer
-        allowed = np.arange(sets.form.actions.draws) < len(payoffs)
+        allowed = np.arange(sets.form.actions.finite_count) < len(payoffs)
         pairs = np.zeros(len(sets.form.pair_action))
         pairs[: payoffs.size] = payoffs.ravel()
         # A backend counts as failed once in a round, however many of its games it fails.

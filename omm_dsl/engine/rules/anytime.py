@@ -37,7 +37,7 @@ from omm_dsl.engine.rules.betting_bounds import (
     log_ceiling_with_room,
 )
 from omm_dsl.engine.rules.earlier_bounds import EarlierBounds
-from omm_dsl.engine.rules.rule import Caveats, Rule, Saved, TotalBound, fill
+from omm_dsl.engine.rules.rule import Caveats, Saved, TotalBound, WeightRule, restore_array
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import betting
 from omm_dsl.kernel.arrays import NO_STAKE, UNSTAKED, LearnerState
@@ -61,7 +61,7 @@ def line_prior(form: Form) -> np.ndarray:
     return 1 / np.array(divisors, float)
 
 
-class Anytime(Rule):
+class Anytime(WeightRule):
     """The default weight rule. Each coordinate bets at 16 rates that its loss is positive.
 
     Its weight grows with its wealth. An audit gives `ranges`, which replace the form's bound `B` on
@@ -121,7 +121,7 @@ class Anytime(Rule):
         c = 1 / self.options.delta + RESERVE
         return c if self.form.objective else c / 2
 
-    def start_like(self, old: Rule) -> None:
+    def carry_over_from(self, old: WeightRule) -> None:
         """After a change of spec, lower the first wealth of the statements that `old` had met.
 
         Otherwise a requirement that was long met would steer the actions again. A statement is
@@ -303,16 +303,18 @@ class Anytime(Rule):
     def restore(self, saved: Saved, plays: np.ndarray) -> None:
         bets = self._bets
         arrays = saved.by_coordinate
-        fill(bets.wealth, arrays["wealth"], "wealths", least=math.ulp(0))
+        restore_array(bets.wealth, arrays["wealth"], "wealths", least=math.ulp(0))
         self._restore_ranges(arrays["ranges"])
         if "starts" in arrays:
-            fill(self._start_shares, arrays["starts"], "starting wealths", least=LEAST_START_SHARE)
-        fill(bets.backlog["most"], arrays["most_waiting"], "backlogs", least=0)
+            restore_array(
+                self._start_shares, arrays["starts"], "starting wealths", least=LEAST_START_SHARE
+            )
+        restore_array(bets.backlog["most"], arrays["most_waiting"], "backlogs", least=0)
         self._pool["has_overlapped"] = (bets.backlog["most"] > 1).any()
         if self._pool["has_overlapped"]:
-            fill(bets.overlap, arrays["overlap"], "curvatures")
+            restore_array(bets.overlap, arrays["overlap"], "curvatures")
             for name in SETTLED_BACKLOG:
-                fill(bets.backlog[name], arrays[name], "backlogs", least=0)
+                restore_array(bets.backlog[name], arrays[name], "backlogs", least=0)
         self._earlier.restore(saved)
         self._restore_stakes(saved, plays)
         potential = self._bets.wealth.sum() + saved.arrays["amounts"].sum()
@@ -329,7 +331,7 @@ class Anytime(Rule):
         # Coordinates share lines, so this fails if two of one line were saved with other ranges.
         if not np.array_equal(self._ranges[self.lines], saved) or not (saved > 0).all():
             raise ValueError("its ranges hold an impossible value")
-        fill(self._bets.terms["per_range"], 1 / self._ranges, "ranges", least=math.ulp(0))
+        restore_array(self._bets.terms["per_range"], 1 / self._ranges, "ranges", least=math.ulp(0))
 
     def _restore_stakes(self, saved: Saved, plays: np.ndarray) -> None:
         """Put the saved stakes at the start of the pool, and link each play to its stakes."""
@@ -346,9 +348,9 @@ class Anytime(Rule):
             return
         bets = self._bets
         stakes = self._bets.stakes[:count]
-        fill(stakes["coordinate"], coordinates, "stakes", least=0)
-        fill(stakes["weight"], saved.arrays["weights"], "stakes", least=0)
-        fill(bets.amounts[:count], saved.arrays["amounts"], "stakes", least=0)
+        restore_array(stakes["coordinate"], coordinates, "stakes", least=0)
+        restore_array(stakes["weight"], saved.arrays["weights"], "stakes", least=0)
+        restore_array(bets.amounts[:count], saved.arrays["amounts"], "stakes", least=0)
         stakes["line"] = self.lines[coordinates]
         is_last = np.r_[np.diff(rounds) > 0, True]
         stakes["following"][is_last] = NO_STAKE

@@ -7,22 +7,22 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules.anytime import Anytime
 from omm_dsl.engine.rules.custom import PythonRule
 from omm_dsl.engine.rules.fixed import Fixed
-from omm_dsl.engine.rules.rule import Rule
+from omm_dsl.engine.rules.rule import WeightRule
 from omm_dsl.errors import OmmError
 
-BUILT_IN: dict[str, type[Rule]] = {"anytime": Anytime, "fixed": Fixed}
+BUILT_IN: dict[str, type[WeightRule]] = {"anytime": Anytime, "fixed": Fixed}
 
 
-def _rule_class(options: Options) -> type[Rule]:
+def _rule_class(options: Options) -> type[WeightRule]:
     return BUILT_IN[options.rule] if isinstance(options.rule, str) else PythonRule
 
 
-def describe_rule(form: Form, options: Options) -> Rule:
+def make_unchecked_rule(form: Form, options: Options) -> WeightRule:
     """Return the rule that the options name, without checking that it can play this form."""
     return _rule_class(options)(form, options)
 
 
-def make_rule(form: Form, options: Options) -> Rule:
+def make_rule(form: Form, options: Options) -> WeightRule:
     """Return the rule that the options name. It is an error if it cannot play this form."""
     rule_class = _rule_class(options)
     if form.has_preference and not rule_class.allows_favourite:

@@ -60,7 +60,7 @@ class Rule(Protocol):
         """Return the claimed bound on each total in this `state` after `t` rounds, or None."""
 
 
-class PythonRule(rule.Rule):
+class PythonRule(rule.WeightRule):
     """Adapts a user's rule to the engine: a function of the totals, or a plugin that is a `Rule`.
 
     Only the user can vouch for such a rule, so nothing is guaranteed.
@@ -159,7 +159,8 @@ class PythonRule(rule.Rule):
                 f"each of the {len(self.lines):,} coordinates."
             )
         bounds = np.broadcast_to(np.asarray(claimed, float), self.lines.shape)[coordinates]
-        # `allowances` divides by the slack, so split the bound into a base and a positive slack.
+        # `bounds_and_shares_used` divides by the slack, so split the bound into a base and a
+        # positive slack.
         slack = np.maximum(abs(bounds), 1e-9 * self.form.magnitude)
         return TotalBound(bounds - slack, slack)
 

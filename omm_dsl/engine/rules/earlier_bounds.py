@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from omm_dsl.engine.rules.rule import Saved, fill
+from omm_dsl.engine.rules.rule import Saved, restore_array
 from omm_dsl.kernel.betting import PAST_BOUNDS
 
 
@@ -49,4 +49,4 @@ class EarlierBounds:
         if self.restarted_after:
             for name in PAST_BOUNDS.names or ():
                 earlier = saved.by_coordinate[f"earned_{name}"]
-                fill(self.by_coordinate[name], earlier, "earlier bounds", least=0)
+                restore_array(self.by_coordinate[name], earlier, "earlier bounds", least=0)

@@ -12,13 +12,13 @@ import numpy as np
 
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.rules.rule import Caveats, Rule, Saved, TotalBound, fill
+from omm_dsl.engine.rules.rule import Caveats, Saved, TotalBound, WeightRule, restore_array
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import exponential
 from omm_dsl.kernel.arrays import LearnerState
 
 
-class Fixed(Rule):
+class Fixed(WeightRule):
     """Exponential weights, with a learning rate that is tuned to a known horizon."""
 
     name = "fixed"
@@ -41,7 +41,7 @@ class Fixed(Rule):
         log_size = math.log(form.layout.size or 1)
         self.learning_rate = math.sqrt(log_size / (4 * rounds)) / magnitude
         slack = 4 * math.sqrt(rounds * log_size)
-        if form.is_drawn or form.smooth:
+        if form.is_randomised or form.smooth:
             # Azuma's inequality covers the gap between the losses and their expectations.
             slack += math.sqrt(2 * rounds * math.log(1 / self.options.delta))
         self._slack = magnitude * slack
@@ -107,8 +107,8 @@ class Fixed(Rule):
         arrays = self._arrays
         members = saved.arrays["coordinates"]
         for name, least in (("values", -math.inf), ("closed", 0), ("before", 0)):
-            fill(arrays.batch[name], np.array([saved.fields[name]]), "batches", least)
-        fill(arrays.unlearnt["loss"], saved.by_coordinate["unlearnt"], "batches")
+            restore_array(arrays.batch[name], np.array([saved.fields[name]]), "batches", least)
+        restore_array(arrays.unlearnt["loss"], saved.by_coordinate["unlearnt"], "batches")
         if len(np.unique(members)) < len(members):
             raise ValueError("its open batch lists a coordinate twice")
         arrays.members[: len(members)] = members

@@ -74,7 +74,7 @@ class Saved:
     arrays: Arrays = field(default_factory=dict)
 
 
-class Rule(ABC):
+class WeightRule(ABC):
     """A weight rule. It turns the coordinates' past losses into weights, and bounds their totals.
 
     Until `start` is called, a rule has no arrays, which is enough for `check` and `explain`.
@@ -142,15 +142,15 @@ class Rule(ABC):
     def has_bounds(self) -> bool:
         return self.total_bound(np.zeros(0, int)) is not None
 
-    def sums(self) -> np.ndarray:
+    def total_losses(self) -> np.ndarray:
         """Return each coordinate's total loss.
 
         For a convex function of means, that is the number of rounds times the function's value.
         """
         return self.state.accounts["total"] + self.points.regrets(np.arange(len(self.lines)))
 
-    def allowances(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bound on each of some coordinates' `sums`, and the share of its slack used.
+    def bounds_and_shares_used(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bound on each coordinate's total loss, and the share of its slack used.
 
         A share above 1 means a broken bound. Under a rule that has no bounds, the bound is NaN, and
         the average loss takes the place of the share, so that coordinates can still be ranked.
@@ -233,7 +233,9 @@ class Rule(ABC):
         """
 
 
-def fill(target: np.ndarray, source: np.ndarray, name: str, least: float = -math.inf) -> None:
+def restore_array(
+    target: np.ndarray, source: np.ndarray, name: str, least: float = -math.inf
+) -> None:
     """Copy a saved array into `target`, or raise a ValueError that calls the array `name`.
 
     Compiled code trusts its arrays, so the shape and the type must fit, and every value must be

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Estimate
+from omm_dsl.compiler.elements import CheckedEstimate
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.estimates import arrays
 from omm_dsl.engine.estimates.arrays import BLOCK, COMMON_SCALES, INTERCEPT, EstimateState
 from omm_dsl.engine.estimates.estimator import learnt_arrays, new_state
-from omm_dsl.engine.rules.rule import Arrays, Saved, fill
+from omm_dsl.engine.rules.rule import Arrays, Saved, restore_array
 from omm_dsl.state.estimates import add_estimate, arrays_of
 from omm_dsl.state.migrations.estimates3 import COMMON_FEATURES, NEW_FEATURES
 
@@ -44,7 +44,7 @@ def migrate_estimates(saved: Saved, form: Form) -> Saved:
     return migrated
 
 
-def _format3_state(estimate: Estimate, slots: int) -> EstimateState:
+def _format3_state(estimate: CheckedEstimate, slots: int) -> EstimateState:
     """Return an estimate's empty arrays, without the features that format 3 lacked."""
     model = new_state(estimate, slots)
     block = min(BLOCK, len(model.features) - len(NEW_FEATURES) - len(model.groups))
@@ -57,14 +57,14 @@ def _format3_state(estimate: Estimate, slots: int) -> EstimateState:
     )
 
 
-def _upgraded_state(estimate: Estimate, old: Arrays) -> EstimateState:
+def _upgraded_state(estimate: CheckedEstimate, old: Arrays) -> EstimateState:
     slots = arrays.SHARED_SLOTS - len(estimate.texts) if estimate.texts else 0
     model = _format3_state(estimate, slots)
     new = learnt_arrays(model)
     for name in ("features.place", "in_block", "groups.rounds", "inputs.is_forecast"):
-        fill(new[name], old[name], "estimates", arrays.UNSEEN)
+        restore_array(new[name], old[name], "estimates", arrays.UNSEEN)
     for name in ("learnt", "unit", "expected", "block"):
-        fill(new[f"summary.{name}"], old[f"summary.{name}"], "estimates", 0)
+        restore_array(new[f"summary.{name}"], old[f"summary.{name}"], "estimates", 0)
     if estimate.level:
         sources, heirs = QUANTILE_FILTERS
     elif estimate.ends:
@@ -73,7 +73,7 @@ def _upgraded_state(estimate: Estimate, old: Arrays) -> EstimateState:
         sources, heirs = LINEAR_FILTERS
     model.members["weight"] = np.bincount(heirs, old["members.weight"])
     for name in ("coefficients", "variances", "covariances"):
-        fill(new[name], old[name][sources], "estimates")
+        restore_array(new[name], old[name][sources], "estimates")
     # A group's correction can no longer be negative, so its intercept takes it over.
     first = COMMON_FEATURES + 2 * len(model.inputs)
     model.coefficients[:, first : first + len(model.groups)] += old["groups.correction"]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Estimate
+from omm_dsl.compiler.elements import CheckedEstimate
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.estimates import arrays
 from omm_dsl.engine.estimates.arrays import SERIES_FAST, SERIES_SLOW, UNSEEN, EstimateState
@@ -39,7 +39,7 @@ def upgrade_estimates(saved: Saved, form: Form) -> Saved:
     return upgraded
 
 
-def _upgraded_state(old: Arrays, estimate: Estimate) -> EstimateState:
+def _upgraded_state(old: Arrays, estimate: CheckedEstimate) -> EstimateState:
     """Return an estimate's arrays, filled from format 3's.
 
     Format 3 hashed every text into the shared slots. Those in use stay, for categories to start
@@ -80,7 +80,7 @@ def _upgraded_state(old: Arrays, estimate: Estimate) -> EstimateState:
     return model
 
 
-def _complete(model: EstimateState, estimate: Estimate, slots: np.ndarray) -> None:
+def _complete(model: EstimateState, estimate: CheckedEstimate, slots: np.ndarray) -> None:
     """Fill in what format 3 did not keep."""
     model.summary["categories"] = len(slots)
     keys = [shared_slot_key(slot) for slot in slots.tolist()]
@@ -91,7 +91,7 @@ def _complete(model: EstimateState, estimate: Estimate, slots: np.ndarray) -> No
         model.features[field][arrays.BEND] = new_state(estimate).features[field][arrays.BEND]
 
 
-def _upgraded_cells(old: np.ndarray, estimate: Estimate, model: EstimateState) -> np.ndarray:
+def _upgraded_cells(old: np.ndarray, estimate: CheckedEstimate, model: EstimateState) -> np.ndarray:
     """Return the estimate's cells for the waiting plays, indexed by cell and then by play."""
     layout = cell_layout(estimate)
     added = [

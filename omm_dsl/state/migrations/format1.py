@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from omm_dsl.base.labels import plain_text
-from omm_dsl.compiler.elements import Instance, Registry, Statement
+from omm_dsl.compiler.elements import CheckedStatement, Instance, Registry
 from omm_dsl.compiler.expressions import exact
 from omm_dsl.compiler.expressions.evaluate import Evaluator
 from omm_dsl.compiler.expressions.nodes import Node, Reads
 from omm_dsl.compiler.expressions.ranges import Ranges
-from omm_dsl.compiler.expressions.values import Known
+from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.form import Form, Subgame
 from omm_dsl.compiler.passes import joint_form_of
 from omm_dsl.engine.groups import SeenGroups
@@ -91,7 +91,7 @@ def migrate(header: Header, arrays: Arrays, today: Form) -> tuple[Header, Arrays
     return flatten(new_header | {"rule": settings["rule"], "rule_is_built_in": True}, components)
 
 
-def _coordinate_names(statements: Sequence[Statement]) -> Saved:
+def _coordinate_names(statements: Sequence[CheckedStatement]) -> Saved:
     """Return the component that names each coordinate, which format 1 knew only by its position.
 
     It ordered them by statement, condition, members of groups, groups, instance and sign.
@@ -121,7 +121,7 @@ def _coordinate_names(statements: Sequence[Statement]) -> Saved:
 def _exact_keys(registry: Registry, keys: list[Any]) -> list[Any]:
     """Return the keys of an `each` as they are read today, unless two would become one."""
     keys = [tuple(key) if isinstance(key, list) else key for key in keys]
-    lattices = [exact.rounds_to(node) for node in registry.keys]
+    lattices = [exact.lattice_denominator(node) for node in registry.keys]
     taken = set(keys)
     mended = []
     for key in keys:
@@ -168,7 +168,7 @@ def _accounts(header: Header, arrays: Arrays) -> Saved:
     return Saved(totals, accounts | {"weights": arrays["weights"].copy()})
 
 
-def _actions(form: Subgame, drawn: np.ndarray, points: np.ndarray) -> Known:
+def _actions(form: Subgame, drawn: np.ndarray, points: np.ndarray) -> VariableValues:
     """Return the actions' values, from each round's `drawn` joint action and continuous point."""
     if ((drawn < 0) | (drawn >= len(form.actions.joint)) | (drawn % 1 != 0)).any():
         raise ValueError("a draw is out of range")
@@ -185,7 +185,7 @@ def _plays(pending: list[dict[str, Any]], form: Subgame) -> Saved:
     for phi, play in zip(phis, pending, strict=True):
         for feature, share in play["strategy"]:
             phi[feature] = share
-    values = _actions(form, tickets[:, 0], phis[:, 1 + space.draws :].T)
+    values = _actions(form, tickets[:, 0], phis[:, 1 + space.finite_count :].T)
     for k, variable in enumerate(form.declared(Reads.CONTEXT)):
         dtype = object if variable.kind is Kind.TEXT else float
         values[variable] = np.array([play["context"][k] for play in pending], dtype)
@@ -275,7 +275,7 @@ def _touched(form: Subgame, plays: Saved, groups: Saved) -> np.ndarray:
     drawn = int(Evaluator([tuple_number(form.actions.joint)]).matrix(values, 1)[0, 0])
     touched = []
     for family in form.layout.families:
-        if (first := int(form.layout.opened(family, selectors)[0])) >= 0:
+        if (first := int(form.layout.first_open_coordinate(family, selectors)[0])) >= 0:
             lines = form.layout.lines[family.first_line : family.first_line + family.lines]
             touched += [
                 first + k

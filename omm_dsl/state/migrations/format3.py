@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from omm_dsl.compiler.elements import Estimate
+from omm_dsl.compiler.elements import CheckedEstimate
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.kernel.arrays import NOT_COUNTED
@@ -66,7 +66,7 @@ def _with_text_inputs(saved: Saved, form: Form) -> Saved:
     """
     old_form = copy(form)
     old_form.derived = [
-        _without_texts(each) if isinstance(each, Estimate) else each for each in form.derived
+        _without_texts(each) if isinstance(each, CheckedEstimate) else each for each in form.derived
     ]
     upgraded = upgrade_estimates(saved, old_form)
     changed = {each.variable.name for each in form.estimates if each not in old_form.estimates}
@@ -79,7 +79,7 @@ def _with_text_inputs(saved: Saved, form: Form) -> Saved:
     return merged
 
 
-def _without_texts(estimate: Estimate) -> Estimate:
+def _without_texts(estimate: CheckedEstimate) -> CheckedEstimate:
     kept = [k for k, node in enumerate(estimate.inputs) if node.kind is not Kind.TEXT]
     if estimate.statement or len(kept) == len(estimate.inputs):
         return estimate

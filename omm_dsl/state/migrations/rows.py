@@ -16,7 +16,7 @@ import numpy as np
 from omm_dsl.compiler.expressions.nodes import Reads
 from omm_dsl.compiler.expressions.values import rows_of
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.compiler.schema import Blanks, Schema
+from omm_dsl.compiler.schema import BlankOutcomeFinder, Schema
 from omm_dsl.engine.moves import Moves
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.errors import DataError
@@ -97,7 +97,9 @@ def _check_old_outcomes(
     """Refuse a row whose outcome differs from the one that format 2 has a digest of."""
     values = schema.of_chunk(chunk, [])
     old_digests = log.digests.columns()[_old_outcomes_key(log)][places]
-    is_known = Blanks(schema, anywhere=True).known(values, len(chunk), chunk.where)
+    is_known = BlankOutcomeFinder(schema, anywhere=True).rows_with_outcomes(
+        values, len(chunk), chunk.where
+    )
     is_unseen = log.digest(log.digester.outcome)[places] == UNSEEN
     for k in np.flatnonzero(is_known & (places >= 0) & is_unseen & (old_digests > 0)).tolist():
         if old_digests[k] != _old_digest([values[v].item(k) for v in schema.revealed]):

@@ -16,7 +16,7 @@ import numpy as np
 
 from omm_dsl.compiler.elements import label
 from omm_dsl.language import tree
-from omm_dsl.language.literals import Decimals, find_decimals, with_decimals
+from omm_dsl.language.literals import DecimalCorrections, find_decimals, with_decimals
 from omm_dsl.language.tree import walk
 from omm_dsl.state.container import Arrays, Header
 
@@ -41,7 +41,7 @@ def with_blanks_in_by(program: tree.Program) -> tree.Program:
     return replace(program, statements=tuple(statements))
 
 
-def rounding_between(saved: tree.Program, today: tree.Program) -> Decimals:
+def rounding_between(saved: tree.Program, today: tree.Program) -> DecimalCorrections:
     """Return a map from saved numbers to today's, if two programs differ only by rounding.
 
     Otherwise the map is empty.
@@ -66,7 +66,7 @@ def _is_float32_of(then: Fraction, now: Fraction) -> bool:
     return float(narrow) == float(then) and Fraction(str(narrow)) == now
 
 
-def respelt(header: Header, arrays: Arrays, decimals: Decimals) -> tuple[Header, Arrays]:
+def respelt(header: Header, arrays: Arrays, decimals: DecimalCorrections) -> tuple[Header, Arrays]:
     """Return a state with the numbers in `decimals` replaced, in its names and its values."""
     signed = {sign * x: sign * meant for x, meant in decimals.items() for sign in (1, -1)}
     labels = {label(x): label(meant) for x, meant in signed.items()}

@@ -140,7 +140,7 @@ def test_a_wrong_response_voids_the_guarantee_and_says_so():
 
 
 def test_a_search_that_runs_out_of_steps_says_so(monkeypatch):
-    monkeypatch.setattr(limits, "POINTS", 2)
+    monkeypatch.setattr(limits, "RESPONSES_PER_ROUND", 2)
     certificate = omm.loads(f"{ADVERSARIES['box']}\n{VECTOR}").simulate(50, "random").certificate
     assert not certificate.guaranteed and "within 2 steps" in certificate.notes[0]
 

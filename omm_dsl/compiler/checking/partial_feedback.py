@@ -16,7 +16,7 @@ from omm_dsl.base import limits
 from omm_dsl.compiler.checking.resolver import Resolver
 from omm_dsl.compiler.checking.scope import Bindings, Checked
 from omm_dsl.compiler.checking.typing_rules import limit_reads
-from omm_dsl.compiler.elements import Instance, Statement, label
+from omm_dsl.compiler.elements import CheckedStatement, Instance, label
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, const, make
 from omm_dsl.errors import Diagnostic, Span, SpecError
@@ -45,7 +45,7 @@ def resolve_seen(resolver: Resolver, statement: tree.Declaration, bindings: Bind
         )
     condition = resolver.condition(statement.seen, bindings)
     fix = "Use the context and finite actions."
-    if condition.touches(Reads.OUTCOME | Reads.OBSERVED):
+    if condition.reads_any(Reads.OUTCOME | Reads.OBSERVED):
         fix = f"That is censoring, which is not supported. {fix}"
     return limit_reads(condition, Reads.CONTEXT | Reads.FINITE_ACTION, "`seen when`", fix, span)
 
@@ -97,7 +97,7 @@ def _is_observed(checked: Checked, variable: Variable, case: Case) -> bool:
 
 
 def _first_unobserved_read(
-    checked: Checked, statement: Statement, instance: Instance
+    checked: Checked, statement: CheckedStatement, instance: Instance
 ) -> Diagnostic | None:
     """Return an error if, in some case, an unobserved variable survives constant folding."""
     applies = make("and", instance.condition, instance.gate)
@@ -106,7 +106,7 @@ def _first_unobserved_read(
     evaluated = make("add", *guarded, applies)
     conditions = [checked.seen[v] for v in nodes.variables(evaluated) if v in checked.seen]
     for case in cases_of(conditions, statement.span):
-        for part in nodes.descend(nodes.replaced(evaluated, case)):
+        for part in nodes.subexpressions(nodes.replaced(evaluated, case)):
             is_conditional = part.op == "var" and part.value in checked.seen
             if is_conditional and not _is_observed(checked, part.value, case):
                 return _unobserved_read_error(statement, part, case)
@@ -119,9 +119,9 @@ def cases_of(conditions: list[Node], span: Span | None) -> Iterator[Case]:
     pending = list(conditions)
     while pending:
         node = pending.pop()
-        if node.op == "var" and node.touches(Reads.ACTION):
+        if node.op == "var" and node.reads_any(Reads.ACTION):
             options[node] = [const(value, node.kind) for value in node.value.values]
-        elif node.op in ("and", "or", "not") or node.only(Reads.ACTION):
+        elif node.op in ("and", "or", "not") or node.reads_only(Reads.ACTION):
             pending += node.args
         else:
             options[node] = [nodes.FALSE, nodes.TRUE]
@@ -133,7 +133,7 @@ def cases_of(conditions: list[Node], span: Span | None) -> Iterator[Case]:
         yield dict(zip(options, values, strict=True))
 
 
-def _unobserved_read_error(statement: Statement, unseen: Node, case: Case) -> Diagnostic:
+def _unobserved_read_error(statement: CheckedStatement, unseen: Node, case: Case) -> Diagnostic:
     named = [
         f"{node.value.name} = {label(constant.value, constant.kind)}"
         for node, constant in case.items()

@@ -16,10 +16,10 @@ from omm_dsl.language import tree
 from omm_dsl.language.printer import show_statement
 from omm_dsl.language.tree import walk
 
-Meaning = frozenset[tree.Statement]
+Dependencies = frozenset[tree.Statement]
 
 
-def meaning(program: tree.Program, roots: Iterable[tree.Statement]) -> Meaning:
+def with_dependencies(program: tree.Program, roots: Iterable[tree.Statement]) -> Dependencies:
     """Return the `roots` and every statement that they depend on, directly or indirectly."""
     declared: dict[str, list[tree.Statement]] = {}
     for statement in program.statements:
@@ -46,7 +46,7 @@ def steers(statement: tree.Statement) -> bool:
     return isinstance(statement, tree.Prefer | tree.Respond)
 
 
-def plain(statement: tree.Statement) -> tree.Statement:
+def with_strict_domain(statement: tree.Statement) -> tree.Statement:
     """Return the statement without `optional` or `or text`.
 
     Those only admit more kinds of cell. They change nothing for rows that are valid without them.
@@ -62,6 +62,6 @@ def fingerprint(program: tree.Program) -> int:
 
     It does not depend on the order of statements, nor on tracks, emits and captions.
     """
-    steering = meaning(program, filter(steers, program.statements))
-    texts = sorted(show_statement(plain(statement)) for statement in steering)
+    steering = with_dependencies(program, filter(steers, program.statements))
+    texts = sorted(show_statement(with_strict_domain(statement)) for statement in steering)
     return int.from_bytes(hashlib.sha256("\n".join(texts).encode(errors="replace")).digest())

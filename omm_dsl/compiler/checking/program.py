@@ -11,6 +11,11 @@ from omm_dsl.compiler.checking import declarations
 from omm_dsl.compiler.checking.averages import resolve_average, resolve_objective
 from omm_dsl.compiler.checking.declarations import key_of, resolve_groups
 from omm_dsl.compiler.checking.estimates import resolve_estimate
+from omm_dsl.compiler.checking.partial_feedback import (
+    resolve_seen,
+    shared_columns,
+    unobserved_reads,
+)
 from omm_dsl.compiler.checking.resolver import Resolver
 from omm_dsl.compiler.checking.responses import resolve_response, response_conflicts
 from omm_dsl.compiler.checking.scope import (
@@ -23,9 +28,8 @@ from omm_dsl.compiler.checking.scope import (
     Symbol,
     on_line,
 )
-from omm_dsl.compiler.checking.sight import resolve_seen, shared_columns, unobserved_reads
 from omm_dsl.compiler.checking.typing_rules import limit_reads
-from omm_dsl.compiler.elements import Array, Elements, Role, stand_in
+from omm_dsl.compiler.elements import Array, Elements, Role, placeholder_value
 from omm_dsl.compiler.expressions import budget, nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.errors import Diagnostic, SpecError
@@ -63,7 +67,7 @@ def refuse_leaks(elements: Elements) -> None:
         for variable in elements.declared(Reads.OUTCOME | Reads.OBSERVED)
         if variable not in elements.computed
     }
-    derived = set(elements.made)
+    derived = set(elements.derived_contexts)
     for early in elements.declared(BEFORE_OUTCOME):
         if early not in derived and (late := revealed.get(early.column_name)):
             raise SpecError(
@@ -81,7 +85,7 @@ def refuse_idle_objective(elements: Elements) -> None:
     if not objective:
         return
     value = nodes.make("add", *(instance.value for instance in objective.instances))
-    if value.touches(Reads.ACTION):
+    if value.reads_any(Reads.ACTION):
         return
     action = elements.declared(Reads.ACTION)[0].name
     outcomes = [v.name for v in nodes.variables(value) if v.sort & Reads.OUTCOME]
@@ -91,7 +95,9 @@ def refuse_idle_objective(elements: Elements) -> None:
         f"each action, and read the one that was played:\n  outcome {outcome}[k in ACTIONS]: … "
         f'from "{outcome}" seen when {action} == k\n  {objective.name} mean({outcome}[{action}])'
     )
-    past_actions = {each.variable for each in elements.memories if each.value.touches(Reads.ACTION)}
+    past_actions = {
+        each.variable for each in elements.memories if each.value.reads_any(Reads.ACTION)
+    }
     if past_actions.intersection(nodes.variables(value)):
         fix = "The learner does not plan for later rounds. Write what this round's action brings."
     raise SpecError("no action can move this objective", objective.span, fix)
@@ -276,11 +282,11 @@ class _Checker:
         fix = "The adversary does not see the draw. Put this in the loss instead."
         allowed = Reads.CONTEXT | Reads.OBSERVED
         limit_reads(value, allowed, "a computed outcome", fix, statement.value.span)
-        is_seen = self.checked.sight_of(value)
+        is_seen = self.checked.seen_condition(value)
         if is_seen == nodes.TRUE:
             return value
         self.checked.seen[outcome.value] = is_seen
-        return nodes.make("if", is_seen, value, stand_in(outcome.value))
+        return nodes.make("if", is_seen, value, placeholder_value(outcome.value))
 
     def _add_constraint(self, statement: tree.Declaration, variable: Variable, test: Node) -> None:
         """Add the `where` clause of an action or an outcome to the spec's constraints."""

@@ -48,10 +48,10 @@ def _magnitude(node: Node, cache: dict[Node, Node]) -> Node:
     return cache[node]
 
 
-def forgiving_rounding(roots: Sequence[Node]) -> Sequence[Node]:
+def with_rounding_tolerance(roots: Sequence[Node]) -> Sequence[Node]:
     """Return the expressions with a tolerance in each comparison and `floor` that reads a total."""
     rewritten: dict[Node, Node] = {}
-    for node in nodes.descend(*roots):
+    for node in nodes.subexpressions(*roots):
         if node.op == "var" and node.value.is_total:
             rewritten[node] = node
         elif any(arg in rewritten for arg in node.args):
