@@ -18,6 +18,7 @@ from omm_dsl.errors import OmmError, nearest
 Method = TypeVar("Method", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
 BUILT_IN_RULES = ("anytime", "fixed")
+BUILT_IN_RULE_NAMES = ", ".join(map(repr, BUILT_IN_RULES))
 
 # The groups of options that calls take.
 LEARNING = ("seed", "rule", "backend", "horizon", "delta")
@@ -60,7 +61,7 @@ class Options:
     seed: Any = _option(0, 'Seeds the draws. "random" picks a fresh seed, which the state keeps.')
     rule: Any = _option(
         "anytime",
-        'The weight rule: "anytime", "fixed", a function `(totals, t) -> weights`, or a '
+        f"The weight rule: {BUILT_IN_RULE_NAMES}, a function `(totals, t) -> weights`, or a "
         "`plugins.Rule`.",
     )
     backend: Any = _option(
@@ -129,7 +130,9 @@ class Options:
 
     def __post_init__(self) -> None:
         if isinstance(self.rule, str) and self.rule not in BUILT_IN_RULES:
-            raise OmmError(f"There is no rule {self.rule!r}. Use 'anytime', 'fixed' or a function.")
+            raise OmmError(
+                f"There is no rule {self.rule!r}. Use {BUILT_IN_RULE_NAMES} or a function."
+            )
         if not isinstance(self.delta, Real) or not 1e-100 <= self.delta < 1:
             raise OmmError(f"`delta` is a probability between 0 and 1, not {self.delta!r}.")
         checked: dict[str, Any] = {

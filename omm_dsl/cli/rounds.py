@@ -85,7 +85,7 @@ def run(
             result = spec.run_by(data, by, executor=pool, **settings)
     terminal.show(result, as_json, details, to_error=settings["out"] == "-")
     holds = result.certificate.holds if by is None else result.holds
-    if not holds:
+    if holds is False:
         sys.exit(terminal.BROKEN)
 
 
@@ -166,7 +166,7 @@ def audit(
         raise click.UsageError("--new-rows needs --state.")
     result = options.load_spec(spec_path, params).audit(data, actions, **settings)
     terminal.show(result, as_json, details)
-    if not result.certificate.holds:
+    if result.certificate.holds is False:
         sys.exit(terminal.BROKEN)
 
 
@@ -191,7 +191,7 @@ def simulate(
     with terminal.progress_bar("Playing") as advance:
         result = spec.simulate(keep=False, progress=advance, **settings)
     terminal.show(result, as_json, details, to_error=settings["out"] == "-")
-    if not result.certificate.holds:
+    if result.certificate.holds is False:
         sys.exit(terminal.BROKEN)
 
 
@@ -225,7 +225,7 @@ def play(
     _prepare_input()
     certificate = game(spec, Prompter(_ask, click.echo), rounds, horizon=horizon, **settings)
     click.echo(f"\n{certificate}")
-    if not certificate.holds:
+    if certificate.holds is False:
         sys.exit(terminal.BROKEN)
 
 

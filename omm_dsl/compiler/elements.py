@@ -129,7 +129,7 @@ class CheckedEstimate:
     - `variable` holds the prediction, and is read like a context.
     - `target` is the expression to predict: its mean, or its quantile at `level` if that is set.
     - `inputs` and `groups` are the features.
-    - `ends` is the target's range if the mean is learnt as log-odds within it, and otherwise None.
+    - `logit_range` is the target's range if the mean is learnt as log-odds within it, or None.
     - `forecasts` says of each input whether it is itself taken to be a forecast of the target.
     - `is_positive` says whether a quantile is learnt as a logarithm.
     - `has_trees` says whether the statement ends with `using trees`.
@@ -141,7 +141,7 @@ class CheckedEstimate:
     level: float | None
     inputs: tuple[Node, ...]
     groups: tuple[Member, ...]
-    ends: tuple[float, float] | None = None
+    logit_range: tuple[float, float] | None = None
     forecasts: tuple[bool, ...] = ()
     is_positive: bool = False
     has_trees: bool = False

@@ -189,7 +189,7 @@ class BlankOutcomeFinder:
         self._always_seen = [v for v in schema.revealed if v not in schema.sometimes_seen]
         self._sometimes_seen = schema.sometimes_seen
         self._anywhere = anywhere
-        self.first: str | None = None
+        self.where_first_blank: str | None = None
 
     def rows_with_outcomes(
         self, values: VariableValues, rows: int, where: RowLocator
@@ -201,14 +201,16 @@ class BlankOutcomeFinder:
             return np.any(filled, axis=0) if filled else np.ones(rows, bool)
         is_blank = np.array([blanks(values[variable]) for variable in self._always_seen])
         has_outcome = is_blank.sum(axis=0) == 0
-        if self._anywhere or (has_outcome.all() and not self.first):
+        if self._anywhere or (has_outcome.all() and not self.where_first_blank):
             return has_outcome
         first_row = 0
-        if not self.first:
+        if not self.where_first_blank:
             first_row, place = map(int, np.argwhere(is_blank.T)[0])
-            self.first = f"{where(first_row)}: column '{self._always_seen[place].column_name}'"
+            self.where_first_blank = (
+                f"{where(first_row)}: column '{self._always_seen[place].column_name}'"
+            )
         if not is_blank[:, first_row:].all():
-            raise blank_too_early(self.first)
+            raise blank_too_early(self.where_first_blank)
         return has_outcome
 
 

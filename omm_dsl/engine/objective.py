@@ -16,7 +16,7 @@ from omm_dsl.kernel.jit import Packed, PackedList, link
 
 
 def enforced_lines(form: Form) -> np.ndarray:
-    """For each line, whether it is a limit that the favourite keeps in every round.
+    """For each line, whether it is a limit that may rule out actions for the favourite.
 
     It must read no outcome, and leave its mean some width, which an `==` does not.
     """
@@ -67,16 +67,18 @@ def _explored_features(round_program: RoundProgram) -> np.ndarray:
             estimate = explored.estimate
             cells = round_program.estimates[estimate]
             domain = estimate.variable.column
-            low, high = estimate.ends or (domain.low, domain.high)
-            salt = np.random.SeedSequence([number, explored.source]).generate_state(1, np.uint64)
+            low, high = estimate.logit_range or (domain.low, domain.high)
+            salt = np.random.SeedSequence([number, explored.noise_stream]).generate_state(
+                1, np.uint64
+            )
             fields = {
                 "low": low + explored.offset,
                 "high": high + explored.offset,
                 "subgame": number,
                 "feature": explored.feature,
-                "deviation": cells.first + cells.memo.deviation,
+                "deviation": cells.first + cells.layout.deviation,
                 "salt": int(salt[0] >> 1),
-                "is_logistic": estimate.ends is not None,
+                "is_logistic": estimate.logit_range is not None,
                 "is_case": explored.is_case,
             }
             rows.append(tuple(fields[name] for name in favourite.EXPLORED.names or ()))

@@ -34,7 +34,7 @@ class SolvedSubgame:
     # The expected features of the mixed strategy, which tell nothing of the draw.
     phi: np.ndarray
     # The strategy loses at most `upper`, and none can do better than `lower`. That is minus
-    # infinity if the solver needed no such proof.
+    # infinity if the solver needed no such proof, and `upper` if a search among responses failed.
     upper: float
     lower: float
     # The cost that a `prefer` or an objective put on each feature of the action.

@@ -18,6 +18,11 @@ strategy, and starts with a constant 1 too. These words are used throughout:
     pair        A position `(a, b)` in the game's matrix at which some term stands.
     subgame     Some actions that no loss ties to the others. Most specs have just one.
     play        A round whose action has been issued. It waits until it is settled by its outcome.
+    shift       The level that a round's losses are held against. It is 0 for requirements, and the
+                value of the round's game for `loss` statements.
+    potential   The sum that a rule's proof keeps small: all weights, or under `anytime` all wealth.
+    room        A strategy is *safe* if its worst expected weighted loss is at most the room. That
+                is 0 for requirements, unless the rule lets a preferred strategy lose a little.
 
 In each round, the weights of the open coordinates turn the losses into a zero-sum game. The learner
 finds a mixed strategy for it and draws an action. The outcome then gives the losses, by which the
@@ -25,5 +30,5 @@ weight rule moves the weights.
 
 Read `play.py` for those steps, `game.py` for the arithmetic of the normal form, `solve.py` for the
 solvers and `betting.py` for the default rule. `arrays.py` has the data that they share, and
-`jit.py` explains the decorators. docs/theory.md defines the shift, the room and the potential.
+`jit.py` explains the decorators. docs/theory.md has the proofs.
 """

@@ -126,6 +126,8 @@ def _record_unsettled(state: LearnerState, count: np.int64, sign: float) -> None
 def record_move(account: Any, r: float, first: int, last: int) -> bool:
     """Record that a weight moved by the excess loss `r` of the rounds from `first` to `last`.
 
+    Every rule calls this, since a certificate's noise and windows are made from these sums.
+
     This is a step of Kadane's algorithm for the window of largest sum. Return whether that window
     now ends here.
     """

@@ -42,6 +42,7 @@ ACCOUNT = record(
 )
 # The whole learner's running sums.
 #   potential: what the rule's proof keeps small. It is all wealth, or the sum of the weights.
+#       Every rule must keep it above 0, since the learner divides by it.
 #   peak: the largest potential since that was last summed afresh.
 #   log_scale: weights, wealth and the potential are stored divided by exp(log_scale).
 #   staked: the part of the potential that waiting plays hold.
@@ -49,7 +50,8 @@ ACCOUNT = record(
 #   exposure: the most that the waiting plays can add to the potential.
 # These count plays:
 #   issued, waiting, lost: those that were drawn, have no outcome yet, or never will have one.
-#   outcomes, settled: those that got an outcome, with and without any from before `adopt`.
+#   outcomes: those that got an outcome.
+#   settled: the same, but without any that were issued before `adopt` changed the spec.
 #   scored: those whose losses are in the accounts, which can be before their outcome comes.
 #   backlog: the most that had waited at once when the latest was settled or lost.
 # These count rounds:
@@ -69,7 +71,8 @@ TOTALS = record(
 )
 # What is known of one round's game in one subgame.
 #   upper: the strategy's worst case, or a bound on it.
-#   lower: a proved lower bound on the game's value.
+#   lower: a proved lower bound on the game's value. A search among responses that fails sets it to
+#       `upper` instead, so that the round counts as unmet.
 #   room: a strategy is safe if its worst case is at most this. It is 0 for requirements, more if
 #       the rule lets a favourite lose, and minus infinity for losses, which need the best strategy.
 #   scale: a bound on the size of every payoff.
@@ -99,10 +102,10 @@ PLAY = record("shift share exposure", "number stake late status order is_carried
 # What was done with a waiting play when it was issued: nothing, its losses that read no outcome
 # were added to the `unsettled` sums, or all its losses were known and the rule has learnt them.
 NOT_COUNTED, COUNTED, SCORED = range(3)
-# The end of a list of stakes.
+# The end of a list of stakes, and so also the list of a play that holds none.
 NO_STAKE = -1
-# A play that waits without having paid stakes. Its outcome cannot move the weights, so each bound
-# that it touches is widened by the largest loss that it could have had.
+# A play that was waiting in a state of format 1, whose rule took no stakes. Its outcome cannot move
+# the weights, so each bound that it touches is widened by the largest loss that it could have had.
 UNSTAKED = -2
 # A play's status.
 WAITING = 1
@@ -241,7 +244,7 @@ class Losses(NamedTuple):
     line_spans: np.ndarray
     # For each line: the largest size of its loss, and its largest loss or 0 if that is more.
     line_size: np.ndarray
-    line_gain: np.ndarray
+    line_most_loss: np.ndarray
     # For each line: the part that is 1 if its gate is passed, and the `SPAN` of its `links`.
     line_gate: np.ndarray
     line_links: np.ndarray
@@ -329,14 +332,18 @@ class LearnerSettings(NamedTuple):
 class RuleFunctions(NamedTuple):
     """A weight rule's compiled functions, each linked to the rule's arrays.
 
-    Only `learn` is needed. Each takes the `LearnerState` first.
+    Each is an `entry` of the form `f(packed arrays, state, ...) -> True`. Only `learn` is needed.
+    python_rule.py is the smallest example.
     """
 
-    # Given a play that is settled or lost and how many coordinates it touched, move the weights.
+    # `learn(packed, state, play, count)` is called when a play is settled, and when one is lost. A
+    # settled play's losses are in `by_line`, and have been added to the totals of the `count`
+    # coordinates in `touched`. It must call `record_move` for each loss that is not 0, and update
+    # the `weights`, which are at least 0 and of any scale, and the potential.
     learn: Linked
-    # Given the same of a play that starts to wait, prepare for its outcome to come late.
+    # `wait(packed, state, play, count)` is called when a play starts to wait for its outcome.
     wait: Linked = UNLINKED
-    # Given a `SOLUTION`, set the `room` that a favourite has, and the `headroom`.
+    # `allow(packed, state, solution)` sets the `room` that a favourite has, and the `headroom`.
     allow: Linked = UNLINKED
 
 

@@ -5,13 +5,14 @@ shift, let `B` bound the size of `r`, and put `x = r / B`. Then a round does
 
     W[k] <- max(W[k] * (1 + RATES[k] * x), floor),      weight = sum(RATES * W) / B.
 
-So a round changes the *potential*, the sum of all wealth, by the weighted sum of the `r`. The
-learner keeps the mean of that at most 0, and so the potential is unlikely ever to be large. A large
-total loss would make it large, which gives the bound. The floor lets a coordinate's weight recover
-fast after a long good spell, and gives the bound on windows.
+So the bets change the sum of all wealth by the weighted sum of the `r`, whose mean the learner
+keeps at most 0. The floors add under 1/2 in all. So the wealth is unlikely ever to be large. A
+large total loss would make it large, which gives the bound. The floor lets a coordinate's weight
+recover fast after a long good spell, and gives the bound on windows.
 
 If the outcome comes late, the bet is split in two. When the play is issued, `wait` takes a *stake*
-`RATES * W` out of the wealth. When it is settled, `learn` returns `stake * (1 + x)`.
+`RATES * W` out of the wealth. When it is settled, `learn` returns `stake * (1 + x)`. What is not
+staked is *free wealth*, and the *potential* is the free wealth plus the stakes.
 
 "The rule `anytime`" in docs/theory.md has the proofs, and engine/rules/anytime.py the bounds.
 """
@@ -39,14 +40,15 @@ PIECE = "the rule anytime"
 RATES = 0.5 ** np.arange(1, 17)
 # Paying a stake lowers the logarithm of wealth by this.
 STAKE_COST = -np.log1p(-RATES)
-# For x >= -1, Fan, Grama and Liu show that log(1 + rate * x) >= rate * x - PSI * x^2.
+# For x >= -1, Fan, Grama and Liu show that log(1 + rate * x) >= rate * x - PSI * x^2. The letter
+# is theirs, and has nothing to do with the outcome's features `psi`.
 PSI = STAKE_COST - RATES
 PSI_OVER_RATE_SQUARED = PSI / RATES**2
 # The floor under a wealth is its prior over (moves + 1)^2, with at least this many moves.
 FLOOR_MOVES = 3
 
 # A line's constants: the starting wealth at each rate, its largest loss, and 1 / B.
-TERMS = record("prior high per_range")
+LINE_CONSTANTS = record("prior high per_range")
 # The bounds that a coordinate had when its wealth was restarted: on its total, and on its worst
 # window, with that window's sum. They are 0 if it never was.
 PAST_BOUNDS = record("slack window_bound window_sum")
@@ -66,16 +68,16 @@ ALL_ROUNDS, STREAK, WORST_WINDOW = range(3)
 class Bets(NamedTuple):
     """The arrays of the rule `anytime`."""
 
-    # A favourite may take the potential up to `ceiling`, and its room is never below `least_room`.
-    ceiling: float
+    # A favourite's room is `potential_limit` less the potential, but never below `least_room`.
+    potential_limit: float
     least_room: float
     # By coordinate and rate: the wealth that is not staked.
     wealth: np.ndarray
-    # The `TERMS` of each line, and the `BACKLOG` of each coordinate.
-    terms: np.ndarray
+    # The `LINE_CONSTANTS` of each line, and the `BACKLOG` of each coordinate.
+    line_constants: np.ndarray
     backlog: np.ndarray
-    # By coordinate, window and rate: the sum of the terms `e` of docs/theory.md, by which plays
-    # that wait at the same time widen the bound.
+    # By coordinate, window and rate: the logarithm of wealth that plays may have lost by waiting at
+    # the same time, which widens the bound. It sums the `e` of `_collect_winnings`.
     overlap: np.ndarray
     past_bounds: np.ndarray
     # One `POOL`, its `STAKE`s, and the size of each stake at each rate.
@@ -90,7 +92,7 @@ def allow(packed: Packed[Bets], state: LearnerState, solution: Any) -> bool:
     bets = unpack(packed)
     totals = state.totals[0]
     unit = math.exp(-totals.log_scale)
-    solution.headroom = unit * bets.ceiling - totals.potential
+    solution.headroom = unit * bets.potential_limit - totals.potential
     solution.room = max(solution.headroom, unit * bets.least_room)
     return True
 
@@ -124,8 +126,8 @@ def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64)
             continue
         record_move(account, r, totals.scored, totals.scored)
         gain += r * state.weights[j]
-        floor = _floor(bets.terms[line].prior * unit, account.moves)
-        per_range = bets.terms[line].per_range
+        floor = _floor(bets.line_constants[line].prior * unit, account.moves)
+        per_range = bets.line_constants[line].per_range
         floor_gain, weight = _bet(bets.wealth[j], r * per_range, floor)
         gain += floor_gain
         state.weights[j] = weight * per_range
@@ -185,11 +187,11 @@ def wait(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64) 
         pool.has_overlapped |= backlog.most > 1
         paid, dropped, weight = _pay_stake(bets.wealth[j], bets.amounts[place], backlog.waiting)
         state.totals[0].potential -= dropped
-        # The dropped wealth no longer bets, so its losses cannot offset other coordinates' gains.
-        # It could have lost at most half of itself, since no rate is above 1/2.
+        # The strategy was solved with the dropped wealth still betting. Its fall might have offset
+        # a rise elsewhere, by at most half of itself, since no rate is above 1/2.
         play.exposure += dropped / 2
         state.totals[0].staked += paid
-        state.weights[j] = weight * bets.terms[touch.line].per_range
+        state.weights[j] = weight * bets.line_constants[touch.line].per_range
     return True
 
 
@@ -223,7 +225,9 @@ def _widen_bounds(bets: Bets, state: LearnerState, play: Any, count: np.int64) -
     """Settle a play that paid no stakes, by adding its largest possible loss to each bound."""
     for touch in state.touched[:count]:
         if play.status != LOST and state.counts[touch.line]:
-            bets.past_bounds[touch.coordinate].slack += max(bets.terms[touch.line].high, 0.0)
+            bets.past_bounds[touch.coordinate].slack += max(
+                bets.line_constants[touch.line].high, 0.0
+            )
 
 
 @inner
@@ -272,7 +276,7 @@ def _settle_stake(bets: Bets, state: LearnerState, place: int, r: float, unit: f
     """Settle one stake at the excess loss `r`. A wealth of 1 is stored as `unit`."""
     totals = state.totals[0]
     j = bets.stakes[place].coordinate
-    terms = bets.terms[bets.stakes[place].line]
+    line_constants = bets.line_constants[bets.stakes[place].line]
     account = state.accounts[j]
     backlog = bets.backlog[j]
     overlap = bets.overlap[j]
@@ -280,13 +284,13 @@ def _settle_stake(bets: Bets, state: LearnerState, place: int, r: float, unit: f
     backlog.settled_most = backlog.most
     extends_streak = account.streak_sum > 0
     ends_worst_window = record_move(account, r, totals.scored, totals.scored)
-    floor = _floor(terms.prior * unit, account.moves)
+    floor = _floor(line_constants.prior * unit, account.moves)
     # Rounding may take a loss just past its range, and a stake cannot return less than 0.
-    x = max(r * terms.per_range, -1.0)
+    x = max(r * line_constants.per_range, -1.0)
     paid, floor_gain, weight = _collect_winnings(
         bets.wealth[j], bets.amounts[place], overlap, x, floor, extends_streak
     )
-    state.weights[j] = weight * terms.per_range
+    state.weights[j] = weight * line_constants.per_range
     totals.staked -= paid
     totals.potential += paid * x + floor_gain
     if ends_worst_window:
@@ -316,8 +320,9 @@ def _collect_winnings(
         rate = RATES[k]
         curvature = PSI_OVER_RATE_SQUARED[k]
         returned = amounts[k] * (1.0 + x)
-        # Paying and collecting multiply the wealth by at least 1 + z. If no plays overlap, then
-        # z = rate * x and e = 0. Both are as before Lemma 6 in docs/theory.md.
+        # Paying and collecting multiply the wealth by at least 1 + z, and so add at least
+        # z - curvature * z^2 to its logarithm. z is capped where that is largest. e is how far it
+        # falls short of an undelayed bet, whose z is rate * x. See Lemma 6 in docs/theory.md.
         z = min((1.0 - rate) * returned / wealth[k] - rate, 0.5 / curvature)
         e = rate * x - z + curvature * z * z - PSI[k] * x * x
         all_rounds[k] += e

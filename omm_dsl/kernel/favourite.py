@@ -2,8 +2,9 @@
 
 An action's *cost* is its Lagrangian: the predicted objective, plus each predicted loss times its
 price. The *wanted* strategy plays the action of least cost. The favourite does the same among the
-*eligible* actions, which keep the enforced limits. Those are the requirements that read no outcome,
-such as a budget, and so can be kept in every round.
+*eligible* actions, which keep the *enforced limits*. Those are inequalities that read no outcome,
+such as a budget (see `enforced_lines` in engine/objective.py). They are kept in every round in
+which some action can keep them.
 
 Under bandit feedback (`seen when`) both explore by Thompson sampling. The outcome is sampled
 `SAMPLES` times from the estimates' posterior, and each action gets the share of the samples under
@@ -71,7 +72,7 @@ def choose_favourite(
         clear(scratch.favourite)
         scratch.wanted[0] = 1.0
         scratch.favourite[0] = 1.0
-        # With only continuous actions, engine/backends/objective.py finds the two.
+        # With no finite action and no lone simplex, engine/backends/objective.py finds the two.
         if not len(scratch.allowed):
             continue
         scratch.solution[0].favourite = cheapest(scratch.preference, scratch.eligible)
@@ -104,8 +105,8 @@ def _price_lines(pricing: PriceArrays, state: LearnerState, is_frozen: bool) -> 
             line.open += 1
             if is_frozen or not line.is_enforced:
                 continue
-            # The band between two limits is rounds * gap wide, and a typical loss is
-            # sqrt(squares / rounds). Both are multiplied by sqrt(rounds), which may be 0.
+            # Skip it while rounds * gap <= LEAST_BAND * sqrt(squares / rounds). The test is
+            # rearranged so as not to divide by `rounds`, which may be 0.
             if line.gap < np.inf:
                 band = multiplier.rounds**1.5 * line.gap
                 if band <= LEAST_BAND * multiplier.squares**0.5:
@@ -156,10 +157,11 @@ def _note_restriction(subgame: SubgameArrays) -> None:
     for action in range(len(scratch.allowed)):
         is_any_eligible |= scratch.eligible[action]
         is_any_barred |= scratch.allowed[action] and not scratch.eligible[action]
-    # A point of a simplex can keep limits that none of its corners does.
-    is_simplex = not subgame.losses.finite_count
-    scratch.solution[0].is_restricted = is_any_barred and (is_any_eligible or is_simplex)
-    if is_simplex or not is_any_eligible:
+    # The pure strategies are then a simplex's corners, and a point between them can keep limits
+    # that none of them does.
+    has_no_finite_action = not subgame.losses.finite_count
+    scratch.solution[0].is_restricted = is_any_barred and (is_any_eligible or has_no_finite_action)
+    if has_no_finite_action or not is_any_eligible:
         for action in range(len(scratch.allowed)):
             scratch.eligible[action] = scratch.allowed[action]
 

@@ -33,7 +33,7 @@ def sum_open_weights(losses: Losses, state: LearnerState, scratch: Scratch) -> N
         for line in range(span.start, span.stop):
             open_weight += by_line[line]
             scale += by_line[line] * losses.line_size[line]
-            exposure += by_line[line] * losses.line_gain[line]
+            exposure += by_line[line] * losses.line_most_loss[line]
     solution = scratch.solution[0]
     solution.scale = scale
     solution.open_weight = open_weight

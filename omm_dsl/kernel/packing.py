@@ -209,7 +209,7 @@ def pack_losses(form: Subgame) -> Losses:
     return Losses(
         line_spans=_spans(lines),
         line_size=renumbered(form.line_size),
-        line_gain=renumbered(np.maximum(form.line_high, 0.0)),
+        line_most_loss=renumbered(np.maximum(form.line_high, 0.0)),
         line_gate=renumbered(form.line_gate.astype(INDEX)),
         line_links=renumbered(link_spans),
         links=_records(arrays.LINK, weight=links.data, line=lines[links.row], part=links.col),

@@ -3,9 +3,9 @@
 Every rule and every backend plays through them.
 
 A spec with a `prefer`, an objective or a `start ... with room` has a *favourite*: the strategy that
-it would play if there were no requirements to keep. The rule gives each round some *room*, and a
-strategy is *safe* if its worst case is at most that. The learner plays the favourite while it is
-safe, and otherwise solves for a strategy that is.
+it likes best. The rule gives each round some *room*, and a strategy is *safe* if its worst case is
+at most that. The learner plays the favourite while it is safe, and otherwise solves for a strategy
+that is.
 """
 
 from __future__ import annotations
@@ -345,7 +345,7 @@ def _issue(
             else:
                 play.exposure += solution.exposure
 
-    # The headroom is in the first subgame. A spec with losses or responses has no other.
+    # The headroom is in the first subgame. A spec with losses or responses has only one subgame.
     solution = nth(subgames, 0).scratch.solution[0]
     totals.unmet += is_unmet
     totals.exhausted += solution.is_exhausted

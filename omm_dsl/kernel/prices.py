@@ -1,4 +1,4 @@
-"""The prices of an objective: a Lagrange multiplier for each coordinate, moved by dual descent.
+"""The prices of an objective: a Lagrange multiplier for each coordinate, moved by dual ascent.
 
 A price rises while its requirement loses, and so steers the favourite away from the actions that
 cause that. It aims the total at a small margin inside the limit. Prices have no part in any bound.
@@ -18,8 +18,10 @@ from omm_dsl.kernel.game import evaluate_parts, predict_parts, sum_of_parts
 from omm_dsl.kernel.jit import Packed, PackedList, entry, hot, nth, unpack
 
 PIECE = "the prices of an objective"
-# The step size, in standard deviations of the total.
+# A gradient of one standard deviation of the total adds STEP to log(unit + price). A gradient
+# counts as at most MOST_GRADIENT of those.
 STEP = 0.5
+MOST_GRADIENT = 3.0
 # The margin inside a limit, in standard deviations of the prediction errors and of the losses.
 ERROR_MARGIN = 0.7
 LOSS_MARGIN = 0.2
@@ -34,7 +36,7 @@ MOST_UNITS = 1e4
 # One coordinate's multiplier, with the sums that set its step size. The letters are the theory's.
 #   price (mu): what one unit of its loss costs, in units of the objective.
 #   rounds, total (m, L): as in its account, but with each waiting play as it was predicted.
-#   squares (Y): the sum of the squared predicted losses and the squared errors of prediction.
+#   squares (Y): the sum of the squares of each `wanted_loss` and of each error of prediction.
 #   errors, checked: the sum of the squared errors alone, and the number of rounds in that.
 #   objective_spread, own_spread: over its rounds, the summed range among the actions of the
 #       predicted objective, and of its own predicted loss.
@@ -68,9 +70,14 @@ def update_prices(
 ) -> bool:
     """Move the open coordinates' prices, when a play is issued, settled or lost.
 
-    At issue a price moves by the predicted loss, so that a budget is not spent again while outcomes
-    wait. At settlement it moves by the error of that prediction. If the play is lost, the predicted
-    loss is taken back. A loss that reads no outcome needs only the first of these.
+    A price moves at once at issue, so that a budget is not spent again while outcomes wait. The
+    gradients are as follows, with the fields of a `LINE`:
+
+        issued    wanted_loss, plus a payback of any excess
+        settled   the real loss less the predicted `loss`
+        lost      minus the predicted `loss`
+
+    A loss that reads no outcome has only the first of these.
     """
     pricing = unpack(packed)
     for k in range(pricing.subgame_count):
@@ -121,8 +128,8 @@ def _predict_lines(
 def _update_at_issue(multiplier: Any, line: Any) -> None:
     """Count a play as it is predicted, and move the price by the wanted strategy's loss.
 
-    The action that is played keeps the enforced limits, so its own loss would never raise the
-    price.
+    An enforced limit holds the played total at or below 0. That hides the excess demand, which only
+    the wanted strategy shows.
     """
     # The prices of k overlapping groups add up, and their noise grows as sqrt(k). So each gets a
     # unit that is smaller by that factor.
@@ -175,6 +182,6 @@ def _step(multiplier: Any, gradient: float) -> None:
     unit = 1.0
     if multiplier.objective_spread > 0:
         unit = multiplier.objective_spread / multiplier.own_spread
-    step = min(max(gradient / math.sqrt(multiplier.squares), -MOST_EXCESS), MOST_EXCESS)
+    step = min(max(gradient / math.sqrt(multiplier.squares), -MOST_GRADIENT), MOST_GRADIENT)
     moved = (unit + multiplier.price) * math.exp(STEP * step) - unit
     multiplier.price = min(max(moved, 0.0), MOST_UNITS * unit)

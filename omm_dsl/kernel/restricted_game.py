@@ -28,7 +28,7 @@ from omm_dsl.kernel.solve import (
 )
 
 PIECE = "the solver for `respond`"
-MOST_RESPONSES = 200
+MOST_MOVES = 200
 # Added to the payoffs, which lie in [-1, 1], so that the simplex method can start from 0.
 LIFT = 2.0
 
@@ -62,12 +62,12 @@ def new_adversary_program(shape: GameShape, scratch: Scratch) -> AdversaryProgra
         is_free[start : shape.simplex_end[start]] = False
     box = 1 + np.flatnonzero(is_free)
     rows = actions + len(box) + 2
-    width = len(box) + MOST_RESPONSES + 2
+    width = len(box) + MOST_MOVES + 2
     return AdversaryProgram(
         payoffs=scratch.pairs.reshape(actions, size),
         box=box,
         first=np.zeros(size),
-        moves=np.zeros((MOST_RESPONSES, size)),
+        moves=np.zeros((MOST_MOVES, size)),
         outcome=np.zeros(size),
         tableau=np.zeros((rows, width)),
         labels=np.zeros(rows + width, np.int64),
@@ -89,7 +89,7 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
     worst_case(shape, scratch, np.True_)
     for feature in range(len(program.first)):
         program.first[feature] = scratch.best_response[feature]
-    for move_count in range(MOST_RESPONSES):
+    for move_count in range(MOST_MOVES):
         rows = point_count + len(program.box) + 1
         width = 1 + len(program.box) + move_count
         _write_program(shape, scratch, program, point_count, move_count)
@@ -108,12 +108,13 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
 
 @entry
 def step_towards(
-    payoffs: np.ndarray, outcomes: np.ndarray, phi: np.ndarray, goal: np.ndarray, level: float
+    payoffs: np.ndarray, outcomes: np.ndarray, phi: np.ndarray, goal: np.ndarray, least_loss: float
 ) -> None:
-    """Fill the last of the `outcomes` with a `psi` against which every point loses `level` or more.
+    """Fill the last of the `outcomes` with a `psi` against which no point loses under `least_loss`.
 
-    The other `outcomes` are those to which the points are the responses. It starts from their mean
-    under the learner's strategy `phi`, and moves towards `goal` no further than it must.
+    The other `outcomes` are those to which the points are the responses, or for a `start` a guess
+    at that. It starts from their mean under the learner's strategy `phi`, and moves towards `goal`
+    no further than it must.
     """
     outcome = outcomes[len(payoffs)]
     clear(outcome)
@@ -123,9 +124,9 @@ def step_towards(
     fraction = 0.0
     for row in payoffs:
         loss = _dot(row, outcome)
-        if loss < level:
-            loss_at_goal = max(_dot(row, goal), level)
-            fraction = max(fraction, (level - loss) / (loss_at_goal - loss))
+        if loss < least_loss:
+            loss_at_goal = max(_dot(row, goal), least_loss)
+            fraction = max(fraction, (least_loss - loss) / (loss_at_goal - loss))
     for feature in range(len(outcome)):
         outcome[feature] += fraction * (goal[feature] - outcome[feature])
 

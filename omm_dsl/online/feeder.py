@@ -45,7 +45,7 @@ class Rows:
     # A column for each context and outcome.
     values: VariableValues
     # Whether each row has its outcome.
-    is_known: np.ndarray
+    has_outcome: np.ndarray
     # Gives the place of a row in the user's table, for a message.
     where: RowLocator
     # The columns of batch keys, of ids and of delays, if the options name them.
@@ -58,7 +58,7 @@ class Rows:
     is_last: bool = True
 
     def __len__(self) -> int:
-        return len(self.is_known)
+        return len(self.has_outcome)
 
     def pick(self, rows: np.ndarray, is_last: bool = False) -> Rows:
         """Return the rows with these indices, which must be distinct and rising."""
@@ -66,7 +66,7 @@ class Rows:
             return replace(self, values=dict(self.values), is_last=is_last)
         return Rows(
             rows_of(self.values, rows),
-            self.is_known[rows],
+            self.has_outcome[rows],
             lambda k: self.where(int(rows[k])),
             None if self.keys is None else self.keys[rows],
             None if self.ids is None else [self.ids[k] for k in rows.tolist()],
@@ -84,7 +84,7 @@ class Feeder:
         self._ledger = session.ledger
         # Under `seen when`, the words that locate the first blank outcome that a play observes.
         # Such a blank is allowed only if no later play observes an outcome that is filled in.
-        self.awaited: str | None = None
+        self.where_first_blank: str | None = None
         # About how many numbers one round handles. A solver may go over its game many times.
         work = len(session.rule.state.touched) + len(session.round_program.program.instructions)
         for game in session.form.subgames:
@@ -173,19 +173,19 @@ class Feeder:
         play.
         """
         session = self._session
-        if session.options.allows_blanks or (rows.is_known.all() and not self.awaited):
+        if session.options.allows_blanks or (rows.has_outcome.all() and not self.where_first_blank):
             return
         conditions = (session.form.seen[variable] for variable in session.schema.revealed)
         observes = evaluate(nodes.make("or", *conditions), session.table.lazy_values(new)) > 0
         first_blank = 0
-        if not self.awaited:
-            blank_rows = np.flatnonzero(observes & ~rows.is_known)
+        if not self.where_first_blank:
+            blank_rows = np.flatnonzero(observes & ~rows.has_outcome)
             if not len(blank_rows):
                 return
             first_blank = int(blank_rows[0])
-            self.awaited = f"{rows.where(first_blank)}: an outcome that this play sees"
-        if (observes & rows.is_known)[first_blank:].any():
-            raise blank_too_early(self.awaited)
+            self.where_first_blank = f"{rows.where(first_blank)}: an outcome that this play sees"
+        if (observes & rows.has_outcome)[first_blank:].any():
+            raise blank_too_early(self.where_first_blank)
 
     def _choose_watched_rounds(self, rows: Rows) -> None:
         """Let any recorder pick the rounds among these rows that it will record in detail."""
@@ -194,10 +194,10 @@ class Feeder:
             return
         first = self._session.issued + 1
         recorder.choose(first, first + len(rows) - 1, is_last=False)
-        if rows.is_known.any():
+        if rows.has_outcome.any():
             # The last round that has an outcome may be the last of the whole run to be settled.
-            last = first + int(np.flatnonzero(rows.is_known)[-1])
-            recorder.choose(last, last, is_last=rows.is_last or not rows.is_known[-1])
+            last = first + int(np.flatnonzero(rows.has_outcome)[-1])
+            recorder.choose(last, last, is_last=rows.is_last or not rows.has_outcome[-1])
 
     def hold(self, waiting: np.ndarray, rows: Rows, arrivals: np.ndarray) -> None:
         """Check and hold the late outcomes that `rows` give, for the plays in the `waiting` rows.
@@ -225,8 +225,8 @@ class Feeder:
             return self._ledger.schedule.key_changes(rows.keys)
         starts = np.zeros(len(rows), bool)
         # The blank last rows of a table begin a batch, so that a whole batch of them can wait.
-        if not (rows.is_known[-1] or self._session.options.allows_blanks):
-            first_blank = np.flatnonzero(rows.is_known).max(initial=-1) + 1
+        if not (rows.has_outcome[-1] or self._session.options.allows_blanks):
+            first_blank = np.flatnonzero(rows.has_outcome).max(initial=-1) + 1
             no_earlier_blank = self._ledger.is_held[self._ledger.waiting()].all()
             starts[first_blank] = no_earlier_blank
         return starts
@@ -235,7 +235,7 @@ class Feeder:
         """Whether each round can be settled as it is played, so that nothing has to wait."""
         session = self._session
         is_up_to_date = session.rule.can_settle_at_once and self._ledger.oldest() is None
-        has_outcomes = bool(rows.is_known.all()) and not np.any(rows.arrivals)
+        has_outcomes = bool(rows.has_outcome.all()) and not np.any(rows.arrivals)
         return is_up_to_date and schedule.has_no_delay(session.options) and has_outcomes
 
     def _plan_events(self, rows: Rows, new: slice, batches: np.ndarray) -> np.ndarray:
@@ -249,7 +249,7 @@ class Feeder:
             ledger.timing["delay"][new] = session.options.delay or 0
         else:
             ledger.timing["delay"][new] = rows.delays
-        ledger.is_held[new] = rows.is_known
+        ledger.is_held[new] = rows.has_outcome
         unsettled = np.r_[waiting, new]
         events = schedule.plan(
             session.options, unsettled, ledger.numbers[unsettled], ledger.timing[unsettled], batches
@@ -259,7 +259,7 @@ class Feeder:
         # `REVEAL` checks a held outcome at once, but does not learn it. For a play with no outcome,
         # `SHOW_WAITING` has the session keep its strategy.
         is_issue = events["steps"] == ISSUE
-        events["steps"][is_issue] |= np.where(rows.is_known, REVEAL, SHOW_WAITING)
+        events["steps"][is_issue] |= np.where(rows.has_outcome, REVEAL, SHOW_WAITING)
         return events
 
     def _run_events(self, events: np.ndarray, where: RowLocator) -> None:

@@ -9,10 +9,11 @@ the file. It is one of these:
   the log.
 - *A late outcome*, if the log has a blank outcome where the row now has one. The outcome goes to
   the play that waits in the ledger.
-- *A contradiction*, if a digest differs. The table is refused.
+- *A contradiction*, if a filled cell differs or, with no ids, a cell has become blank. The table is
+  refused.
 
 For each row the log has a *digest* (a hash) of each context and of the outcome, and every action
-and `emit` that was issued. A row's *place* is its index in the log. There are three kinds of log:
+and `emit` that was issued. A *log index* numbers those rows. There are three kinds of log:
 
     FileLog     every row of one file without ids
     WholeLog    every row of any number of files with ids
@@ -43,7 +44,7 @@ from omm_dsl.tables.columns import Kind
 Arrays = dict[str, np.ndarray]
 # Two digests that no value has. The first says that the log has no digest of a cell, as when the
 # row was played under a spec that did not read it. The second says that the cell was blank.
-UNSEEN = 0
+NOT_LOGGED = 0
 BLANK = 1
 
 
@@ -58,7 +59,10 @@ def text_digests(texts: Iterable[str]) -> np.ndarray:
 
 
 def cell_digests(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Return a digest of 32 bits for each row of some decoded columns, or `BLANK` if all are."""
+    """Return a digest of 32 bits for each row of some decoded columns.
+
+    A row whose cells are all blank gets `BLANK`.
+    """
     mixed = np.zeros(len(columns[0]), np.uint64)
     is_blank = True
     for column in columns:
@@ -106,7 +110,7 @@ class Digester:
         self.outcome = self._key("outcome", schema.revealed)
         # Under `seen when`, the name of the log's column that says which outcome cells a play
         # observed.
-        self.seen = f"seen of {self.outcome}" if schema.sometimes_seen else None
+        self.mask_column = f"seen of {self.outcome}" if schema.sometimes_seen else None
         conditions = [form.seen.get(variable, TRUE) for variable in schema.revealed]
         self.read_by_seen_when = nodes.variables(*conditions)
         self._are_observed = Evaluator(conditions)
@@ -123,25 +127,31 @@ class Digester:
         return f"columns '{first}' to '{others[-1]}'" if others else f"column '{first}'"
 
     def __call__(
-        self, values: VariableValues, is_known: np.ndarray, seen: Sequence[str | None] | None = None
+        self,
+        values: VariableValues,
+        has_outcome: np.ndarray,
+        seen: Sequence[str | None] | None = None,
     ) -> Arrays:
         """Return the digests of some rows, by key. The arguments are those of `of_outcomes`."""
         contexts = {
             key: cell_digests([values[v] for v in part]) for key, part in self.contexts.items()
         }
-        return contexts | {self.outcome: self.of_outcomes(values, is_known, seen)}
+        return contexts | {self.outcome: self.of_outcomes(values, has_outcome, seen)}
 
     def of_outcomes(
-        self, values: VariableValues, is_known: np.ndarray, seen: Sequence[str | None] | None = None
+        self,
+        values: VariableValues,
+        has_outcome: np.ndarray,
+        seen: Sequence[str | None] | None = None,
     ) -> np.ndarray:
-        """Return the digests of some rows' outcomes. A row that is not `is_known` gets `BLANK`.
+        """Return the digests of some rows' outcomes. A row that is not `has_outcome` gets `BLANK`.
 
         `seen` has each row's mask from `observed_masks`, or None if all its cells count. A cell
         that the mask leaves out counts as blank, so a table may fill it or not.
         """
         columns = [values[variable] for variable in self._outcome_variables]
         if not columns:
-            columns = [np.zeros(len(is_known))]
+            columns = [np.zeros(len(has_outcome))]
         if seen is not None:
             flags = "".join(mask or "1" * len(columns) for mask in seen).encode()
             are_observed = np.frombuffer(flags, "S1").reshape(-1, len(columns)).T == b"1"
@@ -149,7 +159,7 @@ class Digester:
                 np.where(is_observed, column, None if column.dtype == object else np.nan)
                 for is_observed, column in zip(are_observed, columns, strict=True)
             ]
-        return np.where(is_known, cell_digests(columns), np.uint32(BLANK))
+        return np.where(has_outcome, cell_digests(columns), np.uint32(BLANK))
 
     def observed_masks(self, values: VariableValues, count: int) -> Arrays:
         """Return a column for the log, which says what each of `count` played rounds observed.
@@ -157,16 +167,17 @@ class Digester:
         A round's *mask* has a digit for each outcome cell, as in "010". If the spec has no `seen
         when`, there is no such column.
         """
-        if self.seen is None:
+        if self.mask_column is None:
             return {}
         flags = np.where(self._are_observed.matrix(values, count).T > 0, "1", "0")
-        return {self.seen: np.array(["".join(row) for row in flags.tolist()], object)}
+        return {self.mask_column: np.array(["".join(row) for row in flags.tolist()], object)}
 
 
 class GrowingTable:
     """A table of `size` rows, to which rows can be appended.
 
-    Rows that came without some column are blank in it. In a column of digests, that is `UNSEEN`.
+    Rows that came without some column are blank in it. In a column of digests, that is
+    `NOT_LOGGED`.
     """
 
     def __init__(self, columns: Mapping[str, np.ndarray] | None = None, size: int = 0) -> None:
@@ -213,7 +224,7 @@ def _blank_like(column: np.ndarray, count: int) -> np.ndarray:
 class Log(ABC):
     """The rows that a session has played, in two tables with a row for each.
 
-    `digests` has a column for each of the digester's keys. `issued` has one for each action and
+    `digests` has a column for each of the digester's keys. `outputs` has one for each action and
     `emit`. A table's run appends to both in bulk. A live loop's plays and outcomes come one at a
     time, so they are buffered until `flush`.
     """
@@ -222,10 +233,10 @@ class Log(ABC):
         self.digester = digester
         self.fill(GrowingTable(), GrowingTable())
 
-    def fill(self, digests: GrowingTable, issued: GrowingTable) -> None:
+    def fill(self, digests: GrowingTable, outputs: GrowingTable) -> None:
         """Replace all the log's rows by those of these tables."""
         self.digests = digests
-        self.issued = issued
+        self.outputs = outputs
         self._buffered_outcomes: dict[Any, VariableValues] = {}
 
     @property
@@ -234,49 +245,52 @@ class Log(ABC):
 
     def digest(self, key: str) -> np.ndarray:
         """Return a view of every row's digest under one of the digester's keys."""
-        return self.digests.column(key, np.uint32(UNSEEN))
+        return self.digests.column(key, np.uint32(NOT_LOGGED))
 
-    def seen_at(self, places: np.ndarray) -> list[str | None] | None:
-        """Return the `Digester.observed_masks` at some places, or None where there is none."""
-        column = self.issued.columns().get(self.digester.seen or "")
+    def seen_at(self, log_indices: np.ndarray) -> list[str | None] | None:
+        """Return the `Digester.observed_masks` at some log indices, with None for any missing."""
+        column = self.outputs.columns().get(self.digester.mask_column or "")
         if column is None:
             return None
-        return [column[place] if 0 <= place < len(column) else None for place in places.tolist()]
+        return [
+            column[log_index] if 0 <= log_index < len(column) else None
+            for log_index in log_indices.tolist()
+        ]
 
-    def add_issued(self, count: int, actions: Arrays, values: VariableValues) -> None:
+    def add_outputs(self, count: int, actions: Arrays, values: VariableValues) -> None:
         """Append the `actions` and `emit`s of `count` rows. `values` has what `seen when` reads."""
-        self.issued.append(count, actions | self.digester.observed_masks(values, count))
+        self.outputs.append(count, actions | self.digester.observed_masks(values, count))
 
-    def issued_at(self, places: np.ndarray, names: Iterable[str]) -> Arrays:
-        """Return the actions and `emit`s with these `names` that were issued at some places."""
-        columns = self.issued.columns()
-        return {name: columns[name][places] for name in names}
+    def outputs_at(self, log_indices: np.ndarray, names: Iterable[str]) -> Arrays:
+        """Return the actions and `emit`s with these `names` at some log indices."""
+        columns = self.outputs.columns()
+        return {name: columns[name][log_indices] for name in names}
 
     @abstractmethod
     def note_outcome(self, name: Id | None, number: int, revealed: VariableValues) -> None:
         """Buffer the outcome of the play that has the id `name` and the round `number`."""
 
     @abstractmethod
-    def _places_of(self, keys: list[Any]) -> np.ndarray:
-        """Return the place of the play behind each key of the buffer, or -1 if the log lacks it."""
+    def _log_indices_of(self, keys: list[Any]) -> np.ndarray:
+        """Return the log index of the play behind each key of the buffer, or -1 if it has none."""
 
     def flush(self) -> None:
         """Write the buffered plays and outcomes to the tables."""
         if not self._buffered_outcomes:
             return
-        places = self._places_of(list(self._buffered_outcomes))
+        log_indices = self._log_indices_of(list(self._buffered_outcomes))
         outcomes = list(self._buffered_outcomes.values())
         self._buffered_outcomes = {}
         variables = list(outcomes[0])
         values = dict(zip(variables, _to_columns(outcomes, variables), strict=True))
-        is_known = np.ones(len(outcomes), bool)
-        digests = self.digester.of_outcomes(values, is_known, self.seen_at(places))
-        is_logged = places >= 0
-        self.digest(self.digester.outcome)[places[is_logged]] = digests[is_logged]
+        has_outcome = np.ones(len(outcomes), bool)
+        digests = self.digester.of_outcomes(values, has_outcome, self.seen_at(log_indices))
+        is_logged = log_indices >= 0
+        self.digest(self.digester.outcome)[log_indices[is_logged]] = digests[is_logged]
 
 
 class FileLog(Log):
-    """The log of one file without ids. The row at the place k was the round `first + k`.
+    """The log of one file without ids. The row at the index k was the round `first + k`.
 
     `unread` has a digest of each column that the spec does not read. Those tell the same file from
     a new one whose other cells happen to be equal.
@@ -291,52 +305,54 @@ class FileLog(Log):
         if 0 <= number - self.first < self.size:
             self._buffered_outcomes[number - self.first] = revealed
 
-    def _places_of(self, keys: list[Any]) -> np.ndarray:
+    def _log_indices_of(self, keys: list[Any]) -> np.ndarray:
         return np.array(keys)
 
 
 class IdLog(Log):
     """A log whose rows are found by their ids. Those are the column "id" of `digests`."""
 
-    def fill(self, digests: GrowingTable, issued: GrowingTable) -> None:
-        super().fill(digests, issued)
+    def fill(self, digests: GrowingTable, outputs: GrowingTable) -> None:
+        super().fill(digests, outputs)
         self._buffered_plays: dict[str, tuple[VariableValues, dict[str, Any]]] = {}
-        # An index for binary search: the ids' digests in order, and the place of each.
-        self._places_by_id = np.zeros(0, np.int64)
+        # An index for binary search: the ids' digests in order, and the log index of each.
+        self._log_indices_by_id = np.zeros(0, np.int64)
         self._sorted_ids = np.zeros(0, np.uint64)
 
     def find(self, ids: np.ndarray) -> np.ndarray:
-        """Return the place of each of these digests of ids, or -1. A reused id gives its latest."""
+        """Return each id digest's log index, or -1. An id that was reused gives its latest."""
         self._index_new_ids()
         if not self.size:
             return np.full(len(ids), -1)
         last = np.searchsorted(self._sorted_ids, ids, "right") - 1
-        return np.where(self._sorted_ids[last] == ids, self._places_by_id[last], -1)
+        return np.where(self._sorted_ids[last] == ids, self._log_indices_by_id[last], -1)
 
     def _index_new_ids(self) -> None:
         """Merge the rows that were added since the last search into the sorted index."""
-        added = self.size - len(self._places_by_id)
+        added = self.size - len(self._log_indices_by_id)
         if not added:
             return
         ids = self.digests.column("id", np.uint64(0))
-        places = self.size - added + np.argsort(ids[-added:], kind="stable")
-        positions = np.searchsorted(self._sorted_ids, ids[places], "right")
-        self._places_by_id = np.insert(self._places_by_id, positions, places)
-        self._sorted_ids = np.insert(self._sorted_ids, positions, ids[places])
+        log_indices = self.size - added + np.argsort(ids[-added:], kind="stable")
+        positions = np.searchsorted(self._sorted_ids, ids[log_indices], "right")
+        self._log_indices_by_id = np.insert(self._log_indices_by_id, positions, log_indices)
+        self._sorted_ids = np.insert(self._sorted_ids, positions, ids[log_indices])
 
-    def _places_of(self, keys: list[Any]) -> np.ndarray:
+    def _log_indices_of(self, keys: list[Any]) -> np.ndarray:
         return self.find(text_digests(keys))
 
     def has(self, name: Id) -> bool:
         """Whether some play in the log has this id."""
-        return id_key(name) in self._buffered_plays or self._places_of([id_key(name)]).item() >= 0
+        return (
+            id_key(name) in self._buffered_plays or self._log_indices_of([id_key(name)]).item() >= 0
+        )
 
     def saw_nothing(self, name: Id) -> bool:
         """Whether the log shows that the play with this id had no outcome to observe."""
-        if self.digester.seen is None:
+        if self.digester.mask_column is None:
             return False
         self.flush()
-        masks = self.seen_at(self._places_of([id_key(name)]))
+        masks = self.seen_at(self._log_indices_of([id_key(name)]))
         return masks is not None and masks[0] is not None and "1" not in masks[0]
 
     def note_play(self, name: Id, values: VariableValues, action: dict[str, Any]) -> None:
@@ -370,7 +386,7 @@ class IdLog(Log):
         columns = {name: _as_column([each.get(name) for each in actions]) for name in names}
         variables = digester.read_by_seen_when
         read_values = dict(zip(variables, _to_columns(values, variables), strict=True))
-        self.add_issued(len(plays), columns, read_values)
+        self.add_outputs(len(plays), columns, read_values)
 
 
 class RecentLog(IdLog):
@@ -381,8 +397,8 @@ class RecentLog(IdLog):
         if self.size > REMEMBERED_PLAYS:
             start = self.size - REMEMBERED_PLAYS
             digests = GrowingTable(self.digests.columns(start), REMEMBERED_PLAYS)
-            issued = GrowingTable(self.issued.columns(start), REMEMBERED_PLAYS)
-            self.fill(digests, issued)
+            outputs = GrowingTable(self.outputs.columns(start), REMEMBERED_PLAYS)
+            self.fill(digests, outputs)
 
 
 class WholeLog(IdLog):
@@ -396,7 +412,7 @@ class WholeLog(IdLog):
         self.excused = 0
         # While a file is being played, the last round that was played before that file began. It
         # is saved, so that an interrupted run goes on as it would have.
-        self.older: int | None = None
+        self.last_round_before_file: int | None = None
 
 
 def _to_columns(rows: Sequence[VariableValues], variables: Iterable[Variable]) -> list[np.ndarray]:

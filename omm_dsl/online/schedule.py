@@ -119,12 +119,12 @@ def plan(
     # issued, and what happens at -1 comes before them all.
     count = len(batches) - 1
     first_new_round = numbers[-count]
-    issued_at = numbers - first_new_round
+    outputs_at = numbers - first_new_round
     arrives_at = timing["arrival"] - first_new_round
-    due_at = _due_times(options, issued_at, timing, batches)
+    due_at = _due_times(options, outputs_at, timing, batches)
     is_late = arrives_at >= due_at
     learnt_at = np.where(timing["is_held"], np.maximum(due_at, arrives_at), NEVER)
-    expires_at = np.maximum(issued_at + (options.expire or NEVER) + 1, -1)
+    expires_at = np.maximum(outputs_at + (options.expire or NEVER) + 1, -1)
     is_lost = expires_at <= learnt_at
     closed_at = np.minimum(expires_at, learnt_at)
 
@@ -143,7 +143,7 @@ def plan(
 
 
 def _due_times(
-    options: Options, issued_at: np.ndarray, timing: np.ndarray, batches: np.ndarray
+    options: Options, outputs_at: np.ndarray, timing: np.ndarray, batches: np.ndarray
 ) -> np.ndarray:
     """Return the time at which each play's batch has ended and its delay has passed."""
     delay: Any = options.delay or 0
@@ -153,7 +153,7 @@ def _due_times(
     delay_in_batches = delay if options.batch_column else 0
     delay_in_rounds = 0 if options.batch_column else delay
     batch_ends_at = np.searchsorted(batches, timing["batch"] + delay_in_batches, "right") - 1
-    return np.maximum(batch_ends_at, issued_at + delay_in_rounds)
+    return np.maximum(batch_ends_at, outputs_at + delay_in_rounds)
 
 
 def has_no_delay(options: Options) -> bool:

@@ -56,10 +56,10 @@ def overview(compiled: Compiled, options: Options, rounds: int) -> list[Section]
     guarantee: list[Element]
     if not form.statements:
         guarantee = [Paragraph("There is no requirement, and so none.")]
-    elif isinstance(options.rule, str):
+    elif rule.is_proved:
         guarantee = _guarantee(check(analyse(form, {}), rule, rounds))
     else:
-        guarantee = [Paragraph("None is proved for a rule in Python.")]
+        guarantee = [Paragraph("None is proved for this weight rule.")]
 
     sections = [_game_section(compiled)]
     if form.objective:
@@ -415,7 +415,7 @@ def _rule_description(rule: WeightRule) -> list[Element]:
                     r"q \propto \mathrm{rule}\Bigl(\sum_{s < t} \ell^s, t\Bigr)",
                 ),
             ]
-    return []
+    raise NotImplementedError(f"the rule {rule.name!r} has no description")
 
 
 def _responses_section(compiled: Compiled) -> Section:

@@ -568,7 +568,7 @@ def _faults_of_rule(facts: Facts) -> list[str]:
         horizon = counted(caveats.passed_horizon, "round")
         sentences.append(f"The rule '{facts.rule}' was set for {horizon} only.")
     if caveats.is_unproved and facts.holds is None:
-        sentences.append("The weights came from a rule in Python, for which no bound is proved.")
+        sentences.append("The weights came from a rule for which no bound is proved.")
     elif caveats.is_unproved:
         sentences.append(
             f"The bounds are those that the rule '{facts.rule}' claims. They are not proved."

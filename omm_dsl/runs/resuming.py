@@ -34,7 +34,7 @@ from omm_dsl.online.auditor import audit_session
 from omm_dsl.online.ledger import id_key
 from omm_dsl.online.log import (
     BLANK,
-    UNSEEN,
+    NOT_LOGGED,
     FileLog,
     GrowingTable,
     IdLog,
@@ -163,7 +163,7 @@ def _switch_to_whole_log(session: Session) -> WholeLog:
         return old
     log = WholeLog(old.digester, None)
     if isinstance(old, IdLog):
-        log.fill(old.digests, old.issued)
+        log.fill(old.digests, old.outputs)
     session.keep_log(log)
     return log
 
@@ -192,8 +192,8 @@ def _log_waiting_plays(session: Session, log: WholeLog) -> None:
     ledger = session.ledger
     waiting = ledger.waiting().tolist()
     ledger_rows = np.array([row for row in waiting if ledger.ids[row] is not None], int)
-    places = log.find(text_digests(id_key(name) for name in ledger.ids[ledger_rows]))
-    is_logged = places >= 0
+    log_indices = log.find(text_digests(id_key(name) for name in ledger.ids[ledger_rows]))
+    is_logged = log_indices >= 0
 
     # A live learner logs only its latest plays, so an older one that still waits may be missing.
     for row in ledger_rows[~is_logged].tolist():
@@ -202,12 +202,12 @@ def _log_waiting_plays(session: Session, log: WholeLog) -> None:
 
     # A log from an older format has the ids, but no digests of the contexts.
     values = session.values(ledger_rows[is_logged])
-    places = places[is_logged]
+    log_indices = log_indices[is_logged]
     for key, variables in log.digester.contexts.items():
         logged = log.digest(key)
         digests = cell_digests([values[variable] for variable in variables])
-        is_missing = (logged[places] == UNSEEN) & (digests != BLANK)
-        logged[places] = np.where(is_missing, digests, logged[places])
+        is_missing = (logged[log_indices] == NOT_LOGGED) & (digests != BLANK)
+        logged[log_indices] = np.where(is_missing, digests, logged[log_indices])
 
 
 def _check_rounds_without_ids(session: Session, log: WholeLog, table: InputTable) -> None:
@@ -220,7 +220,7 @@ def _check_rounds_without_ids(session: Session, log: WholeLog, table: InputTable
     log.excused = min(log.excused, unlogged)
     unexcused = unlogged - log.excused
     if session.options.new_rows:
-        log.excused += unexcused
+        log.excused = unlogged
     elif unexcused > 0 and _has_unknown_id(table, log):
         raise _refusal(
             session,
@@ -232,8 +232,8 @@ def _check_rounds_without_ids(session: Session, log: WholeLog, table: InputTable
 
 def _has_unknown_id(table: InputTable, log: WholeLog) -> bool:
     for chunk in table.preview():
-        places = log.find(text_digests(table.option_values(chunk)["id"]))
-        if (places < 0).any():
+        log_indices = log.find(text_digests(table.option_values(chunk)["id"]))
+        if (log_indices < 0).any():
             return True
     return False
 
@@ -295,28 +295,28 @@ def _read_prefix(session: Session, log: FileLog, table: InputTable) -> _Prefix:
         old_rows = chunk.head(log.size - prefix.size)
         if not len(old_rows):
             break
-        places = np.arange(prefix.size, prefix.size + len(old_rows))
+        log_indices = np.arange(prefix.size, prefix.size + len(old_rows))
         values = session.schema.of_chunk(old_rows, [])
         has_outcome = blanks.rows_with_outcomes(values, len(old_rows), old_rows.where)
-        digests = digester(values, has_outcome, log.seen_at(places))
+        digests = digester(values, has_outcome, log.seen_at(log_indices))
 
         # Where the log has no digest, the row cannot differ, so give it the log's marker. That is
-        # `BLANK` for an outcome that had not come, and `UNSEEN` for columns that were not read.
-        lacked_outcome = ~had_outcome[places]
+        # `BLANK` for an outcome that had not come, and `NOT_LOGGED` for columns that were not read.
+        lacked_outcome = ~had_outcome[log_indices]
         if (digests[digester.outcome][lacked_outcome] != BLANK).any():
             has_new_outcomes = True
         digests[digester.outcome][lacked_outcome] = BLANK
         for key in keys:
-            digests[key][log.digest(key)[places] == UNSEEN] = UNSEEN
+            digests[key][log.digest(key)[log_indices] == NOT_LOGGED] = NOT_LOGGED
 
-        differs = np.array([digests[key] != log.digest(key)[places] for key in keys]).T
+        differs = np.array([digests[key] != log.digest(key)[log_indices] for key in keys]).T
         if differs.any() and not first_mismatch:
             row, key_index = np.argwhere(differs)[0]
             first_mismatch = (
                 f"{old_rows.where(row)} differs in {digester.columns_of(keys[key_index])}"
             )
         prefix.append(len(old_rows), digests)
-        unread.add(old_rows, had_outcome[places], log.unread)
+        unread.add(old_rows, had_outcome[log_indices], log.unread)
     return _Prefix(prefix, unread, first_mismatch, has_new_outcomes)
 
 

@@ -12,7 +12,7 @@ its id, or without ids by its position in the file. The row is then one of four 
 Every row's output comes from the log, so an old row gets the action that it had the first time.
 Before any of this, resuming.py has checked that the table as a whole fits the saved state.
 
-Three kinds of index meet here. A *row* counts within a chunk of the table, a *place* within the
+Three kinds of index meet here. A *row* counts within a chunk of the table, a *log index* within the
 log, and a *ledger row* within the session's ledger, which holds the plays that wait for outcomes.
 """
 
@@ -26,14 +26,14 @@ from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, blan
 from omm_dsl.compiler.schema import BlankOutcomeFinder
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.online.feeder import Feeder, Rows
-from omm_dsl.online.log import BLANK, UNSEEN, Arrays, FileLog, WholeLog, text_digests
+from omm_dsl.online.log import BLANK, NOT_LOGGED, Arrays, FileLog, WholeLog, text_digests
 from omm_dsl.online.session import Session
 from omm_dsl.runs.table import ChunkOutput, InputTable, warn
 from omm_dsl.runs.unread_columns import UnreadColumns
 from omm_dsl.tables.reading import Chunk
 
 # Under `seen when`, an outcome's digest covers only the cells that the action reveals. Until the
-# action is drawn, this stands for the digest. It only has to differ from `BLANK` and `UNSEEN`.
+# action is drawn, this stands for the digest. It only has to differ from `BLANK` and `NOT_LOGGED`.
 PLACEHOLDER_DIGEST = BLANK + 1
 
 
@@ -58,7 +58,7 @@ class TableRun:
     def can_save(self) -> bool:
         """Whether the state may be saved now, in the middle of the table."""
         # Where only the last rows may lack outcomes, a later row may show a blank to be a mistake.
-        if self._blanks.first is not None or self._feeder.awaited is not None:
+        if self._blanks.where_first_blank is not None or self._feeder.where_first_blank is not None:
             return False
         # Without ids, the digests of the unread columns must first cover every row in the log.
         return self._has_ids or self._rows_read >= self._log.size
@@ -69,25 +69,25 @@ class TableRun:
         log = self._log
         if self._is_logged and log.size:
             # Appending no rows adds any columns that an adopted spec brings, blank in the old rows.
-            log.issued.append(0, session.actions(slice(0)))
+            log.outputs.append(0, session.actions(slice(0)))
         if isinstance(log, WholeLog) and self._has_ids:
-            # `older` is the last round before this file. A state saved in mid-file has it already.
-            if log.older is None:
-                log.older = session.issued
+            # A state that was saved in the middle of this file has that round already.
+            if log.last_round_before_file is None:
+                log.last_round_before_file = session.issued
             if log.size:
                 for chunk in table.preview():
                     self._deliver_outcomes_of_older_plays(log, chunk, table.option_values(chunk))
         for chunk, is_last in table.chunks_marking_last():
             option_values = table.option_values(chunk)
             if self._is_logged:
-                places = self._play_logged(chunk, option_values, is_last)
-                actions = log.issued_at(places, session.moves.names)
+                log_indices = self._play_logged(chunk, option_values, is_last)
+                actions = log.outputs_at(log_indices, session.moves.names)
             else:
                 values = session.schema.of_chunk(chunk)
                 actions = self.play_rows(values, len(chunk), chunk.where, option_values, is_last)
             output(chunk, actions)
         if isinstance(log, WholeLog):
-            log.older = None
+            log.last_round_before_file = None
 
     def play_rows(
         self,
@@ -125,69 +125,72 @@ class TableRun:
         ids = option_values["id"]
         values = session.schema.of_chunk(chunk, [])
         rows = self._make_rows(values, len(chunk), chunk.where, option_values)
-        places = log.find(text_digests(ids))
-        logged = np.flatnonzero(places >= 0)
+        log_indices = log.find(text_digests(ids))
+        logged = np.flatnonzero(log_indices >= 0)
 
         # An interrupted run may have played rows of this very file. The outcomes of those plays are
         # left to the second pass, so that they arrive when they would have without the break.
         waiting_rounds = np.array([session.ledger.by_id.get(name, 0) for name in ids[logged]])
         is_from_this_file = np.zeros(len(rows), bool)
-        is_from_this_file[logged] = waiting_rounds > (log.older or 0)
-        rows = replace(rows, is_known=rows.is_known & ~is_from_this_file)
+        is_from_this_file[logged] = waiting_rounds > (log.last_round_before_file or 0)
+        rows = replace(rows, has_outcome=rows.has_outcome & ~is_from_this_file)
 
-        digests = log.digester(rows.values, rows.is_known, log.seen_at(places))
-        late = self._match_with_log(rows, logged, places, digests)
-        self._deliver_outcomes(rows.pick(late), places[late], arrivals=np.zeros(len(late), int))
+        digests = log.digester(rows.values, rows.has_outcome, log.seen_at(log_indices))
+        late = self._match_with_log(rows, logged, log_indices, digests)
+        self._deliver_outcomes(
+            rows.pick(late), log_indices[late], arrivals=np.zeros(len(late), int)
+        )
 
     def _play_logged(self, chunk: Chunk, option_values: Arrays, is_last: bool) -> np.ndarray:
-        """Play a chunk's new rows and deliver its late outcomes. Return each row's place.
+        """Play a chunk's new rows and deliver its late outcomes. Return each row's log index.
 
-        `new`, `repeated` and `late` are arrays of row indices. The last is a subset of the second.
+        `new`, `already_logged` and `late` are arrays of row indices. The last is a subset of the
+        second.
         """
         session = self._session
         log = self._log
-        first_new_place = log.size
+        first_new_index = log.size
 
-        # Find each row's place. A row is new if it is the first with a place past the log's end.
+        # Find each row's log index. A row is new if it is the first with one past the log's end.
         if self._has_ids:
             id_digests = {"id": text_digests(option_values["id"])}
-            places = self._places_of_ids(id_digests["id"])
+            log_indices = self._log_indices_of_ids(id_digests["id"])
         else:
             id_digests = {}
-            places = self._rows_read + np.arange(len(chunk))
-        _, first_rows = np.unique(places, return_index=True)
-        new = first_rows[places[first_rows] >= first_new_place]
+            log_indices = self._rows_read + np.arange(len(chunk))
+        _, first_rows = np.unique(log_indices, return_index=True)
+        new = first_rows[log_indices[first_rows] >= first_new_index]
         values = session.schema.of_chunk(chunk, new.tolist())
         rows = self._make_rows(values, len(chunk), chunk.where, option_values)
         if self._has_ids:
             self._check_new_rows(chunk, rows, new)
 
         # Log the new rows first, since a later row of this chunk may repeat one of them.
-        digests = log.digester(values, rows.is_known, log.seen_at(places))
-        if log.digester.seen:
-            has_new_outcome = (places >= first_new_place) & rows.is_known
+        digests = log.digester(values, rows.has_outcome, log.seen_at(log_indices))
+        if log.digester.mask_column:
+            has_new_outcome = (log_indices >= first_new_index) & rows.has_outcome
             digests[log.digester.outcome][has_new_outcome] = PLACEHOLDER_DIGEST
         new_digests = {key: column[new] for key, column in (digests | id_digests).items()}
         log.digests.append(len(new), new_digests)
 
         # Compare the other rows with the log. A late outcome's *arrival* is the round after which
         # it becomes known: that of the last new row above it.
-        repeated = np.setdiff1d(np.arange(len(rows)), new)
-        late = self._match_with_log(rows, repeated, places, digests)
+        already_logged = np.setdiff1d(np.arange(len(rows)), new)
+        late = self._match_with_log(rows, already_logged, log_indices, digests)
         arrivals = session.issued + np.searchsorted(new, late)
-        is_of_old_play = places[late] < first_new_place
+        is_of_old_play = log_indices[late] < first_new_index
         of_old_plays = late[is_of_old_play]
         self._deliver_outcomes(
-            rows.pick(of_old_plays), places[of_old_plays], arrivals[is_of_old_play]
+            rows.pick(of_old_plays), log_indices[of_old_plays], arrivals[is_of_old_play]
         )
 
         # If the play itself is new in this chunk, copy its late outcome into its row.
         new_rows = replace(rows.pick(new, is_last), arrivals=np.zeros(len(new), int))
         of_new_plays = late[~is_of_old_play]
         if len(of_new_plays):
-            targets = places[of_new_plays] - first_new_place
+            targets = log_indices[of_new_plays] - first_new_index
             assert new_rows.arrivals is not None
-            new_rows.is_known[targets] = True
+            new_rows.has_outcome[targets] = True
             new_rows.arrivals[targets] = arrivals[~is_of_old_play]
             for variable in session.schema.revealed:
                 new_rows.values[variable][targets] = values[variable][of_new_plays]
@@ -199,37 +202,39 @@ class TableRun:
         finally:
             # If a solver gives up, the state is saved. Its log must end at the last round played.
             played = session.issued - issued_before
-            self._log_actions(first_new_place, played)
-            if log.digester.seen:
-                self._digest_observed_outcomes(rows, places, first_new_place)
-            consumed = len(repeated) + played
+            self._log_actions(first_new_index, played)
+            if log.digester.mask_column:
+                self._digest_observed_outcomes(rows, log_indices, first_new_index)
+            consumed = len(already_logged) + played
             self._rows_read += consumed
             if not self._has_ids:
-                self._unread.add(chunk.head(consumed), rows.is_known[:consumed])
-        return places
+                self._unread.add(chunk.head(consumed), rows.has_outcome[:consumed])
+        return log_indices
 
-    def _log_actions(self, first_place: int, count: int) -> None:
-        """Log the last `count` rounds' actions from `first_place` on, and cut the log there."""
+    def _log_actions(self, first_index: int, count: int) -> None:
+        """Log the last `count` rounds' actions from `first_index` on, and cut the log there."""
         session = self._session
-        self._log.digests.size = first_place + count
+        self._log.digests.size = first_index + count
         if count:
             latest = slice(session.ledger.size - count, session.ledger.size)
-            self._log.add_issued(count, session.actions(latest), session.table.lazy_values(latest))
+            self._log.add_outputs(count, session.actions(latest), session.table.lazy_values(latest))
 
-    def _digest_observed_outcomes(self, rows: Rows, places: np.ndarray, first_place: int) -> None:
-        """Replace each `PLACEHOLDER_DIGEST` from `first_place` on, now that the actions are drawn.
+    def _digest_observed_outcomes(
+        self, rows: Rows, log_indices: np.ndarray, first_index: int
+    ) -> None:
+        """Replace each `PLACEHOLDER_DIGEST` from `first_index` on, now that the actions are drawn.
 
         Refuse two rows with one id whose outcomes differ in a cell that the action reveals.
         """
         log = self._log
         logged = log.digest(log.digester.outcome)
-        digests = log.digester.of_outcomes(rows.values, rows.is_known, log.seen_at(places))
-        is_just_played = (places >= first_place) & (places < log.size)
+        digests = log.digester.of_outcomes(rows.values, rows.has_outcome, log.seen_at(log_indices))
+        is_just_played = (log_indices >= first_index) & (log_indices < log.size)
         filled = np.flatnonzero(is_just_played & (digests != BLANK))
-        logged[first_place:] = BLANK
+        logged[first_index:] = BLANK
         # Of several rows with one id the first counts, so write them in reverse order.
-        logged[places[filled[::-1]]] = digests[filled[::-1]]
-        differing = filled[logged[places[filled]] != digests[filled]]
+        logged[log_indices[filled[::-1]]] = digests[filled[::-1]]
+        differing = filled[logged[log_indices[filled]] != digests[filled]]
         if len(differing):
             raise self._contradiction(rows, int(differing[0]), log.digester.outcome)
 
@@ -238,17 +243,17 @@ class TableRun:
         if isinstance(self._log, FileLog):
             self._log.unread = self._unread.capture()
 
-    def _places_of_ids(self, id_digests: np.ndarray) -> np.ndarray:
-        """Return each id's place. Unknown ids get the next free places, in order of appearance."""
+    def _log_indices_of_ids(self, id_digests: np.ndarray) -> np.ndarray:
+        """Return each id's log index. Unknown ids get the next ones, in order of appearance."""
         assert isinstance(self._log, WholeLog)
-        places = self._log.find(id_digests)
-        is_unknown = places < 0
+        log_indices = self._log.find(id_digests)
+        is_unknown = log_indices < 0
         _, first_rows, distinct_id_of_row = np.unique(
             id_digests[is_unknown], return_index=True, return_inverse=True
         )
         rank_of_appearance = np.argsort(np.argsort(first_rows))
-        places[is_unknown] = self._log.size + rank_of_appearance[distinct_id_of_row]
-        return places
+        log_indices[is_unknown] = self._log.size + rank_of_appearance[distinct_id_of_row]
+        return log_indices
 
     def _check_new_rows(self, chunk: Chunk, rows: Rows, new: np.ndarray) -> None:
         """Refuse a new row that lacks a context or a delay, which only an old row may do."""
@@ -268,13 +273,13 @@ class TableRun:
                 )
 
     def _match_with_log(
-        self, rows: Rows, repeated: np.ndarray, places: np.ndarray, digests: Arrays
+        self, rows: Rows, already_logged: np.ndarray, log_indices: np.ndarray, digests: Arrays
     ) -> np.ndarray:
-        """Compare the `repeated` rows with the log, and return those that bring a late outcome.
+        """Compare the `already_logged` rows with the log. Return those that bring a late outcome.
 
         A digest that the log lacks is copied from the row, and one that differs is an error. The
-        log lacks an outcome that was `BLANK`, and any digest that is `UNSEEN` because the row was
-        played under a spec that did not read those columns.
+        log lacks an outcome that was `BLANK`, and any digest that is `NOT_LOGGED` because the row
+        was played under a spec that did not read those columns.
         """
         log = self._log
         late = np.zeros(0, int)
@@ -282,30 +287,34 @@ class TableRun:
             is_outcome = key == log.digester.outcome
             logged = log.digest(key)
             # Blanks contradict nothing: a row that only brings an outcome may omit its context.
-            filled = repeated[given[repeated] != BLANK]
-            no_digest = (UNSEEN, BLANK) if is_outcome else (UNSEEN,)
-            not_in_log = filled[np.isin(logged[places[filled]], no_digest)]
+            filled = already_logged[given[already_logged] != BLANK]
+            no_digest = (NOT_LOGGED, BLANK) if is_outcome else (NOT_LOGGED,)
+            not_in_log = filled[np.isin(logged[log_indices[filled]], no_digest)]
             # Of several rows for one play, the first counts.
-            _, first_of_each = np.unique(places[not_in_log], return_index=True)
+            _, first_of_each = np.unique(log_indices[not_in_log], return_index=True)
             to_copy = np.sort(not_in_log[first_of_each])
             if is_outcome:
-                late = to_copy[self._lack_outcomes(rows, to_copy, places)]
-            logged[places[to_copy]] = given[to_copy]
-            differing = filled[logged[places[filled]] != given[filled]]
+                late = to_copy[self._lack_outcomes(rows, to_copy, log_indices)]
+            logged[log_indices[to_copy]] = given[to_copy]
+            differing = filled[logged[log_indices[filled]] != given[filled]]
             if len(differing):
                 raise self._contradiction(rows, int(differing[0]), key)
         return late
 
-    def _lack_outcomes(self, rows: Rows, candidates: np.ndarray, places: np.ndarray) -> np.ndarray:
+    def _lack_outcomes(
+        self, rows: Rows, candidates: np.ndarray, log_indices: np.ndarray
+    ) -> np.ndarray:
         """For each of the `candidates` among the rows, whether its play has had no outcome.
 
-        The log's digest of each one's outcome is `BLANK` or `UNSEEN`.
+        The log's digest of each one's outcome is `BLANK` or `NOT_LOGGED`.
         """
-        lacks_outcome = self._log.digest(self._log.digester.outcome)[places[candidates]] == BLANK
-        # `UNSEEN` does not say whether an earlier spec got an outcome, so ask the ledger.
+        lacks_outcome = (
+            self._log.digest(self._log.digester.outcome)[log_indices[candidates]] == BLANK
+        )
+        # `NOT_LOGGED` does not say whether an earlier spec got an outcome, so ask the ledger.
         unsure = candidates[~lacks_outcome]
         if len(unsure):
-            ledger_rows = self._ledger_rows(rows.pick(unsure), places[unsure])
+            ledger_rows = self._ledger_rows(rows.pick(unsure), log_indices[unsure])
             waits = ledger_rows >= 0
             waits[waits] = self._session.ledger.is_held[ledger_rows[waits]] == 0
             lacks_outcome[~lacks_outcome] = waits
@@ -326,34 +335,34 @@ class TableRun:
             "date and its number. A row that only brings an outcome may leave its context blank."
         )
 
-    def _round_numbers(self, places: np.ndarray) -> list[int]:
-        """Return the round that was played at each of some places, in a log without ids."""
+    def _round_numbers(self, log_indices: np.ndarray) -> list[int]:
+        """Return the round that was played at each of some log indices, in a log without ids."""
         assert isinstance(self._log, FileLog)
-        return (self._log.first + places).tolist()
+        return (self._log.first + log_indices).tolist()
 
-    def _ledger_rows(self, rows: Rows, places: np.ndarray) -> np.ndarray:
+    def _ledger_rows(self, rows: Rows, log_indices: np.ndarray) -> np.ndarray:
         """Return the ledger row in which each row's play waits, or -1 if it does not wait."""
         ledger = self._session.ledger
         if rows.ids is not None:
             ledger_rows = [ledger.find_id(name) for name in rows.ids]
         else:
-            ledger_rows = [ledger.find(number) for number in self._round_numbers(places)]
+            ledger_rows = [ledger.find(number) for number in self._round_numbers(log_indices)]
         return np.array([-1 if row is None else row for row in ledger_rows], int)
 
-    def _deliver_outcomes(self, rows: Rows, places: np.ndarray, arrivals: np.ndarray) -> None:
+    def _deliver_outcomes(self, rows: Rows, log_indices: np.ndarray, arrivals: np.ndarray) -> None:
         """Hand the rows' outcomes to their waiting plays, to be learnt once they are due.
 
         None is due before the round in `arrivals` has been played. The outcome of a play that was
         abandoned is only counted as ignored.
         """
-        ledger_rows = self._ledger_rows(rows, places)
+        ledger_rows = self._ledger_rows(rows, log_indices)
         abandoned = self._session.ledger.abandoned
         # A play that does not wait need not have been abandoned: it may have observed nothing.
         closed = np.flatnonzero(ledger_rows < 0)
         if rows.ids is not None:
             were_abandoned = [abandoned.may_have_id(rows.ids[row]) for row in closed.tolist()]
         else:
-            numbers = self._round_numbers(places[closed])
+            numbers = self._round_numbers(log_indices[closed])
             were_abandoned = [abandoned.may_have_round(number) for number in numbers]
         abandoned.ignored += sum(were_abandoned)
         waiting = np.flatnonzero(ledger_rows >= 0)

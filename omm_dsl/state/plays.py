@@ -199,8 +199,12 @@ def capture_log(log: Log) -> Saved:
     if isinstance(log, FileLog):
         saved.fields |= {"first": log.first, "unread": log.unread}
     if isinstance(log, WholeLog):
-        saved.fields |= {"id_column": log.id_column, "excused": log.excused, "older": log.older}
-    for part, table in (("digests", log.digests), ("issued", log.issued)):
+        saved.fields |= {
+            "id_column": log.id_column,
+            "excused": log.excused,
+            "older": log.last_round_before_file,
+        }
+    for part, table in (("digests", log.digests), ("issued", log.outputs)):
         saved.fields[part] = {}
         for number, (name, column) in enumerate(table.columns().items()):
             # A column of objects is dictionary-encoded: the fields list its distinct values, and
@@ -235,7 +239,7 @@ def _empty_log(digester: Digester, fields: dict[str, Any], rounds: int) -> Log:
         return RecentLog(digester)
     log = WholeLog(digester, fields["id_column"] and str(fields["id_column"]))
     log.excused = checked_count(fields["excused"], "excused")
-    log.older = fields["older"] and checked_count(fields["older"], "log")
+    log.last_round_before_file = fields["older"] and checked_count(fields["older"], "log")
     if size + log.excused > rounds:
         raise disagreement
     return log

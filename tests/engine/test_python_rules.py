@@ -63,7 +63,7 @@ def test_a_function_gets_the_totals_and_the_round_on_every_backend(backend):
     assert max(entry.mean for entry in certificate.results) == pytest.approx(
         regrets(result)[-1].max() / 60
     )
-    assert "rule in Python" in str(certificate)
+    assert "no bound is proved" in str(certificate)
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def make_estimate(
     ranges = Ranges()
     low, high = map(float, ranges(target))
     domain: tuple[Fraction | float, ...] = (-math.inf, math.inf)
-    ends: tuple[float, float] | None = None
+    logit_range: tuple[float, float] | None = None
     is_positive = False
     if level is not None and low >= 0:
         domain = (LEAST_POSITIVE, math.inf)
@@ -116,7 +116,7 @@ def make_estimate(
         domain = _strictly_inside(low, high)
         # A forecast that can leave the target's range has no log-odds.
         if all(low <= ranges(node)[0] and ranges(node)[1] <= high for node in forecasts):
-            ends = (low, high)
+            logit_range = (low, high)
         if not forecasts:
             forecasts = [node for node in inputs if _looks_like_forecast(node, ranges, low, high)]
     variable = Variable(name, column, Reads.CONTEXT, Kind.NUMBER, domain[0], domain[1], span=span)
@@ -127,7 +127,7 @@ def make_estimate(
         level,
         inputs,
         groups,
-        ends=ends,
+        logit_range=logit_range,
         forecasts=tuple(node in forecasts for node in inputs),
         is_positive=is_positive,
         has_trees=has_trees,

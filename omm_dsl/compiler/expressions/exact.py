@@ -294,7 +294,7 @@ def _operate(op: str, values: list[Any]) -> Any:
     if op in CHOICES and any(value != value for value in values):
         return math.nan
     try:
-        result = nodes.EXACT[op](*values)
+        result = nodes.ON_CONSTANTS[op](*values)
     except OverflowError:
         first = _as_float(values[0])
         last = _as_float(values[-1])

@@ -302,8 +302,9 @@ def _square_root(x: Any) -> Any:
     return guess if guess * guess == x else math.sqrt(x)
 
 
-# How each operator is computed on constants, in fractions as far as the result is rational.
-EXACT: dict[str, Callable[..., Any]] = {
+# How each operator is computed on constants, in fractions as far as the result is rational. An
+# operator that is missing here is not folded, and so cannot stand in a `param` or a tolerance.
+ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "add": lambda *xs: sum(xs[1:], xs[0]),
     "mul": lambda *xs: math.prod(xs[1:], start=xs[0]),
     "inverse": lambda x: 1 / x if x else math.inf,
@@ -335,7 +336,7 @@ def _fold(op: str, args: Sequence[Node], kind: Kind, span: Span | None) -> Node:
     # An infinity keeps the place where it arose, for the message about it.
     span = next((arg.span for arg in args if type(arg.value) is float and arg.span), span)
     try:
-        result = EXACT[op](*[arg.value for arg in args])
+        result = ON_CONSTANTS[op](*[arg.value for arg in args])
         folded = const(result, kind, span)
     except OverflowError:
         raise too_many_digits(span) from None
@@ -373,7 +374,7 @@ def make(op: str, *args: Node, value: Any = None, span: Span | None = None) -> N
     if op == "apply" and all(arg.constant for arg in args):
         return const(value.at_constants(*(arg.value for arg in args)), span=span)
     kind = Kind.BOOL if op in CONDITIONS else Kind.NUMBER
-    if op in EXACT and all(arg.constant for arg in args):
+    if op in ON_CONSTANTS and all(arg.constant for arg in args):
         return _fold(op, args, kind, span)
     return Node(op, args, kind, value, span)
 

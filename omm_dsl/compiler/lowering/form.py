@@ -37,8 +37,8 @@ class ExploredFeature(NamedTuple):
     # It is predicted as the estimate plus the offset.
     estimate: CheckedEstimate
     offset: float
-    # Features with the same source share their random draws.
-    source: int
+    # Features with the same stream share their random draws.
+    noise_stream: int
     # Whether it is the probability of one joint value of the finite outcomes.
     is_case: bool
 

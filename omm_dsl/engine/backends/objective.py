@@ -54,7 +54,8 @@ def _solve_continuous(
 ) -> CheckedStrategy:
     """With a continuous action, solve without the `limits` first, and again if that breaks them.
 
-    The first strategy is left in `scratch.wanted`, since the prices learn from it.
+    The first strategy, which is already safe, replaces `scratch.wanted`, since the prices learn
+    from it. The second uses the predicted costs alone, so a round that needs it does not explore.
     """
     form = game.sets.form
     costs = scratch.preference

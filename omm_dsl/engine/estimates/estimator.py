@@ -125,14 +125,14 @@ def new_state(estimate: CheckedEstimate, capacity: int = 0) -> EstimateState:
 
 
 def _link(estimate: CheckedEstimate) -> int:
-    if estimate.ends:
+    if estimate.logit_range:
         return LOGIT
     return LOG if estimate.is_positive else IDENTITY
 
 
 def _new_settings(estimate: CheckedEstimate) -> np.ndarray:
     link = _link(estimate)
-    low, high = estimate.ends or (0.0, 0.0)
+    low, high = estimate.logit_range or (0.0, 0.0)
     settings = np.zeros(1, arrays.SETTINGS)
     settings["quantile_level"] = estimate.level or 0.0
     settings["low"] = low
@@ -294,8 +294,8 @@ class EstimateCells:
 
     def __init__(self, estimate: CheckedEstimate, elements: Elements, cells: Cells) -> None:
         self.estimate = estimate
-        self.memo = cell_layout(estimate)
-        self.first = cells.reserve(self.memo.target + 1)
+        self.layout = cell_layout(estimate)
+        self.first = cells.reserve(self.layout.target + 1)
         self.span = slice(self.first, cells.width)
         self._is_observed = elements.seen_condition(estimate.target)
         self.is_explored = estimate in elements.explored_estimates
@@ -315,18 +315,18 @@ class EstimateCells:
         for k, lookup in self.text_codes.items():
             inputs[k] = nodes.var(lookup.variable)
         write.store(self.first, write.compute(inputs))
-        write.store(self.first + self.memo.groups, write.compute(_group_numbers(estimate)))
+        write.store(self.first + self.layout.groups, write.compute(_group_numbers(estimate)))
         if estimate.texts:
             write.call(estimate, READ_CATEGORIES)
         if estimate.has_trees:
             write.call((estimate, Trees), PREDICT)
         write.call(estimate, PREDICT)
-        return write.apply(Op.LOAD, self.first + self.memo.value)
+        return write.apply(Op.LOAD, self.first + self.layout.value)
 
     def write_target(self, write: Assembler) -> None:
         """Write the instructions that compute the target, which is NaN if it is unobserved."""
         target = nodes.make("if", self._is_observed, self.estimate.target, nodes.const(np.nan))
-        write.store(self.first + self.memo.target, [write.value(target)])
+        write.store(self.first + self.layout.target, [write.value(target)])
 
     def write_learning(self, write: Assembler) -> None:
         """Write the instructions that learn from the target."""
@@ -343,7 +343,7 @@ class Estimator:
     def __init__(self, cells: EstimateCells, machine: Machine) -> None:
         estimate = cells.estimate
         self.cells = cells
-        self.layout = cells.memo
+        self.layout = cells.layout
         self.variable = estimate.variable
         self.state = new_state(estimate)
         self.state.settings["most_categories"] = cells.most_categories

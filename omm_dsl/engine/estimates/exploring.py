@@ -57,24 +57,24 @@ PRIOR_WITH_FORECAST = 0.05
 def prepare_to_explore(state: EstimateState, estimate: CheckedEstimate) -> None:
     """Mark a new estimate as explored. If its target is bounded, give it the wide priors."""
     state.settings["is_explored"] = True
-    if not estimate.ends:
+    if not estimate.logit_range:
         return
     priors, drifts, weights = np.array(FILTERS).T
     if any(estimate.forecasts):
         priors *= PRIOR_WITH_FORECAST
-    members = state.members
-    members["prior"] = priors
-    members["drift"] = drifts
-    members["first_weight"] = weights / weights.sum()
-    members["weight"] = members["first_weight"]
+    filters = state.members
+    filters["prior"] = priors
+    filters["drift"] = drifts
+    filters["first_weight"] = weights / weights.sum()
+    filters["weight"] = filters["first_weight"]
 
     first_group = COMMON_FEATURES + 2 * len(state.inputs)
     group_intercepts = state.features[first_group : first_group + len(state.groups)]
     group_intercepts["prior"] = GROUP_PRIOR
     group_intercepts["drift"] = GROUP_DRIFT
     feature_priors = state.features["prior"]
-    # The other common features are switched off. The latest error among them is of whichever row
-    # the learner last chose to observe, and says little of the next row.
+    # Of the common features, keep only the intercept and the level. Recent errors are those of
+    # whichever rows the learner chose to observe, and say little of the next row.
     feature_priors[:COMMON_FEATURES] = 0.0
     feature_priors[INTERCEPT] = INTERCEPT_PRIOR
     feature_priors[LEVEL] = LEVEL_PRIOR

@@ -51,11 +51,11 @@ from omm_dsl.kernel.jit import Packed, entry, hot, inner, spliced, unpack
 PIECE = "the estimates"
 EFFORT = 6
 
-# While no target is observed, the posterior variance v widens to v + growth * (v + LEAST_GROWTH),
+# While no target is observed, the posterior variance v widens to v + growth * (v + BASE_VARIANCE),
 # where growth = unobserved rounds / (PATIENCE * (observed rounds + PRIOR_ROUNDS)).
 PATIENCE = 3.0
 PRIOR_ROUNDS = 30
-LEAST_GROWTH = 0.25
+BASE_VARIANCE = 0.25
 
 # Limits on a prediction. A correction, or under LOG the estimate, is at most so many error caps.
 MOST_CAPS = 1.1
@@ -219,7 +219,7 @@ def _posterior_deviation(state: EstimateState, count: int, unit: float) -> float
         variance += state.members[member].weight * filters.variance_of(state, member, count)
     # The variance grows in proportion, so that the rows of which least is known are tried first.
     growth = summary.unseen / (PATIENCE * (summary.learnt + PRIOR_ROUNDS))
-    variance += growth * (variance + LEAST_GROWTH)
+    variance += growth * (variance + BASE_VARIANCE)
     if settings.link != IDENTITY:
         return math.sqrt(variance)
     variance *= summary.noise_scale**2 if settings.quantile_level else summary.noise_scale

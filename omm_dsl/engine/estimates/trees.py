@@ -79,7 +79,7 @@ class Trees:
         progress = np.array([(0, FIRST_FIT)], forest.PROGRESS)
         self._progress = progress[0]
         self._text = ""
-        low, high = estimate.ends or (0.0, 0.0)
+        low, high = estimate.logit_range or (0.0, 0.0)
         model = forest.TreeModel(
             forest=forest.read_forest("", 0),
             unit=1.0,
@@ -120,8 +120,8 @@ class Trees:
         rows = window[:, :-1]
         targets = window[:, -1]
         estimate = self._estimate
-        if estimate.ends:
-            low, high = estimate.ends
+        if estimate.logit_range:
+            low, high = estimate.logit_range
             labels = np.clip((targets - low) / (high - low), 0, 1)
             offsets = baselines if any(estimate.forecasts) else None
             self._load_model(

@@ -112,4 +112,4 @@ QUANTILE = Tuning(
 def tuning_of(estimate: CheckedEstimate) -> Tuning:
     if estimate.level:
         return QUANTILE
-    return LOGISTIC if estimate.ends else LINEAR
+    return LOGISTIC if estimate.logit_range else LINEAR

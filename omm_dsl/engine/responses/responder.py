@@ -192,9 +192,9 @@ class Responder:
     def start(self, possible: np.ndarray) -> np.ndarray:
         """Return the `phi` of the search's first point: the nearest legal one to each `start`.
 
-        An action without a `start`, or with one that cannot be made legal, responds to an outcome
-        that is spread evenly over its set. `possible` says which joint values of the finite
-        outcomes can occur.
+        An action without a `start` responds to the *centre*: an outcome that is spread evenly over
+        its set. If the point cannot be made legal, all the actions do. `possible` says which joint
+        values of the finite outcomes can occur.
         """
         if any(response.start is None for response in self._responses):
             self._set_means(self._sets.centre(possible, self._values))

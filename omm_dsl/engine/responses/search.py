@@ -36,8 +36,8 @@ from omm_dsl.tables.columns import Kind
 
 # A backend is set up for one size of game, so a restricted game is padded to one of these sizes.
 SLOTS = (16, 64, 256, limits.RESPONSES_PER_ROUND)
-# Every point must lose at least this share of the game's value against the next distribution. The
-# share grows with the number of points, and has reached 1 after `STEPS_TO_FULL_MARGIN` of them.
+# Against the next distribution, every point must lose at least a share of the restricted game's
+# value. With n points, the share is min(FIRST_MARGIN + n / STEPS_TO_FULL_MARGIN, 1).
 FIRST_MARGIN = 0.02
 STEPS_TO_FULL_MARGIN = 500
 
@@ -106,7 +106,10 @@ def _as_affine(form: Subgame, response: Node) -> tuple[int, float, float] | None
             continue
         if term not in form.means:
             return None
-        for entry in range(*form.part_start[form.means[term] : form.means[term] + 2]):
+        # A mean is a part of the normal form, and so a sum of entries.
+        part = form.means[term]
+        for entry in range(form.part_start[part], form.part_start[part + 1]):
+            # The coefficient number 0 is the constant. Any other depends on the context.
             if form.entry_coefficient[entry]:
                 return None
             feature = int(form.pair_outcome[form.entry_pair[entry]])
@@ -126,8 +129,8 @@ class MixedStrategy(NamedTuple):
     points: np.ndarray
     shares: np.ndarray
     upper: float
-    # Minus infinity if the strategy is safe. If the search failed, this is `upper`, which makes
-    # the round count as unmet. Then either a response was wrong, or the search `is_exhausted`.
+    # If a response was wrong, or the search `is_exhausted`, this is `upper`, which makes the round
+    # count as unmet. Otherwise it is minus infinity, even if a backend fell short of safety.
     lower: float
     is_exhausted: bool
 
@@ -149,8 +152,9 @@ def game_of_points(form: Subgame, slots: int) -> StrategySets:
 class PointSearch:
     """Finds a subgame's mixed strategy in each round, by constraint generation.
 
-    `backends` is the chain of the smallest restricted game, and counts failures for all sizes.
-    `steps` is the number of points in all rounds so far.
+    Each size of restricted game has a `BackendChain`: its solvers, in the order in which they are
+    tried. `backends` is that of the smallest size, and counts the failures of all. `steps` is the
+    number of points in all rounds so far.
     """
 
     def __init__(self, sets: StrategySets, backend: BackendChoice) -> None:
@@ -161,7 +165,7 @@ class PointSearch:
         self.backends = self._chain(1)[1]
         self._inverse = InverseResponse(sets)
         # A row for each point: its loss as a linear function of `psi`, and the `psi` to which it
-        # is the response.
+        # is the response. For the first point, that `psi` is only a guess.
         self._payoffs = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
         self._answered = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
         self.steps = 0
@@ -177,8 +181,8 @@ class PointSearch:
     def solve(self, game: Game, coefficients: np.ndarray, room: float = 0.0) -> MixedStrategy:
         """Return a mixed strategy whose worst case is at most `room`, or else the best one reached.
 
-        The `coefficients` are those of the context. Nothing is carried from round to round, so that
-        a resumed run plays alike.
+        Payoffs and the `room` are in units of the game's scale. The `coefficients` are those of the
+        context. Nothing is carried from round to round, so that a resumed run plays alike.
         """
         responder = self._responder
         slopes = self._sets.slopes
@@ -236,7 +240,7 @@ class PointSearch:
         allowed = np.arange(sets.form.actions.finite_count) < len(payoffs)
         pairs = np.zeros(len(sets.form.pair_action))
         pairs[: payoffs.size] = payoffs.ravel()
-        # A backend counts as failed once in a round, however many of its games it fails.
+        # Collect this game's failures apart, so that `solve` can count each backend once a round.
         counted = chain.passed_over
         chain.passed_over = Counter()
         try:
@@ -280,5 +284,5 @@ def _add_distribution(
     answer, and goes only part of the way towards it.
     """
     assert answer.outcome is not None
-    margin = answer.lower * min(FIRST_MARGIN + count / STEPS_TO_FULL_MARGIN, 1.0)
-    step_towards(payoffs[:count], answered[: count + 1], answer.phi, answer.outcome, margin)
+    least_loss = answer.lower * min(FIRST_MARGIN + count / STEPS_TO_FULL_MARGIN, 1.0)
+    step_towards(payoffs[:count], answered[: count + 1], answer.phi, answer.outcome, least_loss)

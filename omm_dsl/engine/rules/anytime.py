@@ -1,20 +1,21 @@
 """The default weight rule, `anytime`: each coordinate bets, at 16 rates, that its loss is positive.
 
-The symbols are those of docs/theory.md, under "The rule `anytime`". A coordinate's loss, less the
-round's shift, is divided by its range `B` to give `xi` in [-1, 1]. At each rate `lambda` the
-coordinate has a wealth `W`, which starts at its prior `pi`. Without delays, a round is:
+The symbols are those of docs/theory.md, under "The rule `anytime`". A coordinate's *excess loss* is
+its loss less the round's shift, which is 0 for requirements and otherwise the game's value. Divided
+by its range `B`, that is `xi` in [-1, 1]. At each rate `lambda` the coordinate has a free wealth
+`W`, which starts at its prior `pi`. Without delays, a round is:
 
     weight   q = sum over the rates of lambda * W / B
-    play     a safe strategy: the weighted loss has a mean of at most 0, whatever the outcome
+    play     a safe strategy: the weighted excess loss has a mean of at most 0, whatever the outcome
     update   W = max(W * (1 + lambda * xi), floor), at each rate
 
 Safe play keeps the bets from winning on average, so with probability `1 - delta` the sum of all
-wealth stays under a ceiling `K` (Theorem 5). A coordinate whose losses had a large sum would be
-richer than that, and this bounds the sum (Theorem 7). No horizon is needed.
+free wealth stays under a ceiling `K` (Theorem 5). A coordinate whose losses had a large sum would
+be richer than that, and this bounds the sum (Theorem 7). No horizon is needed.
 
 A play that waits for its outcome holds a stake of `lambda * W`, and returns it times `1 + xi`. The
-potential is all the wealth plus all the stakes. A `prefer` or an objective gets room: its favourite
-move counts as safe though it may lose a little, and the ceiling is raised to match.
+potential is the free wealth plus all the stakes. A `prefer` or an objective gets room: its
+favourite move counts as safe though it may lose a little, and the ceiling is raised to match.
 
 The updates are compiled, in `kernel/betting.py`. This module allocates their arrays, computes the
 bounds from them, and saves and restores them.
@@ -47,7 +48,7 @@ from omm_dsl.kernel.betting import FLOOR_MOVES, PSI, RATES, STAKE_COST, Bets
 SETTLED_BACKLOG = ("settled_waiting", "settled_most")
 # After a change of spec, wealth starts at `pi * exp(ROUNDS_CARRIED_OVER * old mean of xi)`.
 ROUNDS_CARRIED_OVER = 200
-# The least share of its prior at which a wealth may start. It is that of the first floor.
+# A wealth starts at no less than this share of its prior, which is where its floor begins.
 LEAST_START_SHARE = 1 / (FLOOR_MOVES + 1) ** 2
 
 
@@ -81,18 +82,18 @@ class Anytime(WeightRule):
     def start(self, state: LearnerState) -> None:
         super().start(state)
         size = len(self.lines)
-        terms = np.zeros(len(self._prior), betting.TERMS)
-        terms["prior"] = self._prior
-        terms["high"] = self.form.line_high
-        terms["per_range"] = 1 / self._ranges
+        line_constants = np.zeros(len(self._prior), betting.LINE_CONSTANTS)
+        line_constants["prior"] = self._prior
+        line_constants["high"] = self.form.line_high
+        line_constants["per_range"] = 1 / self._ranges
         self._earlier = EarlierBounds(size)
         # The share of its prior with which each coordinate's wealth started.
         self._start_shares = np.ones(size)
         self._bets = Bets(
-            ceiling=1 / self.options.delta,
+            potential_limit=1 / self.options.delta,
             least_room=self._least_room(),
             wealth=np.repeat(self._prior[self.lines, None], len(RATES), axis=1),
-            terms=terms,
+            line_constants=line_constants,
             backlog=np.zeros(size, betting.BACKLOG),
             overlap=np.zeros((size, 3, len(RATES))),
             past_bounds=self._earlier.by_coordinate,
@@ -122,7 +123,7 @@ class Anytime(WeightRule):
         return c if self.form.objective else c / 2
 
     def carry_over_from(self, old: WeightRule) -> None:
-        """After a change of spec, lower the first wealth of the statements that `old` had met.
+        """After a change of spec, lower the first wealth of the statements satisfied under `old`.
 
         Otherwise a requirement that was long met would steer the actions again. A statement is
         judged by its worst coordinate, and keeps its whole prior if that had no negative mean.
@@ -200,7 +201,7 @@ class Anytime(WeightRule):
         bets = self._bets
         delay_curvature: Any = 0.0
         if self._pool["has_overlapped"]:
-            # The theory's `-w ln(1 - lambda)` for the plays that wait, and its sum of `e`.
+            # What the logarithm of wealth lacks for the stakes still out, and lost by overlaps.
             delay_curvature = np.outer(bets.backlog["settled_waiting"][coordinates], STAKE_COST)
             delay_curvature += bets.overlap[coordinates, betting.ALL_ROUNDS]
         log_handicap = -np.log(self._start_shares[coordinates])
@@ -331,7 +332,9 @@ class Anytime(WeightRule):
         # Coordinates share lines, so this fails if two of one line were saved with other ranges.
         if not np.array_equal(self._ranges[self.lines], saved) or not (saved > 0).all():
             raise ValueError("its ranges hold an impossible value")
-        restore_array(self._bets.terms["per_range"], 1 / self._ranges, "ranges", least=math.ulp(0))
+        restore_array(
+            self._bets.line_constants["per_range"], 1 / self._ranges, "ranges", least=math.ulp(0)
+        )
 
     def _restore_stakes(self, saved: Saved, plays: np.ndarray) -> None:
         """Put the saved stakes at the start of the pool, and link each play to its stakes."""

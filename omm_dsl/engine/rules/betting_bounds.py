@@ -24,8 +24,11 @@ def log_ceiling(delta: float) -> float:
 def log_ceiling_with_room(delta: float, unsure_rounds: float, has_objective: bool) -> float:
     """Return `ln K` for a learner whose favourite has room: Theorem 9, or with an objective 10.
 
-    `unsure_rounds` is the theory's N: the rounds that could have taken the potential past
-    `1 / delta`. An objective's wider room lets each of them add twice as much.
+    With `c = 1 / delta + RESERVE` and `N` unsure rounds, `K = c (1 + 1.07 (N + 2) ln^2(N + 2) /
+    delta)`. A round is *unsure* if it could have taken the potential past `1 / delta`. Each adds at
+    most `c` to the mean excess of the potential over `c`. Dividing by `(N + 2) ln^2(N + 2)` makes
+    those amounts summable, so that Ville's inequality applies. An objective's wider room lets each
+    add twice as much.
     """
     log_c = math.log(1 / delta + RESERVE)
     if not unsure_rounds:

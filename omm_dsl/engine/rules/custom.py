@@ -8,10 +8,10 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from omm_dsl.base.options import Options
+from omm_dsl.base.options import BUILT_IN_RULE_NAMES, Options
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.rules import rule
-from omm_dsl.engine.rules.rule import Arrays, Caveats, Saved, TotalBound
+from omm_dsl.engine.rules.rule import Arrays, Saved, TotalBound
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import python_rule
 from omm_dsl.kernel.arrays import LearnerState
@@ -67,6 +67,7 @@ class PythonRule(rule.WeightRule):
     """
 
     is_in_python = True
+    is_proved = False
 
     def __init__(self, form: Form, options: Options) -> None:
         super().__init__(form, options)
@@ -75,7 +76,7 @@ class PythonRule(rule.WeightRule):
         self._function: Callable[[np.ndarray, int], Any] = given
         if isinstance(given, type) or not (self._plugin or callable(given)):
             raise OmmError(
-                f"{given!r} is not a rule. Use 'anytime', 'fixed', a function "
+                f"{given!r} is not a rule. Use {BUILT_IN_RULE_NAMES}, a function "
                 "`(totals, t) -> weights`, or an object with the methods of `plugins.Rule`."
             )
         self.name = str(given.name) if self._plugin else "function"
@@ -163,12 +164,6 @@ class PythonRule(rule.WeightRule):
         # positive slack.
         slack = np.maximum(abs(bounds), 1e-9 * self.form.magnitude)
         return TotalBound(bounds - slack, slack)
-
-    def planned_slack(self, rounds: int) -> np.ndarray:
-        raise OmmError("A rule from Python has no proved bound. Use 'anytime' or 'fixed' here.")
-
-    def caveats(self) -> Caveats:
-        return Caveats(is_unproved=True)
 
     def capture(self, plays: np.ndarray) -> Saved:
         saved = Saved()

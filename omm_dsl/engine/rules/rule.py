@@ -16,6 +16,7 @@ import numpy as np
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.engine.points import Points
+from omm_dsl.errors import OmmError
 from omm_dsl.kernel.arrays import PLAY, SOLUTION, LearnerState, RuleFunctions
 from omm_dsl.kernel.jit import Packed, link
 
@@ -43,7 +44,7 @@ class Caveats:
     passed_horizon
         The number of rounds that the rule was set for, if more than that were settled.
     is_unproved
-        Whether the rule is a user's, for which nothing is proved.
+        Whether no bound is proved for the rule, as for any that a user writes.
     was_rescaled
         Whether the potential grew so large that the wealth was rescaled.
     restarted_after
@@ -86,7 +87,8 @@ class WeightRule(ABC):
     lines
         The number of each coordinate's line.
     points
-        The points at which convex functions of means are linearized.
+        The points at which convex functions of means are linearized. They are unrelated to the
+        points of a search among responses, which are actions.
     compiled, packed
         The compiled functions that the loop calls, and the rule's arrays on which they work.
     """
@@ -94,6 +96,8 @@ class WeightRule(ABC):
     name: str
     compiled: RuleFunctions
     packed: Packed[Any]
+    # Whether docs/theory.md proves a bound for it. If not, it need not have `planned_slack`.
+    is_proved = True
     # Whether the rule can give room: an amount that a preferred move may lose and still be safe.
     allows_favourite = False
     # Whether the rule gives room under this spec.
@@ -189,13 +193,16 @@ class WeightRule(ABC):
         """
         return True
 
-    @abstractmethod
     def planned_slack(self, rounds: int) -> np.ndarray:
-        """Return for each line the most slack that its bound can have after so many `rounds`."""
+        """Return for each line the most slack that its bound can have after so many `rounds`.
+
+        `check` and `explain` print this. Every rule that `is_proved` must override it.
+        """
+        raise OmmError("This weight rule has no proved bound. Use 'anytime' or 'fixed' here.")
 
     def caveats(self) -> Caveats:
         """Return whatever about the rule voids or qualifies its bounds, as things stand."""
-        return Caveats()
+        return Caveats(is_unproved=not self.is_proved)
 
     @property
     def log_potential(self) -> float | None:

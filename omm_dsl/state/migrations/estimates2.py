@@ -67,7 +67,7 @@ def _upgraded_state(estimate: CheckedEstimate, old: Arrays) -> EstimateState:
         restore_array(new[f"summary.{name}"], old[f"summary.{name}"], "estimates", 0)
     if estimate.level:
         sources, heirs = QUANTILE_FILTERS
-    elif estimate.ends:
+    elif estimate.logit_range:
         sources, heirs = LOGISTIC_FILTERS
     else:
         sources, heirs = LINEAR_FILTERS
@@ -84,7 +84,7 @@ def _upgraded_state(estimate: CheckedEstimate, old: Arrays) -> EstimateState:
         for name, array in old.items()
         if name.startswith("summary.")
     }
-    if estimate.ends:
+    if estimate.logit_range:
         _upgrade_logistic(model, summary)
     elif estimate.is_positive:
         _upgrade_logarithmic(model, summary)

@@ -22,7 +22,7 @@ from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.errors import DataError
 from omm_dsl.online.log import (
     BLANK,
-    UNSEEN,
+    NOT_LOGGED,
     Digester,
     FileLog,
     GrowingTable,
@@ -52,11 +52,11 @@ def log_of_ids(saved: Saved, form: Form, rounds: int) -> Saved:
     size = len(outcomes)
     log = WholeLog(Digester(form, Schema(form, {})), None)
     ids = saved.arrays["ids"].reshape(size, 16)[:, :8].copy().view("<u8").ravel()
-    answered = np.where(outcomes, UNSEEN, BLANK).astype(np.uint32)
+    answered = np.where(outcomes, NOT_LOGGED, BLANK).astype(np.uint32)
     digests = {"id": ids, _old_outcomes_key(log): outcomes, log.digester.outcome: answered}
     values = saved_values(saved, [*moves.decided, *moves.emitted_from], size)
     log.fill(GrowingTable(digests, size), GrowingTable(moves.columns(values, size), size))
-    log.older = saved.fields["older"]
+    log.last_round_before_file = saved.fields["older"]
     log.excused = rounds - size
     return capture_log(log)
 
@@ -86,7 +86,7 @@ def _respell_ids(log: WholeLog, labels: Arrays) -> np.ndarray:
         if is_match.any():
             log.digests.columns()["id"][old_places[is_match]] = digests[is_match]
             # Refilling the log makes it sort its ids again.
-            log.fill(log.digests, log.issued)
+            log.fill(log.digests, log.outputs)
             places = np.maximum(places, old_places)
     return places
 
@@ -97,11 +97,11 @@ def _check_old_outcomes(
     """Refuse a row whose outcome differs from the one that format 2 has a digest of."""
     values = schema.of_chunk(chunk, [])
     old_digests = log.digests.columns()[_old_outcomes_key(log)][places]
-    is_known = BlankOutcomeFinder(schema, anywhere=True).rows_with_outcomes(
+    has_outcome = BlankOutcomeFinder(schema, anywhere=True).rows_with_outcomes(
         values, len(chunk), chunk.where
     )
-    is_unseen = log.digest(log.digester.outcome)[places] == UNSEEN
-    for k in np.flatnonzero(is_known & (places >= 0) & is_unseen & (old_digests > 0)).tolist():
+    is_unseen = log.digest(log.digester.outcome)[places] == NOT_LOGGED
+    for k in np.flatnonzero(has_outcome & (places >= 0) & is_unseen & (old_digests > 0)).tolist():
         if old_digests[k] != _old_digest([values[v].item(k) for v in schema.revealed]):
             raise DataError(
                 f"{chunk.where(k)}: the id {ids[k]!r} already has another outcome.\n"
@@ -166,8 +166,8 @@ class PlayedFile:
         self._session = session
         self.first = checked_count(saved.fields["first"], "first")
         self.size = checked_count(saved.fields["rows"], "rows")
-        self._is_known = np.ones(self.size, bool)
-        self._is_known[saved.arrays["unanswered"]] = False
+        self._has_outcome = np.ones(self.size, bool)
+        self._has_outcome[saved.arrays["unanswered"]] = False
         self._decided = saved_values(saved, session.moves.decided, self.size)
         if self.first + self.size != session.issued + 1:
             raise ValueError("its record of the rows disagrees with its rounds")
@@ -201,7 +201,7 @@ class PlayedFile:
                 values = read(chunk)
                 contexts.add(values[:context_columns])
                 outcomes.add(
-                    [column[self._is_known[places]] for column in values[context_columns:]]
+                    [column[self._has_outcome[places]] for column in values[context_columns:]]
                 )
         if rows_read < self.size:
             return False, False
@@ -218,6 +218,6 @@ class PlayedFile:
         for chunk, places in self._old_rows(chunks):
             values = session.schema.of_chunk(chunk) | rows_of(self._decided, places)
             values[session.form.round] = (self.first + places).astype(float)
-            log.digests.append(len(chunk), log.digester(values, self._is_known[places]))
-            log.issued.append(len(chunk), session.moves.columns(values, len(chunk)))
+            log.digests.append(len(chunk), log.digester(values, self._has_outcome[places]))
+            log.outputs.append(len(chunk), session.moves.columns(values, len(chunk)))
         return log
