@@ -63,7 +63,8 @@ def certify(session: Session, history: History | None = None) -> Facts:
     history = history or History()
     sums = _coordinate_sums(session)
     windows = _worst_windows(session, history)
-    results = EntryMaker(form.layout, session.groups, sums, delta, backlog)
+    waiting_elsewhere = int(rule.most_waiting()[rule.state.accounts["rounds"] == 0].sum())
+    results = EntryMaker(form.layout, session.groups, sums, delta, backlog, waiting_elsewhere)
     widener = NoiseWidener(session)
     tracks = EntryMaker(form.track_layout, session.groups, _track_sums(session), delta, backlog)
     circumstances = _circumstances(session, history)
@@ -144,6 +145,7 @@ def _coordinate_sums(session: Session) -> np.ndarray:
     sums["rounds"] = rounds
     # A loss that reads no outcome is known at once, so nothing waits for it.
     sums["backlog"] = np.where(rule.state.is_known[lines], 1, rule.backlogs(active))
+    sums["most_waiting"] = np.where(rule.state.is_known[lines], 1, rule.most_waiting()[active])
 
     # A loss is `sign * (left - right) - tolerance`, and the mean is that of `left - right`.
     signs, tolerances = form.layout.signs_and_tolerances[:, lines]
@@ -197,6 +199,7 @@ def _track_sums(session: Session) -> np.ndarray:
     sums["squares"] = tallied["squares"]
     sums["range"] = np.maximum(tallied["largest"], 1e-100)
     sums["backlog"] = max(session.totals["backlog"], 1)
+    sums["most_waiting"] = sums["backlog"]
     sums["price"] = np.nan
     layout = session.tallies.tracks.layout
     lines = layout.line_numbers[active]

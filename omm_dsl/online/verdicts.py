@@ -40,8 +40,12 @@ Key = TypeVar("Key", bound=Hashable)
 #   used                the share of the bound's slack that is used
 #   highest             the largest loss that a round can have
 #   price               the Lagrange multiplier, under an objective
-#   backlog             the most plays that waited on the coordinate at once
-SUMS = record("mean left right squares range limit used highest price", "coordinate rounds backlog")
+#   backlog             the most plays that had waited on it at once, by its last settlement
+#   most_waiting        the same up to now
+SUMS = record(
+    "mean left right squares range limit used highest price",
+    "coordinate rounds backlog most_waiting",
+)
 # Whatever becomes known only after the action.
 REVEALED = Reads.OUTCOME | Reads.OBSERVED
 
@@ -151,18 +155,26 @@ def _case_indices(conditions: dict[Instance, Condition]) -> list[str]:
 class EntryMaker:
     """Makes the entries of some `SUMS`, in their order, when they are first asked for.
 
-    `backlog` is the most plays that ever waited at once, on all coordinates together. In the
-    methods, a *row* is an index into the sums.
+    `backlog` is the most plays that ever waited at once, on all coordinates together.
+    `waiting_elsewhere` bounds those that waited on the coordinates which have had no round, and so
+    have no sums. In the methods, a *row* is an index into the sums.
     """
 
     def __init__(
-        self, layout: Layout, groups: SeenGroups, sums: np.ndarray, delta: float, backlog: int
+        self,
+        layout: Layout,
+        groups: SeenGroups,
+        sums: np.ndarray,
+        delta: float,
+        backlog: int,
+        waiting_elsewhere: int = 0,
     ) -> None:
         self._layout = layout
         self._groups = groups
         self._sums = sums
         self._log_odds = -math.log(delta)
         self._backlog = backlog
+        self._waiting_elsewhere = waiting_elsewhere
         # `_entries` fills these for each row that has an entry: its instance, the names of its
         # groups, and whether those are the group of all rounds.
         self._instances: dict[int, Instance] = {}
@@ -322,8 +334,10 @@ class EntryMaker:
 
         names = ("mean", "left", "right", "bound", "tolerance")
         means = {name: average([getattr(part, name) for part in parts]) for name in names}
-        # No more plays waited on the pool than on all its parts, or on all coordinates.
-        backlog = int(max(sums["backlog"].max(), min(sums["backlog"].sum(), self._backlog)))
+        # No more plays waited on the pool than on all its parts, or on all coordinates. That counts
+        # those that came after a part's last settlement, and those of parts that have had none.
+        on_parts = sums["most_waiting"].sum() + self._waiting_elsewhere
+        backlog = int(max(sums["backlog"].max(), min(on_parts, self._backlog)))
         squares = sums["squares"].sum()
         noise_terms = (squares, sums["range"].max(), backlog, rounds)
         noise = self._noise(*noise_terms, log_choices).item()

@@ -98,6 +98,19 @@ class OrientedEntry(NamedTuple):
         return self.in_shown_units(abs(entry.bound))
 
     @property
+    def is_past_bound(self) -> bool:
+        """Whether the entry's own average broke its bound.
+
+        A pool fails to hold if any of its parts does, so its average may still be inside.
+        """
+        entry = self.entry
+        if entry.holds is not False:
+            return False
+        if not isinstance(entry, GroupResult):
+            return True
+        return entry.excess + entry.tolerance > abs(entry.bound or 0)
+
+    @property
     def tolerance(self) -> float:
         return self.in_shown_units(self.entry.tolerance)
 

@@ -225,12 +225,10 @@ def _tolerance_and_bound(entry: Entry, facts: Facts) -> list[str]:
     if entry.verdict is None and not entry.vacuous:
         bound = entry.bound
     if bound is not None and entry.holds is False:
-        # A pool counts as broken if any part is, so its average may still be inside its bound.
-        is_past = entry.verdict is None or entry.excess + entry.tolerance > abs(entry.bound or 0)
-        if is_past:
+        if oriented.is_past_bound:
             clauses.append(f"its bound of {oriented.format(bound)} is broken")
     elif bound is not None and facts.guaranteed and not facts.conflict:
-        clauses.append(f"the guarantee allows {oriented.format(bound)} by now")
+        clauses.append(f"the worst-case guarantee allows {oriented.format(bound)} by now")
     if not clauses:
         return []
     return [capitalized(", and ".join(clauses)) + "."]
@@ -317,7 +315,7 @@ def _how_widespread(standing: Standing) -> str:
     """Return a sentence on how many of a requirement's cases are missed or outside."""
     misses = [case for case in standing.outside if representative(case).verdict == "missed"]
     if not misses:
-        return f"It is outside in {_count_outside(standing)}."
+        return f"It is outside its limit in {_count_outside(standing)}."
     sentence = f"It is missed in {len(misses):,} of {counted(len(standing.judged), standing.noun)}"
     if parts := sum(representative(case) is case.part for case in misses):
         sentence += f" (in {parts:,} only at some values played)"

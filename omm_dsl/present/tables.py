@@ -123,8 +123,11 @@ def _status(entry: Entry, facts: Facts | None) -> tuple[str, str]:
     With the `facts`, a bound that broke only in a window counts too.
     """
     if entry.holds is False:
-        words = "missed, bound broken" if entry.verdict else "broken"
-        return words, "missed"
+        if not entry.verdict:
+            return "broken", "missed"
+        if OrientedEntry.of(entry).is_past_bound:
+            return "missed, bound broken", "missed"
+        return "missed at some values", "missed"
     if facts and _is_broken(entry, facts):
         if entry.verdict:
             return f"{_verdict_text(entry)}, broken in a stretch", "missed"

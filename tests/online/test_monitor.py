@@ -77,3 +77,19 @@ def test_a_learners_own_batches_pass_their_audit():
     certificate = SPEC.audit(rows, batch_size=100).certificate
     assert certificate.holds
     assert "in expectation in every round" in " ".join(str(certificate).split())
+
+
+@pytest.mark.parametrize("has_had_an_outcome", [True, False])
+def test_a_pools_noise_counts_the_plays_that_wait_on_its_other_values(has_had_an_outcome):
+    spec = omm.loads(
+        "action p: {0.25, 0.5, 0.75}\noutcome y: bool\n"
+        "require calibrated[v in {0.25, 0.5, 0.75}] when p == v: mean(y) == mean(p) within 0.2"
+    )
+    monitor = spec.monitor()
+    for p in (0.25, 0.5, 0.75) if has_had_an_outcome else (0.25, 0.5):
+        monitor.update(monitor.record({"p": p}), {"y": True})
+    for _ in range(100):
+        monitor.record({"p": 0.75})
+    monitor.update(monitor.record({"p": 0.25}), {"y": False})
+    (pool,) = monitor.certificate().by_group["calibrated"]
+    assert pool.backlog == 101

@@ -38,7 +38,7 @@ def test_a_regret_is_given_beside_what_the_guarantee_allows():
         f"After 400 rounds, the cost is {score:.4f} against {best:.4f} for expert 2, the best of "
         f"5, so worse by {score - best:.4f}"
     )
-    assert f"The guarantee allows {bound:.4f} by now." in flat(result)
+    assert f"The worst-case guarantee allows {bound:.4f} by now." in flat(result)
     assert result.certificate.verdict == "unclear"
     assert "unclear" not in flat(result)
 

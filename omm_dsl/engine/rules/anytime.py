@@ -212,6 +212,9 @@ class Anytime(WeightRule):
     def backlogs(self, coordinates: np.ndarray) -> np.ndarray:
         return np.maximum(self._bets.backlog["settled_most"][coordinates], 1)
 
+    def most_waiting(self) -> np.ndarray:
+        return self._bets.backlog["most"]
+
     def window_bounds(self, coordinates: np.ndarray) -> np.ndarray:
         """Return the bound of Theorem 7 over each coordinate's window of largest sum."""
         accounts = self.state.accounts[coordinates]

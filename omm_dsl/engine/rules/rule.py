@@ -176,6 +176,10 @@ class WeightRule(ABC):
         """
         return np.full(len(coordinates), max(int(self.totals["backlog"]), 1))
 
+    def most_waiting(self) -> np.ndarray:
+        """Return for every coordinate a bound on the plays that ever waited on it at once."""
+        return self.backlogs(np.arange(len(self.lines)))
+
     def window_bounds(self, coordinates: np.ndarray) -> np.ndarray | None:
         """Return the bound on the summed loss in each coordinate's worst window, or None."""
         return None
