@@ -37,7 +37,8 @@ class Certificate(Facts, Displayed):
     objective
         The mean of what a `minimize` or `maximize` names, over those rounds. Otherwise None.
     results
-        An `Entry` for each coordinate that counted in some round, worst first.
+        An `Entry` for each coordinate that counted in some round, nearest its bound first. The two
+        coordinates of an `==` share one.
     tracks
         A `Track` for each average of a `track` statement, or an `Entry` if it compares means.
     windows
@@ -63,7 +64,10 @@ class Certificate(Facts, Displayed):
 
     @property
     def verdict(self) -> str | None:
-        """The worst verdict on any requirement: "met", "unclear" or "missed". None for losses."""
+        """The worst verdict on any requirement: "met", "unclear" or "missed". None for losses.
+
+        It is taken over the results `by_group`. A requirement that has had no round is "unclear".
+        """
         best_to_worst = list[str](VERDICTS)
         return max(wording.verdicts(self, "require"), key=best_to_worst.index, default=None)
 

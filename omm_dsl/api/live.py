@@ -50,7 +50,7 @@ class Issuer:
 
     identity: names the learner. Its copies, and states loaded from it, have the same.
     token: an object that belongs to one `Live` alone, and to none of its copies.
-    sequence: the layout of a round under that spec, with which a play decodes its context.
+    round_program: the layout of a round under that spec, with which a play decodes its context.
     """
 
     identity: str
@@ -195,7 +195,8 @@ class Live:
         """Learn a play's outcome.
 
         If the play was abandoned, the outcome is only counted as ignored. If its action reveals no
-        outcome, under `seen when`, the play is settled already and this does nothing.
+        outcome, under `seen when`, the play is settled already and this does nothing. Only the last
+        1,024 plays of each kind are remembered. Past that, an unknown id counts as ignored too.
 
         Parameters
         ----------
@@ -258,6 +259,7 @@ class Live:
         session = self._session
         ledger = session.ledger
         log = session.log
+        # A whole log knows every id, unless `--new-rows` has left rounds out of it.
         if isinstance(log, WholeLog) and not log.excused and not log.has(name):
             return False
         if self._is_unobserved(name):
@@ -289,7 +291,10 @@ class Live:
         return play.strategy == waiting.strategy
 
     def certificate(self) -> Certificate:
-        """Return each coordinate's average and bound, over the rounds that have their outcomes."""
+        """Return each coordinate's average and bound, over the rounds that have their outcomes.
+
+        A requirement that reads no outcome counts every play.
+        """
         with self._lock:
             return Certificate(certify(self._session))
 

@@ -131,7 +131,7 @@ class CheckedEstimate:
     - `inputs` and `groups` are the features.
     - `logit_range` is the target's range if the mean is learnt as log-odds within it, or None.
     - `forecasts` says of each input whether it is itself taken to be a forecast of the target.
-    - `is_positive` says whether a quantile is learnt as a logarithm.
+    - `has_log_link` says whether a quantile is learnt as a logarithm.
     - `has_trees` says whether the statement ends with `using trees`.
     """
 
@@ -143,7 +143,7 @@ class CheckedEstimate:
     groups: tuple[Member, ...]
     logit_range: tuple[float, float] | None = None
     forecasts: tuple[bool, ...] = ()
-    is_positive: bool = False
+    has_log_link: bool = False
     has_trees: bool = False
 
     @property

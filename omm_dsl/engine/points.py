@@ -139,13 +139,13 @@ class Points:
         self._atoms["first_ascent"] = offsets(copies)[:-1]
         self._atoms["first_entry"] = self.starts[self._atoms["first_ascent"]]
 
-    def join(self, machine: Machine, cells: PointCells, counts: np.ndarray) -> None:
-        """Link the points to the machine that runs the rounds. `counts` is the player's."""
+    def join(self, machine: Machine, cells: PointCells, passed_gate: np.ndarray) -> None:
+        """Link the points to the machine that runs the rounds. `passed_gate` is the player's."""
         if not self._placed:
             return
         self._atoms["cell"] = cells.point_cells
         self._atoms["block_cell"] = cells.block_cells
-        arrays = self._atoms, self.ascents, self.points, self.sums, counts
+        arrays = self._atoms, self.ascents, self.points, self.sums, passed_gate
         self._packed = Packed(kernel.PointArrays(*arrays, cells.amounts))
         machine.link(PointCells, link_to_loop(kernel.ascend, self._packed))
 

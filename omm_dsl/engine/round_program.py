@@ -52,7 +52,7 @@ from omm_dsl.kernel.arrays import (
     SHOW_WAITING,
 )
 from omm_dsl.kernel.loop import Op
-from omm_dsl.kernel.play import ACCOUNT, DRAW, SOLVE
+from omm_dsl.kernel.play import DRAW, KEEP_ACCOUNTS, SOLVE
 
 
 class Link(Enum):
@@ -149,7 +149,7 @@ class RoundProgram:
 
         # From here on, nothing refuses the round.
         with write.during(COMMIT | SETTLE | ABANDON):
-            write.call(Link.PLAYER, ACCOUNT)
+            write.call(Link.PLAYER, KEEP_ACCOUNTS)
         self.points.write_moving(write)
         with write.during(COMMIT):
             self.memories.write_update(write, latest)

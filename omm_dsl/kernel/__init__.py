@@ -3,7 +3,7 @@
 The kernel knows no particular problem. It is driven by a spec's *normal form*, in which every loss
 is a sum of terms
 
-    weight * coefficient(context) * phi[a] * psi[b].
+    constant * coefficient(context) * phi[a] * psi[b].
 
 `phi` holds the features of the learner's strategy. It is a constant 1, then a probability for each
 finite action, then any features of the continuous actions. `psi` holds those of the adversary's
@@ -18,11 +18,16 @@ strategy, and starts with a constant 1 too. These words are used throughout:
     pair        A position `(a, b)` in the game's matrix at which some term stands.
     subgame     Some actions that no loss ties to the others. Most specs have just one.
     play        A round whose action has been issued. It waits until it is settled by its outcome.
-    shift       The level that a round's losses are held against. It is 0 for requirements, and the
-                value of the round's game for `loss` statements.
+    known       A line is known if it reads no outcome, so that its loss is known at issue.
+    cell        One number in a round's row of the table of rounds.
+    event       One run of the round's program, which issues a play, settles one, or does both.
+    shift       The level that a round's losses are held against. It is 0 for requirements. For
+                `loss` statements it is the game's proved value, per unit of open weight.
     potential   The sum that a rule's proof keeps small: all weights, or under `anytime` all wealth.
     room        A strategy is *safe* if its worst expected weighted loss is at most the room. That
-                is 0 for requirements, unless the rule lets a preferred strategy lose a little.
+                is 0 for requirements, or more if there is a favourite. For `loss` statements it is
+                minus infinity, since they need the optimal strategy.
+    favourite   The strategy that a `prefer` or an objective likes best. It is played while safe.
 
 In each round, the weights of the open coordinates turn the losses into a zero-sum game. The learner
 finds a mixed strategy for it and draws an action. The outcome then gives the losses, by which the

@@ -97,10 +97,10 @@ def record_losses(state: LearnerState, count: np.int64) -> None:
     counting = 0.0
     for k in range(count):
         touch = state.touched[k]
-        counting += state.counts[touch.line]
+        counting += state.passed_gate[touch.line]
         account = state.accounts[touch.coordinate]
-        account.rounds += state.counts[touch.line]
-        account.last_round = max(account.last_round, number * state.counts[touch.line])
+        account.rounds += state.passed_gate[touch.line]
+        account.last_round = max(account.last_round, number * state.passed_gate[touch.line])
         account.total += state.by_line[touch.line]
     state.totals[0].idle += counting == 0
 
@@ -109,7 +109,7 @@ def record_losses(state: LearnerState, count: np.int64) -> None:
 def _record_unsettled(state: LearnerState, count: np.int64, sign: float) -> None:
     """Add a waiting play's known losses to the `unsettled` sums. A `sign` of -1 takes them out."""
     for touch in state.touched[:count]:
-        if not (state.is_known[touch.line] and state.counts[touch.line]):
+        if not (state.is_known[touch.line] and state.passed_gate[touch.line]):
             continue
         account = state.accounts[touch.coordinate]
         loss = state.by_line[touch.line]

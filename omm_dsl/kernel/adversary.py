@@ -22,6 +22,7 @@ from omm_dsl.kernel.game import build_game, sum_of_parts
 from omm_dsl.kernel.jit import Packed, PackedList, clear, entry, inner, nth, unpack
 from omm_dsl.kernel.play import uniform
 
+# For `jit.entry`: what users are told is being compiled, and about how many seconds that takes.
 PIECE = "the adversaries"
 EFFORT = 4
 # `EXTREME` picks an extreme outcome in a random direction, for a person to be tried against.
@@ -232,7 +233,7 @@ def _aim_to_hurt(opponent: Opponent, plan: Any, work: LearnerState, cells: np.nd
     _weigh_leaders(opponent, plan, work)
     presses = opponent.has_conflict
     for line in range(len(opponent.conflict)):
-        presses &= opponent.conflict[line] == 0 or work.counts[line]
+        presses &= opponent.conflict[line] == 0 or work.passed_gate[line]
     opponent.progress[0].presses_conflict = presses
     if presses:
         for line in range(len(opponent.conflict)):
@@ -256,10 +257,10 @@ def _aim_to_hurt(opponent: Opponent, plan: Any, work: LearnerState, cells: np.nd
 
 @inner
 def _weigh_leaders(opponent: Opponent, plan: Any, work: LearnerState) -> None:
-    """Put in `by_line` a softmax of the open coordinates' totals, and mark those in `counts`."""
+    """Put in `by_line` a softmax of the open coordinates' totals. Mark those in `passed_gate`."""
     clear(work.by_line)
-    for line in range(len(work.counts)):
-        work.counts[line] &= not opponent.is_own[line]
+    for line in range(len(work.passed_gate)):
+        work.passed_gate[line] &= not opponent.is_own[line]
     sharpness = SHARPNESS / math.sqrt(max(plan.rounds - plan.number, 0) + 1) / opponent.magnitude
     highest = -np.inf
     # The first pass finds the highest exponent, which the second subtracts to avoid an overflow.
@@ -274,7 +275,7 @@ def _weigh_leaders(opponent: Opponent, plan: Any, work: LearnerState) -> None:
                 exponent = sharpness * (account.total - account.shifts)
                 if is_second_pass:
                     work.by_line[block.line + k] += math.exp(exponent - highest)
-                    work.counts[block.line + k] = True
+                    work.passed_gate[block.line + k] = True
                 else:
                     highest = max(highest, exponent)
 
@@ -297,7 +298,7 @@ def _harm(opponent: Opponent, work: LearnerState, cells: np.ndarray) -> float:
     largest = -np.inf
     for span in losses.line_spans:
         for line in range(span.start, span.stop):
-            if work.counts[line]:
+            if work.passed_gate[line]:
                 largest = max(largest, sum_of_parts(losses, work, line))
     return largest
 

@@ -27,7 +27,8 @@ def record(floats: str = "", integers: str = "") -> np.dtype:
     return np.dtype((np.record, fields))
 
 
-# A coordinate's running sums. Its excess loss `r` is its loss less the round's shift.
+# A coordinate's running sums. Under `anytime`, `r` is its loss less the round's shift. Under the
+# other rules `r` is the loss itself, and `shifts` stays 0.
 #   total, rounds: the sum of its losses, and the number of rounds in which it counted.
 #   last_round: the latest of those, by its place among the scored plays.
 #   shifts: the sum of the shifts of the rounds in which it was open.
@@ -55,7 +56,7 @@ ACCOUNT = record(
 #   scored: those whose losses are in the accounts, which can be before their outcome comes.
 #   backlog: the most that had waited at once when the latest was settled or lost.
 # These count rounds:
-#   unmet: no safe strategy was found to exist.
+#   unmet: it was proved that no strategy is safe, or a search among responses failed.
 #   exhausted: a search among responses ran out of steps.
 #   unverified: the strategy that was played was neither safe nor optimal.
 #   unsure: an unlucky draw could have taken the potential past 1 / delta (theory.md, `prefer`).
@@ -82,12 +83,12 @@ TOTALS = record(
 #   measured: a safe favourite's exact worst case, which only rounds that are shown need, or NaN.
 #   is_solved: whether compiled code found the strategy. If not, Python must.
 #   is_exhausted: whether a search among responses ran out of steps.
-#   favourite: the eligible action of least predicted cost.
+#   cheapest_action: the eligible action of least predicted cost.
 #   is_mixture: whether the strategy is one point, drawn from the `mixture` that a search found.
 #   is_restricted: whether an objective's enforced limits rule out some action.
 SOLUTION = record(
     "upper lower room scale open_weight exposure headroom measured",
-    "is_solved is_exhausted favourite is_mixture is_restricted",
+    "is_solved is_exhausted cheapest_action is_mixture is_restricted",
 )
 # One play, from its draw to its settlement.
 #   shift: the level that its losses are held against: 0, or for losses the game's value.
@@ -131,7 +132,7 @@ def _indices(names: str, weighted: bool = True) -> np.dtype:
 # The cell `selector` says which of some exclusive groups a round is in. Each step in that number
 # moves a block by `stride` coordinates.
 AXIS = _indices("selector stride", weighted=False)
-# A part, with its weight in a line.
+# A part, with the constant by which a line multiplies it. In these records that is the `weight`.
 LINK = _indices("line part")
 # A term of the normal form, in the three orders that `Losses` keeps. `coefficient` says which of
 # the context's coefficients multiplies it. `action` indexes `phi`, and `feature` indexes `psi`.
@@ -336,7 +337,8 @@ class RuleFunctions(NamedTuple):
     python_rule.py is the smallest example.
     """
 
-    # `learn(packed, state, play, count)` is called when a play is settled, and when one is lost. A
+    # `learn(packed, state, play, count)` is called when a play is settled or lost, or instead at
+    # issue if the state `scores_at_issue`. A
     # settled play's losses are in `by_line`, and have been added to the totals of the `count`
     # coordinates in `touched`. It must call `record_move` for each loss that is not 0, and update
     # the `weights`, which are at least 0 and of any scale, and the potential.
@@ -363,7 +365,7 @@ class LearnerState(NamedTuple):
     by_line: np.ndarray
     by_part: np.ndarray
     # Whether the round passed each line's gate.
-    counts: np.ndarray
+    passed_gate: np.ndarray
     # Whether each line is *known*: a requirement that reads no outcome. And whether any line is.
     is_known: np.ndarray
     has_known: bool

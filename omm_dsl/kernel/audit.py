@@ -11,6 +11,7 @@ from omm_dsl.kernel.accounts import finish_event, issue_play, list_touched, open
 from omm_dsl.kernel.arrays import COMMIT, SETTLE, Blocks, LearnerState, RuleFunctions
 from omm_dsl.kernel.jit import Packed, entry, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the audit"
 
 
@@ -50,8 +51,8 @@ def score(packed: Packed[Audit], cells: np.ndarray, play: Any, steps: int, task:
         passing += cells[audit.can_count + line] > 0
         if steps & SETTLE or state.is_known[line]:
             loss = cells[audit.losses + line]
-            state.counts[line] = not math.isnan(loss)
-            state.by_line[line] = loss if state.counts[line] else 0.0
+            state.passed_gate[line] = not math.isnan(loss)
+            state.by_line[line] = loss if state.passed_gate[line] else 0.0
     count = list_touched(state, audit.lines[:passing], np.int64(0))
     finish_event(audit.rule, state, play, steps, count)
     if not totals.alarm and totals.potential - totals.staked >= audit.ceiling:

@@ -13,6 +13,7 @@ import numpy as np
 from omm_dsl.kernel.arrays import GameShape, Scratch
 from omm_dsl.kernel.jit import Packed, clear, entry, hot, inner, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the adversary's best response"
 PackedGame = Packed[tuple[GameShape, Scratch]]
 # The rows of `scratch.pieces`: a piece's largest loss, the case and the real value that attain it,

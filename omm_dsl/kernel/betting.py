@@ -36,6 +36,7 @@ from omm_dsl.kernel.arrays import (
 )
 from omm_dsl.kernel.jit import Packed, entry, hot, inner, spliced, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the rule anytime"
 RATES = 0.5 ** np.arange(1, 17)
 # Paying a stake lowers the logarithm of wealth by this.
@@ -187,8 +188,8 @@ def wait(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64) 
         pool.has_overlapped |= backlog.most > 1
         paid, dropped, weight = _pay_stake(bets.wealth[j], bets.amounts[place], backlog.waiting)
         state.totals[0].potential -= dropped
-        # The strategy was solved with the dropped wealth still betting. Its fall might have offset
-        # a rise elsewhere, by at most half of itself, since no rate is above 1/2.
+        # The dropped wealth no longer bets. No rate is above 1/2, so its bets could have lost up to
+        # dropped / 2, and without them the potential may rise by that much more.
         play.exposure += dropped / 2
         state.totals[0].staked += paid
         state.weights[j] = weight * bets.line_constants[touch.line].per_range
@@ -224,7 +225,7 @@ def _pay_stake(wealth: np.ndarray, amounts: np.ndarray, waiting: int) -> tuple[f
 def _widen_bounds(bets: Bets, state: LearnerState, play: Any, count: np.int64) -> None:
     """Settle a play that paid no stakes, by adding its largest possible loss to each bound."""
     for touch in state.touched[:count]:
-        if play.status != LOST and state.counts[touch.line]:
+        if play.status != LOST and state.passed_gate[touch.line]:
             bets.past_bounds[touch.coordinate].slack += max(
                 bets.line_constants[touch.line].high, 0.0
             )

@@ -15,6 +15,7 @@ from omm_dsl.kernel.accounts import record_move
 from omm_dsl.kernel.arrays import LEAST_WEIGHT, LOST, MOST_POTENTIAL, LearnerState, record
 from omm_dsl.kernel.jit import Packed, entry, inner, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the rule fixed"
 # A coordinate's loss in the open batch, and whether that batch has touched it.
 UNLEARNT = record("loss", "is_member")

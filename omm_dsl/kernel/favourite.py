@@ -23,6 +23,7 @@ from omm_dsl.kernel.game import add_costs, cheapest, uniform
 from omm_dsl.kernel.jit import Packed, clear, entry, hot, inner, nth, unpack
 from omm_dsl.kernel.prices import PriceArrays
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the favourite of an objective"
 # A multiple of 4, since one pair of uniform draws makes four normal ones.
 SAMPLES = 16
@@ -75,13 +76,13 @@ def choose_favourite(
         # With no finite action and no lone simplex, engine/backends/objective.py finds the two.
         if not len(scratch.allowed):
             continue
-        scratch.solution[0].favourite = cheapest(scratch.preference, scratch.eligible)
+        scratch.solution[0].cheapest_action = cheapest(scratch.preference, scratch.eligible)
         number = state.totals[0].issued + 1
         if not is_frozen and _sample_posterior(arrays, k, subgame, cells, seed, number):
             _share_by_samples(arrays, subgame, cells)
         else:
             scratch.wanted[1 + cheapest(scratch.preference, scratch.allowed)] = 1.0
-            scratch.favourite[1 + scratch.solution[0].favourite] = 1.0
+            scratch.favourite[1 + scratch.solution[0].cheapest_action] = 1.0
     return True
 
 

@@ -200,10 +200,10 @@ def sum_of_parts(losses: Losses, state: LearnerState, line: int) -> float:
 
 @hot
 def evaluate_lines(losses: Losses, state: LearnerState, lines: np.ndarray) -> None:
-    """Put in `by_line` the losses of some `lines`, and in `counts` whether each passed its gate.
+    """Fill `by_line` with the losses of some `lines`, and `passed_gate` with whether each counts.
 
     The values of the parts must be in `by_part`.
     """
     for line in lines:
-        state.counts[line] = state.by_part[losses.line_gate[line]] > 0.5
-        state.by_line[line] = sum_of_parts(losses, state, line) if state.counts[line] else 0.0
+        state.passed_gate[line] = state.by_part[losses.line_gate[line]] > 0.5
+        state.by_line[line] = sum_of_parts(losses, state, line) if state.passed_gate[line] else 0.0

@@ -32,6 +32,7 @@ from omm_dsl.kernel.arrays import (
 from omm_dsl.kernel.jit import Linked, Packed, PackedList, call, entry, inner, nth, unpack
 from omm_dsl.kernel.totals import add_term, read_total
 
+# For `jit.entry`: what users are told is being compiled, and about how many seconds that takes.
 PIECE = "the loop of rounds"
 EFFORT = 2
 

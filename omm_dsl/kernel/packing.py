@@ -239,7 +239,7 @@ def new_state(form: Form, can_score_at_issue: bool) -> LearnerState:
         touched=np.zeros(sum(family.lines for family in layout.families), arrays.TOUCH),
         by_line=np.zeros(len(layout.lines)),
         by_part=np.zeros(max(each.links.shape[1] for each in form.subgames)),
-        counts=np.zeros(len(layout.lines), bool),
+        passed_gate=np.zeros(len(layout.lines), bool),
         is_known=is_known,
         has_known=bool(is_known.any()),
         scores_at_issue=can_score_at_issue and bool(is_known.all()),

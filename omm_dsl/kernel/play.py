@@ -41,12 +41,13 @@ from omm_dsl.kernel.game import (
 )
 from omm_dsl.kernel.jit import Packed, PackedList, call, clear, entry, hot, nth, spliced, unpack
 
+# For `jit.entry`: what users are told is being compiled, and about how many seconds that takes.
 PIECE = "the game"
 EFFORT = 4
 Subgames = PackedList[SubgameArrays]
 PackedLearner = Packed[tuple[Blocks, LearnerSettings, RuleFunctions, LearnerState, Subgames]]
 # The tasks for which the loop calls the learner.
-SOLVE, DRAW, ACCOUNT = range(3)
+SOLVE, DRAW, KEEP_ACCOUNTS = range(3)
 
 
 @entry
@@ -62,7 +63,7 @@ def learner_step(
         for k in range(settings.subgame_count):
             _draw_action(nth(subgames, k), chance, cells)
         return True
-    if task == ACCOUNT and play.is_carried and not steps & COMMIT:
+    if task == KEEP_ACCOUNTS and play.is_carried and not steps & COMMIT:
         # The play is from before `adopt`, and has no place in this spec's accounts.
         close_play(play, totals, steps)
         return True
@@ -133,10 +134,10 @@ def _set_up(
         add_costs(subgame, subgame.losses.preference, 1.0, cells, scratch.preference)
         # An objective picks its favourite itself, once it has added its prices.
         if subgame.is_lottery and not settings.choose_favourite.function:
-            solution.favourite = cheapest(scratch.preference, scratch.allowed)
+            solution.cheapest_action = cheapest(scratch.preference, scratch.allowed)
             clear(scratch.favourite)
             scratch.favourite[0] = 1.0
-            scratch.favourite[1 + solution.favourite] = 1.0
+            scratch.favourite[1 + solution.cheapest_action] = 1.0
     solution.lower = -np.inf
     solution.room = 0.0 if settings.has_requirements else -np.inf
     solution.measured = np.nan
@@ -326,15 +327,15 @@ def _issue(
     for k in range(settings.subgame_count):
         subgame = nth(subgames, k)
         solution = subgame.scratch.solution[0]
-        # A value within the tolerance counts as met, and a strategy may miss it by as much again.
-        # Proposition 16 in docs/theory.md charges what that gives away to the bounds.
+        # `lower` may pass the goal by one tolerance, and `upper` may pass `lower` by another.
+        # Proposition 16 in docs/theory.md charges up to those two to the bounds.
         tolerance = TOLERANCE * solution.scale
         goal = solution.room if settings.has_requirements else solution.lower
         if solution.upper > goal:
             free_wealth = max(totals.potential - totals.staked, 1e-12 * totals.potential)
             totals.slippage += min(solution.upper - goal, 2 * tolerance) / free_wealth
         is_unmet |= solution.lower > goal + tolerance
-        # The factor spares a strategy that a backend accepted, and that rescaling has rounded up.
+        # 1.001 allows for rounding when a backend's `upper` is multiplied back by the scale.
         is_unverified |= solution.upper > max(solution.room, solution.lower) + 1.001 * tolerance
         if settings.has_favourite:
             drawn = int(cells[subgame.places.action])
@@ -368,7 +369,7 @@ def _is_overruled(subgame: SubgameArrays, drawn: int) -> bool:
         return False
     if subgame.is_lottery and subgame.losses.finite_count:
         is_favourite = subgame.scratch.favourite[1 + drawn] > 0
-        return not is_favourite and costs[drawn] > costs[solution.favourite]
+        return not is_favourite and costs[drawn] > costs[solution.cheapest_action]
     # A continuous action moves only as far as safety demands, so then it uses up all the room.
     return solution.scale > 0 and solution.upper > solution.room - TOLERANCE * solution.scale
 

@@ -17,6 +17,7 @@ import numpy as np
 from omm_dsl.kernel.arrays import ABANDON, COMMIT, SETTLE, record
 from omm_dsl.kernel.jit import Packed, entry, hot, spliced, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the convex functions of means"
 NORM, MAX, POWER = range(3)
 # The task that puts every point in a round's cells. The task `1 + k` is an event of the atom `k`.
@@ -50,7 +51,7 @@ class PointArrays(NamedTuple):
     points: np.ndarray
     sums: np.ndarray
     # Whether the play that is being settled passed each line's gate.
-    counts: np.ndarray
+    passed_gate: np.ndarray
     # The first of the cells with what that play adds to an atom's arguments: its *amounts*.
     amounts: int
 
@@ -89,7 +90,7 @@ def _update_atom(arrays: PointArrays, atom: Any, cells: np.ndarray, steps: int) 
             ascent.waiting -= 1
         elif not steps & (SETTLE | ABANDON):
             ascent.waiting += 1
-    if not steps & SETTLE or (is_required and not arrays.counts[atom.line]):
+    if not steps & SETTLE or (is_required and not arrays.passed_gate[atom.line]):
         return
 
     first = atom.first_entry + block * atom.size

@@ -17,6 +17,7 @@ from omm_dsl.kernel.arrays import ABANDON, COMMIT, SETTLE, LearnerState, Subgame
 from omm_dsl.kernel.game import evaluate_parts, predict_parts, sum_of_parts
 from omm_dsl.kernel.jit import Packed, PackedList, entry, hot, nth, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the prices of an objective"
 # A gradient of one standard deviation of the total adds STEP to log(unit + price). A gradient
 # counts as at most MOST_GRADIENT of those.

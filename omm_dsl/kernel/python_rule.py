@@ -13,6 +13,7 @@ from omm_dsl.kernel.accounts import record_move
 from omm_dsl.kernel.arrays import LOST, LearnerState
 from omm_dsl.kernel.jit import Packed, entry, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the accounts of a rule in Python"
 
 

@@ -27,6 +27,7 @@ from omm_dsl.kernel.solve import (
     worst_case,
 )
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the solver for `respond`"
 MOST_MOVES = 200
 # Added to the payoffs, which lie in [-1, 1], so that the simplex method can start from 0.

@@ -1,8 +1,8 @@
 """Solve a round's zero-sum game, when the learner's strategy is one probability vector.
 
-Each solver reads the game from the `Scratch`. It fills the `strategy`, that strategy's worst case
-`upper`, and a proved lower bound on the game's value, `lower`. It returns whether the strategy is
-safe or optimal.
+Each solver reads the game from the `Scratch`, and fills the `strategy` and its worst case `upper`.
+The two minimax solvers also fill `lower`, a proved bound on the game's value, which may stay at
+minus infinity once a strategy is safe. They return whether the strategy is safe or optimal.
 
 `solve_segment` is for an adversary with two extreme outcomes. `solve_by_generation` takes any
 adversary. `solve_preferring` minimises a preference among the safe strategies. The last two use
@@ -19,6 +19,7 @@ from omm_dsl.kernel.best_response import PackedGame, fill_slopes, maximise_slope
 from omm_dsl.kernel.game import cheapest
 from omm_dsl.kernel.jit import clear, entry, finite, hot, inner, spliced, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the solver"
 # The solvers aim this close to their target, as a share of the game's scale.
 PRECISION = 1e-10

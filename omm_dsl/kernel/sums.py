@@ -10,6 +10,7 @@ from omm_dsl.kernel.accounts import find_block
 from omm_dsl.kernel.arrays import Blocks, record
 from omm_dsl.kernel.jit import Packed, entry, unpack
 
+# For `jit.entry`: what users are told is being compiled.
 PIECE = "the sums of the certificate"
 # One coordinate's sums.
 #   rounds, undefined: the rounds that counted, in which its expression had a value or had none.

@@ -19,7 +19,7 @@ from omm_dsl.engine.inputs import Inputs
 NEARLY_ALL = 0.95
 LOG_ODDS = 20.0
 LEAST_PLAYS = 10
-LOST, SETTLED = range(2)
+LOST_ROW, SETTLED_ROW = range(2)
 
 
 def _bernoulli_kl(p: float, q: float) -> float:
@@ -38,8 +38,8 @@ class Suspect(NamedTuple):
 class Arrivals:
     """Counts the actions of lost and of settled plays, to notice if the lost ones share an action.
 
-    For each subgame that draws, `counts` has a row for `LOST` and one for `SETTLED`, with an entry
-    for each joint action.
+    For each subgame that draws, `counts` has a row for `LOST_ROW` and one for `SETTLED_ROW`, with
+    an entry for each joint action.
     """
 
     def __init__(self, form: Form, inputs: Inputs, is_randomised: bool) -> None:
@@ -53,21 +53,21 @@ class Arrivals:
         self.counts = [np.zeros((2, subgame.actions.finite_count)) for subgame, _ in self._drawn]
 
     def add(self, fate: int, cells: np.ndarray, rows: np.ndarray) -> None:
-        """Count the plays in some `rows` of the ledger's `cells` as `LOST` or `SETTLED`."""
+        """Count the plays in some `rows` of the ledger's `cells` as `LOST_ROW` or `SETTLED_ROW`."""
         for (_, cell), counts in zip(self._drawn, self.counts, strict=True):
             counts[fate] += np.bincount(cells[rows, cell].astype(int), minlength=counts.shape[1])
 
     def suspect(self) -> Suspect | None:
         """Return the action that nearly all lost plays share and settled plays do not, if any."""
         for (subgame, _), all_counts in zip(self._drawn, self.counts, strict=True):
-            if all_counts[LOST].sum() < LEAST_PLAYS:
+            if all_counts[LOST_ROW].sum() < LEAST_PLAYS:
                 continue
             joint = subgame.actions.joint
             counts = all_counts * self._can_be_lost(joint)
             totals = counts.sum(axis=1)
             if totals.min() < LEAST_PLAYS:
                 continue
-            commonest = int(counts[LOST].argmax())
+            commonest = int(counts[LOST_ROW].argmax())
             for variable, value in zip(joint.variables, joint.tuples[commonest], strict=True):
                 grid = joint.grid[variable]
                 with_value = counts[:, grid == grid[commonest]].sum(axis=1)

@@ -24,7 +24,6 @@ from omm_dsl.engine.rules.choice import make_unchecked_rule
 from omm_dsl.engine.rules.rule import Caveats
 from omm_dsl.online import usage
 from omm_dsl.online.convex import NoiseWidener, add_regrets
-from omm_dsl.online.dates import Dates
 from omm_dsl.online.facts import Circumstances, Facts, Silence, Stretch, Window
 from omm_dsl.online.recorder import History, Step
 from omm_dsl.online.session import Session
@@ -280,11 +279,12 @@ def _worst_window(
     noise = largest_noise(
         accounts["worst_squares"][j], rule.ranges[rule.lines[j]], rule.backlogs(j), log_odds
     )
-    dates = session.tallies.dates
     offset = session.first_round - 1
     peak = None
     if statement.role is Role.REQUIRE and excess > noise.item():
-        peak = _dated(dates, offset, *_peak_of_window(history.steps, coordinate, first, last))
+        # The steps count settlements, so they fit a window only if it is counted in that order.
+        steps = [] if _is_scored_before_settlement(session) else history.steps
+        peak = _dated(session, *_peak_of_window(steps, coordinate, first, last))
     _, index = session.form.layout.locate(coordinate)
     return Window(
         name=statement.name,
@@ -296,7 +296,7 @@ def _worst_window(
         holds=bound is None or excess <= bound,
         coordinate=coordinate,
         peak=peak,
-        dates=_dated(dates, offset, first, last).dates,
+        dates=_dated(session, first, last).dates,
     )
 
 
@@ -423,9 +423,23 @@ def _peak_of_window(steps: list[Step], coordinate: int, first: int, last: int) -
     return (inside[start].settled + 1, inside[end].settled) if start < end else (first, last)
 
 
-def _dated(dates: Dates, offset: int, first: int, last: int) -> Stretch:
-    """Return a stretch of rounds with its dates. `offset` counts the rounds under earlier specs."""
-    start = dates.of_outcome(first)
-    end = dates.of_outcome(last)
+def _is_scored_before_settlement(session: Session) -> bool:
+    """Whether the accounts have taken plays as they were issued, ahead of some outcomes."""
+    totals = session.totals
+    have_waited = totals["backlog"] > 1 or totals["lost"] > 0 or totals["waiting"] > 1
+    return session.rule.state.scores_at_issue and bool(have_waited)
+
+
+def _dated(session: Session, first: int, last: int) -> Stretch:
+    """Return a stretch with its dates, given its ends in the order of the accounts."""
+    dates = session.tallies.dates
+    # The rounds under earlier specs.
+    offset = session.first_round - 1
+    if _is_scored_before_settlement(session):
+        start = dates.of_round(offset + first)
+        end = dates.of_round(offset + last)
+    else:
+        start = dates.of_outcome(first)
+        end = dates.of_outcome(last)
     span = (start, end) if start and end and start <= end else None
     return Stretch(offset + first, offset + last, span)

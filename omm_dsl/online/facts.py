@@ -81,7 +81,8 @@ class Entry(Track):
         their outcomes come. It is None for a `loss`.
     tolerance, verdict
         The statement's `within`. The verdict is "met" if `mean` is within it, "missed" if it is
-        outside by more than noise explains, and otherwise "unclear". It is None for a `loss`.
+        outside by more than noise explains or its bound is broken, and otherwise "unclear". It is
+        None for a `loss`.
     price
         With an objective, about how much of it one more unit of tolerance would buy, as cvxpy's
         `dual_value` does. For an `==` it is negative where the left side is held up.
@@ -200,7 +201,8 @@ class Window:
     name, index
         The statement, and the coordinate that did so.
     first, last
-        The rounds, counted in the order in which their outcomes came.
+        The rounds, counted in the order in which their outcomes came, or in which they were
+        issued if no requirement reads an outcome.
     excess
         The sum of its losses there, beyond the tolerance.
     bound, holds
@@ -285,6 +287,7 @@ class Circumstances:
     # An action that the lost plays share, which suggests that being lost depends on the action.
     suspect: Suspect | None = None
     # Whether a learner lost plays under a `seen when` that lets only some actions' plays be lost.
+    # That may bias the averages, and voids the guarantee. Pickles hold this field's name.
     lost_in_sight: bool = False
     # The same for an audit, whose alarm may then be false.
     is_audit_biased: bool = False
@@ -352,7 +355,7 @@ class Facts:
 
     @cached_property
     def results(self) -> list[Entry]:
-        """An `Entry` for each coordinate that had rounds, worst first."""
+        """An `Entry` for each coordinate with rounds, nearest its bound first. An `==` has one."""
         return self.makers["results"]()
 
     @cached_property

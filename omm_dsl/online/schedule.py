@@ -25,7 +25,7 @@ REMEMBERED_KEYS = 100_000
 # The order within a round, as in a live loop. The round is played, old plays expire, held outcomes
 # fall due, and then overdue outcomes arrive.
 PHASES = 4
-PLAY, EXPIRY, DUE_OUTCOME, LATE_OUTCOME = range(PHASES)
+PLAY, EXPIRY, DUE_OUTCOME, OVERDUE_OUTCOME = range(PHASES)
 
 
 def _is_before(key: str, other: str) -> bool:
@@ -69,7 +69,7 @@ class Schedule:
             last = key
 
     def batches(self, options: Options, starts: np.ndarray) -> np.ndarray:
-        """Return the batch of each of the next rounds, and then the earliest for the round after.
+        """Return each next round's batch number, and the lowest that one more round could have.
 
         That extra entry shows whether the last batch is full. `starts` marks the rounds that begin
         a batch even if the batch before is not full.
@@ -119,20 +119,20 @@ def plan(
     # issued, and what happens at -1 comes before them all.
     count = len(batches) - 1
     first_new_round = numbers[-count]
-    outputs_at = numbers - first_new_round
+    issued_at = numbers - first_new_round
     arrives_at = timing["arrival"] - first_new_round
-    due_at = _due_times(options, outputs_at, timing, batches)
-    is_late = arrives_at >= due_at
+    due_at = _due_times(options, issued_at, timing, batches)
+    is_overdue = arrives_at >= due_at
     learnt_at = np.where(timing["is_held"], np.maximum(due_at, arrives_at), NEVER)
-    expires_at = np.maximum(outputs_at + (options.expire or NEVER) + 1, -1)
+    expires_at = np.maximum(issued_at + (options.expire or NEVER) + 1, -1)
     is_lost = expires_at <= learnt_at
     closed_at = np.minimum(expires_at, learnt_at)
 
     # An overdue outcome that arrives after the last new round stays held. The next rows may begin
     # with more of them, and the order of learning must not depend on where a chunk ends.
-    end = np.where(is_late & ~is_lost, count - 1, count)
+    end = np.where(is_overdue & ~is_lost, count - 1, count)
     closed = np.flatnonzero(closed_at < end)
-    phases = np.select([is_lost, is_late], [EXPIRY, LATE_OUTCOME], DUE_OUTCOME)
+    phases = np.select([is_lost, is_overdue], [EXPIRY, OVERDUE_OUTCOME], DUE_OUTCOME)
 
     steps = np.r_[np.full(count, ISSUE), np.where(is_lost[closed], ABANDON, SETTLE)]
     event_rows = np.r_[rows[-count:], rows[closed]]
@@ -143,7 +143,7 @@ def plan(
 
 
 def _due_times(
-    options: Options, outputs_at: np.ndarray, timing: np.ndarray, batches: np.ndarray
+    options: Options, issued_at: np.ndarray, timing: np.ndarray, batches: np.ndarray
 ) -> np.ndarray:
     """Return the time at which each play's batch has ended and its delay has passed."""
     delay: Any = options.delay or 0
@@ -153,7 +153,7 @@ def _due_times(
     delay_in_batches = delay if options.batch_column else 0
     delay_in_rounds = 0 if options.batch_column else delay
     batch_ends_at = np.searchsorted(batches, timing["batch"] + delay_in_batches, "right") - 1
-    return np.maximum(batch_ends_at, outputs_at + delay_in_rounds)
+    return np.maximum(batch_ends_at, issued_at + delay_in_rounds)
 
 
 def has_no_delay(options: Options) -> bool:

@@ -111,7 +111,7 @@ class Session:
 
         # Tell the machine what the round's program calls: compiled code, or these methods.
         player.join(machine)
-        self.rule.points.join(machine, round_program.points, player.state.counts)
+        self.rule.points.join(machine, round_program.points, player.state.passed_gate)
         for lookup in round_program.lookups:
             machine.link(lookup, helper=partial(self._look_up_in_loop, lookup))
         machine.link(Link.SHOW_DRAWN, helper=self._show_drawn)
@@ -361,7 +361,7 @@ class Session:
             ledger.unseen.add(number, name)
             ledger.release(row)
         if self.options.expire:
-            # The outcome of a play may still come after the last of its `expire` rounds is issued.
+            # Play n is abandoned when round n + expire + 1 is issued.
             self._expire(issued_before - self.options.expire)
         return strategy
 
@@ -425,9 +425,10 @@ class Session:
         if ledger.status.item(row) == LOST:
             number = ledger.numbers.item(row)
             self.tallies.count_known_sides(row)
-            # An outage loses many plays in a row, but is one event, so only its first is counted.
+            # An outage loses many plays in a row, but only its first enters the test of
+            # arrivals.py.
             if number - 1 not in ledger.abandoned.ids and number >= self.first_round:
-                self.tallies.count_lost(row)
+                self.tallies.note_lost_action(row)
             ledger.abandoned.add(number, ledger.ids[row])
             # Any outcome that it held is now never learnt.
             ledger.abandoned.ignored += ledger.is_held.item(row)

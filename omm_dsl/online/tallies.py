@@ -58,7 +58,7 @@ class Tallies:
     def _count_settled(self, rows: np.ndarray, first_round: int, recorder: Recorder | None) -> None:
         ledger = self._ledger
         certified = rows[ledger.numbers[rows] >= first_round]
-        self.arrivals.add(arrivals.SETTLED, ledger.table.cells, certified)
+        self.arrivals.add(arrivals.SETTLED_ROW, ledger.table.cells, certified)
         if self._date and len(certified):
             settled = int(self._player.totals["settled"])
             places = np.arange(settled - len(certified), settled) + 1
@@ -69,9 +69,9 @@ class Tallies:
             for start in range(0, len(rows), block):
                 self._count_block(rows[start : start + block], first_round, recorder)
 
-    def count_lost(self, row: int) -> None:
+    def note_lost_action(self, row: int) -> None:
         """Count the action of a play that was abandoned."""
-        self.arrivals.add(arrivals.LOST, self._ledger.table.cells, np.array([row]))
+        self.arrivals.add(arrivals.LOST_ROW, self._ledger.table.cells, np.array([row]))
 
     def count_known_sides(self, row: int) -> None:
         """Add an abandoned play to the sides of the requirements that read no outcome."""

@@ -14,7 +14,7 @@ from omm_dsl.compiler.elements import Memory
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.online.arrivals import SETTLED
+from omm_dsl.online.arrivals import SETTLED_ROW
 from omm_dsl.online.facts import ENOUGH_ROUNDS, Cap, Extremes
 from omm_dsl.online.session import Session
 from omm_dsl.tables.columns import Kind
@@ -72,9 +72,9 @@ def extremes(session: Session) -> tuple[Extremes, ...]:
     extreme: list[Extremes] = []
     # An audit keeps no counts.
     for game, counts in zip(drawn, session.tallies.arrivals.counts, strict=False):
-        if counts[SETTLED].sum() < ENOUGH_ROUNDS:
+        if counts[SETTLED_ROW].sum() < ENOUGH_ROUNDS:
             continue
-        shares = counts[SETTLED] / counts[SETTLED].sum()
+        shares = counts[SETTLED_ROW] / counts[SETTLED_ROW].sum()
         by_action = {
             variable: _share_at_ends(variable, values, shares)
             for variable, values in game.actions.joint.grid.items()

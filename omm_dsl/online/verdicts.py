@@ -1,11 +1,12 @@
 """Makes a certificate's entries from the coordinates' sums, and gives each its verdict.
 
 An entry is "met" if its mean is within the tolerance, "missed" if it is outside by more than noise
-explains, and otherwise "unclear". Within a group, a statement's coordinates are combined by the
-kind of index that tells them apart:
+explains or its bound is broken, and otherwise "unclear". Within a group, a statement's coordinates
+are combined by the kind of index that tells them apart:
 
 - *Parts* split the rounds by the value of an action, as `v` does in `when p == v`. They are
-  averaged into one *pool*.
+  averaged into one *pool*. They are like the bins of a calibration curve, and have nothing to do
+  with the parts of the normal form.
 - *Rivals*, such as several experts, share their rounds. The hardest to beat stands for them all.
 - Any other index, such as a region or a level of coverage, makes *cases*, which are judged apart.
 """
@@ -33,10 +34,11 @@ from omm_dsl.tables.columns import Kind
 
 Key = TypeVar("Key", bound=Hashable)
 
-# The numbers of one coordinate that had rounds. Any that is not known or not promised is NaN.
+# The numbers of one coordinate that had rounds. `left`, `right`, `limit` and `price` are NaN if
+# unknown. Without a bound, `used` only ranks the coordinates.
 #   mean, left, right   the averages of `left - right` and of each side, or `mean` of a loss
 #   squares, range      the sum of the squared losses, and a bound on the size of one loss
-#   limit               the bound on the average loss, in which the tolerance is already taken off
+#   limit               the bound on the average of sign * (left - right) - tolerance
 #   used                the share of the bound's slack that is used
 #   highest             the largest loss that a round can have
 #   price               the Lagrange multiplier, under an objective
@@ -127,7 +129,10 @@ def _has_rival(instance: Instance) -> bool:
 
 
 def _case_indices(conditions: dict[Instance, Condition]) -> list[str]:
-    """Return the indices of one statement whose values make cases. Groups are left out."""
+    """Return the indices of one statement whose values make cases. Groups are left out.
+
+    Under `when p == v and region == r`, the index `r` makes cases, and `v` is pooled.
+    """
     first = next(iter(conditions))
     names = [name for name, value in first.index.items() if not isinstance(value, GroupLabel)]
 

@@ -57,7 +57,7 @@ class BuiltInAdversary:
         state = session.rule.state
         workspace = {
             field: np.zeros_like(getattr(state, field))
-            for field in ("by_line", "by_part", "counts")
+            for field in ("by_line", "by_part", "passed_gate")
         }
         places = session.table.places
         self._transcript = np.zeros((remembered, len(self._outcomes)))

@@ -191,7 +191,7 @@ def _statistic(estimate: CheckedEstimate, outlines: Outlines) -> Hashable:
 
     Under the link LOG, the coefficients are relative to the anchor and so suit any target.
     """
-    return estimate.level, estimate.logit_range, estimate.is_positive or outlines(estimate.target)
+    return estimate.level, estimate.logit_range, estimate.has_log_link or outlines(estimate.target)
 
 
 def _match(old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import omm_dsl as omm
+from omm_dsl.engine.backends.prepared import Optimum
 from tests.online.cases import SHOPS, Flaky, play_through, sales
 
 
@@ -63,3 +64,15 @@ def test_with_none_left_the_round_can_be_tried_again():
     assert learner.pending == []
     actions += play_through(learner, frame[10:])
     assert actions == spec.run(frame, backend=Flaky()).actions.to_dict("records")
+
+
+def test_a_strategy_is_played_unverified_if_no_backend_can_prove_the_value(monkeypatch):
+    monkeypatch.setattr(Optimum, "is_accurate", False)
+    spec = omm.loads("action x: [-1, 1]\noutcome y: [0, 1]\nloss cost: (x - y)^2 - y^2")
+    result = spec.run({"y": [0.0, 1.0]})
+    # Against y = 0 the loss is x^2, so the minimax action is 0.
+    assert result.actions.x.tolist() == pytest.approx([0, 0], abs=1e-3)
+    assert not result.certificate.guaranteed
+    assert "In 2 rounds no backend gave a strategy that was good enough" in " ".join(
+        result.certificate.notes
+    )

@@ -249,3 +249,21 @@ def test_a_timeline_keeps_even_steps_as_close_as_its_capacity_allows(rounds, spa
     result = spec.run({"y": np.arange(rounds) % 2}, delay=delay)
     settled = [step.settled for step in result._history.steps]
     assert settled == [*range(0, rounds, spacing), rounds]
+
+
+def test_a_stretch_of_known_losses_is_dated_by_its_rounds_though_plays_were_lost():
+    spec = omm.loads(
+        "context day: date\ncontext is_forced: bool\naction a: bool where a or not is_forced\n"
+        "outcome y: bool\nrequire seldom: mean(a) <= 0.5\nprefer a\ntrack rate: y"
+    )
+    dates = pd.date_range("2000-01-01", periods=300)
+    learner = spec.learner()
+    for t, day in enumerate(dates, 1):
+        play = learner.act({"day": day, "is_forced": 201 <= t <= 220})
+        if t <= 50:
+            learner.abandon(play)
+        else:
+            learner.update(play, {"y": True})
+    (window,) = learner.certificate().windows
+    assert (window.first, window.last) == (201, 220)
+    assert window.dates == (dates[200], dates[219])

@@ -108,10 +108,10 @@ def make_estimate(
     low, high = map(float, ranges(target))
     domain: tuple[Fraction | float, ...] = (-math.inf, math.inf)
     logit_range: tuple[float, float] | None = None
-    is_positive = False
+    has_log_link = False
     if level is not None and low >= 0:
         domain = (LEAST_POSITIVE, math.inf)
-        is_positive = not forecasts
+        has_log_link = not forecasts
     elif level is None and high - low < WIDEST_BOUNDED:
         domain = _strictly_inside(low, high)
         # A forecast that can leave the target's range has no log-odds.
@@ -129,7 +129,7 @@ def make_estimate(
         groups,
         logit_range=logit_range,
         forecasts=tuple(node in forecasts for node in inputs),
-        is_positive=is_positive,
+        has_log_link=has_log_link,
         has_trees=has_trees,
     )
 

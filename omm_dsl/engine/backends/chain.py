@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib.util
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from itertools import chain
@@ -91,7 +92,8 @@ class CheckedStrategy:
 class BackendChain:
     """The backends of a subgame, which are tried in order until a strategy verifies.
 
-    A single `choice` is followed by the automatic backends. A list is the whole chain.
+    A single `choice` is followed by the automatic backends. A list is the whole chain, except that
+    the automatic ones may still prove a value or take enforced limits.
     `passed_over` counts for each backend the rounds in which it failed, and `declined` says why an
     automatic one cannot take the spec.
     """
@@ -170,7 +172,9 @@ class BackendChain:
                 continue
             upper = worst_case(game, phi)
             if upper > room + TOLERANCE and proof.lower == -np.inf:
-                proof = self.prove(game)
+                # Without a proof this strategy does not verify, but it may still be the best.
+                with suppress(SolverError):
+                    proof = self.prove(game)
             if best is None or upper < best[0]:
                 best = (upper, phi)
             if upper <= max(room, proof.lower) + TOLERANCE:

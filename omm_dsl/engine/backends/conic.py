@@ -109,13 +109,15 @@ class ConicBackend(BuiltInBackend):
             sets.convex_sets.best_action(np.zeros(form.actions.size), game.allowed, game.context)
             raise cp.SolverError("it called a solvable game infeasible")
         strategy = program.actions.strategy(optimum)
+        if not optimum.is_accurate:
+            # Its dual may lie outside the adversary's set, and so proves nothing.
+            return Solution(strategy, -np.inf)
         if form.actions.is_lottery:
             psi = program.basis @ optimum.dual(program.coupling)
             costs = sets.costs(game.pairs, psi)
             return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()), psi)
         # Over a curved set, the proof is the solver's own closed duality gap.
-        value = optimum.value(program.value).item() if optimum.is_accurate else -np.inf
-        return Solution(strategy, value)
+        return Solution(strategy, optimum.value(program.value).item())
 
     def prefer(
         self, game: Game, preference: np.ndarray, room: float, limits: Limits | None = None

@@ -1,6 +1,7 @@
 """The strategy sets of the learner and the adversary, with best responses and checks.
 
-None of this needs a solver of games, so it can verify what a backend returns. `GameShape` in
+None of this relies on a backend, so it can verify what one returns. A best response over a curved
+set does use Clarabel. `GameShape` in
 kernel/arrays.py describes the adversary's set.
 """
 

@@ -1,11 +1,15 @@
 """The online regression behind each `estimate`. docs/estimates.md describes it for users.
 
-An estimate is a generalised linear model of the mean, or of a quantile, of its *target*:
+An estimate is a mixture of generalised linear models of the mean, or of a quantile, of its
+*target*. Each has a weight `w` and a linear term `z = coefficients @ features`. By its *link*, the
+estimate is:
 
-    link(estimate) = anchor + sum over filters m of weight[m] * (coefficients[m] @ features)
+    IDENTITY   anchor + unit * sum(w * z)
+    LOG        unit * exp(anchor + sum(w * z))
+    LOGIT      low + width * sum(w * logistic(anchor + z))
 
-- The *link* is the log-odds for the mean of a bounded target, the logarithm for a quantile of a
-  target that is never negative, and otherwise the identity.
+- The link is LOGIT for the mean of a bounded target, unless a forecast can leave its range. It is
+  LOG for a quantile of a target that is never negative and has no forecast. Else it is IDENTITY.
 - The *anchor* is a baseline: a mixture of the inputs that forecast the target or, with none, the
   target's usual value (`anchor.py`).
 - The *features* are the standardised inputs, recent errors, and an intercept and a slope for each

@@ -51,11 +51,11 @@ NO_SERIES = -1
 #   low, width        a bounded target lies from `low` to `low + width`
 #   least, most       the estimate's own range
 #   is_explored       whether Thompson sampling needs the posterior standard deviation
-#   has_slopes        whether the link is the identity and some input is not a declared forecast
+#   has_plain_input   whether the link is the identity and some input is not a declared forecast
 #   groups            the number of groups that the spec gives it, categories aside
 #   most_categories   how many categories may have a group to themselves
 SETTINGS = record(
-    "quantile_level low width least most", "link is_explored has_slopes groups most_categories"
+    "quantile_level low width least most", "link is_explored has_plain_input groups most_categories"
 )
 # Running statistics of the whole estimate. Errors are in the units of their rounds.
 #   learnt              the number of targets observed

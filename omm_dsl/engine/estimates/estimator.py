@@ -127,7 +127,7 @@ def new_state(estimate: CheckedEstimate, capacity: int = 0) -> EstimateState:
 def _link(estimate: CheckedEstimate) -> int:
     if estimate.logit_range:
         return LOGIT
-    return LOG if estimate.is_positive else IDENTITY
+    return LOG if estimate.has_log_link else IDENTITY
 
 
 def _new_settings(estimate: CheckedEstimate) -> np.ndarray:
@@ -140,7 +140,7 @@ def _new_settings(estimate: CheckedEstimate) -> np.ndarray:
     settings["least"] = estimate.variable.column.low
     settings["most"] = estimate.variable.column.high
     settings["link"] = link
-    settings["has_slopes"] = link == IDENTITY and not all(estimate.forecasts)
+    settings["has_plain_input"] = link == IDENTITY and not all(estimate.forecasts)
     settings["groups"] = estimate.group_count
     settings["most_categories"] = limits.CATEGORIES
     return settings

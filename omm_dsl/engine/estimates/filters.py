@@ -11,8 +11,8 @@ with covariance P. With no drift, that is recursive least squares. For a feature
 `step` and `shrink` depend on the loss: squared, logistic or pinball. P is full for the features in
 the block, and diagonal for the rest.
 
-x is sparse. It is the first `count` entries of `state.active` and `state.values`. A `member` is the
-number of a filter.
+x is sparse. It is the first `count` entries of `state.active` and `state.values`. The filters are
+the members of an ensemble, and `member` is the number of one.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from omm_dsl.kernel.jit import clear, hot, inner, spliced
 
 # Drift stops adding to a variance here, or a rare feature's coefficient would jump at each outcome.
 MOST_VARIANCE = 4.0
-# A round counts for half when so many outcomes arrive between a prediction and its own.
+# `delay_discount` is 1/2 when so many outcomes arrive between a prediction and its own.
 HALVING_LATENESS = 3
 # Under LOGIT, drift slows in proportion once the mean of p * (1 - p) is below 1 over this.
 RARITY_FACTOR = 8
@@ -142,9 +142,10 @@ def _set_to_prior(state: EstimateState, member: int, number: int) -> None:
 
 @hot
 def delay_discount(state: EstimateState) -> float:
-    """Return the share of a full round that one round counts for, which is 1 with no delay.
+    """Return the factor by which delay slows the drift and the filters' weights. It is 1 with none.
 
-    Rounds that wait together tend to err together, and so each says less.
+    Rounds that wait together tend to err together, and so each says less. The update of the
+    posterior itself is taken in full.
     """
     return 1 / (1 + state.summary[0].lateness / HALVING_LATENESS)
 
@@ -189,7 +190,8 @@ def dispersion(state: EstimateState) -> float:
 def update(state: EstimateState, count: int, anchor: float, target: float, floor: float) -> None:
     """Update every filter's posterior with one target.
 
-    The `anchor` and the `floor`, below which the estimate cannot go, are on the link's scale. So is
+    The `anchor` and the `floor`, below which the estimate cannot go, are on the model's scale (see
+    loop.py). So is
     the `target`, except under LOGIT, where it is from 0 to 1.
     """
     settings = state.settings[0]

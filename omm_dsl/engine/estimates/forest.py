@@ -1,6 +1,6 @@
 """Boosted trees as flat arrays, read from LightGBM's text and evaluated without LightGBM.
 
-LightGBM baselines threads when it loads a model, after which a forked child would hang.
+LightGBM starts threads when it loads a model, after which a forked child would hang.
 """
 
 from __future__ import annotations

@@ -108,7 +108,7 @@ def run_task(
     if task == LEARN:
         _learn(state, layout, cells)
         return True
-    # This also blanks the codes of texts, which count only as groups.
+    # Blank any huge input. A text counts only as a group, and its code is above `LARGEST` too.
     for k in range(layout.groups):
         if not abs(cells[k]) < LARGEST:
             cells[k] = np.nan
@@ -241,7 +241,10 @@ def _has_only_nonnegative_forecasts(state: EstimateState) -> bool:
 
 @inner
 def _learn(state: EstimateState, layout: CellLayout, cells: np.ndarray) -> None:
-    """Learn from a settled round, with the features and predictions that it had when issued."""
+    """Learn from a settled round, with the features that it had when it was issued.
+
+    The predictions of that time score the filters. Each Kalman update predicts afresh.
+    """
     settings = state.settings[0]
     summary = state.summary[0]
     inputs = cells[: layout.groups]

@@ -281,7 +281,7 @@ def _handicap(state: EstimateState, source: int) -> float:
     rounds = state.series[series_of(state, source)].errors.seen
     is_small = rounds + 1 <= SMALL_SHARE * (state.summary[0].learnt + 1)
     # Where features explain most of an error, the noise in a needless unit would spoil their fit.
-    return SMALL_HANDICAP if is_small and not state.settings[0].has_slopes else LARGE_HANDICAP
+    return SMALL_HANDICAP if is_small and not state.settings[0].has_plain_input else LARGE_HANDICAP
 
 
 @inner

@@ -27,6 +27,7 @@ class TotalBound(NamedTuple):
     """A rule's bound on some coordinates' total losses: `total <= base + slack`.
 
     Under the built-in rules, `base` is the sum of the rounds' shifts, which is 0 for requirements.
+    Under `fixed`, each shift is multiplied by the open coordinates' share of the weight.
     """
 
     base: np.ndarray

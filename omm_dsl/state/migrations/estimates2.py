@@ -86,7 +86,7 @@ def _upgraded_state(estimate: CheckedEstimate, old: Arrays) -> EstimateState:
     }
     if estimate.logit_range:
         _upgrade_logistic(model, summary)
-    elif estimate.is_positive:
+    elif estimate.has_log_link:
         _upgrade_logarithmic(model, summary)
     else:
         _upgrade_linear(model, summary, old)
