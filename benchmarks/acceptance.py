@@ -25,7 +25,8 @@ def played(folder: Path, name: str, data: str, added: str = "", **options: str) 
     spec = omm.loads((folder / "specs" / f"{name}.omm").read_text() + added)
     path = folder / "data" / f"{data}.csv"
     result = spec.run(path, **options)
-    assert result.certificate.holds and result.certificate.guaranteed
+    assert result.certificate.holds
+    assert result.certificate.guaranteed
     return pd.read_csv(path).join(result.actions)
 
 
@@ -82,7 +83,8 @@ def bikes(folder: Path) -> Figures:
 def verdicts(folder: Path) -> Figures:
     wrong = 0
     for path in [*folder.glob("specs/*.omm"), *folder.glob("specs/wanted/*.omm")]:
-        spec, expected = omm.load(path), VERDICTS.get(path.stem, "feasible")
+        spec = omm.load(path)
+        expected = VERDICTS.get(path.stem, "feasible")
         certificate = spec.simulate(300, "worst").certificate
         is_kept = expected != "feasible" or (certificate.holds and certificate.guaranteed)
         if spec.check().verdict != expected or not is_kept or omm.loads(spec.to_omm()) != spec:
@@ -93,16 +95,19 @@ def verdicts(folder: Path) -> Figures:
 
 def known_values(folder: Path) -> Figures:
     for name, amf, lmf in (("blackwell", -0.05, 0.45), ("no_minimax", 0, 0.75)):
-        found = omm.load(folder / "specs" / f"{name}.omm").check()
-        ends = np.array([found.amf.lower, found.amf.upper, found.lmf.lower, found.lmf.upper])
+        result = omm.load(folder / "specs" / f"{name}.omm").check()
+        ends = np.array([result.amf.lower, result.amf.upper, result.lmf.lower, result.lmf.upper])
         yield f"{name}: error in the game's values", abs(ends - [amf, amf, lmf, lmf]).max(), 1e-6
-    spec, errors = omm.load(folder / "specs" / "regression.omm"), []
+    spec = omm.load(folder / "specs" / "regression.omm")
+    errors = []
     for seed in range(4):
         random = np.random.default_rng(seed)
-        z, rivals = random.uniform(-0.3, 0.3, 3), random.uniform(-1, 1, 2)
+        z = random.uniform(-0.3, 0.3, 3)
+        rivals = random.uniform(-1, 1, 2)
         names = "z_1", "z_2", "z_3", "rival_old", "rival_new", "weekend"
         amf = spec.check(dict(zip(names, [*z, *rivals, seed % 2], strict=True))).amf
-        reach, most = 2 * np.linalg.norm(z), abs(rivals).max()
+        reach = 2 * np.linalg.norm(z)
+        most = abs(rivals).max()
         value = (1 - reach) ** 2 - (1 - most) ** 2 if most > reach else 0
         errors += abs(amf.lower - value), abs(amf.upper - value)
     yield "regression: error beside the closed form", max(errors), 1e-4

@@ -22,7 +22,8 @@ from sklearn.tree import DecisionTreeRegressor
 from omm_dsl import Spec, problems
 
 Streams = Iterator[tuple[str, pd.DataFrame]]
-ROWS, SEEDS = 50_000, range(5)
+ROWS = 50_000
+SEEDS = range(5)
 
 
 def synthetic_groups(random: np.random.Generator) -> pd.DataFrame:
@@ -36,7 +37,8 @@ def chances(random: np.random.Generator) -> Streams:
     X, digit = load_digits(return_X_y=True)
     f = cross_val_predict(GaussianNB(), X, digit % 2, method="predict_proba")[:, 1]
     yield "Odd digits, by naive Bayes", pd.DataFrame({"f": f, "y": digit % 2})
-    data, odds = synthetic_groups(random), random.normal(size=ROWS)
+    data = synthetic_groups(random)
+    odds = random.normal(size=ROWS)
     truth = expit(0.7 * odds + 0.3 * data.g_0 + np.sin(np.arange(ROWS) / 2000))
     yield (
         "A drifting chance (synthetic)",
@@ -77,7 +79,8 @@ def compare(
 ) -> tuple[str, ...]:
     runs = [spec.run(data, seed=seed).actions for seed in SEEDS]
     ours = np.mean([score(data, *(run[column] for column in columns)) for run in runs], axis=0)
-    seconds, (its_seconds, outputs) = timed(lambda: spec.run(data))[0], timed(baseline)
+    seconds = timed(lambda: spec.run(data))[0]
+    (its_seconds, outputs) = timed(baseline)
     scores = ("; ".join(f"{x:.4g}" for x in each) for each in (ours, score(data, *outputs)))
     micros = (f"{1e6 * each / len(data):.1f}" for each in (seconds, its_seconds))
     return name, rival, *scores, *micros
@@ -85,13 +88,15 @@ def compare(
 
 def recalibrate(name: str, data: pd.DataFrame) -> tuple[str, ...]:
     features = np.column_stack([logit(data.f.clip(1e-4, 1 - 1e-4)), *groups(data)])
-    spec, y = problems.recalibration("y", "f", by=group_columns(data)), data.y.to_numpy()
+    spec = problems.recalibration("y", "f", by=group_columns(data))
+    y = data.y.to_numpy()
     rival = "Online logistic regression", lambda: [baselines.online_logistic(features, y)]
     return compare(name, data, spec, ["p"], probability_scores, *rival)
 
 
 def cover(name: str, data: pd.DataFrame) -> tuple[str, ...]:
-    members, errors = np.column_stack(groups(data)), abs(data.y - data.f).to_numpy()
+    members = np.column_stack(groups(data))
+    errors = abs(data.y - data.f).to_numpy()
 
     def track() -> tuple[np.ndarray, np.ndarray]:
         radii = baselines.quantile_tracking(members, errors, 0.9)
@@ -104,7 +109,8 @@ def cover(name: str, data: pd.DataFrame) -> tuple[str, ...]:
 
 
 def combine(name: str, data: pd.DataFrame) -> tuple[str, ...]:
-    forecasts, y = data.drop(columns="y"), data.y.to_numpy()
+    forecasts = data.drop(columns="y")
+    y = data.y.to_numpy()
     spec = problems.combination("y", list(forecasts))
     rival = "Exponential weights", lambda: [baselines.weighted_average(forecasts.to_numpy(), y)]
     return compare(name, data, spec, ["forecast"], root_mean_square, *rival)

@@ -7,18 +7,20 @@ import numpy as np
 def multicalibration(members, y, steps):
     """The closed form: mix the two neighbouring forecasts between which the pull changes sign."""
     rounds, groups = members.shape
-    grid, errors = np.linspace(0, 1, steps + 1), np.zeros((groups, steps + 1))
+    grid = np.linspace(0, 1, steps + 1)
+    errors = np.zeros((groups, steps + 1))
     rate = np.sqrt(np.log(2 * errors.size) / (4 * rounds))
-    coins, forecasts = np.random.default_rng(0).random(rounds), np.empty(rounds)
+    coins = np.random.default_rng(0).random(rounds)
+    forecasts = np.empty(rounds)
     for t in range(rounds):
-        own = members[t].nonzero()[0]
-        pull = np.sinh(rate * errors[own]).sum(axis=0)
+        active = members[t].nonzero()[0]
+        pull = np.sinh(rate * errors[active]).sum(axis=0)
         k = int(np.argmax(pull <= 0))
         if pull[k] > 0:
             k = steps
         elif k and coins[t] < pull[k] / (pull[k] - pull[k - 1]):
             k -= 1
-        errors[own, k] += y[t] - grid[k]
+        errors[active, k] += y[t] - grid[k]
         forecasts[t] = grid[k]
     return forecasts
 
@@ -26,22 +28,26 @@ def multicalibration(members, y, steps):
 def thresholds(members, scores, coverage, buckets, steps):
     """Multivalid thresholds: play at the edge between buckets where over-coverage changes sign."""
     rounds, groups = members.shape
-    errors, counts = np.zeros((groups, buckets)), np.zeros((groups, buckets))
+    errors = np.zeros((groups, buckets))
+    counts = np.zeros((groups, buckets))
     rate = np.sqrt(np.log(2 * errors.size) / 4)
-    coins, played = np.random.default_rng(0).random(rounds), np.empty(rounds)
+    coins = np.random.default_rng(0).random(rounds)
+    played = np.empty(rounds)
     for t in range(rounds):
-        own = members[t].nonzero()[0]
+        active = members[t].nonzero()[0]
         # Dividing by each cell's own scale is what lets small groups be covered too.
-        scale = np.sqrt(counts[own] + 1) * np.log(counts[own] + 2)
-        excess = (np.sinh(rate * errors[own] / scale) / scale).sum(axis=0)
+        scale = np.sqrt(counts[active] + 1) * np.log(counts[active] + 2)
+        excess = (np.sinh(rate * errors[active] / scale) / scale).sum(axis=0)
         bucket = int(np.argmax(excess >= 0))
         q = bucket / buckets
         if excess[bucket] < 0:
-            bucket, q = buckets - 1, 1.0
+            bucket = buckets - 1
+            q = 1.0
         elif bucket and coins[t] < excess[bucket] / (excess[bucket] - excess[bucket - 1]):
-            bucket, q = bucket - 1, q - 1 / steps
-        errors[own, bucket] += (scores[t] <= q) - coverage
-        counts[own, bucket] += 1
+            bucket = bucket - 1
+            q = q - 1 / steps
+        errors[active, bucket] += (scores[t] <= q) - coverage
+        counts[active, bucket] += 1
         played[t] = q
     return played
 
@@ -61,8 +67,10 @@ def hedge(costs):
 def internal_regret(costs):
     """Play the stationary distribution of exponential weights on the swaps."""
     rounds, n = costs.shape
-    regrets, rate = np.zeros((n, n)), np.sqrt(np.log(n * n) / rounds)
-    total, lotteries = np.eye(n)[-1], np.empty_like(costs)
+    regrets = np.zeros((n, n))
+    rate = np.sqrt(np.log(n * n) / rounds)
+    total = np.eye(n)[-1]
+    lotteries = np.empty_like(costs)
     for t in range(rounds):
         flows = np.exp(rate * (regrets - regrets.max()))
         balance = flows.T - np.diag(flows.sum(axis=1))
@@ -87,7 +95,8 @@ def approachability(payoffs, normals, offsets, columns):
 def regression(features, rivals, members, y, radius):
     """The surrogate game for y in [-1, 1], written afresh in cvxpy every round."""
     rounds = len(y)
-    regrets, guesses = np.zeros((members.shape[1], rivals.shape[1])), np.empty(rounds)
+    regrets = np.zeros((members.shape[1], rivals.shape[1]))
+    guesses = np.empty(rounds)
     for t in range(rounds):
         weights = np.exp((regrets - regrets.max()) / np.sqrt(rounds))[members[t]].sum(axis=0)
         weights /= weights.sum()
@@ -102,7 +111,8 @@ def regression(features, rivals, members, y, radius):
 
 def online_logistic(features: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Logistic regression by AdaGrad. It starts from the first feature, a forecast's log-odds."""
-    weights, squares = np.eye(features.shape[1])[0], np.full(features.shape[1], 1.0)
+    weights = np.eye(features.shape[1])[0]
+    squares = np.full(features.shape[1], 1.0)
     forecasts = np.empty(len(y))
     for t, x in enumerate(features):
         forecasts[t] = p = 1 / (1 + np.exp(-x @ weights))
@@ -114,7 +124,9 @@ def online_logistic(features: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def quantile_tracking(members: np.ndarray, errors: np.ndarray, coverage: float) -> np.ndarray:
     """A radius that is a sum over groups, by gradient steps on the pinball loss."""
-    parts, radii, usual = np.zeros(members.shape[1]), np.empty(len(errors)), 0.0
+    parts = np.zeros(members.shape[1])
+    radii = np.empty(len(errors))
+    usual = 0.0
     for t, x in enumerate(members.astype(float)):
         radii[t] = radius = max(x @ parts, 0.0)
         # The step follows the errors' size, so that it too needs no tuning.

@@ -21,9 +21,11 @@ import pandas as pd
 from measuring import print_table, print_targets, timed
 
 HERE = Path(__file__).parents[1]
-SEEDS, TURNS = (0, 1), 5
+SEEDS = (0, 1)
+TURNS = 5
 # A shorter run would mostly time its own start.
-SECONDS_A_RUN, MOST_ROUNDS = 0.4, 200_000
+SECONDS_A_RUN = 0.4
+MOST_ROUNDS = 200_000
 LIVE_ROUNDS = 5000
 # The catalogue's specs that are ready-made problems.
 READY_MADE = (
@@ -150,10 +152,12 @@ def catalogue(other):
 def differing_rows(ours, other, path, seed):
     """Both go on from a new learner that the other has saved, so both have its draws."""
     with tempfile.TemporaryDirectory() as folder:
-        theirs, mine = Path(folder, "theirs"), Path(folder, "mine")
+        theirs = Path(folder, "theirs")
+        mine = Path(folder, "mine")
         other(save_new_learner, path, seed, theirs)
         shutil.copy(theirs, mine)
-        old, new = other(actions_from, path, theirs), ours(actions_from, path, mine)
+        old = other(actions_from, path, theirs)
+        new = ours(actions_from, path, mine)
     is_same = [
         np.isclose(new[name], column, rtol=1e-7, atol=1e-9, equal_nan=True)
         if column.dtype.kind == "f"

@@ -59,7 +59,8 @@ def multicalibration(random, with_regret):
         return f"error {error:.3f}, Brier {np.mean((p - y[:n]) ** 2):.3f}"
 
     if with_regret:
-        name, spec = "The same with Brier regret to 3 forecasters", omm.loads(CALIBRATION + BRIER)
+        name = "The same with Brier regret to 3 forecasters"
+        spec = omm.loads(CALIBRATION + BRIER)
         return Contest(name, spec, data, lambda a: a.p, quality, "`ecos`", None, 1500)
     return Contest(
         "Multicalibration, 20 groups, r = 20",
@@ -74,8 +75,9 @@ def multicalibration(random, with_regret):
 
 def interval_contest(spec, data, members, scores):
     def quality(q):
-        covered, groups = scores[: len(q)] <= q, members[: len(q)].T
-        miss = max(abs(covered[own].mean() - 0.9) for own in groups)
+        covered = scores[: len(q)] <= q
+        groups = members[: len(q)].T
+        miss = max(abs(covered[in_group].mean() - 0.9) for in_group in groups)
         return (
             f"coverage {covered.mean():.3f}, worst group off {miss:.3f}, median {np.median(q):.3f}"
         )
@@ -136,7 +138,8 @@ def regret(random, internal):
 
 def approachability(random):
     payoffs = np.array([[[0, 1], [1, 0]], [[-1, 0], [0, 1]]])
-    normals, offsets = np.array([[1, 0], [-1, 0], [0, -1]]), np.array([0.05, 0.05, -0.45])
+    normals = np.array([[1, 0], [-1, 0], [0, -1]])
+    offsets = np.array([0.05, 0.05, -0.45])
     moves = 1 * (random.random(200_000) < 0.5 + 0.45 * np.sin(np.arange(200_000) / 50))
     spec = omm.loads(f"""
         param gain[i in 1..2, j in 1..2, k in 1..2] = {payoffs.tolist()}

@@ -204,10 +204,10 @@ def calibration_stream(seed, size=20):
 def calibration_excess(x, region, y, p):
     """The worst group's norm less its tolerance, averaged over the forecasts by their rounds."""
     excesses = []
-    for own in (region >= 0, *(region == k for k in range(3))):
-        errors = (x * (y - p)[:, None])[own]
-        lengths = [np.linalg.norm(errors[p[own] == v].sum(axis=0)) for v in np.unique(p)]
-        excesses.append(sum(lengths) / own.sum() - 0.05 * np.sqrt(x.shape[1]))
+    for in_group in (region >= 0, *(region == k for k in range(3))):
+        errors = (x * (y - p)[:, None])[in_group]
+        lengths = [np.linalg.norm(errors[p[in_group] == v].sum(axis=0)) for v in np.unique(p)]
+        excesses.append(sum(lengths) / in_group.sum() - 0.05 * np.sqrt(x.shape[1]))
     return max(excesses)
 
 

@@ -39,7 +39,8 @@ def classes(count: int, rows: int) -> tuple[pd.DataFrame, dict[str, str]]:
 def seconds(folder: Path) -> dict[str, float]:
     """Each problem's time, under whichever version this process has imported."""
     nsw, price, experts = (stream(folder, name) for name in ("nsw", "be_price", "be_experts"))
-    (six, few), (many, letters) = classes(6, 2000), classes(26, 1000)
+    (six, few) = classes(6, 2000)
+    (many, letters) = classes(26, 1000)
     forecasts = [name for name in experts if name.startswith("f_")]
     cases = {
         "recalibration": (problems.recalibration("y", "f_logit", by=group_columns(nsw)), nsw),
@@ -74,7 +75,8 @@ def trees(folder: Path) -> Figures:
     from mcgrad.methods import MCGrad
 
     data = stream(folder, "nsw").sample(frac=1, random_state=0)
-    features, groups = [name for name in data if name.startswith("x_")], group_columns(data)
+    features = [name for name in data if name.startswith("x_")]
+    groups = group_columns(data)
     numbers = [*data[features].select_dtypes("number")]
     columns = {
         "categorical_feature_column_names": [x for x in groups + features if x not in numbers],
@@ -94,7 +96,9 @@ def trees(folder: Path) -> Figures:
 
 def long_run() -> Figures:
     """A million rounds with trees, in parts of 100,000. The last is set beside the second."""
-    spec, sizes, peaks = problems.recalibration("y", "f", features="x", trees=True), [], []
+    spec = problems.recalibration("y", "f", features="x", trees=True)
+    sizes = []
+    peaks = []
     with tempfile.TemporaryDirectory() as name:
         for seed in range(10):
             f, x, u = np.random.default_rng(seed).random((3, 100_000))

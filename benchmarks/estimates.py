@@ -54,8 +54,10 @@ def intervals(case: Case, data: pd.DataFrame, batch: str | None) -> tuple[float,
     forecast = "x_lag1" if "last week" in case.how else "f"
     least = 0 if case.stream in NEVER_NEGATIVE else None
     spec = problems.intervals("y", forecast, by=group_columns(data), least=least)
-    ends, y = spec.run(data, batch=batch).actions.to_dict("series"), data.y.to_numpy()
-    lower, upper = ends["lower"].to_numpy(), ends["upper"].to_numpy()
+    ends = spec.run(data, batch=batch).actions.to_dict("series")
+    y = data.y.to_numpy()
+    lower = ends["lower"].to_numpy()
+    upper = ends["upper"].to_numpy()
     assert np.isfinite(upper - lower).all()
     miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
     counted = np.arange(len(y)) >= max(WARM_UP, (data.day == data.day[0]).sum() if batch else 0)
@@ -65,7 +67,8 @@ def intervals(case: Case, data: pd.DataFrame, batch: str | None) -> tuple[float,
 
 def score(case: Case, data: pd.DataFrame, batch: str | None) -> float:
     """The Brier score of chances, or else the root mean squared error."""
-    by, forecasts = group_columns(data), columns(data, "f_")
+    by = group_columns(data)
+    forecasts = columns(data, "f_")
     if "trees" in case.how:
         features = columns(data, "x_")
         spec = problems.recalibration("y", "f_logit", by=by, features=features, trees=True)

@@ -149,7 +149,9 @@ def plays(text: str) -> None:
     """Play a few rounds, show them in every way, and go on from a pickle."""
     with suppress(omm.OmmError):
         result = omm.loads(text).simulate(4, "random")
-        assert str(result) and result.details() and json.dumps(result.to_dict(), allow_nan=False)
+        assert str(result)
+        assert result.details()
+        assert json.dumps(result.to_dict(), allow_nan=False)
         try:
             copy = pickle.loads(pickle.dumps(result.learner))
         except omm.StateError as error:
@@ -164,7 +166,8 @@ def plays(text: str) -> None:
             "day": "2020-01-01",
             "mixed": 1,
         }
-        assert str(copy.explain(row)) and copy.act(row).action == result.learner.act(row).action
+        assert str(copy.explain(row))
+        assert copy.act(row).action == result.learner.act(row).action
 
 
 def mutated(rng: random.Random, text: str) -> str:

@@ -30,7 +30,10 @@ import omm_dsl as omm
 from omm_dsl import cli
 from omm_dsl.runs import running, table
 
-ROWS, EARLIER_ROWS, ROWS_A_DAY, LATENESS = 1500, 300, 3, 40
+ROWS = 1500
+EARLIER_ROWS = 300
+ROWS_A_DAY = 3
+LATENESS = 40
 SPEC = """\
 set P = grid(0, 1, 10)
 context shop: text
@@ -42,7 +45,9 @@ track brier[g in G]: (p - sold)^2
 emit percent = 100 * p
 """
 OTHER_SPEC = SPEC.replace("0.05", "0.1").replace("100 * p", "99 * p + 1")
-STATE, OUT, CERTIFICATE = Path("state"), Path("out.csv"), Path("certificate.json")
+STATE = Path("state")
+OUT = Path("out.csv")
+CERTIFICATE = Path("certificate.json")
 OPTION = Path("option.txt")
 
 
@@ -50,7 +55,8 @@ def write_inputs(random: np.random.Generator, has_ids: bool, adopts: bool) -> No
     shops = random.integers(5, size=ROWS)
     sold = random.random(ROWS) < shops / 5
     if has_ids:
-        header, option = "order,shop,sold", "--id order"
+        header = "order,shop,sold"
+        option = "--id order"
         rows = []
         for k in range(ROWS):
             rows.append(f"{k},shop {shops[k]},")
@@ -58,7 +64,8 @@ def write_inputs(random: np.random.Generator, has_ids: bool, adopts: bool) -> No
                 rows.append(f"{k - LATENESS},,{sold[k - LATENESS]:d}")
         earlier = rows[:EARLIER_ROWS]
     else:
-        header, option = "day,shop,sold", "--batch day"
+        header = "day,shop,sold"
+        option = "--batch day"
         rows = [f"{k // ROWS_A_DAY},shop {shops[k]},{sold[k]:d}" for k in range(ROWS)]
         known = EARLIER_ROWS - ROWS_A_DAY
         earlier = rows[:known] + [row[:-1] for row in rows[known:EARLIER_ROWS]]
@@ -129,17 +136,21 @@ def measure(
     """The number of kills that interrupted a save, and how often each fault was seen."""
     write_inputs(random, has_ids, adopts)
     run("earlier.omm", "earlier.csv")
-    earlier, issued = STATE.read_bytes(), actions(OUT.read_bytes())
+    earlier = STATE.read_bytes()
+    issued = actions(OUT.read_bytes())
     # With ids, a file's outcomes for earlier plays are learnt first, so the two starts differ.
-    expected, seconds = {}, 0.0
+    expected = {}
+    seconds = 0.0
     for state in (earlier, None):
         start_again(state)
         began = time.perf_counter()
         is_killed(after=None)
-        seconds, expected[state] = time.perf_counter() - began, results()
+        seconds = time.perf_counter() - began
+        expected[state] = results()
     assert has_ids or adopts or expected[earlier] == expected[None]
     assert actions(expected[earlier][0])[: len(issued)] == issued
-    in_saves, faults = 0, Counter[str]()
+    in_saves = 0
+    faults = Counter[str]()
     for kill in range(kills):
         state = earlier if kill % 2 or adopts else None
         while True:
@@ -159,7 +170,8 @@ def main() -> int:
     parser.add_argument("--ids", action="store_true")
     parser.add_argument("--adopt", action="store_true")
     arguments = parser.parse_args()
-    running.SECONDS_BETWEEN_SAVES, table.LONGEST_CHUNK = 0.0, 100
+    running.SECONDS_BETWEEN_SAVES = 0.0
+    table.LONGEST_CHUNK = 100
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         random = np.random.default_rng(arguments.seed)
         in_saves, faults = measure(arguments.kills, random, arguments.ids, arguments.adopt)

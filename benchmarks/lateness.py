@@ -21,19 +21,22 @@ DELAYS = {
     "random": (0, 100, 0.0),
     "lost": (10, 10, 0.1),
 }
-SEEDS, ROUNDS = 100, 2000
+SEEDS = 100
+ROUNDS = 2000
 
 
 def exploit(learner: omm.Learner, kind: str, rounds: int, seed: int) -> omm.Certificate:
     """Push each forecast further the way that it is already wrong, hidden outcomes included."""
     least, most, lost = DELAYS[kind]
-    random, gaps = np.random.default_rng(seed), dict.fromkeys(np.linspace(0, 1, 5).tolist(), 0.0)
+    random = np.random.default_rng(seed)
+    gaps = dict.fromkeys(np.linspace(0, 1, 5).tolist(), 0.0)
     due: list[tuple[int, int, int | None]] = []
     for t in range(rounds):
         play = learner.act(id=t)
         strategy = play.strategy.items()
         harm = [sum(x * (gaps[p] + y - p) ** 2 for p, x in strategy) for y in (0, 1)]
-        y, is_lost = int(harm[1] > harm[0]), random.random() < lost
+        y = int(harm[1] > harm[0])
+        is_lost = random.random() < lost
         if not is_lost:
             gaps[play.action["p"]] += y - play.action["p"]
         heapq.heappush(due, (t + random.integers(least, most + 1), t, None if is_lost else y))

@@ -206,7 +206,8 @@ def rare_positives(random: np.random.Generator, n: int) -> Stream:
     return Stream(rows, or_nothing(chance), [or_nothing(np.ones(n)) - 0.05])
 
 
-RISK, SEEN = "context risk: [0, 1]", "seen when lend"
+RISK = "context risk: [0, 1]"
+SEEN = "seen when lend"
 TASKS = {
     "calls": (CALLS, calls),
     "quotas": (QUOTAS, quotas),
@@ -227,7 +228,8 @@ TASKS = {
 def scores(spec: omm.Spec, stream: Stream, seed: int, delay: int | None) -> tuple[float, ...]:
     """If the limits ended met and were never passed, the share of the best, and if it stopped."""
     result = spec.run(stream.rows, seed=seed, delay=delay)
-    assert result.certificate.guaranteed and result.certificate.holds
+    assert result.certificate.guaranteed
+    assert result.certificate.holds
     played = result.actions.iloc[:, 0].to_numpy().astype(int)
     rounds = np.arange(len(played))
     is_met = all(each.verdict == "met" for each in result.certificate.results)

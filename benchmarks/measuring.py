@@ -19,9 +19,9 @@ def calibration_error(forecasts, y, members):
     """The worst group's sum over forecast values of |sum of (y - v)|, divided by its rows."""
     _, value = np.unique(forecasts, return_inverse=True)
     return max(
-        abs(np.bincount(value[own], (y - forecasts)[own])).sum() / own.sum()
-        for own in members.T
-        if own.any()
+        abs(np.bincount(value[in_group], (y - forecasts)[in_group])).sum() / in_group.sum()
+        for in_group in members.T
+        if in_group.any()
     )
 
 

@@ -32,7 +32,8 @@ TARGETS = {
 
 def play(task: Task, seed: int, **options) -> tuple[pd.DataFrame, omm.Result]:
     result = task.spec.run(data := task.rows(seed), seed=seed, **options)
-    assert result.certificate.guaranteed and result.certificate.holds
+    assert result.certificate.guaranteed
+    assert result.certificate.holds
     return data, result
 
 
@@ -65,9 +66,11 @@ def routing_share(data: pd.DataFrame, models) -> float:
 
 def quality(folder: Path) -> Figures:
     for name, task in (tasks.real_tasks(folder) | {"switching": SWITCHING}).items():
-        (objective, limited), (worst, most) = mean_scores(task), TARGETS[name]
+        (objective, limited) = mean_scores(task)
+        (worst, most) = TARGETS[name]
         sign = 1 if name in ("recall", "switching") else -1
-        yield f"{name}: {'minus ' * (sign < 0)}the objective", sign * objective, sign * worst
+        label = "the objective" if sign > 0 else "minus the objective"
+        yield f"{name}: {label}", sign * objective, sign * worst
         yield f"{name}: what is limited", limited, most
     runs = [play(PACING, seed) for seed in SEEDS]
     best = [best_policy(or_nothing(d.value), or_nothing(d.price), PACE) for d, _ in runs]
@@ -84,11 +87,12 @@ def sturdiness(folder: Path) -> Figures:
     scaled = [tasks.real_tasks(folder, *factors) for factors in ((1000, 1), (1, 1000))]
     for name in ("calls", "loans"):
         task = tasks.real_tasks(folder)[name]
-        (plain, _), (late, limited) = mean_scores(task), mean_scores(task, delay=500)
+        (plain, _) = mean_scores(task)
+        (late, limited) = mean_scores(task, delay=500)
         yield f"{name}: the share lost to a delay of 500", 1 - late / plain, 0.03
         yield f"{name}: what is limited, at that delay", limited, TARGETS[name][1]
-        found = np.array([mean_scores(own[name])[0] for own in scaled]) / [1000, 1]
-        yield f"{name}: the change from a factor of 1,000", abs(found / plain - 1).max(), 0.01
+        rescaled = np.array([mean_scores(variant[name])[0] for variant in scaled]) / [1000, 1]
+        yield f"{name}: the change from a factor of 1,000", abs(rescaled / plain - 1).max(), 0.01
 
 
 def recovery(folder: Path) -> Figures:
@@ -128,7 +132,8 @@ def drive_up(learner: omm.Learner, data: pd.DataFrame) -> None:
 
 def dual_descent(gains: np.ndarray, costs: np.ndarray, budget: float, step: float) -> np.ndarray:
     """The actions of a learner with one price, which it moves by a fixed step."""
-    price, chosen = 0.0, []
+    price = 0.0
+    chosen = []
     for gain, cost in zip(gains.tolist(), costs.tolist(), strict=True):
         chosen.append(best := max(range(len(gain)), key=lambda k: gain[k] - price * cost[k]))  # noqa: B023
         price = max(0.0, price + step * (cost[best] - budget))
@@ -137,16 +142,20 @@ def dual_descent(gains: np.ndarray, costs: np.ndarray, budget: float, step: floa
 
 def best_descent(gains, costs, budget: float, most: float, earned=None) -> float:
     """What dual descent earns at the best step that spends at most `most` on average."""
-    rows, earned = np.arange(len(gains)), gains if earned is None else earned
+    rows = np.arange(len(gains))
+    earned = gains if earned is None else earned
     runs = (dual_descent(gains, costs, budget, step) for step in np.geomspace(1e-3, 1, 7))
-    return max(earned[rows, own].mean() for own in runs if costs[rows, own].mean() <= most)
+    return max(
+        earned[rows, choices].mean() for choices in runs if costs[rows, choices].mean() <= most
+    )
 
 
 def wabbit(data: pd.DataFrame, price: float) -> np.ndarray:
     """The models that Vowpal Wabbit picks, with SquareCB and a fixed price on their costs."""
     from vowpalwabbit import Workspace
 
-    learner, chosen = Workspace("--cb_explore_adf --squarecb -q sa --quiet"), []
+    learner = Workspace("--cb_explore_adf --squarecb -q sa --quiet")
+    chosen = []
     random = np.random.default_rng(0)
     for a, b, *right in data[["a", "b", "right_1", "right_2", "right_3"]].to_numpy(float):
         lines = [f"shared |s a:{a} b:{b} one", *(f"|a m{k}" for k in range(3))]
@@ -160,26 +169,30 @@ def wabbit(data: pd.DataFrame, price: float) -> np.ndarray:
 def rivals(folder: Path) -> Iterator[list[str]]:
     """In seed 0. Descent and the program get the learner's estimates, or on routing the truth."""
     data, result = play(tasks.real_tasks(folder)["calls"], 0)
-    learner, predicted = tasks.real_tasks(folder)["calls"].spec.learner(), []
+    learner = tasks.real_tasks(folder)["calls"].spec.learner()
+    predicted = []
     for row in data.to_dict("records"):
         predicted.append((made := learner.act(row)).context["mean(y)"])
         learner.update(made, row)
-    gains, costs = or_nothing(predicted), or_nothing(np.ones(len(data)))
+    gains = or_nothing(predicted)
+    costs = or_nothing(np.ones(len(data)))
     descent = best_descent(gains, costs, 0.2, 0.203, or_nothing(data.y))
-    found = [("calls", result.certificate.objective, descent, best_policy(gains, costs, 0.2), None)]
+    table = [("calls", result.certificate.objective, descent, best_policy(gains, costs, 0.2), None)]
 
     data, result = play(PACING, 0)
-    own = or_nothing(data.value), or_nothing(data.price), PACE
-    descent = best_descent(*own, 1.01 * PACE)
-    found.append(("pacing", result.certificate.objective, descent, best_policy(*own), None))
+    task = or_nothing(data.value), or_nothing(data.price), PACE
+    descent = best_descent(*task, 1.01 * PACE)
+    table.append(("pacing", result.certificate.objective, descent, best_policy(*task), None))
 
     data, result = play(ROUTING, 0)
-    rows, own = np.arange(len(data)), (chances(data), np.tile(MODEL_COSTS, (len(data), 1)))
+    rows = np.arange(len(data))
+    task = (chances(data), np.tile(MODEL_COSTS, (len(data), 1)))
     picks = (wabbit(data, price) for price in np.arange(0.3, 0.75, 0.05))
-    theirs = max(own[0][rows, k].mean() for k in picks if MODEL_COSTS[k].mean() <= 0.355)
-    ours, descent = own[0][rows, result.actions.model - 1].mean(), best_descent(*own, 0.35, 0.355)
-    found.append(("routing", ours, descent, best_policy(*own, ROUTING_BUDGET), theirs))
-    return ([name, *(f"{x:.4f}" if x else "" for x in figures)] for name, *figures in found)
+    theirs = max(task[0][rows, k].mean() for k in picks if MODEL_COSTS[k].mean() <= 0.355)
+    ours = task[0][rows, result.actions.model - 1].mean()
+    descent = best_descent(*task, 0.35, 0.355)
+    table.append(("routing", ours, descent, best_policy(*task, ROUTING_BUDGET), theirs))
+    return ([name, *(f"{x:.4f}" if x else "" for x in figures)] for name, *figures in table)
 
 
 def speed(folder: Path) -> Figures:
@@ -197,7 +210,8 @@ def speed(folder: Path) -> Figures:
             for row in rows:
                 learner.update(learner.act(row), row)
 
-        run, loop = timed(lambda spec=task.spec, data=data: spec.run(data))[0], timed(live)[0]
+        run = timed(lambda spec=task.spec, data=data: spec.run(data))[0]
+        loop = timed(live)[0]
         yield f"{name}: a run, over a live loop of {loop / 8e-3:.0f} us a round", run / loop, 2
 
 

@@ -22,7 +22,9 @@ from omm_dsl.playground.settings import MOST_ROUNDS, SECONDS_TO_PLAY, Settings
 from tools.browser import CSS, chromium, playground, wait_for
 
 Figures = Iterator[tuple[str, float, float]]
-VISITORS, SECONDS_TO_OPEN, SECONDS_OF_CLICKS = 30, 40, 15
+VISITORS = 30
+SECONDS_TO_OPEN = 40
+SECONDS_OF_CLICKS = 15
 # It clicks Run, and notes the seconds until a plot or a message has come.
 CLICK = """
     window.waited = null;
@@ -61,7 +63,8 @@ def visit(page, link: str, name: str, **settings) -> None:
 
 
 def alone(page, link: str) -> Figures:
-    keys, runs = {}, {}
+    keys = {}
+    runs = {}
     # Responses are searched for in Python, and `regression` runs through cvxpy.
     texts = {name: path.read_text("utf-8") for name, path in catalogue().items()}
     for name in (k for k, text in texts.items() if "\nrespond" not in text and k != "regression"):
@@ -80,7 +83,8 @@ def alone(page, link: str) -> Figures:
         statistics.median(runs.values()),
         2,
     )
-    for name in [name for name in slowest if runs[name] > 2] or slowest[:1]:
+    over_target = [name for name in slowest if runs[name] > 2]
+    for name in over_target or [slowest[0]]:
         yield f"2,000 rounds of {name}", runs[name], 2
 
 
@@ -88,7 +92,9 @@ async def visitor(link: str, settings: Settings, start: float) -> float:
     """Open the page as a browser would, click Run at `start`, and time the plot or the message."""
     async with aiohttp.ClientSession() as session, session.get(link) as response:
         client = re.findall(r"client_id\W+([\w-]{36})", await response.text())[0]
-    socket, run, answered = socketio.AsyncClient(), {}, asyncio.Event()
+    socket = socketio.AsyncClient()
+    run = {}
+    answered = asyncio.Event()
 
     @socket.on("run_javascript")
     async def give_the_link(message: dict) -> None:

@@ -14,7 +14,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def drift(seed, is_ready_made, quiet=190_000, wrong=10_000):
     """The bias on a group, of the learner and of a forecaster who has just gone wrong on it."""
-    random, rounds = np.random.default_rng(seed), quiet + wrong
+    random = np.random.default_rng(seed)
+    rounds = quiet + wrong
     members = random.random((rounds, 12)) < [1, *[0.3] * 11]
     odds = random.normal(0, 1, rounds)
     struck = members[:, 1] & (np.arange(rounds) >= quiet)

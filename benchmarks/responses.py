@@ -35,7 +35,8 @@ EXPERTS = "action a: 1..100\noutcome c[i in 1..100]: [0, 1]\n"
 def run(spec, data):
     """Milliseconds for a round, and its steps if it has responses."""
     seconds, result = timed(lambda: spec.run(data), repeats=2)
-    rounds, search = result.certificate.rounds, result.learner._session.engine.solvers[0].search
+    rounds = result.certificate.rounds
+    search = result.learner._session.engine.solvers[0].search
     return f"{1000 * seconds / rounds:.3g}", f"{search.steps / rounds:.1f}" if search else ""
 
 

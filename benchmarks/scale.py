@@ -40,7 +40,8 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 def process(*arguments, repeats=1, **environment):
     """The least wall time of a Python process, and its peak memory in MB."""
-    command, times = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)], []
+    command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
+    times = []
     for _ in range(repeats):
         began = time.perf_counter()
         peak = subprocess.check_output(command, env=os.environ | environment)
@@ -63,7 +64,8 @@ def two_costs(work, first, second):
 
 
 def wide_and_many(folder, spec):
-    data, run = folder / "rows.csv", ("-m", "omm_dsl", "run", spec)
+    data = folder / "rows.csv"
+    run = ("-m", "omm_dsl", "run", spec)
     pd.DataFrame(stream(100, 100_000)).assign(shop=np.arange(100_000) % 5000).to_csv(data)
     seconds, _ = process(*run, data, "--by", "shop", "--set", "r=10")
     yield "`omm run --by` on 5,000 streams of 20 rows", f"{seconds:.1f} s"

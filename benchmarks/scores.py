@@ -20,7 +20,8 @@ def groups(data: pd.DataFrame) -> list[np.ndarray]:
 
 def probability_scores(data: pd.DataFrame, p: np.ndarray) -> tuple[float, float]:
     """The Brier score, and the worst group's calibration error in ten buckets."""
-    p, y = np.asarray(p), data.y.to_numpy()
+    p = np.asarray(p)
+    y = data.y.to_numpy()
     buckets = np.minimum((10 * p).astype(int), 9)
     errors = [abs(np.bincount(buckets[g], (y - p)[g])).sum() / g.sum() for g in groups(data)]
     return np.mean((p - y) ** 2), max(errors)
@@ -30,11 +31,11 @@ def interval_scores(
     data: pd.DataFrame, lower: np.ndarray, upper: np.ndarray
 ) -> tuple[float, float]:
     """At 90%: Winkler's interval score, and the worst group's gap in coverage."""
-    lower, upper, y = np.asarray(lower), np.asarray(upper), data.y.to_numpy()
-    miss, counted = (
-        np.maximum(lower - y, 0) + np.maximum(y - upper, 0),
-        np.arange(len(y)) >= WARM_UP,
-    )
+    lower = np.asarray(lower)
+    upper = np.asarray(upper)
+    y = data.y.to_numpy()
+    miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    counted = np.arange(len(y)) >= WARM_UP
     gap = max(abs((miss[g & counted] == 0).mean() - 0.9) for g in groups(data))
     return (upper - lower + 20 * miss)[counted].mean(), gap
 

@@ -10,7 +10,8 @@ HEADER = ("Work", "Ours, µs", "Baseline", "µs", "Ratio", "Our quality", "Its q
 
 
 def compare(contest):
-    spec, few = contest.spec, contest.baseline_rounds
+    spec = contest.spec
+    few = contest.baseline_rounds
 
     def actions(rounds, **settings):
         return np.asarray(contest.actions(spec.run(contest.head(rounds), **settings).actions))
@@ -21,7 +22,8 @@ def compare(contest):
     our_quality = contest.quality(actions(few))
     ours, result = timed(lambda: spec.run(contest.data))
     theirs, played = timed(lambda: baseline(few), repeats=2)
-    ours, theirs = 1e6 * ours / result.certificate.rounds, 1e6 * theirs / few
+    ours = 1e6 * ours / result.certificate.rounds
+    theirs = 1e6 * theirs / few
     figures = (f"{ours:,.1f}", contest.rival, f"{theirs:,.0f}", f"{theirs / ours:,.1f}")
     return (contest.name, *figures, our_quality, contest.quality(played))
 

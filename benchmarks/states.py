@@ -35,7 +35,8 @@ def make_rows(count: int) -> pd.DataFrame:
 
 
 def save_and_load(title: str, learner: omm.Learner) -> None:
-    saving, loading = seconds(lambda: learner.save(STATE)), seconds(lambda: learner.load(STATE))
+    saving = seconds(lambda: learner.save(STATE))
+    loading = seconds(lambda: learner.load(STATE))
     size = STATE.stat().st_size / 1e6
     print(f"{title}: {size:.3f} MB, saved in {saving:.2f} s and loaded in {loading:.2f} s")
 

@@ -40,12 +40,16 @@ def scored(data: pd.DataFrame, seeds: Iterable[int] = SEEDS, delay: int = 0) -> 
     """The mean scores of the problem that suits the data."""
     if "f" not in data:
         spec = problems.combination("y", [name for name in data if name.startswith("f_")])
-        score, columns = root_mean_square, ["forecast"]
+        score = root_mean_square
+        columns = ["forecast"]
     elif data.y.isin([0, 1]).all():
-        spec, score, columns = recalibration(data), probability_scores, ["p"]
+        spec = recalibration(data)
+        score = probability_scores
+        columns = ["p"]
     else:
         spec = problems.intervals("y", "f", by=group_columns(data))
-        score, columns = interval_scores, ["lower", "upper"]
+        score = interval_scores
+        columns = ["lower", "upper"]
     results = [spec.run(data, seed=seed, delay=delay) for seed in seeds]
     assert all(r.certificate.guaranteed and r.certificate.holds for r in results)
     assert all(np.isfinite(r.actions[columns]).all(axis=None) for r in results)
@@ -63,7 +67,8 @@ def change_of_units(name: str, data: pd.DataFrame) -> Figures:
 
 def frozen_beside_isotonic(name: str, data: pd.DataFrame) -> Figures:
     data = data.sample(frac=1, random_state=0)
-    fit, test = data[: len(data) // 2], data[len(data) // 2 :]
+    fit = data[: len(data) // 2]
+    test = data[len(data) // 2 :]
     ours = probability_scores(test, recalibration(data).run(fit).learner.predict(test).p)
     isotonic = IsotonicRegression(out_of_bounds="clip").fit(fit.f, fit.y).predict(test.f)
     theirs = probability_scores(test, isotonic)

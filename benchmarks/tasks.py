@@ -12,7 +12,10 @@ from scores import group_columns
 import omm_dsl as omm
 
 ROWS = 20_000
-PACE, CAP, MODEL_COSTS, ROUTING_BUDGET = 0.33, 6600, np.array([0.1, 0.4, 1.0]), 0.35
+PACE = 0.33
+CAP = 6600
+MODEL_COSTS = np.array([0.1, 0.4, 1.0])
+ROUTING_BUDGET = 0.35
 
 
 class Task(NamedTuple):
@@ -44,7 +47,8 @@ def real_tasks(folder: Path, gain: float = 1, cost: float = 1) -> dict[str, Task
         pd.read_csv(folder / "streams" / f"{name}.csv") for name in ("bank", "credit", "adult")
     )
     bank, credit = (data.sample(frac=1, random_state=0) for data in (bank, credit))
-    is_woman, is_rich = (adult.g_sex == "Female").to_numpy(), adult.y.to_numpy() > 0
+    is_woman = (adult.g_sex == "Female").to_numpy()
+    is_rich = adult.y.to_numpy() > 0
 
     def loans(clause: str) -> Task:
         text = f"""action lend: bool
@@ -54,7 +58,9 @@ def real_tasks(folder: Path, gain: float = 1, cost: float = 1) -> dict[str, Task
         return Task(scored(credit, text), lambda _: credit, worst_default_rate)
 
     def missed(_: pd.DataFrame, actions: pd.DataFrame) -> float:
-        return max(1 - actions.flag[is_rich & own].mean() for own in (is_woman, ~is_woman))
+        return max(
+            1 - actions.flag[is_rich & in_group].mean() for in_group in (is_woman, ~is_woman)
+        )
 
     def gap(_: pd.DataFrame, actions: pd.DataFrame) -> float:
         return abs(actions.accept[is_woman].mean() - actions.accept[~is_woman].mean())

@@ -38,7 +38,10 @@ def chromium() -> Iterator[webdriver.Chrome]:
     options.binary_location = str(shutil.which("chromium"))
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        for flag in [*FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]:
+        flags = [*FLAGS, f"--user-data-dir={profile}"]
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")
+        for flag in flags:
             options.add_argument(flag)
         # Given the driver's path, selenium does not look for one to download.
         with webdriver.Chrome(
@@ -77,8 +80,8 @@ def wait_for(browser: webdriver.Chrome, selector: str, words: str = "") -> str:
     """The text of what a selector finds, once it holds some words."""
 
     def text(_: object) -> list[str]:
-        found = [each.text for each in browser.find_elements(CSS, selector)]
-        return ["\n".join(found)] if found and words in "\n".join(found) else []
+        texts = [each.text for each in browser.find_elements(CSS, selector)]
+        return ["\n".join(texts)] if texts and words in "\n".join(texts) else []
 
     waiting = WebDriverWait(browser, 60, 0.05, [StaleElementReferenceException])
     return waiting.until(text, f"{selector} never showed {words!r}")[0]

@@ -38,10 +38,12 @@ def unexecuted() -> nbformat.NotebookNode:
         flags=re.S,
     )
     lesson = re.sub(r"\]\((?=\w+\.md)", "](../docs/", lesson)
-    cells, start = [], 0
+    cells = []
+    start = 0
     for block in FENCE.finditer(lesson):
         if block[3] != "text":
-            prose, start = lesson[start : block.start()].strip(), block.end()
+            prose = lesson[start : block.start()].strip()
+            start = block.end()
             cells += [new_markdown_cell(prose)] if prose else []
             cells += map(new_code_cell, sources(block[3], block[4]))
     cells = [new_code_cell(SETUP), *cells, new_markdown_cell(lesson[start:].strip())]

@@ -32,9 +32,9 @@ COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
 
 def blocks(text: str) -> Iterator[tuple[int, str, str]]:
     """Each block's first line number, language and text."""
-    for found in FENCE.finditer(text):
-        indent, _, language, body = found.groups()
-        line = text.count("\n", 0, found.start(4)) + 1
+    for match in FENCE.finditer(text):
+        indent, _, language, body = match.groups()
+        line = text.count("\n", 0, match.start(4)) + 1
         yield line, language.strip(), re.sub(f"(?m)^{indent}", "", body)
 
 
@@ -62,7 +62,8 @@ class Reader:
 
     def __init__(self, name: str, rewrites: bool = False) -> None:
         self.rewrites = rewrites
-        self.name, self.namespace = name, {"__name__": "__main__"}
+        self.name = name
+        self.namespace = {"__name__": "__main__"}
 
     def follow(self, text: str) -> str:
         """Run the page, and return it with its outputs as they are today."""
@@ -103,11 +104,14 @@ class Reader:
 
     def pycon(self, text: str) -> str:
         test = doctest.DocTestParser().get_doctest(text, {}, self.name, self.name, self.line - 1)
-        test.globs, runner, lines = self.namespace, Collector(), text.splitlines(keepends=True)
+        test.globs = self.namespace
+        runner = Collector()
+        lines = text.splitlines(keepends=True)
         assert runner.run(test, clear_globs=False).attempted, f"{self.place}: no `>>>` line"
         for example, shown in reversed(runner.stale):
             said = f"{self.place}: `{example.source.strip()}` gave\n{shown}"
-            assert self.rewrites and "..." not in example.want, said
+            assert self.rewrites, said
+            assert "..." not in example.want, said
             first = example.lineno + example.source.count("\n")
             fresh = re.sub(r"(?m)^\n", "<BLANKLINE>\n", shown)
             lines[first : first + example.want.count("\n")] = [fresh]
@@ -115,7 +119,8 @@ class Reader:
 
     def console(self, text: str) -> str:
         before, *parts = COMMAND.split(text)
-        assert parts and not before, f"{self.place}: a console block starts with `$ `"
+        assert parts, f"{self.place}: a console block starts with `$ `"
+        assert not before, f"{self.place}: a console block starts with `$ `"
         fresh = ""
         for command, expected in zip(parts[::2], parts[1::2], strict=True):
             done = subprocess.run(
@@ -130,7 +135,8 @@ class Reader:
             assert "Traceback (most recent call last)" not in done.stderr, said
             if expected.strip() and not matches(expected, shown):
                 # An output that was shortened by hand must be mended by hand.
-                assert self.rewrites and "..." not in expected, said
+                assert self.rewrites, said
+                assert "..." not in expected, said
                 expected = re.sub(r"(?m) +$", "", shown)
             fresh += f"$ {command}\n{expected}"
         return fresh

@@ -22,23 +22,23 @@ def markdown(docstring: str) -> str:
     text = re.split(r"(?m)^Examples\n-+\n", docstring)[0]
     text = re.sub(r"(?m)^[\w ]+\n-{3,}\n", "", text)
 
-    def item(found: re.Match[str]) -> str:
-        names = ", ".join(f"`{name}`" for name in found[1].split(", "))
-        return f"- {names}: {' '.join(found[2].split())}\n"
+    def item(match: re.Match[str]) -> str:
+        names = ", ".join(f"`{name}`" for name in match[1].split(", "))
+        return f"- {names}: {' '.join(match[2].split())}\n"
 
     return re.sub(r"(?m)^(\w+(?:, \w+)*)\n((?:    .*\n?)+)", item, text).strip()
 
 
 def call(name: str, function: Any) -> str:
     """The signature, without annotations."""
-    own = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in own])}"
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])}"
 
 
 def members(cls: type) -> Iterator[tuple[str, Any]]:
     """The public methods and properties that this package gives a class, as the class has them."""
-    own = [base for base in cls.__mro__ if base.__module__.startswith("omm_dsl")]
-    for name in dict.fromkeys(name for base in own for name in vars(base)):
+    bases = [base for base in cls.__mro__ if base.__module__.startswith("omm_dsl")]
+    for name in dict.fromkeys(name for base in bases for name in vars(base)):
         member = getattr(cls, name, None)
         is_code = inspect.isroutine(member) or isinstance(member, property | cached_property)
         if is_code and name[0] != "_" and member.__doc__:

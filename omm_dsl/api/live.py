@@ -33,7 +33,7 @@ from omm_dsl.online.log import IdLog, WholeLog
 from omm_dsl.online.session import Session
 from omm_dsl.state.container import Arrays, Header, locked, read_state, to_bytes
 from omm_dsl.state.migrations import pickles
-from omm_dsl.state.opening import contents, open_session, python_objects, save
+from omm_dsl.state.opening import contents, open_session, save
 
 Row = Mapping[str, Any]
 
@@ -338,7 +338,7 @@ class Live:
             session = self._session
             state = to_bytes(*contents(f"a pickled {self.kind}", session))
         objects = {"rule": session.options.rule, "backend": session.options.backend}
-        objects |= python_objects(session.compiled.program)
+        objects |= session.compiled.program.python_objects()
         return unpickle, (self.kind, state, objects)
 
     @classmethod

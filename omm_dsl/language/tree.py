@@ -329,6 +329,10 @@ class Program:
     predicates: Mapping[str, Predicate] = field(default_factory=dict, compare=False)
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict, compare=False)
 
+    def python_objects(self) -> dict[str, Any]:
+        """Return the fields that the program's text cannot hold."""
+        return {"predicates": dict(self.predicates), "functions": dict(self.functions)}
+
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         # Pickles from earlier releases lack the field `functions`.
         vars(self).update({"functions": {}} | pickled)

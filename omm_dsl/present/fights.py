@@ -88,7 +88,8 @@ def objective(learner: Facts, person: Facts | None = None) -> str:
 def _broken_bound(sheet: Scoresheet) -> str:
     """Return a clause on which bound of a `sheet` broke first, and when."""
     score = sheet.first_break
-    assert score is not None and score.coordinate is not None
+    assert score is not None
+    assert score.coordinate is not None
     name = coordinate_name(sheet.session, score.coordinate)
     return f"the bound on '{name}' broke in round {score.round:,}"
 

@@ -209,7 +209,8 @@ class PersonAsLearner:
         person = self.person
         record = self._round.record
         inputs = person.player.inputs
-        assert record is not None and isinstance(inputs, ScoredInputs)
+        assert record is not None
+        assert isinstance(inputs, ScoredInputs)
         person.table.put(row, outcome)
         person.machine.step(REVEAL_PICKED, row, lambda _: self._place)
         losses = person.table.cells[row, inputs.losses :]

@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from omm_dsl.base.options import Options, PathLike
-from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.compiler.passes import Compiled, compile_program
+from omm_dsl.compiler.passes import Compiled
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.errors import OmmError, StateError
-from omm_dsl.language import tree
-from omm_dsl.language.parser import parse
 from omm_dsl.online.auditor import audit_session
 from omm_dsl.online.session import Session
 from omm_dsl.state import revisions, snapshot
 from omm_dsl.state.adoption import carry_over
 from omm_dsl.state.container import FORMAT, Arrays, Header, flatten, intact, unflatten, write_state
-from omm_dsl.state.migrations import format1, format2, format3
-from omm_dsl.state.migrations.specs import respelt, rounding_between, with_blanks_in_by
+from omm_dsl.state.migrations.upgrade import upgraded
 
-# For each earlier format, the step to the next.
-MIGRATIONS: dict[int, Callable[[Header, Arrays, Form], tuple[Header, Arrays]]] = {
-    1: format1.migrate,
-    2: format2.migrate,
-    3: format3.migrate,
-}
 # The saved options that a caller may choose anew. The others must equal the saved ones.
 CHANGEABLE = ("delay", "expire")
 
@@ -43,11 +32,6 @@ class Opened(NamedTuple):
     session: Session
     played_file: Saved | None
     schema: Schema
-
-
-def python_objects(program: tree.Program) -> dict[str, Any]:
-    """Return the parts of a program that its text cannot hold."""
-    return {"predicates": dict(program.predicates), "functions": dict(program.functions)}
 
 
 def contents(path: PathLike, session: Session) -> tuple[Header, Arrays]:
@@ -103,16 +87,14 @@ def open_session(
     """Return the session in a state of any format, given its `header` and `arrays`.
 
     `compiled` must be the state's own spec, unless the `options` say that the caller will adopt it.
-    If it is None, the saved spec is used, with any `objects` that `python_objects` gave. `kind` is
+    If it is None, the saved spec is used, with the `objects` of `Program.python_objects`. `kind` is
     "learner" or "monitor". `path` only names the state in an error.
     """
     with intact(path):
         if header.get("kind", "learner") != kind:
             raise StateError(f"{path}: this is not the state of a {kind}.\nUse another state file.")
         revision = header["revision"]
-        saved_spec, schema, header, arrays = _upgraded(
-            path, header, arrays, compiled, objects or {}
-        )
+        saved_spec, schema, header, arrays = upgraded(path, header, arrays, compiled, objects or {})
         components = unflatten(header, arrays)
         changed_functions = snapshot.changed_functions(components["functions"], saved_spec.form)
         is_other_spec = compiled is not None and saved_spec is not compiled
@@ -148,36 +130,6 @@ def _other_spec_error(path: PathLike, changed_functions: Collection[str], kind: 
         f"It was left untouched. Use the spec that made it, {way_out}or use another "
         "state file. A ready-made problem may give another spec after an upgrade."
     )
-
-
-def _upgraded(
-    path: PathLike,
-    header: Header,
-    arrays: Arrays,
-    compiled: Compiled | None,
-    objects: Mapping[str, Any],
-) -> tuple[Compiled, Schema, Header, Arrays]:
-    """Return a state's spec, the schema that read its rows, and its contents in the present format.
-
-    The spec is `compiled` itself if the two differ only as `migrations/specs.py` allows.
-    """
-    program = parse(header["spec"], str(path), is_printed=True)
-    if compiled:
-        objects = python_objects(compiled.program)
-    program = replace(program, **objects)
-    if compiled is None and header["format"] < 3:
-        program = with_blanks_in_by(program)
-    saved_program = with_blanks_in_by(program)
-    given_program = with_blanks_in_by(compiled.program) if compiled else saved_program
-    is_same = saved_program == given_program
-    saved_spec = compiled if compiled and is_same else compile_program(program)
-    while header["format"] != FORMAT:
-        header, arrays = MIGRATIONS[header["format"]](header, arrays, saved_spec.form)
-    if compiled and not is_same:
-        decimals = rounding_between(saved_program, given_program)
-        if decimals:
-            return compiled, saved_spec.schema, *respelt(header, arrays, decimals)
-    return saved_spec, saved_spec.schema, header, arrays
 
 
 def _merged_options(path: PathLike, header: Header, options: Options) -> Options:

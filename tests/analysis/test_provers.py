@@ -42,7 +42,7 @@ def random_game(seed):
     requirements = []
     kind = rng.choice(["regret", "forecast", "any"])
     for action, outcome in rng.choice([["ay"], ["ay", "bz"], ["ay", "by"]]):
-        gate = rng.choice(GATES + [f"{action} == 1", "a == 0"] * is_finite)
+        gate = rng.choice([*GATES, f"{action} == 1", "a == 0"] if is_finite else GATES)
         if kind == "regret":
             rivals = rng.choice(["0", "1", "01", "01", "0x"])
             losses = [f"(a * y + (1 - a) * z) - ({k} * y + (1 - {k}) * z)" for k in rivals]
@@ -61,9 +61,10 @@ def written(variables, requirements):
     lines = ["context x: grid(0, 1, 2)"]
     for name, (domain, where) in variables.items():
         role = "action" if name in "ab" else "outcome"
-        lines.append(f"{role} {name}: {domain}" + f" where {where}" * (where != "True"))
+        clause = "" if where == "True" else f" where {where}"
+        lines.append(f"{role} {name}: {domain}{clause}")
     for k, (gate, loss, within) in enumerate(requirements):
-        when = f" when {gate}" * (gate != "True")
+        when = "" if gate == "True" else f" when {gate}"
         lines.append(f"require r{k}{when}: mean({loss}) <= 0 within {within}")
     return "\n".join(lines)
 

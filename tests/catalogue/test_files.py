@@ -52,7 +52,7 @@ def test_an_entry_runs_on_its_sample_without_a_remark(name):
     assert certificate.holds
     assert certificate.guaranteed
     # No forecaster of that sample says every level.
-    wanted = ["No round counted for the groups"] * (name == "multicalibeating")
+    wanted = ["No round counted for the groups"] if name == "multicalibeating" else []
     assert [note.partition(" '")[0] for note in certificate.notes] == wanted
 
 

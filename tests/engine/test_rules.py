@@ -140,7 +140,8 @@ def test_anytime_follows_its_definition():
         floor = prior / (max(moves[v], 3) + 1) ** 2
         wealth[v] = np.maximum(wealth[v] * (1 + rates[v] * r[:, None]), floor)
         history.append(np.outer(np.eye(R + 1)[v], r))
-    certificate, history = learner.certificate(), np.array(history)
+    certificate = learner.certificate()
+    history = np.array(history)
     assert certificate.log_potential == pytest.approx(math.log(wealth.sum()))
     log_level = math.log(1.5 / 0.05 / prior)
     bounds = np.vectorize(largest_sum)(((history / ranges) ** 2).sum(axis=0), log_level) * ranges

@@ -1,6 +1,9 @@
+"""Texts that look the same name the same group."""
+
 import omm_dsl as omm
 
-COMPOSED, DECOMPOSED = "Z\u00fcrich", "Zu\u0308rich"
+COMPOSED = "Z\u00fcrich"
+DECOMPOSED = "Zu\u0308rich"
 
 
 def test_both_ways_to_save_an_accent_are_one_group():

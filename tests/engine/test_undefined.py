@@ -1,3 +1,5 @@
+"""Rounds in which an expression has no value."""
+
 import pytest
 
 import omm_dsl as omm

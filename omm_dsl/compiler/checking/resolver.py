@@ -337,7 +337,8 @@ class Resolver:
         if name not in self.functions.symbols:
             raise self._not_a_function(expr, bindings)
         let = self.functions.find(name, "function", expr.span, self.position)
-        assert isinstance(let, tree.Let) and let.parameters is not None
+        assert isinstance(let, tree.Let)
+        assert let.parameters is not None
         check_arity(expr, len(let.parameters))
         args = tuple(self.expression(argument, bindings) for argument in expr.arguments)
         parameters = dict(zip(let.parameters, args, strict=True))

@@ -1,3 +1,5 @@
+"""Every backend against the conformance suite, and backends that are wrong."""
+
 import sys
 from types import SimpleNamespace
 
@@ -49,7 +51,8 @@ def test_backends_agree_on_the_games_of_random_specs(seed):
             solution = backend.prove(game)
             phi = game.sets.clean(solution.strategy, game.allowed, game.context)
             values += [chain.worst_case(game, phi), solution.lower]
-    assert len(values) >= 4 and np.ptp(values) < 1e-5
+    assert len(values) >= 4
+    assert np.ptp(values) < 1e-5
 
 
 @pytest.mark.parametrize("name", EVERY_BACKEND)
@@ -58,7 +61,8 @@ def test_dominated_actions_are_never_drawn(name):
     learner = spec.learner(backend=[name])
     for y in (0, 1, 0.5):
         play = learner.act()
-        assert min(play.strategy.values()) > 0 and play.strategy[0] > 1 - 1e-6
+        assert min(play.strategy.values()) > 0
+        assert play.strategy[0] > 1 - 1e-6
         assert sum(play.strategy.values()) == pytest.approx(1, abs=1e-12)
         learner.update(play, {"y": y})
 
@@ -68,7 +72,8 @@ def test_a_first_game_of_all_zeros(name):
     spec = omm.loads("action p: {0, 1}\noutcome y: [0, 1]\nrequire even: mean(p) == mean(y)")
     result = spec.run({"y": [1.0] * 30}, backend=[name])
     # The game stays all zeros until the first miss, and after that only 1 is safe.
-    assert result.certificate.passed_over == {} and result.actions["p"].eq(0).sum() <= 1
+    assert result.certificate.passed_over == {}
+    assert result.actions["p"].eq(0).sum() <= 1
 
 
 def test_a_missing_cone_is_named_with_a_solver_that_has_it():
@@ -78,7 +83,8 @@ def test_a_missing_cone_is_named_with_a_solver_that_has_it():
 
 def test_the_kernel_and_a_semidefinite_program_agree_on_higher_moments():
     sets = StrategySets(omm.loads(FOURTH_MOMENT).compiled.form)
-    points, conic = np.linspace(0, 1, 20_001), chain.make_backend("clarabel", sets)
+    points = np.linspace(0, 1, 20_001)
+    conic = chain.make_backend("clarabel", sets)
     powers = np.array([points**power for *_, power in [(0,), *sets.form.outcomes.runs]])
     for cells in np.random.default_rng(0).normal(size=(20, len(sets.form.pair_action))):
         game = chain.Game(sets, cells, np.ones(2, bool), np.ones(1, bool), {})
@@ -119,4 +125,5 @@ def test_a_plug_in_is_found_by_its_entry_point(monkeypatch):
     monkeypatch.setattr(chain, "entry_points", lambda group: [point][: group == "omm_dsl.backends"])
     certificate = omm.loads(SHAPES["interval"]).simulate(50, backend="stubborn").certificate
     assert certificate.backend == "stubborn"
-    assert certificate.passed_over["stubborn"] > 40 and certificate.holds
+    assert certificate.passed_over["stubborn"] > 40
+    assert certificate.holds

@@ -88,7 +88,8 @@ def test_a_distribution_function_rises_and_its_moments_fit_it():
     )
     below = np.array([0 * psi[0], *(psi[outcomes.runs[0, k, 0]] for k in range(3)), psi[0]])
     moments = np.array([0 * psi[0], *(psi[outcomes.runs[0, k, 1]] for k in range(3))])
-    masses, added = np.diff(below, axis=0), np.diff(moments, axis=0)
+    masses = np.diff(below, axis=0)
+    added = np.diff(moments, axis=0)
     edges = np.array(outcomes.edges, float)[:, None]
     assert (masses >= 0).all()
     assert (added >= edges[:3] * masses[:3] - 1e-12).all()

@@ -20,19 +20,23 @@ LOANS = """
 @pytest.mark.parametrize("name", ENTRIES)
 def test_the_catalogue_keeps_its_bounds_against_the_worst(name):
     certificate = load(name).simulate(600).certificate
-    assert certificate.guaranteed and certificate.holds
+    assert certificate.guaranteed
+    assert certificate.holds
 
 
 def test_safety_overrules_a_favourite_whose_estimate_is_fooled():
     """The spec's own estimate is of rounds in which nothing is lent, and those never default."""
     spec = omm.loads(LOANS.format("") + "\n    estimate chance = mean(bad)")
-    learner, lent = spec.learner(), []
+    learner = spec.learner()
+    lent = []
     for _ in range(4000):
         play = learner.act()
         learner.update(play, {"bad": play.strategy.get(True, 0) > 0.001})
         lent.append(play.action["lend"])
     certificate = learner.certificate()
-    assert certificate.guaranteed and certificate.holds and certificate.seen.overruled > 20
+    assert certificate.guaranteed
+    assert certificate.holds
+    assert certificate.seen.overruled > 20
     assert sum(lent) < 100
 
 
@@ -44,7 +48,8 @@ def test_the_ceiling_allows_for_the_wider_room():
     session = learner._session
     unsure = int(session.totals["unsure"])
     ceiling = 2.5 * (1 + 2.14 * (unsure + 2) * math.log(unsure + 2) ** 2 / 0.5)
-    assert unsure and session.rule.log_ceiling == pytest.approx(math.log(ceiling), abs=1e-4)
+    assert unsure
+    assert session.rule.log_ceiling == pytest.approx(math.log(ceiling), abs=1e-4)
 
 
 @pytest.mark.parametrize("clause", ["", "seen when lend"])
@@ -52,14 +57,13 @@ def test_a_learner_lends_again_after_every_loan_failed(clause):
     random = np.random.default_rng(0)
     bad = np.r_[random.random(500) < 0.05, np.ones(500), random.random(9000) < 0.05]
     result = omm.loads(LOANS.format(clause)).run({"bad": bad})
-    assert result.actions["lend"][-1000:].mean() > 0.95 and result.certificate.holds
+    assert result.actions["lend"][-1000:].mean() > 0.95
+    assert result.certificate.holds
 
 
 def test_lost_plays_that_share_an_action_void_the_guarantee():
-    spec, random = (
-        omm.loads("action p: 0..1\noutcome y: bool\nrequire r: mean(p) == mean(y)"),
-        np.random.default_rng(0),
-    )
+    spec = omm.loads("action p: 0..1\noutcome y: bool\nrequire r: mean(p) == mean(y)")
+    random = np.random.default_rng(0)
 
     def certificate(is_lost):
         learner = spec.learner()
@@ -72,7 +76,8 @@ def test_lost_plays_that_share_an_action_void_the_guarantee():
         return learner.certificate()
 
     by_action = certificate(lambda _, p: p == 1 and random.random() < 0.5)
-    assert not by_action.guaranteed and "`seen when`" in by_action.notes[0]
+    assert not by_action.guaranteed
+    assert "`seen when`" in by_action.notes[0]
     assert certificate(lambda *_: random.random() < 0.3).guaranteed
     assert certificate(lambda t, _: 200 < t < 400).guaranteed
 

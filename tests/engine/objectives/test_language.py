@@ -90,11 +90,13 @@ def test_no_word_has_become_reserved():
 
 def test_what_a_prediction_reads_counts_as_used():
     made = omm.loads(HEAD + "groups G = {low: x < 0.5}\nmaximize mean(a == y)")
-    own = omm.loads(HEAD + "context z: real\nestimate p = mean(y) given x\nmaximize mean(a == y)")
+    declared = omm.loads(
+        HEAD + "context z: real\nestimate p = mean(y) given x\nmaximize mean(a == y)"
+    )
     assert made.warnings == []
-    assert [warning.cause for warning in own.warnings] == ["'z' is never used"]
+    assert [warning.cause for warning in declared.warnings] == ["'z' is never used"]
     assert "an estimate made for it, given x, every group" in " ".join(str(made.explain()).split())
-    assert "the estimate p" in str(own.explain())
+    assert "the estimate p" in str(declared.explain())
 
 
 def test_an_objective_needs_the_rule_anytime():
@@ -108,7 +110,7 @@ def test_check_tells_a_clash_in_some_contexts_from_one_in_all(cost, clash):
         f"{HEAD}maximize mean(a * x * y)\nrequire budget: mean(a * {cost}) <= 0.3\n"
         "require floor: mean(a) >= 0.5"
     )
-    found = spec.check()
-    assert found.verdict == "infeasible"
-    assert (found.clash or "always") == clash
-    assert ("picks the contexts" in " ".join(str(found).split())) == (clash == "sometimes")
+    result = spec.check()
+    assert result.verdict == "infeasible"
+    assert (result.clash or "always") == clash
+    assert ("picks the contexts" in " ".join(str(result).split())) == (clash == "sometimes")

@@ -50,7 +50,8 @@ def test_a_budget_buys_the_best_quarter_at_its_dual_value():
 
 def test_without_an_objective_there_is_no_price():
     certificate = omm.loads(BUY + "require budget: mean(buy) <= 0.25").run(table(9)).certificate
-    assert certificate.objective is None and certificate.results[0].price is None
+    assert certificate.objective is None
+    assert certificate.results[0].price is None
 
 
 @pytest.mark.parametrize(("share", "price"), [(0.25, 0.25), (0.75, -0.25)])
@@ -64,7 +65,8 @@ def test_an_unknown_outcome_is_predicted(delay):
     # The best policy buys above the x at which (1 - x)^2 / 2 is 0.05.
     certificate = omm.loads(CALLS).run(table(20_000), delay=delay).certificate
     assert certificate.objective == pytest.approx((1 - (1 - 0.1**0.5) ** 2) / 2, rel=0.04)
-    assert certificate.results[0].left < 0.053 and certificate.guaranteed
+    assert certificate.results[0].left < 0.053
+    assert certificate.guaranteed
 
 
 def test_units_do_not_matter():
@@ -111,9 +113,11 @@ def test_an_objective_needs_no_requirement(tmp_path):
     result = spec.run({"demand": demand}, state=tmp_path / "s", report=tmp_path / "r.html", trace=9)
     # The newsvendor stocks the quantile at 3/4.
     assert np.median(result.actions["stock"][1000:]) == 6
-    assert "Nothing is promised" in str(result) and spec.check().verdict == "feasible"
+    assert "Nothing is promised" in str(result)
+    assert spec.check().verdict == "feasible"
     assert omm.Learner.load(tmp_path / "s").certificate() == result.certificate
-    assert spec.simulate(5).certificate.rounds == 5 and "The objective" in str(spec.explain())
+    assert spec.simulate(5).certificate.rounds == 5
+    assert "The objective" in str(spec.explain())
 
 
 def test_requirements_that_clash_in_some_contexts_are_met_on_average():
@@ -122,17 +126,21 @@ def test_requirements_that_clash_in_some_contexts_are_met_on_average():
         "require floor: mean(buy) >= 0.5"
     )
     certificate = spec.run(table(10_000)).certificate
-    assert certificate.guaranteed and certificate.holds
+    assert certificate.guaranteed
+    assert certificate.holds
     assert max(entry.excess for entry in certificate.results) < 0.01
 
 
 @pytest.mark.parametrize("name", ENTRIES)
 @pytest.mark.parametrize("delay", [0, 6])
 def test_a_run_a_live_loop_and_a_resumed_run_agree(name, delay, tmp_path):
-    spec, data = load(name), pd.read_csv(EXAMPLES / f"{name}.csv")[:150]
+    spec = load(name)
+    data = pd.read_csv(EXAMPLES / f"{name}.csv")[:150]
     delay *= name not in ("pacing", "switching")
     whole = spec.run(data, delay=delay)
-    learner, plays, rows = spec.learner(), [], data.to_dict("records")
+    learner = spec.learner()
+    plays = []
+    rows = data.to_dict("records")
     for t, row in enumerate(rows):
         plays.append(learner.act(row, id=t))
         if t >= delay:
@@ -167,7 +175,8 @@ def test_tracks_may_be_functions_of_means():
     )
     data = table(500)
     result = spec.run(data)
-    buy, hit = result.actions.buy, result.actions.buy & data.y
+    buy = result.actions.buy
+    hit = result.actions.buy & data.y
     assert {track.title: track.mean for track in result.certificate.tracks} == pytest.approx(
         {
             "precision[low]": data.y[buy & (data.x < 0.9)].mean(),
@@ -188,9 +197,11 @@ def test_calibeating_tracks_the_forecasters_refinement():
 def test_a_row_is_explained(omm_cli, tmp_path):
     table(3000).to_csv(data := tmp_path / "rows.csv", index=False)
     learner = omm.loads(CALLS).run(data, state=tmp_path / "s").learner
-    before, text = learner.certificate(), str(learner.explain({"x": 0.95}))
+    before = learner.certificate()
+    text = str(learner.explain({"x": 0.95}))
     assert "The favourite is buy == true. The runner-up is buy == false." in text
-    assert "It is safe" in text and learner.certificate() == before
+    assert "It is safe" in text
+    assert learner.certificate() == before
     predicted = learner.act({"x": 0.95}).context["mean(y)"]
     (charge,) = (line.split()[3] for line in text.splitlines() if "charge of waste" in line)
     assert float(charge) == pytest.approx(before.results[0].price * (0.95 - predicted), abs=1e-3)
@@ -224,7 +235,8 @@ def test_an_outcome_is_by_default_the_action_of_that_name():
     )
     sets = {"seller": omm.loads(seller), "buyer": omm.loads(buyer)}
     results = omm.play_together(sets, 50, contexts=lambda t: {"x": t / 50})
-    ask, bid = results["seller"].actions.ask, results["buyer"].actions.bid
+    ask = results["seller"].actions.ask
+    bid = results["buyer"].actions.bid
     assert results["seller"].certificate.objective == pytest.approx((ask * (bid >= ask)).mean())
 
 

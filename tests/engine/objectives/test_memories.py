@@ -65,7 +65,8 @@ def test_a_cap_is_used_to_its_last_unit_and_no_further(cap):
 def test_a_cap_decides_as_whole_cents_would_over_many_payments_and_refunds():
     cents = np.random.default_rng(0).integers(-40, 60, 6000)
     spec = capped("total(buy * price) + price <= 1", "context price: [-1, 1]")
-    wanted, spent = [], 0
+    wanted = []
+    spent = 0
     for price in cents:
         wanted.append(spent + price <= 100)
         spent += price * wanted[-1]
@@ -203,7 +204,8 @@ def test_the_command_starts_a_cap_again_only_when_told_to(omm_cli, tmp_path):
 
 
 def test_a_new_total_that_caps_nothing_starts_at_0_with_a_warning():
-    learner, row = omm.loads(MEMORIES).learner(), {"x": 0.5, "shop": "p"}
+    learner = omm.loads(MEMORIES).learner()
+    row = {"x": 0.5, "shop": "p"}
     spent = sum(0.5 * learner.act(row).action["a"] for _ in range(20))
     with pytest.warns(omm.DataWarning, match=r"`total\(x\)` is new, so it starts at 0"):
         learner.adopt(omm.loads(MEMORIES + "    emit all_x = total(x)"))

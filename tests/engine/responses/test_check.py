@@ -37,8 +37,8 @@ ROUNDED = "respond p = floor(10 * mean(y) + 0.5) / 10"
     ],
 )
 def test_a_response_is_proved_or_shown_wrong(parts, is_right):
-    found = omm.loads(BRIER.format(*parts)).check()
-    assert (found.verdict, bool(found.response_fault)) == (
+    result = omm.loads(BRIER.format(*parts)).check()
+    assert (result.verdict, bool(result.response_fault)) == (
         ("feasible", False) if is_right else ("undecided", True)
     )
 
@@ -47,11 +47,13 @@ def test_a_response_that_is_right_at_every_pure_outcome_gets_a_mixed_witness(omm
     text = BRIER.format("[0, 1]", "respond p = mean(y)^2", 0.01, 1)
     witness = omm.loads(text).check().witness
     chance = witness.outcome["y"]
-    assert witness.value == pytest.approx(chance - chance**2 - 0.01) and witness.value > 0.23
+    assert witness.value == pytest.approx(chance - chance**2 - 0.01)
+    assert witness.value > 0.23
     assert witness.conflict[0]["name"] == "honest"
     (tmp_path / "wrong.omm").write_text(text)
     done = omm_cli("check", "wrong.omm")
-    assert done.exit_code == 1 and done.stdout.startswith("The response is wrong")
+    assert done.exit_code == 1
+    assert done.stdout.startswith("The response is wrong")
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -73,10 +75,10 @@ def test_a_proved_bound_is_never_under_the_truth(seed):
             respond p = {response.replace("M", "mean(y)")}
             require r when {gate}: mean({loss}) <= {within:.6f}
         """)
-        found = spec.check(steps=20_000)
+        result = spec.check(steps=20_000)
         if truth > 0.01:
-            assert found.verdict == "undecided" if within < truth else not found.response_fault
-        assert found.amf.lower <= found.amf.upper
+            assert result.verdict == "undecided" if within < truth else not result.response_fault
+        assert result.amf.lower <= result.amf.upper
 
 
 def test_the_nearest_point_is_as_far_as_brute_force_finds():
@@ -84,7 +86,8 @@ def test_the_nearest_point_is_as_far_as_brute_force_finds():
     ends = offsets_among(grid, np.array([[0.0, 1.0]] * 3), [[0, 1, 2]])
     means = np.random.default_rng(0).dirichlet(np.ones(3), 50_000)
     offsets = grid[((grid - means[:, None]) ** 2).sum(axis=2).argmin(axis=1)] - means
-    assert (ends[:, 0] <= offsets.min(axis=0)).all() and (offsets.max(axis=0) <= ends[:, 1]).all()
+    assert (ends[:, 0] <= offsets.min(axis=0)).all()
+    assert (offsets.max(axis=0) <= ends[:, 1]).all()
     assert abs(ends) == pytest.approx(2 / 15)
 
 
@@ -118,4 +121,5 @@ def test_the_mean_is_tried_in_many_dimensions():
 def test_progress_is_reported():
     shares = []
     load("variance").check(progress=shares.append)
-    assert shares == sorted(shares) and 0 < shares[-1] <= 1
+    assert shares == sorted(shares)
+    assert 0 < shares[-1] <= 1

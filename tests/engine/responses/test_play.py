@@ -42,10 +42,12 @@ def stream(rows=300):
 
 @pytest.mark.parametrize("backend", ["auto", "clarabel"])
 def test_each_strategy_meets_the_weighted_requirements_by_hand(backend):
-    learner, data = omm.loads(CALIBRATED).learner(backend=backend), stream(80)
+    learner = omm.loads(CALIBRATED).learner(backend=backend)
+    data = stream(80)
     sizes = []
     for f, y in zip(data["f"], data["y"], strict=True):
-        weights, play = learner.weights(), learner.act({"f": f})
+        weights = learner.weights()
+        play = learner.act({"f": f})
         for outcome in (0, 1):
             loss = sum(
                 share
@@ -60,12 +62,15 @@ def test_each_strategy_meets_the_weighted_requirements_by_hand(backend):
         sizes.append(len(play.strategy))
         learner.update(play, {"y": y})
     certificate = learner.certificate()
-    assert max(sizes) > 1 and certificate.guaranteed
-    assert certificate.backend == backend.replace("auto", "kernel") and not certificate.passed_over
+    assert max(sizes) > 1
+    assert certificate.guaranteed
+    assert certificate.backend == backend.replace("auto", "kernel")
+    assert not certificate.passed_over
 
 
 def test_points_are_drawn_with_their_chances():
-    surprises, variance = 0.0, 0.0
+    surprises = 0.0
+    variance = 0.0
     learner = omm.loads(CALIBRATED.replace("0.01", "0.001")).learner()
     for _ in range(1500):
         play = learner.act({"f": 0.3})
@@ -73,20 +78,24 @@ def test_points_are_drawn_with_their_chances():
         surprises += (play.action["p"] == next(iter(play.strategy))) - chance
         variance += chance * (1 - chance)
         learner.update(play, {"y": sum(p * share for p, share in play.strategy.items()) < 0.6})
-    assert variance > 50 and abs(surprises) < 4 * variance**0.5
+    assert variance > 50
+    assert abs(surprises) < 4 * variance**0.5
 
 
 @pytest.mark.parametrize("shape", ADVERSARIES)
 def test_every_shape_of_outcome_is_met(shape):
     spec = omm.loads(f"{ADVERSARIES[shape]}\n{VECTOR}")
     certificate = spec.simulate(40 if shape == "ball" else 300, "drift").certificate
-    assert certificate.holds and certificate.guaranteed and not certificate.passed_over
+    assert certificate.holds
+    assert certificate.guaranteed
+    assert not certificate.passed_over
     assert spec.check().verdict == "feasible"
 
 
 def test_a_plug_in_backend_solves_the_inner_games():
     class Uniform:
-        name, games = "uniform", 0
+        name = "uniform"
+        games = 0
 
         def declines(self, game):
             return None
@@ -97,8 +106,10 @@ def test_a_plug_in_backend_solves_the_inner_games():
 
     backend = Uniform()
     certificate = omm.loads(CALIBRATED).run(stream(), backend=[backend]).certificate
-    assert backend.games > 100 and 0 < certificate.passed_over["uniform"] <= 300
-    assert not certificate.guaranteed and "no backend gave a strategy" in certificate.notes[0]
+    assert backend.games > 100
+    assert 0 < certificate.passed_over["uniform"] <= 300
+    assert not certificate.guaranteed
+    assert "no backend gave a strategy" in certificate.notes[0]
 
 
 @pytest.mark.parametrize(("f", "played"), [(0.37, 0.37), (1.5, 1.0), (-1, 0.0), (None, 0.5)])
@@ -129,20 +140,23 @@ def test_a_response_outside_its_domain_stops_the_run_and_loses_nothing():
     learner = omm.loads(CALIBRATED.replace("mean(y) start f", "mean(y) + f")).learner()
     with pytest.raises(omm.DataError, match="round 1: the response gave p = 1.5, which is outside"):
         learner.act({"f": 1})
-    assert learner.rounds == 0 and learner.act({"f": 0}).round == 1
+    assert learner.rounds == 0
+    assert learner.act({"f": 0}).round == 1
 
 
 def test_a_wrong_response_voids_the_guarantee_and_says_so():
     spec = omm.loads(CALIBRATED.replace("= mean(y) start", "= 1 - mean(y) start"))
     certificate = spec.run(stream()).certificate
-    assert not certificate.guaranteed and certificate.unmet_rounds
+    assert not certificate.guaranteed
+    assert certificate.unmet_rounds
     assert "the response broke the requirements" in certificate.notes[0]
 
 
 def test_a_search_that_runs_out_of_steps_says_so(monkeypatch):
     monkeypatch.setattr(limits, "RESPONSES_PER_ROUND", 2)
     certificate = omm.loads(f"{ADVERSARIES['box']}\n{VECTOR}").simulate(50, "random").certificate
-    assert not certificate.guaranteed and "within 2 steps" in certificate.notes[0]
+    assert not certificate.guaranteed
+    assert "within 2 steps" in certificate.notes[0]
 
 
 def test_a_finite_action_and_an_earlier_response_may_be_read():
@@ -159,19 +173,22 @@ def test_a_finite_action_and_an_earlier_response_may_be_read():
     """)
     result = spec.simulate(400, "drift")
     rows = result.transcript
-    own = np.array([rows[f"delay_{way}"][t] for t, way in enumerate(rows.way)])
+    delays = np.array([rows[f"delay_{way}"][t] for t, way in enumerate(rows.way)])
     (honest,) = (entry for entry in result.certificate.results if entry.name == "honest")
-    assert honest.mean == pytest.approx(np.mean(rows.guess - own))
-    assert result.certificate.guaranteed and spec.check().verdict == "feasible"
+    assert honest.mean == pytest.approx(np.mean(rows.guess - delays))
+    assert result.certificate.guaranteed
+    assert spec.check().verdict == "feasible"
 
 
 @pytest.mark.parametrize("delay", [0, 5])
 def test_a_run_a_resumed_run_and_a_pickled_learner_play_alike(delay, tmp_path):
-    spec, data = omm.loads(CALIBRATED), stream()
+    spec = omm.loads(CALIBRATED)
+    data = stream()
     whole = spec.run(data, delay=delay).actions.p.tolist()
     spec.run({k: x[:100] for k, x in data.items()}, delay=delay, state=tmp_path / "state")
     assert spec.run(data, state=tmp_path / "state").actions.p.tolist() == whole
-    learner, plays = spec.learner(), []
+    learner = spec.learner()
+    plays = []
     for t, f in enumerate(data["f"]):
         plays.append(learner.act({"f": f}))
         learner = pickle.loads(pickle.dumps(learner)) if t == 150 else learner
@@ -181,7 +198,8 @@ def test_a_run_a_resumed_run_and_a_pickled_learner_play_alike(delay, tmp_path):
 
 
 def test_the_other_tools_know_responses(tmp_path):
-    spec, data = omm.loads(CALIBRATED), stream()
+    spec = omm.loads(CALIBRATED)
+    data = stream()
     result = spec.run(data, delay=3, trace=True, report=tmp_path / "report.html")
     assert (result.trace.value <= 1e-6).all()
     lottery = result.learner.strategy({"f": 0.9})
@@ -191,7 +209,8 @@ def test_the_other_tools_know_responses(tmp_path):
     assert [e.mean for e in audited.results] == pytest.approx(
         [e.mean for e in result.certificate.results]
     )
-    assert "The responses" in spec.explain() and "lottery" in spec.explain(data, round=200)
+    assert "The responses" in spec.explain()
+    assert "lottery" in spec.explain(data, round=200)
 
 
 def test_class_calibration_is_as_good_as_temperature_scaling_in_hindsight():
@@ -210,8 +229,11 @@ def test_class_calibration_is_as_good_as_temperature_scaling_in_hindsight():
     spec = omm.problems.class_calibration("y", {k: f"p_{k}" for k in range(10)})
     result = spec.run({"y": y, **{f"p_{k}": scores[:, k] for k in range(10)}})
     p = result.actions[[f"p_{k}" for k in range(10)]].to_numpy()
-    assert p.min() > 0 and np.allclose(p.sum(axis=1), 1) and result.certificate.guaranteed
-    assert losses(p)[0] <= 1.01 * brier and losses(p)[1] <= 1.1 * log_loss
+    assert p.min() > 0
+    assert np.allclose(p.sum(axis=1), 1)
+    assert result.certificate.guaranteed
+    assert losses(p)[0] <= 1.01 * brier
+    assert losses(p)[1] <= 1.1 * log_loss
 
 
 def test_class_calibration_has_its_twin():
@@ -221,7 +243,8 @@ def test_class_calibration_has_its_twin():
 
 def test_regret_to_the_best_path_falls():
     example = runpy.run_path(str(EXAMPLES / "shortest_paths.py"))
-    edges, random = example["grid_edges"](5), np.random.default_rng(0)
+    edges = example["grid_edges"](5)
+    random = np.random.default_rng(0)
     paths = [((0, 0), [])]
     for _ in range(8):
         paths = [(b, [*p, k]) for at, p in paths for k, (a, b) in enumerate(edges) if a == at]
@@ -235,25 +258,32 @@ def test_regret_to_the_best_path_falls():
 
     result = example["routing"](5).simulate(1200, jam)
     uses, costs = (result.transcript.filter(like=name).to_numpy() for name in ("uses_", "cost_"))
-    assert len(listed) == 70 and all((listed == row).all(axis=1).any() for row in uses)
+    assert len(listed) == 70
+    assert all((listed == row).all(axis=1).any() for row in uses)
     totals = ((uses * costs).sum(axis=1)[:, None] - costs @ listed.T).cumsum(axis=0).max(axis=1)
     early, middle, late = (totals[t - 1] / t for t in (30, 200, 1200))
     bound_of_hedge = 8 * np.sqrt(np.log(70) / (2 * 1200))
-    assert early > 2 * middle > 4 * late and late < bound_of_hedge
-    assert result.certificate.holds and result.certificate.guaranteed
+    assert early > 2 * middle > 4 * late
+    assert late < bound_of_hedge
+    assert result.certificate.holds
+    assert result.certificate.guaranteed
 
 
 def test_a_start_with_room_is_played_while_it_is_safe():
-    spec, data = omm.loads(CALIBRATED.replace("start f", "start f with room")), stream(3000)
+    spec = omm.loads(CALIBRATED.replace("start f", "start f with room"))
+    data = stream(3000)
     assert omm.loads(spec.to_omm()) == spec != omm.loads(CALIBRATED)
     result = spec.run(data)
     is_start = result.actions["p"] == data["f"]
-    assert is_start[:20].all() and not is_start.all()
-    assert result.certificate.guaranteed and result.certificate.holds
+    assert is_start[:20].all()
+    assert not is_start.all()
+    assert result.certificate.guaranteed
+    assert result.certificate.holds
     # The kernel plays an expression, and Python asks a function.
     m = omm.Model()
     m.context("f", omm.interval(0, 1))
-    p, y = m.action("p", omm.interval(0, 1)), m.outcome("y", {0, 1})
+    p = m.action("p", omm.interval(0, 1))
+    y = m.outcome("y", {0, 1})
     m.respond(p, omm.mean(y), start=lambda context: context["f"], room=True)
     m.require("honest", omm.mean(y) == omm.mean(p), within=0.01)
     assert (m.build().run(data).actions["p"] == data["f"])[:10].all()

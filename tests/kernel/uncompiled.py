@@ -13,7 +13,9 @@ from tests.online.cases import read_out
 @pytest.mark.parametrize("name", NAMES)
 def test_an_entry_runs(name):
     certificate = load(name).run(read_out(EXAMPLES / f"{name}.csv")[:12]).certificate
-    assert certificate.rounds == 12 and certificate.holds and certificate.guaranteed
+    assert certificate.rounds == 12
+    assert certificate.holds
+    assert certificate.guaranteed
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -21,7 +23,8 @@ def test_the_simplex_agrees_with_highs(seed):
     random = np.random.default_rng(seed)
     rows, width = random.integers(1, 8, 2)
     # Small whole numbers make ties and degenerate corners common.
-    matrix, limits = random.integers(-2, 4, (rows, width)), random.integers(0, 3, rows)
+    matrix = random.integers(-2, 4, (rows, width))
+    limits = random.integers(0, 3, rows)
     gains = random.integers(-1, 4, width)
     tableau = np.block([[matrix, limits[:, None]], [-gains, 0]]).astype(float)
     labels = np.zeros(rows + width, int)
@@ -36,10 +39,12 @@ def test_the_simplex_agrees_with_highs(seed):
 
 @pytest.mark.parametrize("degree", range(1, 7))
 def test_the_root_finder_agrees_with_a_fine_grid(degree):
-    random, grid = np.random.default_rng(degree), np.linspace(-1, 1, 20_001)
+    random = np.random.default_rng(degree)
+    grid = np.linspace(-1, 1, 20_001)
     for _ in range(50):
         # Roots inside the interval give it many turning points.
         curve = np.polynomial.Polynomial.fromroots(random.uniform(-1.2, 1.2, degree))
         curve *= random.choice([-1, 1])
         best = highest_point(curve.coef[:, None], np.zeros(degree + 3), 0, -1.0, 1.0)
-        assert -1 <= best <= 1 and curve(best) >= curve(grid).max() - 1e-12
+        assert -1 <= best <= 1
+        assert curve(best) >= curve(grid).max() - 1e-12

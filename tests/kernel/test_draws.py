@@ -30,8 +30,10 @@ def tosses(text, seed=0):
     ],
 )
 def test_different_specs_draw_unrelated_numbers(other):
-    first, second = tosses(COIN), tosses(other)
-    assert abs(first.mean() - 0.5) < 0.05 and abs(second.mean() - 0.5) < 0.05
+    first = tosses(COIN)
+    second = tosses(other)
+    assert abs(first.mean() - 0.5) < 0.05
+    assert abs(second.mean() - 0.5) < 0.05
     assert abs((first == second).mean() - 0.5) < 0.05
 
 
@@ -52,7 +54,8 @@ def test_what_does_not_steer_changes_no_draw(same):
 def test_a_learner_keeps_its_draws_under_an_adopted_spec(tmp_path):
     learner = omm.loads(COIN).learner().adopt(omm.loads(COIN.replace("caught", "found")))
     learner.save(tmp_path / "state")
-    learner, played = omm.Learner.load(tmp_path / "state"), []
+    learner = omm.Learner.load(tmp_path / "state")
+    played = []
     for _ in range(60):
         played.append((play := learner.act({"hint": 0.5})).action["a"])
         learner.update(play, {"y": 0})
@@ -68,4 +71,5 @@ def test_one_learners_action_may_be_anothers_context():
         outcome y: {0, 1}
         loss caught: a == y
     """).run({"seen": first, "y": first})
-    assert abs((second.actions["a"] == first).mean() - 0.5) < 0.05 and second.certificate.holds
+    assert abs((second.actions["a"] == first).mean() - 0.5) < 0.05
+    assert second.certificate.holds

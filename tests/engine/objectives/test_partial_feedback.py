@@ -24,7 +24,8 @@ def test_what_was_not_seen_changes_nothing(change, delay):
             assert 0 < is_seen.mean() < 1
             data[column] = data[column].where(is_seen, change(data[column]))
         second = load(name).run(data, delay=delay)
-        assert second.actions.equals(first.actions) and second.certificate == first.certificate
+        assert second.actions.equals(first.actions)
+        assert second.certificate == first.certificate
 
 
 def test_a_seen_cell_may_be_blank_only_at_the_end():
@@ -45,7 +46,8 @@ def test_a_play_with_nothing_to_see_settles_at_once():
     before = learner.certificate()
     learner.update(refused, {"defaults": True})
     learner.update("a", {})
-    assert learner.certificate() == before and before.rounds == 401
+    assert learner.certificate() == before
+    assert before.rounds == 401
     with pytest.raises(omm.DataError, match="'defaults' is blank, but"):
         learner.update(granted, {})
     learner.update(granted, {"defaults": False})
@@ -58,7 +60,8 @@ def test_a_computed_outcome_is_seen_with_its_source():
         "maximize mean(gain if ask else 1.2)\ntrack income when ask: paid"
     )
     result = spec.run({"paid": [15.0] * 200})
-    assert result.certificate.tracks[0].mean == 15 and result.actions["ask"][-50:].mean() > 0.9
+    assert result.certificate.tracks[0].mean == 15
+    assert result.actions["ask"][-50:].mean() > 0.9
 
 
 def test_the_learner_explores_and_its_predictions_do_not():
@@ -113,7 +116,8 @@ def flipped(rows, actions, is_seen):
 def test_only_a_cell_that_was_seen_can_contradict_an_earlier_file(options, tmp_path):
     cells = np.random.default_rng(0).random((2, 40)) < 0.5
     rows = pd.DataFrame({"id": range(40), "x": range(40), "s_1": cells[0], "s_2": cells[1]})
-    spec, options = omm.loads(ARMS), options | {"state": tmp_path / "s"}
+    spec = omm.loads(ARMS)
+    options = options | {"state": tmp_path / "s"}
     first = spec.run(rows, **options)
     again = spec.run(flipped(rows, first.actions, False), **options)
     assert again.actions.equals(first.actions)

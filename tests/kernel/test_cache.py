@@ -62,7 +62,8 @@ for exercise in EXERCISES:
 print(*(f.__name__ + f.__module__ for f in ENTRIES if f.signatures))
 """
     reached = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
-    assert len(entries) > 10 and set(reached) == entries
+    assert len(entries) > 10
+    assert set(reached) == entries
 
 
 def test_a_delay_needs_no_other_piece():
