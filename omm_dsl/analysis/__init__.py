@@ -9,4 +9,7 @@ context. Requirements are feasible if AMF <= 0. A *lottery* is a mixed strategy 
 Start with `amf.py`, which runs the provers. Lower bounds come from `witnesses.py`. Upper bounds
 come from guessing a best response (`shortcuts.py`, `substitution.py`), from one fixed strategy
 (`fixed_strategy.py`), or from branch and bound (`regions.py`, `covering.py`).
+
+`in_context.py` and `outcomes.py` are no part of `check`. They give the game of one context to
+`Spec.losses` and to the cvxpy problems.
 """

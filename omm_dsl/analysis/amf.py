@@ -136,7 +136,7 @@ class Analysis(Question):
             floor = 0.0 if self.may_have_closed_lines else -np.inf
             upper = min(upper, max(floor, *highs))
         elif envelope := RegionSearch(self, self.goal).envelope(self.region):
-            if not len(envelope.lines):
+            if not len(envelope.row_line):
                 upper = 0.0
             elif cover := cover_outcomes(self.sets, self.region, envelope):
                 search = BranchAndBound(envelope, cover, budget, self.goal, lambda _: None)
@@ -418,7 +418,7 @@ def conflict_weights(form: Form) -> np.ndarray | None:
     if not worst or not worst.has_conflict:
         return None
     weights = np.zeros(len(form.layout.lines))
-    weights[worst.form.whole_lines] = worst.witnesses.line_weights()
+    weights[worst.form.lines_in_spec] = worst.witnesses.line_weights()
     return weights
 
 

@@ -185,8 +185,8 @@ _CLASHES: dict[str | None, str] = {
     "always": "The clash is the same in every context.",
     "sometimes": (
         "In other contexts they can be met. So no promise holds against an adversary who picks the "
-        "contexts, but your data may allow them on average. An objective has room for that, and a "
-        "run verifies each round."
+        "contexts, but your data may allow them on average. With an objective, a run can still "
+        "succeed on such data, and it verifies each round."
     ),
 }
 _HEADLINES = {
@@ -283,7 +283,7 @@ def statement_summaries(form: Form, rule: WeightRule, rounds: int) -> list[State
     """Return each statement's size, range and slack. Convex atoms add their points' regret."""
     slack = rule.planned_slack(rounds)
     for subgame in form.subgames:
-        for line, (_, instance, _) in zip(subgame.whole_lines, subgame.layout.lines, strict=True):
+        for line, (_, instance, _) in zip(subgame.lines_in_spec, subgame.layout.lines, strict=True):
             if instance.atoms:
                 slack[line] += planned_regret(instance, subgame.actions.joint, form.ranges, rounds)
     summaries = []

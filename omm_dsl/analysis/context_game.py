@@ -16,7 +16,7 @@ import highspy
 import numpy as np
 from scipy import sparse
 
-from omm_dsl.analysis.points import PointSpace
+from omm_dsl.analysis.linearisation import PointSpace
 from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.compiler.lowering.spaces import ActionSpace
@@ -320,7 +320,7 @@ class ContextGame:
 
 def is_curved(actions: ActionSpace) -> bool:
     """Whether it takes a cone program, and so a solver's tolerance, to find the best action."""
-    return bool(actions.constraints or actions.atoms)
+    return bool(actions.constraints or actions.derived_features)
 
 
 def _cheapest_corner(actions: ActionSpace, costs: np.ndarray, allowed: np.ndarray) -> np.ndarray:

@@ -43,14 +43,15 @@ LARGEST_PROGRAM = 1_500_000
 # A simplex that needs linear programs is charged for two: one for a witness, and one for a bound.
 STEPS_FOR_A_PROGRAM = 40
 # It is also charged a step for this many entries of the second program.
-ENTRIES_IN_A_BASIC_STEP = 150
-# Measured, so that a step takes about as long whatever it is spent on. A program with no more
-# than `SMALL_PROGRAM` entries is paid for by the steps above.
+ENTRIES_PER_SEARCH_STEP = 150
+# The rest are for `Budget.charge_for_size`. They were measured, so that a step takes about as long
+# whatever it is spent on. A program with no more than `SMALL_PROGRAM` entries is paid for by the
+# steps above.
 SMALL_PROGRAM = 5_000
-ENTRIES_IN_A_STEP = 40
-ROWS_IN_A_STEP = 2
+ENTRIES_PER_SIZE_CHARGE = 40
+ROWS_PER_SIZE_CHARGE = 2
 STEPS_FOR_A_CUT = 3
-BOUNDS_IN_A_STEP = 8_000
+BOUNDS_PER_SIZE_CHARGE = 8_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Cover:
     # The indices of each simplex's corners. It is empty if the set could not be triangulated.
     simplices: list[np.ndarray]
     # Whether the features of the convex set in `nearby_outcomes` are possible too.
-    is_real: bool
+    nearby_are_possible: bool
 
 
 def cover_outcomes(sets: StrategySets, region: Region, envelope: Envelope) -> Cover | None:
@@ -79,7 +80,7 @@ def cover_outcomes(sets: StrategySets, region: Region, envelope: Envelope) -> Co
     box = sets.box_corners()
     arcs = ARCS.get(space.degree, 6 if space.degree > 1 else 1)
     cases = len(space.joint) * space.pieces
-    points_per_corner = cases * (arcs * space.degree + 1) * 2 ** len(space.atoms)
+    points_per_corner = cases * (arcs * space.degree + 1) * 2 ** len(space.derived_features)
     if box is None or space.is_smooth or len(box) * points_per_corner > MOST_POINTS:
         return None
     # `psi` has a part for the mixture and a part for the convex set: see `lowering/spaces.py`.
@@ -98,14 +99,16 @@ def cover_outcomes(sets: StrategySets, region: Region, envelope: Envelope) -> Co
         box = _clip_polytope(box, sets, linear_tests, region)
     if not 0 < len(box) * points_per_corner <= MOST_POINTS or not mixture:
         return None
-    atom_ends = itertools.product(*(region.ranges(atom) for atom in space.atoms))
-    convex = [np.r_[1.0, corner, ends] for ends in atom_ends for corner in box]
+    derived_ends = itertools.product(
+        *(region.ranges(derived) for derived in space.derived_features)
+    )
+    convex = [np.r_[1.0, corner, ends] for ends in derived_ends for corner in box]
     corners = np.array([np.r_[head, control] for head in convex for control, _, _ in mixture])
     nearby = np.array([np.r_[head, on_curve] for head in convex for _, on_curve, _ in mixture])
     joint_values = np.array([joint_value for _ in convex for _, _, joint_value in mixture])
     read = np.union1d(0, envelope.features_read.indices)
-    is_real = not space.atoms and len(linear_tests) == len(space.constraints)
-    return Cover(corners, nearby, joint_values, _triangulate(corners[:, read]), is_real)
+    nearby_are_possible = not space.derived_features and len(linear_tests) == len(space.constraints)
+    return Cover(corners, nearby, joint_values, _triangulate(corners[:, read]), nearby_are_possible)
 
 
 def _is_linear(test: Node, region: Region) -> bool:
@@ -216,10 +219,10 @@ def _triangulate(points: np.ndarray) -> list[np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Corner:
-    """A point as a mixture of the cover's corners, with the envelope's bounds there."""
+class Vertex:
+    """A simplex's corner, as `weights` on the cover's corners, and the envelope's bounds there."""
 
-    mixture: np.ndarray
+    weights: np.ndarray
     bounds: np.ndarray
 
 
@@ -229,7 +232,7 @@ class _Simplex:
 
     priority: float
     arrival: int
-    corners: list[Corner] = field(compare=False)
+    corners: list[Vertex] = field(compare=False)
     upper: float = field(compare=False)
 
 
@@ -237,7 +240,7 @@ class BranchAndBound:
     """Best-first branch and bound over the simplices of a cover.
 
     A simplex is closed once its bound is at most `goal()`. `visit` is called with the centre of
-    each simplex that needs a linear program, as a mixture of the cover's corners. It may find a
+    each simplex that needs a linear program, as weights on the cover's corners. It may find a
     witness there, which raises the goal.
     """
 
@@ -259,15 +262,15 @@ class BranchAndBound:
         self._counter = itertools.count()
         widths = np.ptp(cover.corners, axis=0)
         self._widths = np.where(widths > 0, widths, 1.0)
-        self.corners = [self._corner(mixture) for mixture in np.eye(len(cover.corners))]
+        self.vertices = [self._vertex(weights) for weights in np.eye(len(cover.corners))]
 
-    def _corner(self, mixture: np.ndarray) -> Corner:
+    def _vertex(self, weights: np.ndarray) -> Vertex:
         self._budget.charge_for_size(self._envelope.steps_for_a_call)
-        return Corner(mixture, self._envelope(mixture @ self._cover.corners))
+        return Vertex(weights, self._envelope(weights @ self._cover.corners))
 
     def lmf_upper(self) -> float:
         """Return an upper bound on the LMF value, from the best strategy against all corners."""
-        tables = [self._envelope.table(corner.bounds) for corner in self.corners]
+        tables = [self._envelope.table(corner.bounds) for corner in self.vertices]
         return solve_matrix_game(sparse.vstack(tables, format="csr")).value
 
     def run(self, upper_so_far: float) -> float:
@@ -275,13 +278,13 @@ class BranchAndBound:
         if not self._cover.simplices:
             return upper_so_far
         for simplex in self._cover.simplices:
-            self._push([self.corners[k] for k in simplex], upper_so_far)
+            self._push([self.vertices[k] for k in simplex], upper_so_far)
         while self._open and self._open[0].upper > self._goal() and self._budget.spend(1):
             worst = heapq.heappop(self._open)
             self._bound_or_split(worst.corners, worst.upper)
         return min(upper_so_far, max([self._largest_closed, *(left.upper for left in self._open)]))
 
-    def _push(self, corners: list[Corner], upper: float) -> None:
+    def _push(self, corners: list[Vertex], upper: float) -> None:
         """Bound a simplex by its best pure action, and then close it or put it on the heap."""
         at_worst_corner = np.max([corner.bounds for corner in corners], axis=0)
         by_action = self._envelope.worst_by_action(at_worst_corner)
@@ -291,22 +294,22 @@ class BranchAndBound:
         else:
             heapq.heappush(self._open, _Simplex(-upper, -next(self._counter), corners, upper))
 
-    def _bound_or_split(self, corners: list[Corner], upper: float) -> None:
+    def _bound_or_split(self, corners: list[Vertex], upper: float) -> None:
         """Process one simplex: close it if mixed strategies prove the goal, or else cut it."""
         bounds = np.array([corner.bounds for corner in corners])
         if cut := self._cut_at_best_action(bounds):
-            self._budget.charge_for_size(STEPS_FOR_A_CUT + bounds.size // BOUNDS_IN_A_STEP)
+            self._budget.charge_for_size(STEPS_FOR_A_CUT + bounds.size // BOUNDS_PER_SIZE_CHARGE)
             self._split(corners, upper, *cut)
             return
-        centre = np.mean([corner.mixture for corner in corners], axis=0)
+        centre = np.mean([corner.weights for corner in corners], axis=0)
         self._budget.spend(
-            2 * STEPS_FOR_A_PROGRAM + len(bounds) ** 2 * bounds.shape[1] // ENTRIES_IN_A_BASIC_STEP
+            2 * STEPS_FOR_A_PROGRAM + len(bounds) ** 2 * bounds.shape[1] // ENTRIES_PER_SEARCH_STEP
         )
         self._visit(centre)
         if len(corners) * bounds.size <= LARGEST_PROGRAM:
             upper = min(upper, self._bound_by_mixing(bounds))
-        mixtures = np.array([corner.mixture for corner in corners])
-        points = mixtures @ self._cover.corners / self._widths
+        weights = np.array([corner.weights for corner in corners])
+        points = weights @ self._cover.corners / self._widths
         lengths = np.linalg.norm(points[:, None] - points, axis=2)
         if upper <= self._goal() or lengths.max() < FINEST:
             self._largest_closed = max(self._largest_closed, upper)
@@ -325,27 +328,31 @@ class BranchAndBound:
         envelope = self._envelope
         goal = self._goal()
         centre = bounds.mean(axis=0)
-        # The cut is made where the action's worst line crosses this level.
-        level = max(envelope.floor, 0.0) if goal >= 0 else goal
+        # The cut is made where the action's worst line crosses `level`. That is 0 and not the goal,
+        # which is often just above it, so that rounding cannot leave the good side above the goal.
+        level = 0.0 if goal >= 0 else goal
+        margin = goal - level
         # Rank the actions by their own entries, since the lines that they leave at 0 would tie.
         worst_entry = np.full(envelope.action_count, -np.inf)
         np.maximum.at(worst_entry, envelope.action, centre)
         worst = envelope.worst_by_action(centre)
         action = int(np.where(worst <= goal, worst_entry, np.inf).argmin())
-        if worst[action] > (level + goal) / 2:
+        # If the action only just meets the goal at the centre, the cut would gain little.
+        if worst[action] > level + margin / 2:
             return None
         action_bounds = bounds[:, envelope.action == action]
         worst_line = action_bounds[:, action_bounds.max(axis=0).argmax()]
         highest = int(worst_line.argmax())
         lowest = int(worst_line.argmin())
         share = (worst_line[highest] - level) / (worst_line[highest] - worst_line[lowest])
-        if worst_line[lowest] < level - (goal - level) and FINEST < share < 1 - FINEST:
+        # Both pieces must be worth having: the good one reaches well below the level.
+        if worst_line[lowest] < level - margin and FINEST < share < 1 - FINEST:
             return highest, lowest, share
         return None
 
-    def _split(self, corners: list[Corner], upper: float, i: int, k: int, share: float) -> None:
+    def _split(self, corners: list[Vertex], upper: float, i: int, k: int, share: float) -> None:
         """Cut a simplex in two, at a `share` of the way from corner `i` to corner `k`."""
-        middle = self._corner((1 - share) * corners[i].mixture + share * corners[k].mixture)
+        middle = self._vertex((1 - share) * corners[i].weights + share * corners[k].weights)
         for end in (i, k):
             self._push([*corners[:end], middle, *corners[end + 1 :]], upper)
 
@@ -374,15 +381,19 @@ class BranchAndBound:
         )
         if table.nnz > SMALL_PROGRAM:
             self._budget.charge_for_size(
-                table.nnz // ENTRIES_IN_A_STEP + shape[0] // ROWS_IN_A_STEP
+                table.nnz // ENTRIES_PER_SIZE_CHARGE + shape[0] // ROWS_PER_SIZE_CHARGE
             )
         value = solve_matrix_game(table, corner_count).value
         # A line with no entry is 0.
-        return max(value, 0.0) if len(np.unique(envelope.line)) < len(envelope.lines) else value
+        return (
+            max(value, 0.0)
+            if len(np.unique(envelope.entry_row)) < len(envelope.row_line)
+            else value
+        )
 
     def _distinct_lines(self, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Drop duplicate lines. Return the entries that remain, and the new line number of each."""
-        line = self._envelope.line
+        line = self._envelope.entry_row
         action = self._envelope.action
         firsts: dict[tuple[bytes, bytes], np.ndarray] = {}
         for entries in np.split(np.arange(len(line)), np.flatnonzero(np.diff(line)) + 1):

@@ -235,16 +235,17 @@ class Envelope:
 
     Attributes
     ----------
-    lines
+    row_line
         For each row of the table, its line in the subgame. A line may have several rows.
-    line, action
+    entry_row, action
         For each entry of the table, its row and its column.
     action_count
         The number of actions on the menu.
     floor
         0 if some coordinate may be closed, since its loss is then 0. Otherwise minus infinity.
-    context_atoms
-        How many coefficients were added for atoms of the action that read a free context.
+    context_features
+        How many coefficients were added for derived features of the action that read a free
+        context.
     steps_for_a_call
         What the budget is charged for one call.
     """
@@ -264,7 +265,7 @@ class Envelope:
                 may_open[family.first_line : family.first_line + family.lines] = True
             if family.blocks > 1 or any(low < 0 for low, _ in ends):
                 self.floor = 0.0
-        self.lines = np.flatnonzero(may_open)
+        self.row_line = np.flatnonzero(may_open)
         links = form.links
         if extra_tolerance:
             gates = sparse.eye_array(form.links.shape[1], format="csr")[form.line_gate]
@@ -274,7 +275,7 @@ class Envelope:
             shape=(form.links.shape[1], len(form.entry_weight)),
         )
         # The weight of each of the subgame's entries in each line that may be open.
-        terms = sparse.coo_array(links[self.lines] @ entries_by_part)
+        terms = sparse.coo_array(links[self.row_line] @ entries_by_part)
         self._compile(terms, menu)
 
     def _compile(self, terms: sparse.coo_array, menu: sparse.csc_array) -> None:
@@ -282,12 +283,14 @@ class Envelope:
         form = self.form
         term_pair = form.entry_pair[terms.col]
         term_feature = form.pair_action[term_pair]
-        # An atom that reads a free context has no one value on the menu. It counts as 1 there, and
-        # becomes a factor of the coefficient instead.
+        # A derived feature that reads a free context has no one value on the menu. It counts as 1
+        # there, and becomes a factor of the coefficient instead.
         features = form.actions.features.items()
-        context_atoms = {k: atom for atom, k in features if self.region.free_variables(atom)}
+        context_features = {
+            k: derived for derived, k in features if self.region.free_variables(derived)
+        }
         phis = sparse.lil_array(menu)
-        phis[list(context_atoms)] = 1.0
+        phis[list(context_features)] = 1.0
 
         # From here on, an array has an item for each term at each action where it is not 0.
         nonzeros = sparse.coo_array(sparse.csr_array(phis)[term_feature])
@@ -295,16 +298,16 @@ class Envelope:
         action = nonzeros.col
         coefficient = form.entry_coefficient[terms.col][term]
         coefficients = list(form.coefficients)
-        if context_atoms:
+        if context_features:
             continuous = menu[1 + form.actions.finite_count :].toarray()
-            for k in np.flatnonzero(np.isin(term_feature[term], list(context_atoms))).tolist():
+            for k in np.flatnonzero(np.isin(term_feature[term], list(context_features))).tolist():
                 played = continuous[:, action[k]].tolist()
                 values = dict(zip(form.actions.continuous, played, strict=False))
-                atom = context_atoms[term_feature[term[k]]]
-                at_action = nodes.substitute(atom, values, Reads.CONTINUOUS_ACTION)
+                derived = context_features[term_feature[term[k]]]
+                at_action = nodes.substitute(derived, values, Reads.CONTINUOUS_ACTION)
                 coefficients.append(nodes.make("mul", coefficients[coefficient[k]], at_action))
                 coefficient[k] = len(coefficients) - 1
-        self.context_atoms = len(coefficients) - len(form.coefficients)
+        self.context_features = len(coefficients) - len(form.coefficients)
         curves, curve_of, place_on_curve = _group_into_curves(coefficients, self.region)
 
         source, line, point = self._split_lines(terms.row[term], curve_of[coefficient], curves)
@@ -313,7 +316,7 @@ class Envelope:
         weight = terms.data[term] * nonzeros.data[source]
         outcome = form.pair_outcome[term_pair[term]]
         cells, entry = np.unique(line * self.action_count + action[source], return_inverse=True)
-        self.line, self.action = np.divmod(cells, self.action_count)
+        self.entry_row, self.action = np.divmod(cells, self.action_count)
 
         # Each curve, the table's entries that it adds to, and the map from `psi` to their weights.
         self._curves: list[tuple[Curve, np.ndarray, sparse.csr_array]] = []
@@ -344,11 +347,11 @@ class Envelope:
         """
         sizes = np.array([each.points.shape[1] for each in curves])
         is_few = (sizes[curve] > 1) & (sizes[curve] <= MOST_COPIES)
-        chosen = np.full(len(self.lines), -1)
+        chosen = np.full(len(self.row_line), -1)
         if len(line) <= MOST_TERMS_TO_COPY:
             np.maximum.at(chosen, line[is_few], curve[is_few])
         copies = np.where(chosen < 0, 1, sizes[chosen])
-        self.lines = np.repeat(self.lines, copies)
+        self.row_line = np.repeat(self.row_line, copies)
         source = np.repeat(np.arange(len(line)), copies[line])
         copy_number = np.arange(len(source)) - offsets(copies[line])[source]
         point = np.where((curve == chosen[line])[source], copy_number, -1)
@@ -356,7 +359,7 @@ class Envelope:
 
     def __call__(self, psi: np.ndarray) -> np.ndarray:
         """Return the bound at `psi` for each entry `(line[k], action[k])`. All others are 0."""
-        bounds = np.zeros(len(self.line))
+        bounds = np.zeros(len(self.entry_row))
         for curve, entries, matrix in self._curves:
             weights = (matrix @ psi).reshape(len(entries), len(curve.points))
             if curve.points.shape[1] == 1:
@@ -368,12 +371,12 @@ class Envelope:
     def table(self, bounds: np.ndarray) -> sparse.csr_array:
         """Return the result of a call as a matrix of lines by actions."""
         return sparse.csr_array(
-            (bounds, (self.line, self.action)), shape=(len(self.lines), self.action_count)
+            (bounds, (self.entry_row, self.action)), shape=(len(self.row_line), self.action_count)
         )
 
     def worst_by_action(self, bounds: np.ndarray) -> np.ndarray:
         """Return each action's largest bound over the lines, given the result of a call."""
-        has_zero = np.bincount(self.action, minlength=self.action_count) < len(self.lines)
+        has_zero = np.bincount(self.action, minlength=self.action_count) < len(self.row_line)
         worst = np.where(has_zero, 0.0, -np.inf)
         np.maximum.at(worst, self.action, bounds)
         return worst
@@ -381,7 +384,7 @@ class Envelope:
     @property
     def features_read(self) -> sparse.csr_array:
         """A matrix of entries by features of `psi`, which is nonzero where an entry reads one."""
-        total = sparse.csr_array((len(self.line), self.form.outcomes.size))
+        total = sparse.csr_array((len(self.entry_row), self.form.outcomes.size))
         for curve, entries, matrix in self._curves:
             nonzeros = sparse.coo_array(matrix)
             rows = entries[nonzeros.row // len(curve.points)]

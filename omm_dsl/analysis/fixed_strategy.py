@@ -66,7 +66,7 @@ def _worst_loss(question: Question, phi: np.ndarray) -> float:
     else:
         # The envelope is sublinear in the outcome's features, so each can be taken by itself.
         unit = np.zeros(question.form.outcomes.size)
-        bounds = np.zeros(len(envelope.line))
+        bounds = np.zeros(len(envelope.entry_row))
         for feature, (low, high) in enumerate(_feature_ends(question.form)):
             unit[feature] = 1.0
             bounds += np.maximum(envelope(low * unit), envelope(high * unit))

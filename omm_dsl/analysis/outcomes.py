@@ -1,6 +1,6 @@
 """Concrete outcomes of one round: listing the extreme ones, reading a user's, and their `psi`.
 
-These serve `one_round.py` and the cvxpy problems. `compiler/lowering/spaces.py` defines `psi`.
+These serve `in_context.py` and the cvxpy problems. `compiler/lowering/spaces.py` defines `psi`.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def why_no_extremes(form: Form) -> str | None:
     for space in (each.outcomes for each in form.subgames):
         if space.scalar and space.is_smooth:
             return f"'{space.scalar.name}' is smooth, so the adversary cannot pick a single value"
-        if space.atoms or space.degree > 1:
+        if space.derived_features or space.degree > 1:
             return "a loss is curved in the outcome, so the worst case need not be at an extreme"
         if space.constraints:
             return "a `where` on real outcomes may leave infinitely many extreme ones"
@@ -114,10 +114,10 @@ def features(space: OutcomeSpace, values: Values) -> np.ndarray:
     convex = Evaluator(space.convex_features)(values)
     if not space.runs:
         return np.array([1.0, *convex])
-    is_case = np.ones(len(space.joint), bool)
+    is_joint_value = np.ones(len(space.joint), bool)
     for variable, grid in space.joint.grid.items():
-        is_case &= grid == values[variable]
-    case = int(is_case.argmax()) * space.pieces
+        is_joint_value &= grid == values[variable]
+    case = int(is_joint_value.argmax()) * space.pieces
     base = 0.0
     if space.scalar:
         case += sum(_last_below(cut) < values[space.scalar] for cut in space.cuts)

@@ -19,9 +19,9 @@ from omm_dsl.engine.inputs import Inputs
 from omm_dsl.language import tree
 
 DEFAULT_STEPS = 120_000
-# A search ends once its bounds are within this share of a coordinate's size, and within the second
-# share of any tolerance or limit in the spec.
+# A search ends once its bounds are within this share of a coordinate's size.
 PRECISION = 1e-6
+# They must also be within this share of any tolerance or limit in the spec.
 MARGIN_PRECISION = 1e-3
 # A value that is exactly 0 may come out as this share of the terms that cancel in it.
 ROUNDING = 1e-13
@@ -108,7 +108,7 @@ class Question:
         slots = [r.slot for r in form.registries if set(nodes.variables(*r.keys)) <= set(fixed)]
         self.region = Region(fixed | {slot: context[slot] for slot in slots})
 
-        # A closed coordinate counts as 0.
+        # A coordinate that does not count in a round has loss 0, so the value is then at least 0.
         floors = [0.0] if form.layout.selectors else [game.floor for game in self.witnesses.games]
         self.trivial_upper = max(float(form.line_high.max()), *floors)
         self.upper = self.trivial_upper
@@ -154,9 +154,9 @@ class Question:
 
     @cached_property
     def has_unsampled_games(self) -> bool:
-        """Whether some context may have a game that is not part of one of the witnesses' games."""
+        """Whether the games that were sampled for witnesses may fail to cover some context."""
         form = self.form
-        expressions = [*form.coefficients, *form.actions.features, *form.outcomes.atoms]
+        expressions = [*form.coefficients, *form.actions.features, *form.outcomes.derived_features]
         expressions += [*form.action_constraints, *form.outcome_constraints]
         if any(map(self.region.free_variables, expressions)):
             return True

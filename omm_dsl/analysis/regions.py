@@ -35,12 +35,12 @@ MOST_STEPS_IN_A_SUBREGION = 600
 # The most terms of an envelope.
 LARGEST_ENVELOPE = 3_000_000
 # Further charges for a continuous action. A witness then takes several programs, and an envelope
-# builds an expression for each atom that reads the context.
+# builds an expression for each derived feature that reads the context.
 STEPS_FOR_A_CONVEX_WITNESS = 200
-STEPS_FOR_A_CONTEXT_ATOM = 4
+STEPS_FOR_A_CONTEXT_FEATURE = 4
 STEPS_FOR_A_CURVED_ACTION = 10
-# The most actions on a menu, if their atoms read the context.
-MOST_ACTIONS_WITH_CONTEXT_ATOMS = 30
+# The most actions on a menu, if their derived features read the context.
+MOST_ACTIONS_WITH_CONTEXT_FEATURES = 30
 # The steps of the bisection in `_by_thresholds`.
 BISECTIONS = 25
 Intervals = list[tuple[float, float]]
@@ -78,20 +78,20 @@ class RegionSearch:
         if not menu.shape[1] or terms + terms_without_action * menu.shape[1] > LARGEST_ENVELOPE:
             return None
         envelope = Envelope(form, region, menu, self._extra_tolerance)
-        return envelope if len(envelope.lines) or envelope.floor == 0 else None
+        return envelope if len(envelope.row_line) or envelope.floor == 0 else None
 
     def _continuous_menu(self, region: Region, allowed: np.ndarray) -> sparse.csc_array:
         """Return the actions on the witnesses' menus that can be played in all of a region.
 
-        Each atom of an action is set to its upper bound over the region.
+        Each derived feature of an action is set to its upper bound over the region.
         """
         actions = self._form.actions
         needed = np.hstack([game.menu.toarray() for game in self._question.witnesses.games])
         kept = []
         sizes = abs(needed).max(axis=1, keepdims=True, initial=1e-300)
         distinct = needed.T[np.unique((needed / sizes).round(12), axis=1, return_index=True)[1]]
-        if any(map(region.free_variables, actions.atoms)):
-            distinct = distinct[:: math.ceil(len(distinct) / MOST_ACTIONS_WITH_CONTEXT_ATOMS)]
+        if any(map(region.free_variables, actions.derived_features)):
+            distinct = distinct[:: math.ceil(len(distinct) / MOST_ACTIONS_WITH_CONTEXT_FEATURES)]
         for phi in distinct:
             point = dict(
                 zip(actions.continuous, phi[1 + actions.finite_count :].tolist(), strict=False)
@@ -100,8 +100,8 @@ class RegionSearch:
             ends = [at_point.ranges(excess(test)) for test in actions.constraints]
             inside = self._sets.is_inside(*np.reshape(ends, (-1, 2)).T)
             if inside and not phi[1 : 1 + actions.finite_count][~allowed].any():
-                atoms = [at_point.ranges(atom)[1] for atom in actions.atoms]
-                kept.append(np.r_[phi[: actions.size - len(atoms)], atoms])
+                highest = [at_point.ranges(derived)[1] for derived in actions.derived_features]
+                kept.append(np.r_[phi[: actions.size - len(highest)], highest])
         return sparse.csc_array(np.array(kept).reshape(-1, actions.size).T)
 
     def upper(self, upper_so_far: float, budget: Budget) -> float:
@@ -146,9 +146,9 @@ class RegionSearch:
             envelope = self.envelope(region)
             if envelope is None:
                 return upper
-            if not len(envelope.lines):
+            if not len(envelope.row_line):
                 return 0.0
-            budget.spend(STEPS_FOR_A_CONTEXT_ATOM * envelope.context_atoms)
+            budget.spend(STEPS_FOR_A_CONTEXT_FEATURE * envelope.context_features)
 
             def goal(floor: float = envelope.floor) -> float:
                 return max(self._goal(), floor)
@@ -190,7 +190,7 @@ def _possible_outcome_near(cover: Cover, game: ContextGame, corner: int) -> np.n
     If the corner may lie outside the convex set, it is the set's furthest point in that direction.
     """
     psi = cover.nearby_outcomes[corner].copy()
-    if not cover.is_real:
+    if not cover.nearby_are_possible:
         convex = slice(1, 1 + len(game.form.outcomes.convex_features))
         low = cover.nearby_outcomes[:, convex].min(axis=0)
         high = cover.nearby_outcomes[:, convex].max(axis=0)

@@ -74,7 +74,7 @@ def _reads(expressions: Iterable[Node], variables: set[Variable]) -> bool:
 
 def _indispensable(form: Subgame) -> list[Node]:
     """Return the expressions that cannot be dropped to make a game easier for the learner."""
-    return [*form.actions.features, *form.outcomes.atoms, *form.outcome_constraints]
+    return [*form.actions.features, *form.outcomes.derived_features, *form.outcome_constraints]
 
 
 def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
@@ -99,7 +99,7 @@ def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
     if _reads(_indispensable(form), evolving):
         return
     drops_constraints = _reads(form.actions.constraints, evolving)
-    if drops_constraints and form.actions.atoms:
+    if drops_constraints and form.actions.derived_features:
         return
     allowed = game.allowed.copy()
     for action, test in enumerate(form.actions.joint.allowed or []):

@@ -218,9 +218,15 @@ class Expectations:
         self._expander.terms.begin()
         terms = []
         for monomial, coefficient in self._expander(node).items():
-            atoms = [self._expander.atoms[k] for k in monomial]
-            moment = self._moment(product_of([x for x in atoms if x.reads_any(Reads.OUTCOME)]))
-            known = (atom for atom in atoms if not atom.reads_any(Reads.OUTCOME))
+            indeterminates = [self._expander.indeterminates[k] for k in monomial]
+            moment = self._moment(
+                product_of([x for x in indeterminates if x.reads_any(Reads.OUTCOME)])
+            )
+            known = (
+                indeterminate
+                for indeterminate in indeterminates
+                if not indeterminate.reads_any(Reads.OUTCOME)
+            )
             terms.append(make("mul", const(coefficient), *known, moment))
         return make("add", *terms)
 
@@ -284,7 +290,7 @@ class Bounder:
         self._expander = Expander()
         self._fractions: dict[Node, Node] = {}
         self._work = 0
-        # The ranges of the polynomials' atoms that the current case's facts have narrowed.
+        # The ranges of the polynomials' indeterminates that the current case's facts have narrowed.
         self._narrowed: dict[int, tuple[float, float]] = {}
 
     def upper(self, node: Node, gate: Node, facts: Sequence[Node], goal: float) -> float:
@@ -347,19 +353,21 @@ class Bounder:
         return bound
 
     def _narrow_by(self, fact: Polynomial) -> None:
-        """Narrow the range of an atom, if a fact is linear in that atom and reads no other."""
+        """Narrow the range of an indeterminate, if a fact is linear in it and reads no other."""
         monomials = [monomial for monomial in fact if monomial]
         if len(monomials) != 1 or len(monomials[0]) != 1:
             return
-        (atom,) = monomials[0]
-        slope = fact[atom,]
-        low, high = self._atom_range(atom)
+        (indeterminate,) = monomials[0]
+        slope = fact[indeterminate,]
+        low, high = self._indeterminate_range(indeterminate)
         root = float(-fact.get((), 0) / slope)
         ends = (max(low, root), high) if slope > 0 else (low, min(high, root))
-        self._narrowed[atom] = ends if ends[0] <= ends[1] else (low, high)
+        self._narrowed[indeterminate] = ends if ends[0] <= ends[1] else (low, high)
 
-    def _atom_range(self, atom: int) -> tuple[float, float]:
-        return self._narrowed.get(atom) or self._ranges(self._expander.atoms[atom])
+    def _indeterminate_range(self, indeterminate: int) -> tuple[float, float]:
+        return self._narrowed.get(indeterminate) or self._ranges(
+            self._expander.indeterminates[indeterminate]
+        )
 
     def _expand(self, node: Node) -> Polynomial:
         """Return a polynomial, with each `floor(x)` written as `x` less an unknown in [0, 1]."""
@@ -384,11 +392,11 @@ class Bounder:
     def _bound_by_intervals(self, polynomial: Polynomial) -> float:
         """Return an upper bound by interval arithmetic, term by term.
 
-        Two kinds of terms are bounded together, and exactly: a convex parabola in one atom, and the
-        linear terms in the entries of one simplex.
+        Two kinds of terms are bounded together, and exactly: a convex parabola in one
+        indeterminate, and the linear terms in the entries of one simplex.
         """
         self._work += len(polynomial)
-        atoms = self._expander.atoms
+        indeterminates = self._expander.indeterminates
         most = 0.0
         on_simplex: dict[tuple[str, int], list[float]] = defaultdict(list)
         # A parabola that opens upwards is highest at an end.
@@ -396,16 +404,18 @@ class Bounder:
         for z in squared:
             a = float(polynomial[z, z])
             b = float(polynomial.get((z,), 0))
-            most += max(x * (a * x + b) for x in self._atom_range(z))
+            most += max(x * (a * x + b) for x in self._indeterminate_range(z))
         for monomial, coefficient in polynomial.items():
             if 0 < len(monomial) <= 2 and monomial[0] == monomial[-1] and monomial[0] in squared:
                 continue
-            alone = atoms[monomial[0]] if len(monomial) == 1 else nodes.ZERO
+            alone = indeterminates[monomial[0]] if len(monomial) == 1 else nodes.ZERO
             if alone.op == "var" and alone.value.simplex:
                 on_simplex[alone.value.simplex, alone.value.simplex_size].append(float(coefficient))
                 continue
             powers = (
-                self._atom_range(k) if n == 1 else self._ranges(make("pow", atoms[k], const(n)))
+                self._indeterminate_range(k)
+                if n == 1
+                else self._ranges(make("pow", indeterminates[k], const(n)))
                 for k, n in Counter(monomial).items()
             )
             most += reduce(interval_product, powers, (float(coefficient),) * 2)[1]
@@ -416,7 +426,8 @@ class Bounder:
     def _maximise_out_squares(self, polynomial: Polynomial) -> Polynomial:
         """Return a polynomial that is at least as large, by maximising over each concave parabola.
 
-        The maximum of `-a z^2 + b z` over `z` is `b^2 / (4 a)`, whatever other atoms `b` reads.
+        The maximum of `-a z^2 + b z` over `z` is `b^2 / (4 a)`, whatever other indeterminates `b`
+        reads.
         """
         squares = [m[0] for m, c in polynomial.items() if len(m) == 2 and m[0] == m[1] and c < 0]
         for z in sorted(squares, key=lambda z: polynomial[z, z]):

@@ -75,7 +75,7 @@ def sample_games(sets: StrategySets, inputs: Inputs, fixed: VariableValues) -> l
     form = sets.form
     random = np.random.default_rng(0)
     maker = ContextMaker(form, random)
-    features = [*form.actions.features, *form.outcomes.atoms]
+    features = [*form.actions.features, *form.outcomes.derived_features]
     features += [application.value for application in form.applications]
     if form.actions.has_responses:
         features += map(nodes.var, maker.variables)

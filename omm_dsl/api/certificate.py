@@ -74,7 +74,7 @@ class Certificate(Facts, Displayed):
     @property
     def notes(self) -> list[str]:
         """Sentences on whatever voids the guarantee or qualifies it."""
-        return wording.notes(self)
+        return wording.all_notes(self)
 
     def details(self) -> str:
         """Return what `--details` prints: each statement in every group, the tracks and notes."""

@@ -86,7 +86,7 @@ def _adversary_round(spec: Spec, learner: Learner, user: Prompter) -> TypedRound
     user.say(f"\nRound {learner.rounds + 1:,}")
     heaviest = sorted(learner.weights().items(), key=lambda pair: -pair[1])[:MOST_WEIGHTS]
     weight_rows = [(name, f"{weight:.4f}") for name, weight in heaviest]
-    context, play = user.row(schema.given, lambda row: (row, learner.act(row)))
+    context, play = user.row(schema.before_action, lambda row: (row, learner.act(row)))
     user.say(block_text(Tabular(("heaviest", "weight"), weight_rows)))
     if form.is_randomised:
         user.say(block_text(lottery_table(form, play.strategy)))

@@ -284,7 +284,7 @@ class Live:
         """
         waiting = self._waiting_play(row)
         # An adopted spec may read other columns, which are blank in older plays.
-        for variable in self._session.schema.given:
+        for variable in self._session.schema.before_action:
             value = waiting.context.get(variable.column_name)
             if value is not None and play.context.get(variable.column_name, value) != value:
                 return False

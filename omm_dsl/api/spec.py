@@ -143,7 +143,7 @@ class Spec:
             A value for each context column, estimate, `previous` and `total` that a loss or a
             `where` reads. `t` is 1 unless it is given.
         """
-        from omm_dsl.analysis.one_round import OneRound
+        from omm_dsl.analysis.in_context import OneRound
         from omm_dsl.present.cvxpy_problems import amf_problem, refuse_responses
 
         refuse_responses(self.compiled.form, "AMF problem")
@@ -165,7 +165,7 @@ class Spec:
             One outcome, or a list of them. By default they are the extreme ones, among which every
             weighted sum of the losses has its worst case.
         """
-        from omm_dsl.analysis.one_round import OneRound
+        from omm_dsl.analysis.in_context import OneRound
 
         return OneRound(self.compiled, context).loss_frame(outcome)
 

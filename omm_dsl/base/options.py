@@ -55,7 +55,7 @@ def _words(name: str, value: object) -> tuple[str, ...]:
 class Options:
     """The options of a learner or a run, checked when they are made.
 
-    `given` names the options that the caller chose. A resumed run takes the others from its state.
+    `chosen` names the options that the caller chose. A resumed run takes the others from its state.
     """
 
     seed: Any = _option(0, 'Seeds the draws. "random" picks a fresh seed, which the state keeps.')
@@ -109,7 +109,7 @@ class Options:
     trace: bool | int = _option(
         False, "Keep every round's weights, totals and bounds in `result.trace`, or every Nth."
     )
-    given: frozenset[str] = frozenset()
+    chosen: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, **chosen: Any) -> Options:
@@ -123,10 +123,10 @@ class Options:
                 raise OmmError("`batch` is a number already, so leave out `batch_size`.")
             chosen["batch_size"] = whole_number("batch", chosen.pop("batch"), 1)
         if isinstance(chosen.get("seed"), str) and chosen["seed"] == "random":
-            # A random seed does not count as given, so that a saved state keeps its own.
+            # A random seed does not count as chosen, so that a saved state keeps its own.
             del chosen["seed"]
-            return cls(seed=secrets.randbits(63), **chosen, given=frozenset(chosen))
-        return cls(**chosen, given=frozenset(chosen))
+            return cls(seed=secrets.randbits(63), **chosen, chosen=frozenset(chosen))
+        return cls(**chosen, chosen=frozenset(chosen))
 
     def __post_init__(self) -> None:
         if isinstance(self.rule, str) and self.rule not in BUILT_IN_RULES:
@@ -173,7 +173,7 @@ class Options:
 
     def with_fallbacks(self, fallbacks: Mapping[str, Any]) -> Options:
         """Return these options, with the `fallbacks` for those that the caller did not choose."""
-        unchosen = {name: value for name, value in fallbacks.items() if name not in self.given}
+        unchosen = {name: value for name, value in fallbacks.items() if name not in self.chosen}
         return replace(self, **unchosen)
 
 

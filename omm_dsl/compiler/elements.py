@@ -414,7 +414,7 @@ class Elements:
         return [atom for instance in instances for atom in instance.atoms]
 
     @property
-    def start_has_room(self) -> bool:
+    def start_is_preferred(self) -> bool:
         """Whether a `respond` statement ends `with room`, so that the start is a preferred move."""
         return any(response.has_room for response in self.responses)
 

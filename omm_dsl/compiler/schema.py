@@ -28,9 +28,9 @@ from omm_dsl.tables.reading import Chunk
 class Schema:
     """The map from the columns of the data to a spec's variables.
 
-    - `given` are the variables that are read before the learner acts: the contexts, without those
-      that the learner or a predicate computes. An audit also reads the actions, from the columns
-      that the argument `actions` describes.
+    - `before_action` are the variables that are read before the learner acts: the contexts, without
+      those that the learner or a predicate computes. An audit also reads the actions, from the
+      columns that the argument `actions` describes.
     - `revealed` are the outcomes and `observe`s that are read afterwards, and `sometimes_seen` are
       those of them that have a `seen when`.
     - `column_of` and `decoders` have each variable's column, and the decoder of its cells.
@@ -51,7 +51,9 @@ class Schema:
         self._key_columns = {v.column_name for v in keys if v.kind is Kind.TEXT and not v.values}
         action_columns = dict(actions or {})
         computed_contexts = {*self._predicates, *elements.derived_contexts}
-        self.given = [v for v in contexts if v not in computed_contexts] + list(action_columns)
+        self.before_action = [v for v in contexts if v not in computed_contexts] + list(
+            action_columns
+        )
         outcomes = elements.declared(Reads.OUTCOME | Reads.OBSERVED)
         self.revealed = [v for v in outcomes if v not in elements.computed]
         self.column_of = {v: v.column for v in (*contexts, *outcomes, elements.round)}
@@ -61,7 +63,7 @@ class Schema:
         self.decoders = {
             v: CellDecoder(column, DEFAULT_OPTIONS) for v, column in self.column_of.items()
         }
-        read = {*self.given, *self.revealed}
+        read = {*self.before_action, *self.revealed}
         self.arrays = [a for a in elements.arrays.values() if a.shape and a.variables[0] in read]
         self._array_names = frozenset(array.name for array in self.arrays)
 
@@ -78,11 +80,11 @@ class Schema:
     def columns(self) -> list[Column]:
         """The columns to read from a table. Those of outcomes may have blank cells."""
         outcomes = (replace(variable.column, optional=True) for variable in self.revealed)
-        return [*(self.column_of[variable] for variable in self.given), *outcomes]
+        return [*(self.column_of[variable] for variable in self.before_action), *outcomes]
 
     def context(self, row: Mapping[str, Any], place: str) -> VariableValues:
         """Return the values of the `given` variables in one row, and of the predicates."""
-        return self.decode(self.given, row, place) | self.answers(row, place)
+        return self.decode(self.before_action, row, place) | self.answers(row, place)
 
     def answers(self, row: Mapping[str, Any], place: str) -> VariableValues:
         """Return the value of each predicate on one row, as 0.0 or 1.0."""
@@ -149,18 +151,18 @@ class Schema:
                 row = spread_row(row, array, columns, place)
         return row
 
-    def of_chunk(self, chunk: Chunk, asked: Sequence[int] | None = None) -> VariableValues:
+    def of_chunk(self, chunk: Chunk, predicate_rows: Sequence[int] | None = None) -> VariableValues:
         """Return an array of values for each variable that a chunk of `columns` gives.
 
-        Predicates are called on the `asked` rows, by default all, and are NaN in the others.
+        Predicates are called on the `predicate_rows`, by default all, and are NaN in the others.
         """
         values: VariableValues = dict(
-            zip([*self.given, *self.revealed], chunk.values, strict=False)
+            zip([*self.before_action, *self.revealed], chunk.values, strict=False)
         )
         records = chunk.records(self._key_columns) if self._predicates else []
         for variable, predicate in self._predicates.items():
             answers = np.full(len(chunk), np.nan)
-            for row in range(len(chunk)) if asked is None else asked:
+            for row in range(len(chunk)) if predicate_rows is None else predicate_rows:
                 record = CaseInsensitiveRow(records[row])
                 answers[row] = _call_predicate(predicate, variable, record, chunk.where(row))
             values[variable] = answers

@@ -74,7 +74,9 @@ class Inputs:
         self._placed = list(zip(subgames, self.places, strict=True))
 
         read = [x for g in subgames for x in (*g.outcomes.constraints, *g.actions.features)]
-        read += [x for g in subgames for x in (*g.outcomes.atoms, *g.actions.constraints)]
+        read += [
+            x for g in subgames for x in (*g.outcomes.derived_features, *g.actions.constraints)
+        ]
         self._never_blank = [v for v in nodes.variables(*read) if v.optional]
         coefficients = (coefficient for g in subgames for coefficient in g.coefficients)
         parts = nodes.subexpressions(*form.layout.selectors, *coefficients)

@@ -79,7 +79,7 @@ def _explored_features(round_program: RoundProgram) -> np.ndarray:
                 "deviation": cells.first + cells.layout.deviation,
                 "salt": int(salt[0] >> 1),
                 "is_logistic": estimate.logit_range is not None,
-                "is_case": explored.is_case,
+                "is_joint_value": explored.is_joint_value,
             }
             rows.append(tuple(fields[name] for name in favourite.EXPLORED.names or ()))
     return np.array(rows, favourite.EXPLORED)

@@ -29,9 +29,9 @@ from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.assembler import Assembler
 from omm_dsl.engine.estimates.estimator import EstimateCells
 from omm_dsl.engine.inputs import Inputs
+from omm_dsl.engine.linearisation import PointCells
 from omm_dsl.engine.lookups import Lookup, lookups_ahead, slot_lookup
 from omm_dsl.engine.memories import MemoryRegisters
-from omm_dsl.engine.points import PointCells
 from omm_dsl.engine.rounds import Cells, Vocabulary, values_in
 from omm_dsl.errors import DataError
 from omm_dsl.kernel.adversary import STAGES

@@ -43,7 +43,7 @@ class SolvedSubgame:
     room: float
     favourite: np.ndarray
     # What an objective's favourite would have been without the enforced limits.
-    wanted: np.ndarray
+    unconstrained: np.ndarray
     # The strategy's exact worst case, or NaN. For a safe favourite, `upper` is only a rough bound.
     measured: float = math.nan
 
@@ -109,7 +109,7 @@ class SubgameSolver:
             solution["is_mixture"] = True
             answer = CheckedStrategy(mixed.points[drawn], mixed.upper, mixed.lower)
         elif self.budgets is not None:
-            budgets = self.budgets[self.form.whole_lines]
+            budgets = self.budgets[self.form.lines_in_spec]
             answer = solve_with_objective(
                 self.backends, game, scratch, room, self._coefficients(cells), budgets
             )
@@ -143,7 +143,7 @@ class SubgameSolver:
             preference=self._scratch.preference.copy(),
             room=float(self.solution["room"]) / (scale or 1.0),
             favourite=self._scratch.favourite.copy(),
-            wanted=self._scratch.wanted.copy(),
+            unconstrained=self._scratch.unconstrained.copy(),
             measured=self._measured() / (scale or 1.0),
         )
 

@@ -28,12 +28,15 @@ strategy, and starts with a constant 1 too. These words are used throughout:
                 is 0 for requirements, or more if there is a favourite. For `loss` statements it is
                 minus infinity, since they need the optimal strategy.
     favourite   The strategy that a `prefer` or an objective likes best. It is played while safe.
+    headroom    How far the potential is below 1 / delta, under the rule `anytime`.
+    exposure    The most that a play, or all waiting plays, can add to the potential.
 
 In each round, the weights of the open coordinates turn the losses into a zero-sum game. The learner
 finds a mixed strategy for it and draws an action. The outcome then gives the losses, by which the
 weight rule moves the weights.
 
 Read `play.py` for those steps, `game.py` for the arithmetic of the normal form, `solve.py` for the
-solvers and `betting.py` for the default rule. `arrays.py` has the data that they share, and
-`jit.py` explains the decorators. docs/theory.md has the proofs.
+solvers and `betting.py` for the default rule. An objective has `favourite.py` and `prices.py`.
+`arrays.py` has the data that they all share, and `jit.py` explains the decorators. docs/theory.md
+has the proofs.
 """

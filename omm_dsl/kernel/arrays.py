@@ -179,7 +179,8 @@ class GameShape(NamedTuple):
 class Scratch(NamedTuple):
     """One round's game, its solution, and working memory to find that."""
 
-    # The game: its matrix at each pair, and the actions and cases that the context allows.
+    # The game: its matrix at each pair, and the actions and cases that the context allows. If the
+    # action is one simplex and nothing else, its corners count as the actions.
     pairs: np.ndarray
     allowed: np.ndarray
     possible: np.ndarray
@@ -192,7 +193,7 @@ class Scratch(NamedTuple):
     # The strategy that is played if it is safe.
     favourite: np.ndarray
     # What an objective's favourite would be without the enforced limits.
-    wanted: np.ndarray
+    unconstrained: np.ndarray
     strategy: np.ndarray
     # The expected features before a search's point is drawn, which is what an adversary may see.
     mixture: np.ndarray
@@ -338,15 +339,15 @@ class RuleFunctions(NamedTuple):
     """
 
     # `learn(packed, state, play, count)` is called when a play is settled or lost, or instead at
-    # issue if the state `scores_at_issue`. A
-    # settled play's losses are in `by_line`, and have been added to the totals of the `count`
-    # coordinates in `touched`. It must call `record_move` for each loss that is not 0, and update
-    # the `weights`, which are at least 0 and of any scale, and the potential.
+    # issue if the state `scores_at_issue`. A settled play's losses are in `by_line`, and have been
+    # added to the totals of the `count` coordinates in `touched`. It must call `record_move` for
+    # each loss that is not 0, and update the potential and the `weights`, which are at least 0 and
+    # of any scale.
     learn: Linked
-    # `wait(packed, state, play, count)` is called when a play starts to wait for its outcome.
-    wait: Linked = UNLINKED
-    # `allow(packed, state, solution)` sets the `room` that a favourite has, and the `headroom`.
-    allow: Linked = UNLINKED
+    # `hold(packed, state, play, count)` is called when a play starts to wait for its outcome.
+    hold: Linked = UNLINKED
+    # `set_room(packed, state, solution)` sets the `room` that a favourite has, and the `headroom`.
+    set_room: Linked = UNLINKED
 
 
 class LearnerState(NamedTuple):

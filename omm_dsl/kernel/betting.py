@@ -10,9 +10,11 @@ keeps at most 0. The floors add under 1/2 in all. So the wealth is unlikely ever
 large total loss would make it large, which gives the bound. The floor lets a coordinate's weight
 recover fast after a long good spell, and gives the bound on windows.
 
-If the outcome comes late, the bet is split in two. When the play is issued, `wait` takes a *stake*
-`RATES * W` out of the wealth. When it is settled, `learn` returns `stake * (1 + x)`. What is not
-staked is *free wealth*, and the *potential* is the free wealth plus the stakes.
+If the outcome comes late, the bet is split in two. When the play is issued, a *stake*
+`RATES * W` is taken out of the wealth. When it is settled, `stake * (1 + x)` comes back. What is
+not staked is *free wealth*, and the *potential* is the free wealth plus the stakes.
+
+So that floats can hold it, a wealth of 1 is stored as `stored_one = exp(-totals.log_scale)`.
 
 "The rule `anytime`" in docs/theory.md has the proofs, and engine/rules/anytime.py the bounds.
 """
@@ -45,14 +47,15 @@ STAKE_COST = -np.log1p(-RATES)
 # is theirs, and has nothing to do with the outcome's features `psi`.
 PSI = STAKE_COST - RATES
 PSI_OVER_RATE_SQUARED = PSI / RATES**2
-# The floor under a wealth is its prior over (moves + 1)^2, with at least this many moves.
+# The floor under a wealth is its prior over (moves + 1)^2. `moves` is how often that wealth has
+# been updated, and counts as at least this.
 FLOOR_MOVES = 3
 
 # A line's constants: the starting wealth at each rate, its largest loss, and 1 / B.
 LINE_CONSTANTS = record("prior high per_range")
-# The bounds that a coordinate had when its wealth was restarted: on its total, and on its worst
-# window, with that window's sum. They are 0 if it never was.
-PAST_BOUNDS = record("slack window_bound window_sum")
+# Only for learners from a state of format 1, and otherwise 0: see engine/rules/earlier_bounds.py.
+# A coordinate's bounds on its total and on its worst window, with that window's sum.
+EARLIER_BOUNDS = record("slack window_bound window_sum")
 # How many plays wait on a coordinate, and the most that ever did at once. The `settled` fields
 # are the two as they were at its last settlement, which is when its bound was last changed.
 BACKLOG = record(integers="waiting most settled_waiting settled_most")
@@ -62,14 +65,16 @@ STAKE = record("weight", "coordinate line following")
 # The unused stakes form a linked list too: `free` is the first, and `spare` is their number.
 # `has_overlapped` is whether two plays have ever waited on one coordinate at once.
 POOL = record(integers="free spare has_overlapped")
-# The rounds over which `Bets.overlap` is summed. The last two are the windows of an `ACCOUNT`.
+# The rounds over which `Bets.delay_penalty` is summed. The last two are the windows of an
+# `ACCOUNT`.
 ALL_ROUNDS, STREAK, WORST_WINDOW = range(3)
 
 
 class Bets(NamedTuple):
     """The arrays of the rule `anytime`."""
 
-    # A favourite's room is `potential_limit` less the potential, but never below `least_room`.
+    # The headroom is `potential_limit` less the potential. A favourite's room is the headroom or
+    # `least_room`, whichever is larger. Under an objective that is always `least_room`.
     potential_limit: float
     least_room: float
     # By coordinate and rate: the wealth that is not staked.
@@ -79,8 +84,8 @@ class Bets(NamedTuple):
     backlog: np.ndarray
     # By coordinate, window and rate: the logarithm of wealth that plays may have lost by waiting at
     # the same time, which widens the bound. It sums the `e` of `_collect_winnings`.
-    overlap: np.ndarray
-    past_bounds: np.ndarray
+    delay_penalty: np.ndarray
+    earlier_bounds: np.ndarray
     # One `POOL`, its `STAKE`s, and the size of each stake at each rate.
     pool: np.ndarray
     stakes: np.ndarray
@@ -88,13 +93,13 @@ class Bets(NamedTuple):
 
 
 @entry
-def allow(packed: Packed[Bets], state: LearnerState, solution: Any) -> bool:
+def set_room(packed: Packed[Bets], state: LearnerState, solution: Any) -> bool:
     """Set a round's room: how large a favourite's worst case may be, if it is to be played."""
     bets = unpack(packed)
     totals = state.totals[0]
-    unit = math.exp(-totals.log_scale)
-    solution.headroom = unit * bets.potential_limit - totals.potential
-    solution.room = max(solution.headroom, unit * bets.least_room)
+    stored_one = math.exp(-totals.log_scale)
+    solution.headroom = stored_one * bets.potential_limit - totals.potential
+    solution.room = max(solution.headroom, stored_one * bets.least_room)
     return True
 
 
@@ -113,7 +118,7 @@ def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64)
         _return_stakes(bets, state, play)
         if play.status == LOST:
             return True
-    unit = math.exp(-totals.log_scale) if totals.log_scale else 1.0
+    stored_one = math.exp(-totals.log_scale) if totals.log_scale else 1.0
     gain = 0.0
     has_overlapped = bets.pool[0].has_overlapped
     for place in range(count):
@@ -127,7 +132,7 @@ def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64)
             continue
         record_move(account, r, totals.scored, totals.scored)
         gain += r * state.weights[j]
-        floor = _floor(bets.line_constants[line].prior * unit, account.moves)
+        floor = _floor(bets.line_constants[line].prior * stored_one, account.moves)
         per_range = bets.line_constants[line].per_range
         floor_gain, weight = _bet(bets.wealth[j], r * per_range, floor)
         gain += floor_gain
@@ -164,7 +169,7 @@ def _floor(prior: float, moves: float) -> float:
 
 
 @entry
-def wait(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64) -> bool:
+def take_stakes(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64) -> bool:
     """Take a waiting play's stakes: from each touched coordinate, or with a shift each open one."""
     bets = unpack(packed)
     pool = bets.pool[0]
@@ -223,10 +228,10 @@ def _pay_stake(wealth: np.ndarray, amounts: np.ndarray, waiting: int) -> tuple[f
 
 @inner
 def _widen_bounds(bets: Bets, state: LearnerState, play: Any, count: np.int64) -> None:
-    """Settle a play that paid no stakes, by adding its largest possible loss to each bound."""
+    """Settle a play from a state of format 1, by adding its largest possible loss to each bound."""
     for touch in state.touched[:count]:
         if play.status != LOST and state.passed_gate[touch.line]:
-            bets.past_bounds[touch.coordinate].slack += max(
+            bets.earlier_bounds[touch.coordinate].slack += max(
                 bets.line_constants[touch.line].high, 0.0
             )
 
@@ -236,7 +241,7 @@ def _return_stakes(bets: Bets, state: LearnerState, play: Any) -> None:
     """Return each of a play's stakes to its coordinate, and put it back in the pool."""
     pool = bets.pool[0]
     totals = state.totals[0]
-    unit = math.exp(-totals.log_scale)
+    stored_one = math.exp(-totals.log_scale)
     while play.stake != NO_STAKE:
         place = play.stake
         stake = bets.stakes[place]
@@ -246,7 +251,7 @@ def _return_stakes(bets: Bets, state: LearnerState, play: Any) -> None:
             _undo_stake(bets, state, place)
         else:
             r = 0.0 if play.status == LOST else state.by_line[stake.line] - play.shift
-            _settle_stake(bets, state, place, r, unit)
+            _settle_stake(bets, state, place, r, stored_one)
         play.stake = stake.following
         stake.following = pool.free
         pool.free = place
@@ -273,59 +278,61 @@ def _undo_stake(bets: Bets, state: LearnerState, place: int) -> None:
 
 
 @spliced
-def _settle_stake(bets: Bets, state: LearnerState, place: int, r: float, unit: float) -> None:
-    """Settle one stake at the excess loss `r`. A wealth of 1 is stored as `unit`."""
+def _settle_stake(bets: Bets, state: LearnerState, place: int, r: float, stored_one: float) -> None:
+    """Settle one stake at the excess loss `r`."""
     totals = state.totals[0]
     j = bets.stakes[place].coordinate
     line_constants = bets.line_constants[bets.stakes[place].line]
     account = state.accounts[j]
     backlog = bets.backlog[j]
-    overlap = bets.overlap[j]
+    delay_penalty = bets.delay_penalty[j]
     backlog.settled_waiting = backlog.waiting
     backlog.settled_most = backlog.most
     extends_streak = account.streak_sum > 0
     ends_worst_window = record_move(account, r, totals.scored, totals.scored)
-    floor = _floor(line_constants.prior * unit, account.moves)
+    floor = _floor(line_constants.prior * stored_one, account.moves)
     # Rounding may take a loss just past its range, and a stake cannot return less than 0.
     x = max(r * line_constants.per_range, -1.0)
     paid, floor_gain, weight = _collect_winnings(
-        bets.wealth[j], bets.amounts[place], overlap, x, floor, extends_streak
+        bets.wealth[j], bets.amounts[place], delay_penalty, x, floor, extends_streak
     )
     state.weights[j] = weight * line_constants.per_range
     totals.staked -= paid
     totals.potential += paid * x + floor_gain
     if ends_worst_window:
         for k in range(len(RATES)):
-            overlap[WORST_WINDOW, k] = overlap[STREAK, k] + backlog.waiting * STAKE_COST[k]
+            delay_penalty[WORST_WINDOW, k] = (
+                delay_penalty[STREAK, k] + backlog.waiting * STAKE_COST[k]
+            )
 
 
 @hot
 def _collect_winnings(
     wealth: np.ndarray,
     amounts: np.ndarray,
-    overlap: np.ndarray,
+    delay_penalty: np.ndarray,
     x: float,
     floor: float,
     extends_streak: bool,
 ) -> tuple[float, float, float]:
-    """Add `amounts * (1 + x)` to the wealth, and add to `overlap` what the delay costs the bound.
+    """Add `amounts * (1 + x)` to the wealth, and what the delay costs to the `delay_penalty`.
 
     Return the stake's total, what the `floor` added, and the new sum of rate times wealth.
     """
-    all_rounds = overlap[ALL_ROUNDS]
-    streak = overlap[STREAK]
+    all_rounds = delay_penalty[ALL_ROUNDS]
+    streak = delay_penalty[STREAK]
     paid = 0.0
     floor_gain = 0.0
     weight = 0.0
     for k in range(len(wealth)):
         rate = RATES[k]
-        curvature = PSI_OVER_RATE_SQUARED[k]
+        psi_ratio = PSI_OVER_RATE_SQUARED[k]
         returned = amounts[k] * (1.0 + x)
         # Paying and collecting multiply the wealth by at least 1 + z, and so add at least
-        # z - curvature * z^2 to its logarithm. z is capped where that is largest. e is how far it
+        # z - psi_ratio * z^2 to its logarithm. z is capped where that is largest. e is how far it
         # falls short of an undelayed bet, whose z is rate * x. See Lemma 6 in docs/theory.md.
-        z = min((1.0 - rate) * returned / wealth[k] - rate, 0.5 / curvature)
-        e = rate * x - z + curvature * z * z - PSI[k] * x * x
+        z = min((1.0 - rate) * returned / wealth[k] - rate, 0.5 / psi_ratio)
+        e = rate * x - z + psi_ratio * z * z - PSI[k] * x * x
         all_rounds[k] += e
         streak[k] = streak[k] * extends_streak + e
         after_bet = wealth[k] + returned
@@ -342,7 +349,7 @@ def _collect_winnings(
 def _rescale(
     wealth: np.ndarray, amounts: np.ndarray, stakes: np.ndarray, weights: np.ndarray, totals: Any
 ) -> None:
-    """Sum the potential afresh, and change the unit of all wealth if floats could not hold it."""
+    """Sum the potential afresh, and change the scale of all wealth if floats could not hold it."""
     factor = 1.0 / MOST_POTENTIAL if totals.potential >= MOST_POTENTIAL else 1.0
     if totals.log_scale > 1 and totals.potential < 1e-50:
         factor = MOST_POTENTIAL

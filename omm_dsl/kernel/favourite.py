@@ -1,10 +1,11 @@
 """The favourite of an objective: the strategy that is played for as long as it is safe.
 
 An action's *cost* is its Lagrangian: the predicted objective, plus each predicted loss times its
-price. The *wanted* strategy plays the action of least cost. The favourite does the same among the
-*eligible* actions, which keep the *enforced limits*. Those are inequalities that read no outcome,
-such as a budget (see `enforced_lines` in engine/objective.py). They are kept in every round in
-which some action can keep them.
+price. The `unconstrained` strategy plays the action of least cost. The `favourite` does the same
+among the *eligible* actions, which keep the *enforced limits*. Those are inequalities that read no
+outcome, such as a budget (see `enforced_lines` in engine/objective.py). They are kept in every
+round in which some safe strategy keeps them, with two exceptions: frozen predictions, and the first
+rounds of a limit on both sides (see `LEAST_BAND`).
 
 Under bandit feedback (`seen when`) both explore by Thompson sampling. The outcome is sampled
 `SAMPLES` times from the estimates' posterior, and each action gets the share of the samples under
@@ -39,8 +40,8 @@ LEAST_BAND = 4.0
 #   deviation: the cell that has its posterior standard deviation.
 #   salt: changes the seed. Features with the same salt get the same random numbers.
 #   is_logistic: whether that deviation is of its log-odds.
-#   is_case: whether it is the probability of one of some exclusive cases.
-EXPLORED = record("low high", "subgame feature deviation salt is_logistic is_case")
+#   is_joint_value: whether it is the probability of one joint value of the finite outcomes.
+EXPLORED = record("low high", "subgame feature deviation salt is_logistic is_joint_value")
 
 
 class FavouriteArrays(NamedTuple):
@@ -60,7 +61,7 @@ class FavouriteArrays(NamedTuple):
 def choose_favourite(
     packed: Packed[FavouriteArrays], state: LearnerState, cells: np.ndarray, steps: int, seed: int
 ) -> bool:
-    """Turn each subgame's `preference` into the Lagrangian, and find `wanted` and `favourite`."""
+    """Turn each subgame's `preference` into the Lagrangian, and find the cheapest strategies."""
     arrays = unpack(packed)
     pricing = arrays.pricing
     is_frozen = steps & FROZEN != 0
@@ -69,9 +70,9 @@ def choose_favourite(
         subgame = nth(pricing.subgames, k)
         scratch = subgame.scratch
         _add_priced_losses(arrays, subgame, cells)
-        clear(scratch.wanted)
+        clear(scratch.unconstrained)
         clear(scratch.favourite)
-        scratch.wanted[0] = 1.0
+        scratch.unconstrained[0] = 1.0
         scratch.favourite[0] = 1.0
         # With no finite action and no lone simplex, engine/backends/objective.py finds the two.
         if not len(scratch.allowed):
@@ -81,7 +82,7 @@ def choose_favourite(
         if not is_frozen and _sample_posterior(arrays, k, subgame, cells, seed, number):
             _share_by_samples(arrays, subgame, cells)
         else:
-            scratch.wanted[1 + cheapest(scratch.preference, scratch.allowed)] = 1.0
+            scratch.unconstrained[1 + cheapest(scratch.preference, scratch.allowed)] = 1.0
             scratch.favourite[1 + scratch.solution[0].cheapest_action] = 1.0
     return True
 
@@ -239,19 +240,19 @@ def _keep_cases_exclusive(
     for offsets in arrays.offsets:
         total = 0.0
         for explored in arrays.explored:
-            if explored.subgame == subgame_number and explored.is_case:
+            if explored.subgame == subgame_number and explored.is_joint_value:
                 total += predicted[explored.feature] + offsets[explored.feature]
         if total <= 1.0:
             continue
         for explored in arrays.explored:
-            if explored.subgame == subgame_number and explored.is_case:
+            if explored.subgame == subgame_number and explored.is_joint_value:
                 mean = predicted[explored.feature]
                 offsets[explored.feature] = (mean + offsets[explored.feature]) / total - mean
 
 
 @inner
 def _share_by_samples(arrays: FavouriteArrays, subgame: SubgameArrays, cells: np.ndarray) -> None:
-    """Give each sample's cheapest action `1 / SAMPLES` of `wanted` and of `favourite`."""
+    """Give each sample's cheapest action `1 / SAMPLES` of `unconstrained` and of `favourite`."""
     losses = subgame.losses
     scratch = subgame.scratch
     part_prices = arrays.part_prices[: len(losses.part_start) - 1]
@@ -268,5 +269,5 @@ def _share_by_samples(arrays: FavouriteArrays, subgame: SubgameArrays, cells: np
             for term in losses.terms_by_part[losses.part_start[part] : losses.part_start[part + 1]]:
                 amount = term.weight * cells[subgame.places.coefficients + term.coefficient]
                 costs[term.action] += part_prices[part] * amount * offsets[term.feature]
-        scratch.wanted[1 + cheapest(costs, scratch.allowed)] += 1.0 / SAMPLES
+        scratch.unconstrained[1 + cheapest(costs, scratch.allowed)] += 1.0 / SAMPLES
         scratch.favourite[1 + cheapest(costs, scratch.eligible)] += 1.0 / SAMPLES

@@ -94,7 +94,7 @@ def new_scratch(form: Subgame) -> Scratch:
         eligible=np.ones(pure, bool),
         preference=np.zeros(actions.size),
         favourite=np.zeros(actions.size),
-        wanted=np.zeros(actions.size),
+        unconstrained=np.zeros(actions.size),
         strategy=np.zeros(actions.size),
         mixture=np.zeros(actions.size),
         solution=np.zeros(1, SOLUTION),
@@ -147,7 +147,7 @@ def _strips(form: Subgame) -> dict[str, np.ndarray]:
 def _passing(form: Subgame) -> list[list[int]]:
     """The lines whose gates any action can pass, and then those for each drawn action."""
     passing: list[list[int]] = [[] for _ in range(form.actions.finite_count + 1)]
-    for number, line in zip(form.whole_lines.tolist(), form.layout.lines, strict=True):
+    for number, line in zip(form.lines_in_spec.tolist(), form.layout.lines, strict=True):
         support = form.support(line.instance)
         if len(support) == len(form.actions.joint):
             passing[0].append(number)
@@ -178,7 +178,7 @@ def pack_losses(form: Subgame) -> Losses:
     """A subgame's losses, as arrays."""
     links = form.links.tocoo()
     passing = _passing(form)
-    lines = form.whole_lines
+    lines = form.lines_in_spec
     link_spans = _records(arrays.SPAN, start=form.links.indptr[:-1], stop=form.links.indptr[1:])
 
     actions = form.pair_action[form.entry_pair]

@@ -96,7 +96,7 @@ def _solve_subgames(
         call(settings.choose_favourite, (state, cells, steps, settings.seed))
     if settings.has_favourite:
         # The whole round's room is put in the first subgame, and then divided.
-        call(rule.allow, (state, nth(subgames, 0).scratch.solution[0]))
+        call(rule.set_room, (state, nth(subgames, 0).scratch.solution[0]))
         _divide_room(subgames, settings.subgame_count)
     is_done = True
     for k in range(settings.subgame_count):
@@ -228,7 +228,7 @@ def _solve(subgame: SubgameArrays) -> bool:
         _swap(scratch.allowed, scratch.eligible)
         if is_safe:
             return True
-    first_choice = scratch.wanted if is_restricted else scratch.favourite
+    first_choice = scratch.unconstrained if is_restricted else scratch.favourite
     return _solve_preferring(subgame, first_choice) or call(subgame.solve, ())
 
 

@@ -26,7 +26,8 @@ MOST_GRADIENT = 3.0
 # The margin inside a limit, in standard deviations of the prediction errors and of the losses.
 ERROR_MARGIN = 0.7
 LOSS_MARGIN = 0.2
-# Each round adds PAYBACK * excess / rounds to the gradient, so that an overrun is made good.
+# Each round adds PAYBACK * excess / rounds to the gradient. The excess is signed: an overrun raises
+# the price, and unused allowance lowers it.
 PAYBACK = 0.5
 # An excess counts as at most so many standard deviations, or a bad spell would stop all action.
 MOST_EXCESS = 3.0
@@ -37,10 +38,11 @@ MOST_UNITS = 1e4
 # One coordinate's multiplier, with the sums that set its step size. The letters are the theory's.
 #   price (mu): what one unit of its loss costs, in units of the objective.
 #   rounds, total (m, L): as in its account, but with each waiting play as it was predicted.
-#   squares (Y): the sum of the squares of each `wanted_loss` and of each error of prediction.
+#   squares (Y): the sum of the squares of each `unconstrained_loss` and each error of prediction.
 #   errors, checked: the sum of the squared errors alone, and the number of rounds in that.
 #   objective_spread, own_spread: over its rounds, the summed range among the actions of the
-#       predicted objective, and of its own predicted loss.
+#       predicted objective, and of its own predicted loss. Each term of the first is divided by the
+#       square root of the number of the line's open coordinates.
 PRICE = record("price rounds total squares errors checked objective_spread own_spread")
 # One line.
 #   gap: the distance to a limit on the other side of the same mean, or infinity.
@@ -50,9 +52,9 @@ PRICE = record("price rounds total squares errors checked objective_spread own_s
 #   objective_spread, own_spread: the range among the actions of the objective, and of its loss.
 #   budget: the most that it may lose, or infinity if it is not enforced.
 #   loss, count: the drawn action's predicted loss, and the predicted chance that the round counts.
-#   wanted_loss: the predicted loss of the strategy that ignores the enforced limits.
+#   unconstrained_loss: the predicted loss of the strategy that ignores the enforced limits.
 LINE = record(
-    "gap price objective_spread own_spread budget loss count wanted_loss", "is_enforced open"
+    "gap price objective_spread own_spread budget loss count unconstrained_loss", "is_enforced open"
 )
 
 
@@ -74,7 +76,7 @@ def update_prices(
     A price moves at once at issue, so that a budget is not spent again while outcomes wait. The
     gradients are as follows, with the fields of a `LINE`:
 
-        issued    wanted_loss, plus a payback of any excess
+        issued    unconstrained_loss, plus a payback of the signed excess
         settled   the real loss less the predicted `loss`
         lost      minus the predicted `loss`
 
@@ -110,7 +112,7 @@ def update_prices(
 def _predict_lines(
     pricing: PriceArrays, subgame: SubgameArrays, state: LearnerState, cells: np.ndarray, steps: int
 ) -> None:
-    """Fill each line's predicted `loss` and `count`, and at issue its `wanted_loss`."""
+    """Fill each line's predicted `loss` and `count`, and at issue its `unconstrained_loss`."""
     losses = subgame.losses
     evaluate_parts(subgame, state, cells, np.True_)
     for span in losses.line_spans:
@@ -119,30 +121,30 @@ def _predict_lines(
             pricing.lines[number].count = state.by_part[losses.line_gate[number]]
     if not steps & COMMIT:
         return
-    predict_parts(subgame, state, cells, subgame.scratch.wanted)
+    predict_parts(subgame, state, cells, subgame.scratch.unconstrained)
     for span in losses.line_spans:
         for number in range(span.start, span.stop):
-            pricing.lines[number].wanted_loss = sum_of_parts(losses, state, number)
+            pricing.lines[number].unconstrained_loss = sum_of_parts(losses, state, number)
 
 
 @hot
 def _update_at_issue(multiplier: Any, line: Any) -> None:
-    """Count a play as it is predicted, and move the price by the wanted strategy's loss.
+    """Count a play as it is predicted, and move the price by the unconstrained strategy's loss.
 
     An enforced limit holds the played total at or below 0. That hides the excess demand, which only
-    the wanted strategy shows.
+    the unconstrained strategy shows.
     """
-    # The prices of k overlapping groups add up, and their noise grows as sqrt(k). So each gets a
-    # unit that is smaller by that factor.
+    # The prices of k overlapping groups add up, and their noise grows as sqrt(k). So divide the
+    # spread, and with it the `unit` of `_step`, by that factor.
     multiplier.objective_spread += line.objective_spread / math.sqrt(line.open)
     multiplier.own_spread += line.own_spread
     multiplier.rounds += line.count
     multiplier.total += line.loss
-    multiplier.squares += line.wanted_loss**2
+    multiplier.squares += line.unconstrained_loss**2
     payback = 0.0
     if line.count > 0:
         payback = PAYBACK * _excess(multiplier, line.gap) * line.count / max(multiplier.rounds, 1.0)
-    _step(multiplier, line.wanted_loss + payback)
+    _step(multiplier, line.unconstrained_loss + payback)
 
 
 @hot

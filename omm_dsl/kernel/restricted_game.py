@@ -29,7 +29,7 @@ from omm_dsl.kernel.solve import (
 
 # For `jit.entry`: what users are told is being compiled.
 PIECE = "the solver for `respond`"
-MOST_MOVES = 200
+MOST_DIRECTIONS = 200
 # Added to the payoffs, which lie in [-1, 1], so that the simplex method can start from 0.
 LIFT = 2.0
 
@@ -38,16 +38,17 @@ class AdversaryProgram(NamedTuple):
     """Working memory for the adversary's linear program.
 
     Its strategy is `first`, plus any fraction of the way across each feature in `box`, plus
-    fractions of the `moves` that sum to at most 1.
+    fractions of the `directions` that sum to at most 1.
     """
 
-    # A row for each point, with its loss as a linear function of `psi`.
+    # A row for each point, with its loss as a linear function of `psi`. It is a view of
+    # `scratch.pairs`, which is where `worst_case` reads it.
     payoffs: np.ndarray
     # The features of the outcome that range over an interval of their own.
     box: np.ndarray
-    # The first best response. Each of the `moves` leads from it to a later one, outside the box.
+    # The first best response. Each direction leads from it to a later one, outside the box.
     first: np.ndarray
-    moves: np.ndarray
+    directions: np.ndarray
     # The solution: the `psi` of the adversary's strategy.
     outcome: np.ndarray
     tableau: np.ndarray
@@ -63,12 +64,12 @@ def new_adversary_program(shape: GameShape, scratch: Scratch) -> AdversaryProgra
         is_free[start : shape.simplex_end[start]] = False
     box = 1 + np.flatnonzero(is_free)
     rows = actions + len(box) + 2
-    width = len(box) + MOST_MOVES + 2
+    width = len(box) + MOST_DIRECTIONS + 2
     return AdversaryProgram(
         payoffs=scratch.pairs.reshape(actions, size),
         box=box,
         first=np.zeros(size),
-        moves=np.zeros((MOST_MOVES, size)),
+        directions=np.zeros((MOST_DIRECTIONS, size)),
         outcome=np.zeros(size),
         tableau=np.zeros((rows, width)),
         labels=np.zeros(rows + width, np.int64),
@@ -90,19 +91,19 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
     worst_case(shape, scratch, np.True_)
     for feature in range(len(program.first)):
         program.first[feature] = scratch.best_response[feature]
-    for move_count in range(MOST_MOVES):
+    for direction_count in range(MOST_DIRECTIONS):
         rows = point_count + len(program.box) + 1
-        width = 1 + len(program.box) + move_count
-        _write_program(shape, scratch, program, point_count, move_count)
+        width = 1 + len(program.box) + direction_count
+        _write_program(shape, scratch, program, point_count, direction_count)
         if not maximise(program.tableau, program.labels, rows, width):
             break
-        if not _read_strategies(shape, scratch, program, point_count, move_count):
+        if not _read_strategies(shape, scratch, program, point_count, direction_count):
             break
         solution.lower = np.inf
         for action in scratch.playable[:point_count]:
             solution.lower = min(solution.lower, _dot(program.payoffs[action], program.outcome))
         is_optimal = worst_case(shape, scratch, np.True_) <= solution.lower + PRECISION
-        if is_optimal or not _add_move(scratch, program, move_count):
+        if is_optimal or not _add_direction(scratch, program, direction_count):
             return is_good_enough(scratch)
     return False
 
@@ -111,7 +112,7 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
 def step_towards(
     payoffs: np.ndarray, outcomes: np.ndarray, phi: np.ndarray, goal: np.ndarray, least_loss: float
 ) -> None:
-    """Fill the last of the `outcomes` with a `psi` against which no point loses under `least_loss`.
+    """Fill the last of the `outcomes` with a `psi` at which each point loses at least `least_loss`.
 
     The other `outcomes` are those to which the points are the responses, or for a `start` a guess
     at that. It starts from their mean under the learner's strategy `phi`, and moves towards `goal`
@@ -142,23 +143,28 @@ def _dot(left: np.ndarray, right: np.ndarray) -> float:
 
 @inner
 def _across(shape: GameShape, program: AdversaryProgram, feature: int) -> float:
-    """Return the step from the first outcome to the other end of a feature's interval."""
+    """Return the step to the other end of a feature's interval. `first` is a corner of the box."""
     return shape.low[feature - 1] + shape.high[feature - 1] - 2 * program.first[feature]
 
 
 @inner
 def _write_program(
-    shape: GameShape, scratch: Scratch, program: AdversaryProgram, point_count: int, move_count: int
+    shape: GameShape,
+    scratch: Scratch,
+    program: AdversaryProgram,
+    point_count: int,
+    direction_count: int,
 ) -> None:
     """Write the tableau.
 
-    The variables are the level, a fraction for each feature of the box, and one for each move. The
-    constraints are one for each point, one for each feature of the box, and one for all the moves.
+    The variables are the level, a fraction for each feature of the box, and one for each direction.
+    The constraints are one for each point, one for each feature of the box, and one for all
+    the directions.
     """
     tableau = program.tableau
     box_size = len(program.box)
     rows = point_count + box_size + 1
-    width = 1 + box_size + move_count
+    width = 1 + box_size + direction_count
     for row in range(rows + 1):
         clear(tableau[row, : width + 1])
         tableau[row, width] = 1.0 if row < rows else 0.0
@@ -167,34 +173,40 @@ def _write_program(
         tableau[row, 0] = 1.0
         for k in range(box_size):
             tableau[row, 1 + k] = -payoffs[program.box[k]] * _across(shape, program, program.box[k])
-        for k in range(move_count):
-            tableau[row, 1 + box_size + k] = -_dot(payoffs, program.moves[k])
+        for k in range(direction_count):
+            tableau[row, 1 + box_size + k] = -_dot(payoffs, program.directions[k])
         tableau[row, width] = _dot(payoffs, program.first) + LIFT
-    for k in range(box_size + move_count):
+    for k in range(box_size + direction_count):
         tableau[point_count + min(k, box_size), 1 + k] = 1.0
     tableau[rows, 0] = -1.0
 
 
 @inner
 def _read_strategies(
-    shape: GameShape, scratch: Scratch, program: AdversaryProgram, point_count: int, move_count: int
+    shape: GameShape,
+    scratch: Scratch,
+    program: AdversaryProgram,
+    point_count: int,
+    direction_count: int,
 ) -> bool:
     """Read the adversary's strategy from the solution, and the learner's from its dual."""
     tableau = program.tableau
     labels = program.labels
     box_size = len(program.box)
     rows = point_count + box_size + 1
-    width = 1 + box_size + move_count
+    width = 1 + box_size + direction_count
     for feature in range(len(program.first)):
         program.outcome[feature] = program.first[feature]
     for row in range(rows):
-        move = labels[width + row] - 1
+        variable = labels[width + row] - 1
         share = min(max(tableau[row, width], 0.0), 1.0)
-        if 0 <= move < box_size:
-            program.outcome[program.box[move]] += share * _across(shape, program, program.box[move])
-        elif box_size <= move < box_size + move_count:
-            for feature in range(len(program.first)):
-                program.outcome[feature] += share * program.moves[move - box_size, feature]
+        if 0 <= variable < box_size:
+            feature = program.box[variable]
+            program.outcome[feature] += share * _across(shape, program, feature)
+        elif box_size <= variable < box_size + direction_count:
+            direction = program.directions[variable - box_size]
+            for feature in range(len(direction)):
+                program.outcome[feature] += share * direction[feature]
     clear_strategy(scratch)
     for k in range(width):
         if width <= labels[k] < width + point_count:
@@ -203,11 +215,11 @@ def _read_strategies(
 
 
 @inner
-def _add_move(scratch: Scratch, program: AdversaryProgram, move_count: int) -> bool:
-    """Add the move to the last best response. Return whether it changes more than the box."""
-    move = program.moves[move_count]
-    for feature in range(len(move)):
-        move[feature] = scratch.best_response[feature] - program.first[feature]
+def _add_direction(scratch: Scratch, program: AdversaryProgram, direction_count: int) -> bool:
+    """Add the direction to the last best response. Return whether it changes more than the box."""
+    direction = program.directions[direction_count]
+    for feature in range(len(direction)):
+        direction[feature] = scratch.best_response[feature] - program.first[feature]
     for feature in program.box:
-        move[feature] = 0.0
-    return _dot(move, move) > 0
+        direction[feature] = 0.0
+    return _dot(direction, direction) > 0

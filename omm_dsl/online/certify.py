@@ -116,7 +116,7 @@ def _conflict(form: Form, results: EntryMaker, has_unmet: bool, is_learner: bool
     if has_unmet:
         return quick_check(form) if quick_check(form).conflict() else None
     # A favourite's room can keep every round safe for a long time, though the requirements clash.
-    has_room = is_learner and (form.has_preference or form.start_has_room)
+    has_room = is_learner and (form.has_preference or form.start_is_preferred)
     if has_room and any(entry.verdict != "met" for entry in results.entries()):
         return quick_check(form) if _is_infeasible(form) else None
     return None

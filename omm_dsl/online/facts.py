@@ -108,7 +108,7 @@ class Entry(Track):
     has_level: bool = field(default=False, repr=False)
     # For a forecast, the action's name: the learner's side is that action alone, and the other
     # side reads an outcome.
-    chosen: str = field(default="", repr=False)
+    forecast_action: str = field(default="", repr=False)
     # Whether the sides are the learner's score and a rival's.
     has_rival: bool = field(default=False, repr=False)
     # Whether the comparison or its `when` reads an outcome.
@@ -349,9 +349,15 @@ class Facts:
     objective: float | None = None
     # The spec as it was written, for its captions and formulas.
     statements: tuple[tree.Statement, ...] = field(default=(), repr=False)
+    # Pickles hold this field's name. Read it as `circumstances`.
     seen: Circumstances = field(default=Circumstances(), repr=False)
     # There may be a million entries, so each property below is made when it is first asked for.
     makers: Mapping[str, Callable[[], Any]] = field(default_factory=dict, repr=False)
+
+    @property
+    def circumstances(self) -> Circumstances:
+        # No docstring, since it serves only `present/` and stays out of the reference.
+        return self.seen
 
     @cached_property
     def results(self) -> list[Entry]:

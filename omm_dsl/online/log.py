@@ -99,11 +99,11 @@ class Digester:
     """
 
     def __init__(self, form: Form, schema: Schema) -> None:
-        given = set(schema.given)
+        given = set(schema.before_action)
         arrays = [list(array.variables) for array in form.arrays.values()]
         indexed = [variables for variables in arrays if variables and given >= set(variables)]
         in_indexed = {variable for variables in indexed for variable in variables}
-        single = [[variable] for variable in schema.given if variable not in in_indexed]
+        single = [[variable] for variable in schema.before_action if variable not in in_indexed]
         # The variables behind each context's key, and the key of the outcome.
         self.contexts = {self._key("context", each): each for each in [*indexed, *single]}
         self._outcome_variables = schema.revealed

@@ -161,7 +161,7 @@ class Recorder:
         if options.report or size <= MOST_COORDINATES_TIMED:
             self._take_step()
 
-        self._sample = Sample(form, player.schema.given)
+        self._sample = Sample(form, player.schema.before_action)
 
         self._trace_every = int(options.trace or 0)
         if self._trace_every:

@@ -122,7 +122,9 @@ class Session:
         # A memoryview, which is several times as fast to read as the record's field.
         self._issued = self.rule.state.totals["issued"].data
         self._round_cell = self.table.places[form.round]
-        self._context_reader = RowReader(self.schema, self.schema.given, round_program.cells)
+        self._context_reader = RowReader(
+            self.schema, self.schema.before_action, round_program.cells
+        )
         self._outcome_reader = RowReader(self.schema, self.schema.revealed, round_program.cells)
         # For each action and `emit`: its name, its cell, and its converter.
         self._outputs = [
@@ -176,7 +178,7 @@ class Session:
         finally:
             self.options = previous
 
-    def keep_log(self, log: Log) -> None:
+    def replace_log(self, log: Log) -> None:
         """Replace the session's log."""
         self.log = log
 

@@ -415,7 +415,7 @@ def _kind_fields(instance: Instance, pinned: Node | None) -> dict[str, Any]:
     return {
         "is_reversed": is_reversed,
         "has_level": other_side.constant,
-        "chosen": learner_side.value.name if is_forecast else "",
+        "forecast_action": learner_side.value.name if is_forecast else "",
         "has_rival": _has_rival(instance),
         "reads_outcome": instance.value.reads_any(REVEALED) or instance.gate.reads_any(REVEALED),
     }

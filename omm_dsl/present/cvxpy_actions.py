@@ -152,14 +152,14 @@ class FeatureExpressions:
         translate = actions.translator(subgame, [entries[v] for v in space.continuous])
         for test in space.constraints:
             actions.constraints.append(translate.constraint(test, Reads.CONTINUOUS_ACTION))
-        for atom in space.atoms:
-            value = translate(atom)
-            if space.features[atom] in signed and not value.is_affine():
-                name = f"bound({notation.expression(atom).text})"
-                bound = cp.Variable(name=name, bounds=list(map(float, subgame.ranges(atom))))
+        for derived in space.derived_features:
+            value = translate(derived)
+            if space.features[derived] in signed and not value.is_affine():
+                name = f"bound({notation.expression(derived).text})"
+                bound = cp.Variable(name=name, bounds=list(map(float, subgame.ranges(derived))))
                 actions.constraints.append(value <= bound)
                 value = bound
-            self._scalars.append((space.features[atom], value))
+            self._scalars.append((space.features[derived], value))
 
     def loss(self, name: str, coefficients: np.ndarray) -> Any:
         """Return `coefficients @ phi`. A vector of coefficients is printed as `name`."""

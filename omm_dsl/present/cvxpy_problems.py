@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from omm_dsl.analysis import outcomes
-from omm_dsl.analysis.one_round import OneRound
+from omm_dsl.analysis.in_context import OneRound
 from omm_dsl.compiler.expressions.nodes import Variable
 from omm_dsl.compiler.expressions.values import row_of
 from omm_dsl.compiler.lowering.form import Form

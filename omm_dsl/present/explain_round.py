@@ -23,7 +23,7 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.passes import Compiled
 from omm_dsl.engine.backends.protocol import Game
 from omm_dsl.engine.engine import RoundRecord
-from omm_dsl.engine.points import OBJECTIVE
+from omm_dsl.engine.linearisation import OBJECTIVE
 from omm_dsl.errors import DataError, OmmError
 from omm_dsl.online.recorder import Moment, Recorder
 from omm_dsl.online.session import Session

@@ -42,7 +42,7 @@ def explain_row(session: Session, values: VariableValues, place: str) -> list[Se
     The session does not change. `place` names the row in any error message.
     """
     form = session.form
-    given = {variable: values[variable] for variable in session.schema.given}
+    given = {variable: values[variable] for variable in session.schema.before_action}
     # Watching adds the round's memories, estimates and actions to the `values`.
     record = session.watch(values, place)
     memories = {memory.variable: values[memory.variable] for memory in form.memories}
@@ -118,7 +118,7 @@ def _favourite_blocks(
         probability = 0.0
         # An action that uses all of its room is taken to have been held back by safety.
         is_overruled = bool(solved.scale) and solved.upper > solved.room - SOLVER_TOLERANCE
-    if session.form.objective and not np.allclose(solved.favourite, solved.wanted):
+    if session.form.objective and not np.allclose(solved.favourite, solved.unconstrained):
         opening.append(" What would have been better would take a requirement past its limit.")
     closing = "It is safe, so it is played."
     if is_overruled:
@@ -154,7 +154,7 @@ def _cost_rows(
         return (title, *(figure(number + 0.0) for number in numbers))
 
     rows = [row("objective" if objective else "prefer", sign * by_part[subgame.preference])]
-    charges = _charges(session, record, subgame.whole_lines, subgame.links @ by_part)
+    charges = _charges(session, record, subgame.lines_in_spec, subgame.links @ by_part)
     rows += [row(f"charge of {title}", charge) for title, charge in charges]
     if charges:
         net = "objective less charges" if sign < 0 else "objective plus charges"

@@ -188,10 +188,12 @@ def _limit_clause(entry: Entry, names: Names) -> str:
     if oriented.gap is not None and not entry.has_level:
         if entry.verdict != "met":
             return _miss_clause(entry, names)
-        sides = f"{entry.chosen} and the outcome" if entry.chosen else "its two sides"
+        sides = (
+            f"{entry.forecast_action} and the outcome" if entry.forecast_action else "its two sides"
+        )
         return f"{subject} has a gap of {oriented.format(oriented.gap)} between {sides}"
     kind = {"<=": "a limit", ">=": "a floor", "==": "a target"}[oriented.relation]
-    if entry.chosen and oriented.relation == "==":
+    if entry.forecast_action and oriented.relation == "==":
         kind = "an average outcome"
     target = f"{oriented.target:.6g}" if entry.has_level else oriented.format(oriented.target)
     return f"{subject} is {oriented.format(oriented.observed)} against {kind} of {target}"
@@ -207,12 +209,14 @@ def _miss_clause(entry: Entry, names: Names) -> str:
     if oriented.gap is None:
         if entry.has_rival:
             return f"{subject} is worse by {size}{place} ({sides})"
-        verb = f"has {entry.chosen}" if entry.chosen else "is"
+        verb = f"has {entry.forecast_action}" if entry.forecast_action else "is"
         return f"{subject} {verb} {oriented.direction} by {size}{place} ({sides})"
     gap = f"{subject} has a gap of {oriented.format(oriented.gap)}{place}"
     if oriented.direction == "off both ways":
         return f"{gap}, with errors both ways (means {sides})"
-    return f"{gap}, where {entry.chosen or 'it'} is {oriented.direction} by {size} ({sides})"
+    return (
+        f"{gap}, where {entry.forecast_action or 'it'} is {oriented.direction} by {size} ({sides})"
+    )
 
 
 def _tolerance_and_bound(entry: Entry, facts: Facts) -> list[str]:
@@ -355,7 +359,7 @@ def tightest(facts: Facts) -> list[str]:
 
 def caps(facts: Facts) -> list[str]:
     """Return a sentence for each capped total, on how much of its cap was used."""
-    return [_cap_sentence(cap) for cap in facts.seen.caps]
+    return [_cap_sentence(cap) for cap in facts.circumstances.caps]
 
 
 def _cap_sentence(cap: Cap) -> str:
@@ -376,7 +380,7 @@ def prices(facts: Facts) -> list[str]:
     if not names.objective:
         return []
     verb = "raise" if names.objective.name == "maximize" else "lower"
-    proviso = ", if the cap allowed it" if facts.seen.caps else ""
+    proviso = ", if the cap allowed it" if facts.circumstances.caps else ""
     sentences = []
     for name in names.with_keyword("require"):
         entries = [entry for entry in facts.results if entry.name == name]

@@ -48,7 +48,7 @@ def certificate_view(facts: Facts) -> CertificateView:
         tone=headline.tone,
         opening=[*wording.diagnosis(facts), *headline.more, *findings.prices(facts)],
         overview=tables.overview(facts),
-        closing=[*filter(None, closing), *wording.asides(facts)],
+        closing=[*filter(None, closing), *wording.summary_notes(facts)],
         details=[(heading, table) for heading, table in details if table.rows],
     )
 

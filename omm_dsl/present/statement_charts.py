@@ -304,7 +304,7 @@ def _has_failed(row: Track) -> bool:
 
 
 def _is_forecast(entry: Entry) -> bool:
-    return bool(entry.chosen) and entry.relation == "==" and entry.left is not None
+    return bool(entry.forecast_action) and entry.relation == "==" and entry.left is not None
 
 
 def _axis_index(rows: Sequence[Track], groups: list[str]) -> tuple[str, bool]:

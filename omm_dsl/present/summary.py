@@ -68,7 +68,7 @@ def summary(facts: Facts) -> str:
     opening = [clipped(first, 3 * WIDTH), *_wrapped(wording.diagnosis(facts), most_lines=4)]
     opening += _wrapped(more, most_lines=3)[: MOST_OPENING_LINES - len(opening)]
     overview = [_narrowed(table) for table in tables.overview(facts)]
-    notes = wording.asides(facts)
+    notes = wording.summary_notes(facts)
     extras = _wrapped(findings.prices(facts)[:1] + wording.summary_key(facts), most_lines=2)
     claim, *conditions = wording.promise(facts)
     guarantee = _wrapped([claim, " ".join(conditions)], most_lines=3)
@@ -174,7 +174,7 @@ def streams_summary(streams: Mapping[str, Facts]) -> str:
         lines.append(f"and {len(order) - MOST_STREAMS:,} more, in --json")
     first_notes = []
     for name in shown:
-        if notes := wording.notes(streams[name]):
+        if notes := wording.all_notes(streams[name]):
             first_notes.append(f"{name}: {notes[0]}")
     parts = [
         [wording.streams_headline(list(streams.values()))],

@@ -77,7 +77,7 @@ def _comparison_cells(entry: Entry) -> list[str]:
     if entry.verdict != "met" and oriented.direction != "off both ways":
         difference = f"{oriented.format(abs(oriented.difference))} {oriented.direction}"
     return [
-        f"{entry.chosen} {oriented.format(oriented.observed)}".lstrip(),
+        f"{entry.forecast_action} {oriented.format(oriented.observed)}".lstrip(),
         relation + oriented.format(oriented.target),
         difference,
         "" if oriented.gap is None else oriented.format(oriented.gap),
@@ -250,8 +250,8 @@ def _track_overview(facts: Facts, names: Names) -> TextTable:
 def _median_width_rows(facts: Facts) -> list[Row]:
     """Return a row for each interval that the run gave, with its median width."""
     rows = []
-    for name in dict.fromkeys(spread.name for spread in facts.seen.widths):
-        spreads = [spread for spread in facts.seen.widths if spread.name == name]
+    for name in dict.fromkeys(spread.name for spread in facts.circumstances.widths):
+        spreads = [spread for spread in facts.circumstances.widths if spread.name == name]
         largest = max(spreads, key=lambda spread: spread.rounds)
         medians = [spread.median for spread in spreads if spread.rounds >= ENOUGH_ROUNDS]
         across = f"{figure(min(medians))} to {figure(max(medians))}" if len(medians) > 1 else ""
@@ -279,7 +279,7 @@ def _range_text(tracks: list[Track]) -> str:
 
 def group_table(name: str, facts: Facts, names: Names) -> TextTable:
     """Return a table of a statement's cases, worst first. A part worse than its pool gets a row."""
-    widths = {(spread.name, spread.group): spread.median for spread in facts.seen.widths}
+    widths = {(spread.name, spread.group): spread.median for spread in facts.circumstances.widths}
     rows = []
     cases = cases_of(facts, name)
     # If all rows have the same title, the heading gives the indices that are in the caption.

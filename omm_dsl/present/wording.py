@@ -2,7 +2,8 @@
 
 The summary, the details and the report share them. Most functions return a list of sentences, which
 is empty if there is nothing to say. A *fault* voids the guarantee, and a *remark* only qualifies
-it. *Poor play* keeps the requirements in a way that nobody would want.
+it. *Poor play* keeps the requirements in a way that nobody would want. The *favourite* is the move
+that a `prefer` or an objective likes best.
 """
 
 from __future__ import annotations
@@ -111,6 +112,7 @@ def _is_contradiction(facts: Facts) -> bool:
     clashing = {member["name"] for member in check.witness.conflict}
     if any(entry.reads_outcome for entry in facts.results if entry.name in clashing):
         return False
+    # The sentence for this says that they contradict each other, which takes two.
     return len(clashing) > 1 and (check.clash == "always" or not check.witness.context)
 
 
@@ -201,7 +203,7 @@ def _met_sentence(facts: Facts, met: list[Standing], are_all_met: bool) -> str:
 
 
 def _on_small_groups(required: list[Standing]) -> list[str]:
-    """Return a sentence that counts the groups with too few rounds, or without groups the cases."""
+    """Return a sentence that counts the groups with too few rounds, or such cases if no groups."""
     small = [case for each in required for case in each.small]
     if not small:
         return []
@@ -257,28 +259,29 @@ def verdicts(facts: Facts, keyword: str) -> list[str]:
 
 def poor_play(facts: Facts) -> list[str]:
     """Return clauses on play that was valid, and yet not what anybody would want."""
-    seen = facts.seen
+    circumstances = facts.circumstances
     names = Names(facts)
     clauses = []
     # Leave out the rounds in which no statement applied and the favourite was played.
-    mattered = seen.issued - max(seen.idle - seen.overruled, 0)
-    if 2 * seen.overruled > mattered:
-        overruled = share(seen.overruled, seen.issued)
+    mattered = circumstances.issued - max(circumstances.idle - circumstances.overruled, 0)
+    if 2 * circumstances.overruled > mattered:
+        overruled = share(circumstances.overruled, circumstances.issued)
         clause = f"the requirements overruled the favourite in {overruled} of the rounds"
-        if 2 * seen.overruled <= seen.issued:
+        if 2 * circumstances.overruled <= circumstances.issued:
             clause += ", most of those in which it mattered"
         clauses.append(clause)
-    for name, last, reads_action in seen.silences[:MOST_NAMED]:
+    for name, last, reads_action in circumstances.silences[:MOST_NAMED]:
         if reads_action:
             since = f"has not held since round {last:,}" if last else "has never held"
             clauses.append(f"the condition of '{names.title(name)}' {since}")
-    if seen.extremes:
-        actions = listed([f"'{each.action}'" for each in seen.extremes], MOST_NAMED)
-        least = min(each.share for each in seen.extremes)
-        if len(seen.extremes) > 1:
+    if circumstances.extremes:
+        actions = listed([f"'{each.action}'" for each in circumstances.extremes], MOST_NAMED)
+        least = min(each.share for each in circumstances.extremes)
+        first, *others = circumstances.extremes
+        if others:
             ends = "were at the ends of their ranges"
         else:
-            ends = f"was {seen.extremes[0].low:g} or {seen.extremes[0].high:g}, its extremes,"
+            ends = f"was {first.low:g} or {first.high:g}, its extremes,"
         clauses.append(f"{actions} {ends} in {least:.0%} of the rounds")
     for subject, infinite, rounds in _infinite_outputs(facts):
         if infinite >= OFTEN_INFINITE * rounds:
@@ -292,7 +295,7 @@ def _infinite_outputs(facts: Facts) -> list[tuple[str, int, int]]:
     Each item has a subject such as "'upper' was", the rounds in which it was, and all its rounds.
     """
     by_counts: dict[tuple[int, int], list[str]] = {}
-    for name, counts in facts.seen.infinite.items():
+    for name, counts in facts.circumstances.infinite.items():
         by_counts.setdefault(counts, []).append(f"'{name}'")
     items = []
     for (infinite, rounds), outputs in sorted(by_counts.items(), reverse=True)[:MOST_NAMED]:
@@ -302,16 +305,16 @@ def _infinite_outputs(facts: Facts) -> list[tuple[str, int, int]]:
 
 
 def _advice_on_poor_play(facts: Facts) -> list[str]:
-    # The name of such a statement is its keyword: "prefer", "minimize" or "maximize".
+    # A `tree.Prefer` is named by its keyword: "prefer", "minimize" or "maximize".
     preferences = [s.name for s in facts.statements if isinstance(s, tree.Prefer)]
     if facts.conflict:
         return []
-    if facts.seen.extremes and not preferences:
+    if facts.circumstances.extremes and not preferences:
         return [
             "A mix of the two ends meets the requirement on average, and says nothing of a round. "
             "`prefer` a value near an `estimate` of the quantile."
         ]
-    if not (facts.seen.overruled and preferences == ["prefer"]):
+    if not (facts.circumstances.overruled and preferences == ["prefer"]):
         return []
     return [
         "`prefer` is greedy. To get the most on average, state an objective with `maximize` or "
@@ -334,7 +337,8 @@ def _on_broken_bounds(facts: Facts) -> list[str]:
         when = stretch_text(*broken_windows[0].stretch)
         sentences.append(f"'{title}' broke its bound for a time, and was worst in {when}.")
     if facts.alarm:
-        date = f" ({date_text(facts.seen.alarm_date)})" if facts.seen.alarm_date else ""
+        alarm_date = facts.circumstances.alarm_date
+        date = f" ({date_text(alarm_date)})" if alarm_date else ""
         sentences.append(f"The outcome of round {facts.alarm:,}{date} sounded the alarm.")
     return sentences
 
@@ -378,7 +382,9 @@ def full_key(facts: Facts) -> list[str]:
     if any(case.gap is not None for case in cases):
         sentences.append(f"{GAP_KEY} A row that has one is judged by it.")
     if any(case.price is not None for case in cases):
-        sentences.append("The price is the objective that one more unit of tolerance would buy.")
+        sentences.append(
+            "The price is how much the objective would improve with one more unit of tolerance."
+        )
     return sentences
 
 
@@ -422,8 +428,8 @@ def promise(facts: Facts) -> list[str]:
     premises = ["outcomes do not react to the draw"]
     if names.with_keyword("require"):
         premises.insert(0, "the requirements can be met")
-    if facts.seen.smooth:
-        premises.append(f"'{facts.seen.smooth}' is as smooth as declared")
+    if facts.circumstances.smooth:
+        premises.append(f"'{facts.circumstances.smooth}' is as smooth as declared")
     claim = _example_bound(facts) or "no average is ever further off than its bound"
     sentences = [
         f"Guaranteed with probability {confidence}: {claim}.",
@@ -476,7 +482,7 @@ def vacuous_bounds(facts: Facts) -> list[str]:
     return [f"{subject}: {backlogged:,} because of {backlog}, and the rest for lack of rounds."]
 
 
-def asides(facts: Facts) -> list[str]:
+def summary_notes(facts: Facts) -> list[str]:
     """Return the notes that follow the guarantee in a summary, most important first."""
     sentences = worst_stretch(facts) + remarks(facts)
     vacuous = [entry for entry in facts.results if entry.vacuous]
@@ -504,7 +510,7 @@ def settings(facts: Facts) -> list[str]:
     return sentences
 
 
-def notes(facts: Facts) -> list[str]:
+def all_notes(facts: Facts) -> list[str]:
     """Return all the notes: the faults, then the remarks, and then any on poor play."""
     poor = [f"Valid but poor: {clause}." for clause in poor_play(facts)]
     return [*_faults(facts), *remarks(facts), *poor]
@@ -512,49 +518,50 @@ def notes(facts: Facts) -> list[str]:
 
 def _faults(facts: Facts) -> list[str]:
     """Return a sentence for each premise of the guarantee that was seen to fail."""
-    seen = facts.seen
-    sentences = seen.faults + _faults_of_rule(facts)
-    if unmet := facts.unmet_rounds - seen.exhausted:
+    circumstances = facts.circumstances
+    sentences = circumstances.faults + _faults_of_rule(facts)
+    if unmet := facts.unmet_rounds - circumstances.exhausted:
         cause = "no strategy could meet the requirements"
-        if seen.has_responses:
+        if circumstances.has_responses:
             cause = "the response broke the requirements against the very lottery that it answered"
         advice = "" if facts.conflict else " `omm check` may show why."
         sentences.append(f"In {counted(unmet, 'round')} {cause}.{advice}")
-    if seen.exhausted:
+    if circumstances.exhausted:
         sentences.append(
-            f"In {counted(seen.exhausted, 'round')} the responses did not meet the requirements "
-            f"within {limits.RESPONSES_PER_ROUND:,} steps. A larger `within`, or a better "
-            "`start`, shortens the search."
+            f"In {counted(circumstances.exhausted, 'round')} the responses did not meet the "
+            f"requirements within {limits.RESPONSES_PER_ROUND:,} steps. A larger `within`, or a "
+            "better `start`, shortens the search."
         )
-    if seen.unverified:
+    if circumstances.unverified:
         sentences.append(
-            f"In {counted(seen.unverified, 'round')} no backend gave a strategy that was good "
-            "enough, so the best of theirs was played."
+            f"In {counted(circumstances.unverified, 'round')} no backend gave a strategy that was "
+            "good enough, so the best of theirs was played."
         )
-    if seen.lost_in_sight:
+    if circumstances.lost_in_sight:
         sentences.append(
-            "Plays were lost, and under `seen when` only some actions' plays can be. So which "
+            "Plays were lost, and under `seen when` that happens only after some actions. So which "
             "rounds count depends on the draw. Give every seen outcome, however late."
         )
-    elif seen.suspect:
-        action, of_lost, of_settled = seen.suspect
+    elif circumstances.suspect:
+        action, of_lost, of_settled = circumstances.suspect
         sentences.append(
-            f"Whether an outcome came went with the action: {action} in {of_lost:.0%} of the "
-            f"losses and in {of_settled:.0%} of the settled plays. If the outcome is seen only "
+            f"Outcomes were lost more often after one action: {action} in {of_lost:.0%} of the "
+            f"lost plays and in {of_settled:.0%} of the settled ones. If the outcome is seen only "
             "after some actions, say so with `seen when`."
         )
-    if seen.crowding:
-        group, crowded, low, high = seen.crowding
+    if circumstances.crowding:
+        group, crowded, low, high = circumstances.crowding
         where = f"in the group '{Names(facts).value_text(group)}', " if group else ""
         sentences.append(
-            f"The data contradict `smooth`: {where}{crowded:.1%} of '{seen.smooth}' lies between "
-            f"{low:.4g} and {high:.4g}. Raise its peak, or add a little noise to break ties."
+            f"The data contradict `smooth`: {where}{crowded:.1%} of '{circumstances.smooth}' lies "
+            f"between {low:.4g} and {high:.4g}. Raise its peak, or add a little noise to break "
+            "ties."
         )
     return sentences
 
 
 def _faults_of_rule(facts: Facts) -> list[str]:
-    caveats = facts.seen.caveats
+    caveats = facts.circumstances.caveats
     sentences = []
     if caveats.late_plays:
         late = (
@@ -578,18 +585,18 @@ def _faults_of_rule(facts: Facts) -> list[str]:
 
 def remarks(facts: Facts) -> list[str]:
     """Return sentences on what qualifies the results without voiding the guarantee."""
-    seen = facts.seen
+    circumstances = facts.circumstances
     sentences = []
-    if seen.unserved:
+    if circumstances.unserved:
         sentences.append(
             "This does not describe the predictions that were served. It describes rounds played "
-            f"as their labels came, of which {seen.unserved:,} matched no prediction."
+            f"as their labels came, of which {circumstances.unserved:,} matched no prediction."
         )
-    sentences += seen.remarks
-    sentences += _remarks_on_rule(seen.caveats)
+    sentences += circumstances.remarks
+    sentences += _remarks_on_rule(circumstances.caveats)
     sentences += _remarks_on_play(facts)
     sentences += _on_missing_outcomes(facts)
-    # An objective gives requirements that clash so much room that a run shows it only late.
+    # Under an objective, a clash of requirements may not show until late in a run.
     if Names(facts).objective and sum(each != "met" for each in verdicts(facts, "require")) > 1:
         sentences.append("`omm check` tells whether the requirements can be met together.")
     sentences += _remarks_on_uncounted_rounds(facts)
@@ -614,37 +621,38 @@ def _remarks_on_rule(caveats: Caveats) -> list[str]:
 
 def _remarks_on_play(facts: Facts) -> list[str]:
     """Return sentences on anything unusual in how the rounds were played or audited."""
-    seen = facts.seen
+    circumstances = facts.circumstances
     sentences = []
-    if seen.batch_disorder:
+    if circumstances.batch_disorder:
         sentences.append(
-            f"{seen.batch_disorder} Only neighbouring rows share a batch, so sort the rows by it."
+            f"{circumstances.batch_disorder} Only neighbouring rows share a batch, so sort the "
+            "rows by it."
         )
-    if seen.objective_rounds and seen.objective_rounds != facts.rounds:
-        rounds = counted(seen.objective_rounds, "round")
+    if circumstances.objective_rounds and circumstances.objective_rounds != facts.rounds:
+        rounds = counted(circumstances.objective_rounds, "round")
         sentences.append(f"The objective's mean is over {rounds}, since it was stated.")
-    if seen.is_audit_biased:
+    if circumstances.is_audit_biased:
         sentences.append(
-            "Plays were lost, and under `seen when` only some actions' plays can be. That tilts "
-            "the audit's bets, so an alarm may be false."
+            "Plays were lost, and under `seen when` that happens only after some actions. That "
+            "tilts the audit's bets, so an alarm may be false."
         )
-    if seen.past_limit:
-        rounds = counted(seen.past_limit, "round")
+    if circumstances.past_limit:
+        rounds = counted(circumstances.past_limit, "round")
         sentences.append(f"In {rounds} no safe action kept every known limit.")
-    if seen.waits_unevenly:
+    if circumstances.waits_unevenly:
         sentences.append(
             "Plays with nothing to see settle at once, so the means lean to them while others wait."
         )
     for name, count in facts.passed_over.items():
         sentences.append(f"The backend '{name}' was passed over in {counted(count, 'round')}.")
-    if seen.level is not None:
+    if circumstances.level is not None:
         sentences.append(
-            f"Losses are held against the upper end of the AMF value, {seen.level:.6g}."
+            f"Losses are held against the upper end of the AMF value, {circumstances.level:.6g}."
         )
-    if seen.rounded:
+    if circumstances.rounded:
         sentences.append(
-            f"In {counted(seen.rounded, 'row')} the action is off its grid. Only a `when` reads "
-            "the nearest point. Averages read the action itself, up to the grid's ends."
+            f"In {counted(circumstances.rounded, 'row')} the action is off its grid. Only a `when` "
+            "reads the nearest point. Averages read the action itself, up to the grid's ends."
         )
     if facts.first_round > 1:
         sentences.append(
@@ -655,27 +663,27 @@ def _remarks_on_play(facts: Facts) -> list[str]:
 
 def _remarks_on_uncounted_rounds(facts: Facts) -> list[str]:
     """Return sentences on rounds and groups that no statement covered, or that had no value."""
-    seen = facts.seen
+    circumstances = facts.circumstances
     names = Names(facts)
     sentences = []
     # Under an objective, a requirement such as a cap on defaults is meant to skip many rounds.
-    if seen.idle and not names.objective:
+    if circumstances.idle and not names.objective:
         noun = "loss" if names.with_keyword("loss") else "requirement"
         sentences.append(
-            f"No {noun} applied to {seen.idle:,} of {counted(facts.rounds, 'round')}, so the "
-            "bounds say nothing of those."
+            f"No {noun} applied to {circumstances.idle:,} of {counted(facts.rounds, 'round')}, so "
+            "the bounds say nothing of those."
         )
-    for name, last, reads_action in seen.silences:
+    for name, last, reads_action in circumstances.silences:
         if last and not reads_action:
             title = names.title(name)
             sentences.append(f"No round has counted for '{title}' since round {last:,}.")
-    if empty := [f"'{names.value_text(name)}'" for name in seen.empty_groups]:
+    if empty := [f"'{names.value_text(name)}'" for name in circumstances.empty_groups]:
         noun = "groups" if len(empty) > 1 else "group"
         sentences.append(f"No round counted for the {noun} {listed(empty)}.")
     for subject, infinite, rounds in _infinite_outputs(facts):
         if infinite < OFTEN_INFINITE * rounds:
             sentences.append(f"{subject} infinite in {infinite:,} of {counted(rounds, 'round')}.")
-    for name, count in seen.undefined.items():
+    for name, count in circumstances.undefined.items():
         sentences.append(
             f"The track '{name}' had no value in {counted(count, 'round')}, which its mean "
             "leaves out."

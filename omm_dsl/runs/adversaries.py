@@ -152,7 +152,7 @@ def _subgame_opponent(
         values += map(_as_number, variable.values or ())
     cases = np.array([[*map(_as_number, case)] for case in space.joint.tuples], float)
     is_in_subgame = np.zeros(len(session.form.layout.lines), bool)
-    is_in_subgame[form.whole_lines] = True
+    is_in_subgame[form.lines_in_spec] = True
     weights = (
         np.zeros(len(is_in_subgame)) if conflict is None else np.where(is_in_subgame, conflict, 0.0)
     )

@@ -82,7 +82,7 @@ def _warn_of_unknown_groups(rows_by_value: Counter[str]) -> None:
 
 def _table_of_contexts(session: Session, source: object, options: Options) -> InputTable:
     table = InputTable.of(source, session.schema, rows_per_chunk(session.form), options)
-    table.columns = table.columns[: len(session.schema.given)]
+    table.columns = table.columns[: len(session.schema.before_action)]
     return table
 
 

@@ -46,7 +46,7 @@ from omm_dsl.online.session import Session
 from omm_dsl.runs.table import InputTable, warn
 from omm_dsl.runs.unread_columns import UnreadColumns
 from omm_dsl.state.adoption import adopt
-from omm_dsl.state.container import intact, read_state
+from omm_dsl.state.container import errors_mean_damage, read_state
 from omm_dsl.state.migrations.rows import PlayedFile, catch_up_on_ids
 from omm_dsl.state.opening import Opened, open_session
 from omm_dsl.tables.headers import folded_name
@@ -117,9 +117,9 @@ def start_session(
     else:
         session = audit_session(compiled, options, action_columns)
     if options.id:
-        session.keep_log(WholeLog(session.log.digester, options.id))
+        session.replace_log(WholeLog(session.log.digester, options.id))
     elif options.state is not None:
-        session.keep_log(FileLog(session.log.digester, 1))
+        session.replace_log(FileLog(session.log.digester, 1))
     return session
 
 
@@ -164,7 +164,7 @@ def _switch_to_whole_log(session: Session) -> WholeLog:
     log = WholeLog(old.digester, None)
     if isinstance(old, IdLog):
         log.fill(old.digests, old.outputs)
-    session.keep_log(log)
+    session.replace_log(log)
     return log
 
 
@@ -180,7 +180,7 @@ def _resume_with_ids(session: Session, table: InputTable) -> None:
         )
     log.id_column = options.id
     # This reads the table only for a log that came from format 2.
-    chunks_with_ids = ((chunk, table.option_values(chunk)) for chunk in table.preview())
+    chunks_with_ids = ((chunk, table.option_values(chunk)) for chunk in table.extra_pass())
     catch_up_on_ids(log, session.schema, chunks_with_ids)
     _log_waiting_plays(session, log)
     _check_rounds_without_ids(session, log, table)
@@ -231,7 +231,7 @@ def _check_rounds_without_ids(session: Session, log: WholeLog, table: InputTable
 
 
 def _has_unknown_id(table: InputTable, log: WholeLog) -> bool:
-    for chunk in table.preview():
+    for chunk in table.extra_pass():
         log_indices = log.find(text_digests(table.option_values(chunk)["id"]))
         if (log_indices < 0).any():
             return True
@@ -251,13 +251,13 @@ def _rebuild_old_log(opened: Opened, table: InputTable) -> Difference | None:
     schema = opened.schema
     if opened.played_file is None:
         return None
-    with intact(str(session.options.state)):
+    with errors_mean_damage(str(session.options.state)):
         played = PlayedFile(opened.played_file, session)
-    same_contexts, same_outcomes = played.agreement(table.preview_columns(schema.columns), schema)
+    same_contexts, same_outcomes = played.agreement(table.extra_pass_over(schema.columns), schema)
     if same_contexts and same_outcomes:
-        session.keep_log(played.log(table.preview_columns(session.schema.columns)))
+        session.replace_log(played.log(table.extra_pass_over(session.schema.columns)))
         return None
-    contexts_match = same_contexts and bool(schema.given)
+    contexts_match = same_contexts and bool(schema.before_action)
     outcomes_match = same_outcomes and played.size >= OUTCOMES_BEYOND_CHANCE
     description = f"do not start with {_rows_played(played.size)}"
     return Difference(description, seems_edited=contexts_match or outcomes_match)
@@ -291,12 +291,12 @@ def _read_prefix(session: Session, log: FileLog, table: InputTable) -> _Prefix:
     unread = UnreadColumns(len(session.schema.columns))
     first_mismatch = ""
     has_new_outcomes = False
-    for chunk in table.preview():
+    for chunk in table.extra_pass():
         old_rows = chunk.head(log.size - prefix.size)
         if not len(old_rows):
             break
         log_indices = np.arange(prefix.size, prefix.size + len(old_rows))
-        values = session.schema.of_chunk(old_rows, [])
+        values = session.schema.of_chunk(old_rows, predicate_rows=[])
         has_outcome = blanks.rows_with_outcomes(values, len(old_rows), old_rows.where)
         digests = digester(values, has_outcome, log.seen_at(log_indices))
 
@@ -399,7 +399,7 @@ def _start_new_log(session: Session, difference: Difference) -> None:
             f"the data {difference.description}, but are otherwise much the same. They are played "
             "again as new rows, as --new-rows says."
         )
-    session.keep_log(FileLog(session.log.digester, session.issued + 1))
+    session.replace_log(FileLog(session.log.digester, session.issued + 1))
 
 
 def _check_outcomes_can_arrive(session: Session) -> None:
@@ -433,7 +433,7 @@ def _check_batches(session: Session, table: InputTable) -> None:
     if session.ledger.schedule.key is not None and not column:
         raise _refusal(session, "this state was made with --batch COLUMN.\nPass that again.")
     # A size that comes from the state, and not from the caller, must not split batches silently.
-    if not column or not size or "batch_size" in options.given:
+    if not column or not size or "batch_size" in options.chosen:
         return
     _, longest = table.count_rows_and_longest_batch(column)
     if longest > size:

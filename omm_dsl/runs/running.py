@@ -99,7 +99,7 @@ def extend_audit(session: Session, source: object, options: Options) -> None:
     saved = session.options
     table = InputTable.of(source, session.schema, _audit_chunk_rows(session.form), options)
     table.explain_missing = partial(_explain_missing_actions, session.schema)
-    overrides = {name: getattr(options, name) for name in options.given}
+    overrides = {name: getattr(options, name) for name in options.chosen}
     with session.under(replace(saved, **overrides)):
         TableRun(session).play(table, lambda *_: None)
     Feeder(session).reveal_held()

@@ -140,7 +140,7 @@ def run_by(
         actions = {name: column[table_order] for name, column in joined(actions_by_stream).items()}
         if options.out is not None:
             start = 0
-            for chunk in table.preview():
+            for chunk in table.extra_pass():
                 span = slice(start, start + len(chunk))
                 output(chunk, {name: column[span] for name, column in actions.items()})
                 start += len(chunk)

@@ -168,28 +168,28 @@ class InputTable:
         if source == "-" or not os.path.isfile(source):
             self._cached_chunks = list(self)
 
-    def preview(self) -> Iterator[Chunk]:
+    def extra_pass(self) -> Iterator[Chunk]:
         """Return the chunks without warnings, for a pass beside the one that plays them."""
         self.cache_if_read_once()
         return iter(self._cached_chunks or self._read(lambda _: None))
 
-    def preview_columns(self, columns: Sequence[Column]) -> Iterator[Chunk]:
-        """Like `preview`, but decode these `columns` in place of the spec's."""
+    def extra_pass_over(self, columns: Sequence[Column]) -> Iterator[Chunk]:
+        """Like `extra_pass`, but decode these `columns` in place of the spec's."""
         self.cache_if_read_once()
         if not self._cached_chunks:
-            return replace(self, columns=columns, option_columns={}).preview()
+            return replace(self, columns=columns, option_columns={}).extra_pass()
         # The source cannot be read again, so decode the raw cells of the cached chunks.
         cells = joined(
-            dict(zip(chunk.header, chunk.cells(), strict=True)) for chunk in self.preview()
+            dict(zip(chunk.header, chunk.cells(), strict=True)) for chunk in self.extra_pass()
         )
         table = replace(self, source=cells, columns=columns, option_columns={}, _cached_chunks=None)
-        return table.preview()
+        return table.extra_pass()
 
     def count_rows_and_longest_batch(self, batch_column: str | None) -> tuple[int, int]:
         """Return the number of rows, and the length of the longest batch in any `batch_column`."""
         if batch_column is None:
-            return sum(map(len, self.preview())), 1
-        keys_by_chunk = (self.option_values(chunk)["batch"] for chunk in self.preview())
+            return sum(map(len, self.extra_pass())), 1
+        keys_by_chunk = (self.option_values(chunk)["batch"] for chunk in self.extra_pass())
         return longest_run(key for keys in keys_by_chunk for key in keys.tolist())
 
 

@@ -71,11 +71,11 @@ class TableRun:
             # Appending no rows adds any columns that an adopted spec brings, blank in the old rows.
             log.outputs.append(0, session.actions(slice(0)))
         if isinstance(log, WholeLog) and self._has_ids:
-            # A state that was saved in the middle of this file has that round already.
+            # A state that was saved in the middle of this file keeps its `last_round_before_file`.
             if log.last_round_before_file is None:
                 log.last_round_before_file = session.issued
             if log.size:
-                for chunk in table.preview():
+                for chunk in table.extra_pass():
                     self._deliver_outcomes_of_older_plays(log, chunk, table.option_values(chunk))
         for chunk, is_last in table.chunks_marking_last():
             option_values = table.option_values(chunk)
@@ -123,7 +123,7 @@ class TableRun:
         """
         session = self._session
         ids = option_values["id"]
-        values = session.schema.of_chunk(chunk, [])
+        values = session.schema.of_chunk(chunk, predicate_rows=[])
         rows = self._make_rows(values, len(chunk), chunk.where, option_values)
         log_indices = log.find(text_digests(ids))
         logged = np.flatnonzero(log_indices >= 0)
@@ -260,7 +260,9 @@ class TableRun:
         schema = self._session.schema
         if not self._rows_read:
             _warn_of_misspelt_columns(chunk)
-        needed = {schema.column_of[v].name: rows.values[v] for v in schema.given if not v.optional}
+        needed = {
+            schema.column_of[v].name: rows.values[v] for v in schema.before_action if not v.optional
+        }
         if rows.delays is not None:
             needed[str(self._session.options.delay)] = rows.delays
         for name, cells in needed.items():
@@ -287,6 +289,7 @@ class TableRun:
             is_outcome = key == log.digester.outcome
             logged = log.digest(key)
             # Blanks contradict nothing: a row that only brings an outcome may omit its context.
+            # Without ids, resuming.py has already refused a cell that became blank.
             filled = already_logged[given[already_logged] != BLANK]
             no_digest = (NOT_LOGGED, BLANK) if is_outcome else (NOT_LOGGED,)
             not_in_log = filled[np.isin(logged[log_indices[filled]], no_digest)]

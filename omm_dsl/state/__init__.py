@@ -4,7 +4,8 @@ A state is a JSON header and named *components*, such as "accounts" or "log". Ea
 `Saved`, with plain fields and arrays. docs/state.md lists them.
 
     opening.py     saves and opens a state. Start here
-    snapshot.py    turns a session into components and back, with plays.py, estimates.py, points.py
+    snapshot.py    turns a session into components and back, with plays.py, estimates.py and
+                   linearisation.py
     container.py   the zip file
     revisions.py   keeps a stale copy from overwriting a later save
     adoption.py    carries a session over to a changed spec, with memories.py and estimates.py

@@ -1,8 +1,9 @@
 """Carry a session over to a changed spec, keeping whatever still means the same.
 
-Tracks, groups, estimates and memories continue one by one, if they are unchanged. The certificate
-continues only if all that it depends on is unchanged. Otherwise it starts again at the next round,
-and the waiting plays are *carried*: their outcomes will teach only the estimates and the tracks.
+A track continues if it is unchanged. Groups, estimates and memories continue if they match an old
+one: see estimates.py and memories.py. The certificate continues only if all that it depends on is
+unchanged. Otherwise it starts again at the next round, and the waiting plays are *carried*: their
+outcomes will teach only the estimates and the tracks.
 """
 
 from __future__ import annotations
@@ -48,8 +49,8 @@ CERTIFICATE_COMPONENTS = (
 class _Certified(NamedTuple):
     """All of a program that its certificate depends on."""
 
-    # For each `prefer` or objective, whether it is a `prefer`. The bounds depend on that, but hold
-    # whatever the statement says.
+    # For each `prefer` or objective, whether it is a `prefer`. The bounds depend on which kind
+    # there is, but not on its expression.
     preferences: list[bool]
     # In order, since that decides which random draw is whose.
     declarations: list[tree.Declaration]
@@ -57,7 +58,7 @@ class _Certified(NamedTuple):
 
 
 def _certified_part(program: tree.Program, with_prefer: bool) -> _Certified:
-    """Return what the certificate depends on. Only `with_prefer` does a preference's text count."""
+    """Return what the certificate depends on. A preference's text counts only if `with_prefer`."""
     roots = [s for s in program.statements if steers(s)]
     if not with_prefer:
         roots = [s for s in roots if not isinstance(s, tree.Prefer)]
@@ -100,19 +101,23 @@ def carry_over(
 
     The `components` are edited until they are a state of the new spec, and are then restored.
     """
-    changed = snapshot.changed_functions(components["functions"], new.form)
+    changed_functions = snapshot.changed_functions(components["functions"], new.form)
     old_program = _plain_program(old)
     new_program = _plain_program(new.compiled)
-    unchanged = _unchanged_statements(old_program, new_program, changed)
-    tracks = {s.name for s in unchanged if isinstance(s, tree.Average) and s.keyword == "track"}
-    same_preferences = {s.name for s in unchanged if isinstance(s, tree.Prefer)}
+    unchanged_statements = _unchanged_statements(old_program, new_program, changed_functions)
+    tracks = {
+        s.name for s in unchanged_statements if isinstance(s, tree.Average) and s.keyword == "track"
+    }
+    same_preferences = {s.name for s in unchanged_statements if isinstance(s, tree.Prefer)}
 
     snapshot.restore_tracks(new, components["tracks"], tracks | same_preferences)
-    components["groups"] = adopted_groups(components["groups"], old.form, new.form, changed)
-    components["estimates"] = adopted_estimates(
-        components["estimates"], old.form, new.form, changed
+    components["groups"] = adopted_groups(
+        components["groups"], old.form, new.form, changed_functions
     )
-    names = matching_memories(old.form, new.form, changed)
+    components["estimates"] = adopted_estimates(
+        components["estimates"], old.form, new.form, changed_functions
+    )
+    names = matching_memories(old.form, new.form, changed_functions)
     components["memories"] = adopted_memories(components["memories"], new.form, names)
     issued = components["accounts"].fields["issued"]
     if issued:
@@ -122,18 +127,18 @@ def carry_over(
     _, fresh = snapshot.capture(new)
     components["tracks"] = fresh["tracks"]
     emits = {s for s in new_program.statements if isinstance(s, tree.Emit)}
-    if not emits <= unchanged:
+    if not emits <= unchanged_statements:
         components["emits"] = fresh["emits"]
 
-    # Waiting plays stay in the certificate only if their `prefer` can be computed. If they lack a
-    # context, that is sure only for a `prefer` that is unchanged.
+    # A changed preference may read a context that the waiting plays lack. So if they lack any, a
+    # changed preference restarts the certificate.
     plays = components["plays"]
     has_waiting = len(plays.arrays["number"]) > 0
     saved_names = _saved_variables(plays)
-    lacks_context = has_waiting and any(v.name not in saved_names for v in new.schema.given)
+    lacks_context = has_waiting and any(v.name not in saved_names for v in new.schema.before_action)
     old_part = _certified_part(old_program, with_prefer=lacks_context)
     new_part = _certified_part(new_program, with_prefer=lacks_context)
-    if old_part != new_part or _calls(new_part.statements, changed):
+    if old_part != new_part or _calls(new_part.statements, changed_functions):
         header = header | {"first_round": issued + 1, "passed_over": {}}
         _restart_certificate(components, fresh)
     elif not same_preferences:

@@ -139,7 +139,7 @@ def _opened(path: PathLike, contents: bytes | None) -> Iterator[zipfile.ZipFile]
         file: BinaryIO = open(path, "rb") if contents is None else io.BytesIO(contents)  # noqa: SIM115
     except OSError as error:
         raise StateError(f"{path}: it cannot be read ({error.strerror}).") from None
-    with file, intact(path), zipfile.ZipFile(file) as archive:
+    with file, errors_mean_damage(path), zipfile.ZipFile(file) as archive:
         # Other methods may unpack without limit before `zipfile` looks at the size.
         methods = {member.compress_type for member in archive.infolist()}
         if not methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
@@ -170,7 +170,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
 
 
 @contextmanager
-def intact(path: PathLike) -> Iterator[None]:
+def errors_mean_damage(path: PathLike) -> Iterator[None]:
     """Turn any error in this block into a `StateError` that calls the file damaged.
 
     A lack of memory or of a library passes through, since that is the machine's fault.

@@ -119,9 +119,9 @@ class Outlines:
 
     def tree_columns(self, estimate: CheckedEstimate) -> list[Hashable]:
         """Return the outlines of what an estimate's trees read: inputs, groups, and then texts."""
-        return [*(self(node) for node in estimate.inputs), *self.members(estimate)]
+        return [*(self(node) for node in estimate.inputs), *self.group_sets(estimate)]
 
-    def members(self, estimate: CheckedEstimate) -> list[Hashable]:
+    def group_sets(self, estimate: CheckedEstimate) -> list[Hashable]:
         """Return an outline for each of an estimate's sets of disjoint groups, and each text."""
         groups = [("group", self(member.slot)) for member in estimate.groups]
         return [*groups, *(("text", self(estimate.inputs[k])) for k in estimate.texts)]
@@ -174,9 +174,9 @@ def _adopted_arrays(
     categories = int(learnt["summary.categories"][0])
     inputs = _match(then.inputs(old), now.inputs(new))
     groups = _match(then.groups(old, categories), now.groups(new, categories))
-    members = _match(then.members(old), now.members(new))
+    group_sets = _match(then.group_sets(old), now.group_sets(new))
     arrays = _rearranged(learnt, new, inputs, groups)
-    _copy_series(arrays, learnt, inputs, groups, members)
+    _copy_series(arrays, learnt, inputs, groups, group_sets)
     arrays["memos"] = _rearranged_cells(learnt["memos"], old, new, inputs)
     if old.has_trees and new.has_trees:
         columns = _match(then.tree_columns(old), now.tree_columns(new))
@@ -189,9 +189,11 @@ def _adopted_arrays(
 def _statistic(estimate: CheckedEstimate, outlines: Outlines) -> Hashable:
     """Return a key for what an estimate estimates.
 
-    Under the link LOG, the coefficients are relative to the anchor and so suit any target.
+    Under the link LOG the target is left out. The coefficients are then ratios to the recent size
+    of the target, such as "twice as wide in this group", which still serve if it changes.
     """
-    return estimate.level, estimate.logit_range, estimate.has_log_link or outlines(estimate.target)
+    target = None if estimate.has_log_link else outlines(estimate.target)
+    return estimate.level, estimate.logit_range, target
 
 
 def _match(old: Sequence[Hashable], new: Sequence[Hashable]) -> np.ndarray:
@@ -219,7 +221,7 @@ def _rearranged(
     categories = len(groups) - estimate.group_count
     model = new_state(estimate, categories)
     new = learnt_arrays(model)
-    # The spare groups are new.
+    # Each text also has a spare group for its next new category, which has learnt nothing.
     groups = np.r_[groups, np.full(len(estimate.texts), -1)]
     pairs = _pair_places(inputs)
     first_intercept = COMMON_FEATURES + 2 * len(old["inputs.role"])
@@ -272,7 +274,7 @@ def _compact_block(model: EstimateState, old_covariances: np.ndarray) -> None:
 
 
 def _copy_series(
-    new: Arrays, old: Arrays, inputs: np.ndarray, groups: np.ndarray, members: np.ndarray
+    new: Arrays, old: Arrays, inputs: np.ndarray, groups: np.ndarray, group_sets: np.ndarray
 ) -> None:
     """Copy the arrays of `series.py` from the `old` to the `new`, if both estimates keep series."""
     if "merits" not in new or "merits" not in old:
@@ -286,8 +288,8 @@ def _copy_series(
         elif name.startswith("series_regrets.") and array.size:
             kept = np.flatnonzero(inputs >= 0)
             array[np.ix_(rows, kept)] = old[name][np.ix_(groups[rows], inputs[kept])]
-    sources = np.r_[np.arange(FIRST_GROUP), _shifted(FIRST_GROUP, members)]
-    # A new source of a unit starts with the lowest merit.
+    sources = np.r_[np.arange(FIRST_GROUP), _shifted(FIRST_GROUP, group_sets)]
+    # A newly added set of groups ranks last as a source of a round's unit: see series.py.
     new["merits"][:] = np.where(sources < 0, old["merits"].min() - 1, old["merits"][sources])
 
 
@@ -303,7 +305,7 @@ def _rearranged_cells(
     cells[now.features + kept] = old[then.features + features[kept]]
     cells[now.predictions :] = old[then.predictions :]
     if estimate.has_trees:
-        cells[now.groups - 1] = old[then.groups - 1] if old_estimate.has_trees else np.nan
+        cells[now.tree_forecast] = old[then.tree_forecast] if old_estimate.has_trees else np.nan
     return cells
 
 

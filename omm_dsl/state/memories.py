@@ -34,7 +34,7 @@ def matching_memories(old: Form, new: Form, changed: Collection[str]) -> dict[st
     names = {}
     for memory in new.memories:
         name = memory.variable.name
-        # Two params may have swapped their values, so the way of writing comes first.
+        # Match by text first. If two params swapped values, their outlines would swap the totals.
         if name in written_alike:
             names[name] = name
         elif (outline := _outline(memory, new_outlines)) in by_outline:

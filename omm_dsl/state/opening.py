@@ -15,7 +15,15 @@ from omm_dsl.online.auditor import audit_session
 from omm_dsl.online.session import Session
 from omm_dsl.state import revisions, snapshot
 from omm_dsl.state.adoption import carry_over
-from omm_dsl.state.container import FORMAT, Arrays, Header, flatten, intact, unflatten, write_state
+from omm_dsl.state.container import (
+    FORMAT,
+    Arrays,
+    Header,
+    errors_mean_damage,
+    flatten,
+    unflatten,
+    write_state,
+)
 from omm_dsl.state.migrations.upgrade import upgraded
 
 # The saved options that a caller may choose anew. The others must equal the saved ones.
@@ -65,8 +73,8 @@ def copy_of(monitor: Session) -> Session:
 def save(path: PathLike, session: Session, overwrite: bool = False) -> None:
     """Write a session to a state file, whose lock the caller holds.
 
-    The file is left as it was if the new state would not open again. Unless `overwrite` is true, so
-    is a file that holds a later save of the same learner.
+    The file is left as it was if the new state would not open again. It also refuses to replace a
+    later save of the same learner, unless `overwrite` is true.
     """
     header, arrays = contents(path, session)
     if not overwrite:
@@ -86,11 +94,12 @@ def open_session(
 ) -> Opened:
     """Return the session in a state of any format, given its `header` and `arrays`.
 
-    `compiled` must be the state's own spec, unless the `options` say that the caller will adopt it.
-    If it is None, the saved spec is used, with the `objects` of `Program.python_objects`. `kind` is
-    "learner" or "monitor". `path` only names the state in an error.
+    `compiled` must be the state's own spec, or with `options.adopt` any spec. In that case the
+    session is still under the saved spec, and the caller must call `adopt`. If `compiled` is None,
+    the saved spec is used, with the `objects` of `Program.python_objects`. `kind` is "learner" or
+    "monitor". `path` only names the state in an error.
     """
-    with intact(path):
+    with errors_mean_damage(path):
         if header.get("kind", "learner") != kind:
             raise StateError(f"{path}: this is not the state of a {kind}.\nUse another state file.")
         revision = header["revision"]
@@ -106,7 +115,7 @@ def open_session(
         session = audit_session(saved_spec, merged_options, action_columns)
     else:
         session = Session(saved_spec, merged_options)
-    with intact(path):
+    with errors_mean_damage(path):
         if kind == "learner" and session.rule.name != header["rule"]:
             raise _other_option_error(path, "rule", header["rule"], session.rule.name)
         if changed_functions:
@@ -136,7 +145,7 @@ def _merged_options(path: PathLike, header: Header, options: Options) -> Options
     """Return the caller's options, completed by the saved ones. Refuse any that contradict them."""
     saved = {name: header["options"][name] for name in snapshot.SAVED_OPTIONS}
     unchangeable = saved.keys() - set(CHANGEABLE)
-    for name in sorted(options.given & unchangeable):
+    for name in sorted(options.chosen & unchangeable):
         stored = saved[name]
         given = getattr(options, name)
         # A state that never declared a batch size accepts any.

@@ -86,6 +86,7 @@ def _issued_variables(form: Form) -> list[Variable]:
 def capture_plays(session: Session) -> Saved:
     ledger = session.ledger
     rows = ledger.waiting()
+    # A held play's outcome has come, but a delay or a batch still hides it.
     is_held = ledger.is_held[rows] > 0
     saved = Saved(arrays={name: ledger.plays[name][rows] for name in FIELDS})
     saved.arrays |= {name: ledger.timing[name][rows] for name in TIMING.names or ()}
@@ -260,4 +261,4 @@ def restore_log(session: Session, saved: Saved) -> None:
             columns[name] = column.copy() if listed is None else np.array(listed, object)[column]
         tables.append(GrowingTable(columns, size))
     log.fill(*tables)
-    session.keep_log(log)
+    session.replace_log(log)

@@ -30,14 +30,16 @@ from omm_dsl.online.session import Session
 from omm_dsl.online.tally import Tally
 from omm_dsl.state.container import Components, Header, checked_count
 from omm_dsl.state.estimates import capture_estimates, restore_estimates
+from omm_dsl.state.linearisation import capture_points, restore_points
 from omm_dsl.state.plays import capture_log, capture_plays, restore_log, restore_plays
-from omm_dsl.state.points import capture_points, restore_points
 
 SAVED_OPTIONS = ("seed", "delta", "horizon", "batch_size", "delay", "expire")
 # The only saved sums that may be negative.
 SIGNED = ("total", "unsettled_total", "shifts", "streak_sum", "log_scale", "staked")
 # The saved name of each field of a tally.
 SUMS = {"rounds": "rounds", "totals": "total", "undefined": "undefined"}
+# The component that lists the abandoned plays. Saved states fix its name.
+LOST_PLAYS = "losses"
 # The fields that only a track that compares means reads. States of earlier formats lack them.
 COMPARED_SUMS = ("squares", "largest", "right")
 
@@ -67,7 +69,7 @@ def capture(session: Session) -> tuple[Header, Components]:
         "plays": capture_plays(session),
         "log": capture_log(_log_to_save(session)),
         "functions": capture_functions(session.form),
-        "losses": _capture_closed(session.ledger.abandoned),
+        LOST_PLAYS: _capture_closed(session.ledger.abandoned),
         "unseen": _capture_closed(session.ledger.unseen),
         "arrivals": Saved(
             arrays={str(k): x for k, x in enumerate(session.tallies.arrivals.counts)}
@@ -162,7 +164,7 @@ def restore(session: Session, header: Header, components: Components) -> None:
     places = saved_places(session.form.layout, components["coordinates"])
     _restore_lineage(session.lineage, header)
     session.ledger.schedule = _saved_schedule(components["schedule"])
-    _restore_closed(session.ledger.abandoned, components["losses"])
+    _restore_closed(session.ledger.abandoned, components[LOST_PLAYS])
     _restore_closed(session.ledger.unseen, components["unseen"])
     _restore_accounts(session, renumbered(components["accounts"], places))
     restore_tracks(session, components["tracks"])
@@ -312,16 +314,16 @@ def _restore_sides(session: Session, saved: Saved) -> None:
         _restore_sums(sides, saved, is_same_side, is_same_side)
 
 
-def _restore_sums(tally: Tally, saved: Saved, kept: np.ndarray, places: np.ndarray) -> None:
-    """Copy the saved sums at some `places` to the coordinates of a tally that are `kept`."""
-    sums = tally.sums[kept]
+def _restore_sums(tally: Tally, saved: Saved, into: np.ndarray, source: np.ndarray) -> None:
+    """Copy the saved sums at `source` to a tally's coordinates at `into`: indices, or masks."""
+    sums = tally.sums[into]
     for name in ("rounds", "undefined"):
-        restore_array(sums[name], saved.by_coordinate[name][places], "tracks", 0)
+        restore_array(sums[name], saved.by_coordinate[name][source], "tracks", 0)
     # A track is not bounded, so its total may be infinite, or NaN after both infinities.
-    sums["total"] = saved.by_coordinate["totals"][places]
+    sums["total"] = saved.by_coordinate["totals"][source]
     for name in saved.by_coordinate.keys() & COMPARED_SUMS:
-        sums[name] = saved.by_coordinate[name][places]
-    tally.sums[kept] = sums
+        sums[name] = saved.by_coordinate[name][source]
+    tally.sums[into] = sums
 
 
 # Coordinates are found by name, never by position.

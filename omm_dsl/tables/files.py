@@ -185,10 +185,10 @@ class _DelimitedReader:
 
     def line_of(self, error: UnicodeError) -> int:
         """Return the number of the line with the byte that could not be decoded."""
-        whole_lines = max(len(self._first_lines), self._rows.line_num if self._rows else 0)
+        lines_in_spec = max(len(self._first_lines), self._rows.line_num if self._rows else 0)
         if isinstance(error, UnicodeDecodeError):
-            whole_lines += error.object[: error.start].count(b"\n")
-        return whole_lines + 1
+            lines_in_spec += error.object[: error.start].count(b"\n")
+        return lines_in_spec + 1
 
     def _take_rows(self, count: int) -> tuple[list[list[str]], list[str]]:
         """Return the next `count` rows, and the lines of text that they were parsed from."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import omm_dsl as omm
-from omm_dsl.kernel.points import project_onto_simplex
+from omm_dsl.kernel.linearisation import project_onto_simplex
 from tests.convex.specs import BALL, CALIBRATION, SWAP, TARGET, duel, forecasting, table
 
 

@@ -82,10 +82,10 @@ class Coordinate:
 
     def largest_sum(self, settlements, ceiling):
         """The sum of the losses at which the wealth would have reached the `ceiling`."""
-        curvature = sum(PSI * each.x**2 + each.e for each in settlements)
-        curvature -= settlements[-1].still_waiting * np.log(1 - RATES)
+        penalty = sum(PSI * each.x**2 + each.e for each in settlements)
+        penalty -= settlements[-1].still_waiting * np.log(1 - RATES)
         usable = usable_rates(self.backlog)
-        return self.B * solve(RATES[usable], curvature[usable], ceiling / self.prior)
+        return self.B * solve(RATES[usable], penalty[usable], ceiling / self.prior)
 
     def bound(self, ceiling):
         return self.largest_sum(self.settlements, ceiling) / self.rounds + self.tolerance
@@ -108,9 +108,9 @@ def usable_rates(backlog):
     return (RATES * (backlog + 1) <= 1) | (RATES.min() == RATES)
 
 
-def solve(rates, curvature, level):
-    """The `s` at which the sum over the rates of `exp(rate * s - curvature)` is `level`."""
-    return brentq(lambda s: logsumexp(rates * s - curvature) - math.log(level), -1e9, 1e9)
+def solve(rates, penalty, level):
+    """The `s` at which the sum over the rates of `exp(rate * s - penalty)` is `level`."""
+    return brentq(lambda s: logsumexp(rates * s - penalty) - math.log(level), -1e9, 1e9)
 
 
 @dataclass

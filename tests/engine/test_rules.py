@@ -82,8 +82,8 @@ def test_a_backend_that_plays_badly_breaks_the_certificate(text, rule):
 def largest_sum(squares, log_level):
     """The bound of docs/theory.md, by a general root finder."""
     rates = 0.5 ** np.arange(1, 17)
-    curvature = (-np.log(1 - rates) - rates) * squares
-    return brentq(lambda total: logsumexp(rates * total - curvature) - log_level, 0, 1e7)
+    penalty = (-np.log(1 - rates) - rates) * squares
+    return brentq(lambda total: logsumexp(rates * total - penalty) - log_level, 0, 1e7)
 
 
 def test_the_slack_is_well_under_that_of_the_best_single_rate():

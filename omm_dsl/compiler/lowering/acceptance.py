@@ -132,9 +132,9 @@ class PartChecker:
                     raise not_convex(self._phi[action], part.source, self.ranges)
             for (feature, _), terms in by_outcome.items():
                 if self._may_be_negative(sign, terms):
-                    atom = self._psi[feature]
-                    place = curved_part(part.source, atom, Reads.CONTINUOUS_OUTCOME, self.ranges)
-                    raise ShapeNotProved(Reads.CONTINUOUS_OUTCOME, atom, place.span)
+                    derived = self._psi[feature]
+                    place = curved_part(part.source, derived, Reads.CONTINUOUS_OUTCOME, self.ranges)
+                    raise ShapeNotProved(Reads.CONTINUOUS_OUTCOME, derived, place.span)
 
     def _may_be_negative(self, sign: int, terms: list[Factors]) -> bool:
         """Whether `sign` times the sum of some terms may be below 0.

@@ -40,7 +40,7 @@ class ExploredFeature(NamedTuple):
     # Features with the same stream share their random draws.
     noise_stream: int
     # Whether it is the probability of one joint value of the finite outcomes.
-    is_case: bool
+    is_joint_value: bool
 
 
 @dataclass(eq=False, kw_only=True)
@@ -123,7 +123,7 @@ class Subgame(Form):
     """
 
     # The number of each of its lines in the whole spec's layout.
-    whole_lines: np.ndarray
+    lines_in_spec: np.ndarray
     actions: ActionSpace
     outcomes: OutcomeSpace
     # The coefficients, as expressions of the context. The first is the constant 1.

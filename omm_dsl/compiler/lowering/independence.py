@@ -28,7 +28,9 @@ def independent_specs(checked: Checked) -> list[Checked]:
     actions = checked.declared(Reads.ACTION)
     # Losses share the one value of their game, and a response answers for all the actions.
     is_indivisible = Role.LOSS in checked.roles or checked.responses or len(actions) < 2
-    if is_indivisible or sum(bool(variable.peak) for variable in checked.variables) > 1:
+    # Two smooth outcomes are refused, and only lowering them together says so.
+    smooth_count = sum(bool(variable.peak) for variable in checked.variables)
+    if is_indivisible or smooth_count > 1:
         return [checked]
     instances = [instance for statement in checked.statements for instance in statement.instances]
     preference_terms = list(nodes.summands(checked.preference)) if checked.preference else []
@@ -48,7 +50,7 @@ def independent_specs(checked: Checked) -> list[Checked]:
         cause = f"the actions make more than {limits.SUBGAMES} subgames, which is the limit"
         raise SpecError(cause, actions[-1].span, "Play one item in each round.")
 
-    # An expression that reads no action goes to the first subgame. Those with finite actions lead.
+    # Subgames with finite actions come first. An expression that reads no action goes to the first.
     leaders = list(dict.fromkeys(ties[v] for v in sorted(actions, key=lambda v: not v.values)))
 
     def leader_of(*roots: Node) -> Variable:

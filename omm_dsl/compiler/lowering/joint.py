@@ -158,12 +158,12 @@ def shape_in(node: Node, player: Reads, ranges: Ranges) -> Curvature:
     return curvature(node, lambda part: part.reads_any(player), ranges)
 
 
-def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node:
-    """Return the subexpression of `source` to underline for an `atom` of the wrong curvature.
+def curved_part(source: Node, factor: Node, player: Reads, ranges: Ranges) -> Node:
+    """Return the subexpression of `source` to underline for a `factor` of the wrong curvature.
 
-    It is the atom itself if `source` has it, or else a product that may have expanded to it.
+    It is the factor itself if `source` has it, or else a product that may have expanded to it.
     """
-    read = set(nodes.variables(atom))
+    read = set(nodes.variables(factor))
     bent = [
         part
         for part in nodes.subexpressions(source)
@@ -171,9 +171,9 @@ def curved_part(source: Node, atom: Node, player: Reads, ranges: Ranges) -> Node
         and part.reads_any(player)
         and shape_in(part, player, ranges) != Curvature.AFFINE
     ]
-    itself = (part for part in bent if atom in (part, nodes.scaled(-1, part)))
+    itself = (part for part in bent if factor in (part, nodes.scaled(-1, part)))
     products = (p for p in bent if p.op in ("mul", "pow") and read & set(nodes.variables(p)))
-    return next(itertools.chain(itself, products, bent), atom)
+    return next(itertools.chain(itself, products, bent), factor)
 
 
 def excess(test: Node) -> Node:

@@ -62,7 +62,7 @@ def gaps_to_opposite_limits(form: Form) -> np.ndarray:
     """
     distances = np.full(len(form.layout.lines), math.inf)
     for subgame in form.subgames:
-        distances[subgame.whole_lines] = _gaps_within(subgame)
+        distances[subgame.lines_in_spec] = _gaps_within(subgame)
     return distances
 
 

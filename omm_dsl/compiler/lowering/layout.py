@@ -95,6 +95,7 @@ class Layout:
                 Line(statement, instance, sign) for sign in instance.signs
             )
         members_by_axis = [groups.members for groups in statement.axes.values()]
+        # A statement with atoms has a copy of its instances for each tuple of members.
         copies = len({members for _, members in lines_by_condition})
         line_count = sum(map(len, lines_by_condition.values())) // copies
         check_coordinate_limit(self.size, line_count, statement.axes.values(), statement.span)

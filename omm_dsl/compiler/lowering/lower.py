@@ -75,10 +75,10 @@ def _lower_separately(checked: Checked, specs: list[Checked], ranges: Ranges) ->
     low, high = np.zeros((2, len(number_of)))
     for subgame in subgames:
         numbers = [number_of[line.instance, line.sign] for line in subgame.layout.lines]
-        subgame.whole_lines = np.array(numbers, np.int64)
+        subgame.lines_in_spec = np.array(numbers, np.int64)
         subgame.is_whole_spec = False
-        low[subgame.whole_lines] = subgame.line_low
-        high[subgame.whole_lines] = subgame.line_high
+        low[subgame.lines_in_spec] = subgame.line_low
+        high[subgame.lines_in_spec] = subgame.line_high
     return Form(
         **_elements(checked),
         ranges=ranges,
@@ -96,15 +96,15 @@ def lower_jointly(checked: Checked, ranges: Ranges) -> Subgame:
     Each loss is multiplied out, so that its terms cancel. If the result is not proved convex, the
     spec is lowered again with the even powers of that loss left unexpanded.
     """
-    whole_powers: set[Node] = set()
+    unexpanded_powers: set[Node] = set()
     while True:
-        lowering = Lowering(checked, ranges, whole_powers)
+        lowering = Lowering(checked, ranges, unexpanded_powers)
         try:
             return lowering.run()
         except SpecError:
-            if lowering.suspect_powers <= whole_powers:
+            if lowering.suspect_powers <= unexpanded_powers:
                 raise
-            whole_powers = whole_powers | lowering.suspect_powers
+            unexpanded_powers = unexpanded_powers | lowering.suspect_powers
 
 
 def _elements(checked: Checked) -> dict[str, Any]:
@@ -118,14 +118,14 @@ class Lowering:
     `run` calls the other public methods, each of which is one pass. The passes note the first
     mistake of each statement and go on, so that one error can report them all.
 
-    The even powers in `whole_powers` are not multiplied out. `suspect_powers` collects the even
-    powers of the losses that were not proved convex, for `lower_jointly` to try again.
+    The even powers in `unexpanded_powers` are not multiplied out. `suspect_powers` collects the
+    even powers of the losses that were not proved convex, for `lower_jointly` to try again.
     """
 
-    def __init__(self, checked: Checked, ranges: Ranges, whole_powers: set[Node]) -> None:
+    def __init__(self, checked: Checked, ranges: Ranges, unexpanded_powers: set[Node]) -> None:
         self._checked = checked
         self._ranges = ranges
-        self._whole_powers = whole_powers
+        self._unexpanded_powers = unexpanded_powers
         self._mistakes: dict[CheckedStatement, list[Diagnostic]] = {}
         self.suspect_powers: set[Node] = set()
 
@@ -174,7 +174,7 @@ class Lowering:
 
     def split_instances(self) -> None:
         """Write the instances, the preference and the responses' means as sums of products."""
-        splitter = Splitter(self._actions, self._ranges, self._whole_powers)
+        splitter = Splitter(self._actions, self._ranges, self._unexpanded_powers)
         self._splitter = splitter
         for statement in self._checked.statements:
             splitter.refuse_if_too_large(statement)
@@ -183,7 +183,8 @@ class Lowering:
         self._preference: Part | None = None
         if preference:
             self._preference = splitter.part(preference, nodes.TRUE, preference.span)
-        self._products = _products(splitter.parts.values())
+        # Taken before the responses' means add their parts, since those are not losses.
+        self._loss_products = _products(splitter.parts.values())
         responses = self._checked.responses
         expressions = (node for response in responses for node in response.expressions)
         means = (node for node in nodes.subexpressions(*expressions) if node.op == "mean")
@@ -207,7 +208,7 @@ class Lowering:
         """
 
         def space_with(*parts: Part) -> OutcomeSpace:
-            return OutcomeSpace(self._checked, self._products | _products(parts), self._ranges)
+            return OutcomeSpace(self._checked, self._loss_products | _products(parts), self._ranges)
 
         of_losses = space_with()
         self._outcomes = space_with(*self._means.values()) if self._means else of_losses
@@ -215,7 +216,10 @@ class Lowering:
             needs_more = False
             if not of_losses.has_same_structure(self._outcomes):
                 needs_more = not of_losses.has_same_structure(space_with(part))
-            concave = {of_losses.convex_features.index(atom) + 1 for atom in of_losses.atoms}
+            concave = {
+                of_losses.convex_features.index(derived) + 1
+                for derived in of_losses.derived_features
+            }
             combinations = (self._outcomes.combinations[term.outcome] for term in part.terms)
             if needs_more or any(concave & combination.keys() for combination in combinations):
                 raise SpecError(
@@ -242,7 +246,7 @@ class Lowering:
         gate_features = [self._gate_features[line.instance] for line in self._layout.lines]
         return Subgame(
             **_elements(self._checked),
-            whole_lines=np.arange(len(self._layout.lines)),
+            lines_in_spec=np.arange(len(self._layout.lines)),
             start=self._start(),
             ranges=self._ranges,
             layout=self._layout,
@@ -262,7 +266,7 @@ class Lowering:
 
     def _start(self) -> list[Node]:
         """Return `Subgame.start`, which is empty unless the responses' start is preferred."""
-        if not self._checked.start_has_room:
+        if not self._checked.start_is_preferred:
             return []
         try:
             return start_features(self._checked, self._actions)

@@ -40,7 +40,8 @@ NO_OUTCOME: Product = (nodes.ONE, nodes.ONE)
 MOVES = (Reads.CONTINUOUS_ACTION, Reads.FINITE_OUTCOME, Reads.CONTINUOUS_OUTCOME)
 # From this many joint actions on, a match such as `a == y` is a part of its own.
 ACTIONS_FOR_A_MATCH = 64
-# From this many on, an expression gets a `Template`, once it is needed at one action in 50.
+# From this many on, an expression gets a `Template`, once it has been needed at 1/50 of the joint
+# actions.
 ACTIONS_FOR_A_TEMPLATE = 500
 ACTIONS_PER_USE = 50
 
@@ -71,11 +72,11 @@ Pieces = list[tuple[Fraction, Node]]
 class Splitter:
     """Writes each instance as a weighted sum of parts, and collects those parts."""
 
-    def __init__(self, actions: ActionSpace, ranges: Ranges, whole_powers: Set[Node]) -> None:
+    def __init__(self, actions: ActionSpace, ranges: Ranges, unexpanded_powers: Set[Node]) -> None:
         self.actions = actions
         self.ranges = ranges
         self.parts: dict[tuple[Node, Node], Part] = {}
-        self._expand = Expander(whole_powers)
+        self._expand = Expander(unexpanded_powers)
         self._factors: dict[Monomial, tuple[int, int, Node, Product]] = {}
         self._supports: dict[Node, list[int]] = {}
         self._shareable: dict[Node, bool] = {}
@@ -255,17 +256,30 @@ class Splitter:
         The index is 0 if the monomial reads no continuous action. The sign is -1 if its function
         of the action is concave, since `phi` then holds the negative of that function.
         """
-        atoms = [self._expand.atoms[number] for number in monomial]
-        for atom in atoms:
-            if not atom.reads_only(Reads.FINITE_OUTCOME):
-                self._check_bounded(atom, span)
+        indeterminates = [self._expand.indeterminates[number] for number in monomial]
+        for indeterminate in indeterminates:
+            if not indeterminate.reads_only(Reads.FINITE_OUTCOME):
+                self._check_bounded(indeterminate, span)
         action, finite, rest = (
-            product_of([atom for atom in atoms if atom.reads_any(sort)]) for sort in MOVES
+            product_of(
+                [indeterminate for indeterminate in indeterminates if indeterminate.reads_any(sort)]
+            )
+            for sort in MOVES
         )
-        context = [atom for atom in atoms if atom.reads_only(Reads.CONTEXT)]
+        context = [
+            indeterminate
+            for indeterminate in indeterminates
+            if indeterminate.reads_only(Reads.CONTEXT)
+        ]
         # Conditions become an `if`, which is 0 where they fail even if the amount is blank there.
-        guards = [atom for atom in context if atom.kind is Kind.BOOL and atom.args]
-        amount = product_of([atom for atom in context if atom not in guards])
+        guards = [
+            indeterminate
+            for indeterminate in context
+            if indeterminate.kind is Kind.BOOL and indeterminate.args
+        ]
+        amount = product_of(
+            [indeterminate for indeterminate in context if indeterminate not in guards]
+        )
         coefficient = make("if", make("and", *guards), amount, nodes.ZERO) if guards else amount
         self._check_bounded(coefficient, span)
         if action.constant:
@@ -278,11 +292,11 @@ class Splitter:
         sign = 1 if Curvature.CONVEX in shape else -1
         return self.actions.feature(nodes.scaled(sign, action)), sign, coefficient, (finite, rest)
 
-    def _check_bounded(self, atom: Node, span: Span | None) -> None:
-        """Raise a SpecError if an atom is unbounded. It points at the innermost cause."""
-        if atom.kind is Kind.BOOL or self.ranges.bounded(atom):
+    def _check_bounded(self, indeterminate: Node, span: Span | None) -> None:
+        """Raise a SpecError if an indeterminate is unbounded. It points at the innermost cause."""
+        if indeterminate.kind is Kind.BOOL or self.ranges.bounded(indeterminate):
             return
-        culprit = atom
+        culprit = indeterminate
         while inner := [a for a in culprit.args if not self.ranges.bounded(a) and not a.constant]:
             culprit = inner[0]
         if culprit.op == "var":

@@ -1,8 +1,9 @@
 """Multiply an expression out into a polynomial with exact rational coefficients.
 
-The polynomial's indeterminates are called *atoms* here. An atom is a variable, or a subexpression
-that is not expanded further, such as `exp(x)` or `y <= 3`. No atom reads both an action and an
-outcome, so each monomial is a product of functions of the context, the action and the outcome.
+An indeterminate is a variable, or a subexpression
+that is not expanded further, such as `exp(x)` or `y <= 3`. No indeterminate reads both an action
+and an outcome, so each monomial is a product of functions of the context, the action and the
+outcome.
 """
 
 from __future__ import annotations
@@ -22,13 +23,13 @@ from omm_dsl.compiler.lowering.joint import Joint, grid_advice
 from omm_dsl.errors import SpecError
 from omm_dsl.tables.columns import Kind
 
-# A monomial lists its atoms' numbers in order, with repeats.
+# A monomial lists its indeterminates' numbers in order, with repeats.
 Monomial = tuple[int, ...]
 Polynomial = dict[Monomial, Fraction]
 UNIT: Polynomial = {(): Fraction(1)}
 # The two players' continuous moves. A loss must be convex in the first and concave in the second.
 PLAYERS = (Reads.CONTINUOUS_ACTION, Reads.CONTINUOUS_OUTCOME)
-# A linear form with more terms than this stays one atom when it is multiplied by another.
+# A linear form with more terms than this stays one indeterminate when it is multiplied by another.
 LONGEST_EXPANDED_FORM = 12
 # A finite set is measured from its low end if that is this many widths from 0.
 FAR_IN_WIDTHS = 100
@@ -66,13 +67,14 @@ class NotFinite(Exception):
 class Expander:
     """Expands expressions into polynomials. Their finite actions must already have values.
 
-    `atoms` lists the atoms met so far, and monomials hold indices into it. `terms` limits the work.
-    The expressions in `whole_powers` keep their even powers unexpanded: see `even_powers`.
+    `indeterminates` lists the indeterminates met so far, and monomials hold indices into it.
+    `terms` limits the work. The expressions in `unexpanded_powers` keep their even powers
+    unexpanded: see `even_powers`.
     """
 
-    def __init__(self, whole_powers: Set[Node] = frozenset()) -> None:
-        self._whole_powers = whole_powers
-        self.atoms: list[Node] = []
+    def __init__(self, unexpanded_powers: Set[Node] = frozenset()) -> None:
+        self._unexpanded_powers = unexpanded_powers
+        self.indeterminates: list[Node] = []
         self._numbers: dict[Node, int] = {}
         self._cache: dict[Node, Polynomial] = {}
         self.terms = budget.TermCounter()
@@ -85,13 +87,13 @@ class Expander:
                 polynomial = self._complete_squares(polynomial, player)
         return polynomial
 
-    def _atom(self, node: Node) -> Polynomial:
-        """Return the polynomial that consists of `node` as one atom."""
-        number = self._numbers.setdefault(node, len(self.atoms))
-        if number == len(self.atoms):
-            self.atoms.append(node)
+    def _indeterminate(self, node: Node) -> Polynomial:
+        """Return the polynomial that consists of `node` as one indeterminate."""
+        number = self._numbers.setdefault(node, len(self.indeterminates))
+        if number == len(self.indeterminates):
+            self.indeterminates.append(node)
         # Equal nodes may have different spans. An error should point into the current statement.
-        self.atoms[number] = node
+        self.indeterminates[number] = node
         return {(number,): nodes.ONE.value}
 
     def _expand(self, node: Node) -> Polynomial:
@@ -101,8 +103,10 @@ class Expander:
             return {(): node.value} if node.value else {}
         if not node.args:
             if origin := _origin(node.value):
-                return self._atom(nodes.minus(node, const(origin), node.span)) | {(): origin}
-            return self._atom(node)
+                return self._indeterminate(nodes.minus(node, const(origin), node.span)) | {
+                    (): origin
+                }
+            return self._indeterminate(node)
         if node not in self._cache:
             self._cache[node] = self._expand_operation(node)
         return self._cache[node]
@@ -111,7 +115,7 @@ class Expander:
         op = node.op
         args = node.args
         budget.spend(len(args), node.span)
-        if node in self._whole_powers:
+        if node in self._unexpanded_powers:
             return self._expand_keeping_powers(node)
         if op == "add":
             return total(map(self._expand, args))
@@ -124,7 +128,7 @@ class Expander:
         if op == "pow" and args[1].constant and args[1].value in range(limits.DEGREE + 1):
             return self._product([self._expand(args[0])] * int(args[1].value), node)
         if node.reads_only(Reads.CONTEXT) or node.reads_only(Reads.FINITE_OUTCOME):
-            return self._atom(node)
+            return self._indeterminate(node)
         if op == "if":
             return self._expand_if(node)
         if op == "pick":
@@ -141,7 +145,7 @@ class Expander:
             return self._expand_by_cases(node, Reads.FINITE_OUTCOME)
         if all(map(node.reads_any, PLAYERS)):
             return self._expand_by_cases(node, Reads.CONTINUOUS_ACTION)
-        return self._atom(node)
+        return self._indeterminate(node)
 
     def _expand_if(self, node: Node) -> Polynomial:
         """Expand `a if test else b` as `test * a + (1 - test) * b`."""
@@ -149,7 +153,7 @@ class Expander:
         holds = self._expand(test)
         if test.reads_only(Reads.CONTEXT) and may_be_blank(if_false):
             # `1 - test` would leave a term in which no condition guards the blank value.
-            fails = self._atom(make("not", test))
+            fails = self._indeterminate(make("not", test))
         else:
             fails = total([UNIT, scale(holds, -1)])
         first = self._product([holds, self._expand(if_true)], node)
@@ -157,9 +161,9 @@ class Expander:
         return total([first, second])
 
     def _expand_keeping_powers(self, node: Node) -> Polynomial:
-        """Expand `node`, but keep each even power of the actions as an atom.
+        """Expand `node`, but keep each even power of the actions as an indeterminate.
 
-        A power that reads a finite outcome gives one atom for each value of that outcome.
+        A power that reads a finite outcome gives one indeterminate for each value of that outcome.
         """
         if _is_even_power(node):
             if node.reads_any(Reads.FINITE_OUTCOME):
@@ -168,7 +172,7 @@ class Expander:
                 )
             # A power that reads a continuous outcome must be multiplied out to be separable.
             if not node.reads_any(Reads.CONTINUOUS_OUTCOME):
-                return self._atom(node)
+                return self._indeterminate(node)
         if node.op == "mul" and (powers := _repeats_as_powers(node)):
             return self._product(map(self._expand_keeping_powers, powers), node)
         return self._expand(node)
@@ -189,7 +193,9 @@ class Expander:
             test = make("eq", nodes.var(finite), const(value), span=node.span)
             fixed = nodes.substitute(node, {finite: value}, sort)
             self.terms.spend(node.size, node.span)
-            cases.append(self._product([self._atom(test), (expand or self._expand)(fixed)], node))
+            cases.append(
+                self._product([self._indeterminate(test), (expand or self._expand)(fixed)], node)
+            )
         return total(cases)
 
     def _product(self, factors: Iterable[Polynomial], node: Node) -> Polynomial:
@@ -200,14 +206,18 @@ class Expander:
             return right
         for player in PLAYERS:
             if node.reads_any(player) and self._reads(left, player) and self._reads(right, player):
-                left = self._linear_form_as_atom(left, player, node)
-                right = self._linear_form_as_atom(right, player, node)
+                left = self._linear_form_as_indeterminate(left, player, node)
+                right = self._linear_form_as_indeterminate(right, player, node)
         self.terms.spend(len(left) * len(right), node.span)
         result: Polynomial = defaultdict(Fraction)
         for first, a in left.items():
             for second, b in right.items():
                 # A condition is 0 or 1, so it equals its own square.
-                kept = [k for k in second if k not in first or self.atoms[k].kind is not Kind.BOOL]
+                kept = [
+                    k
+                    for k in second
+                    if k not in first or self.indeterminates[k].kind is not Kind.BOOL
+                ]
                 result[tuple(sorted((*first, *kept)))] += a * b
         longest = max(map(len, result), default=0)
         if longest > limits.EXPANDED_NESTING:
@@ -215,10 +225,14 @@ class Expander:
         return {monomial: const(c, span=node.span).value for monomial, c in result.items() if c}
 
     def _reads(self, polynomial: Polynomial, sorts: int) -> bool:
-        return any(self.atoms[k].reads_any(sorts) for monomial in polynomial for k in monomial)
+        return any(
+            self.indeterminates[k].reads_any(sorts) for monomial in polynomial for k in monomial
+        )
 
-    def _linear_form_as_atom(self, polynomial: Polynomial, player: Reads, node: Node) -> Polynomial:
-        """Return `polynomial` with its terms that are linear in a player's move as one atom.
+    def _linear_form_as_indeterminate(
+        self, polynomial: Polynomial, player: Reads, node: Node
+    ) -> Polynomial:
+        """Return `polynomial`, with its terms linear in a player's move as one indeterminate.
 
         The square of a form such as `z . w` is plainly convex, but its expansion is not. A short
         form with constant coefficients is left alone, as `_complete_squares` recovers its square.
@@ -226,37 +240,46 @@ class Expander:
         form = {}
         for monomial, coefficient in polynomial.items():
             # The point of a `norm` or `max` must stay in a coefficient: only the kernel knows it.
-            if any(self.atoms[k].op == "var" and self.atoms[k].value.is_point for k in monomial):
+            if any(
+                self.indeterminates[k].op == "var" and self.indeterminates[k].value.is_point
+                for k in monomial
+            ):
                 continue
-            moves = [self.atoms[k] for k in monomial if not self.atoms[k].reads_only(Reads.CONTEXT)]
+            moves = [
+                self.indeterminates[k]
+                for k in monomial
+                if not self.indeterminates[k].reads_only(Reads.CONTEXT)
+            ]
             if len(moves) == 1 and moves[0].op == "var" and moves[0].reads_only(player):
                 form[monomial] = coefficient
         with_context = len(form) > 1 and self._reads(form, Reads.CONTEXT)
-        player_atoms = {k for monomial in form for k in monomial if self.atoms[k].reads_any(player)}
+        player_indeterminates = {
+            k for monomial in form for k in monomial if self.indeterminates[k].reads_any(player)
+        }
         # The powers of a single outcome need not be concave, as each becomes a feature in `psi`.
-        if player is Reads.CONTINUOUS_OUTCOME and len(player_atoms) == 1:
+        if player is Reads.CONTINUOUS_OUTCOME and len(player_indeterminates) == 1:
             return polynomial
         if not with_context and len(form) <= LONGEST_EXPANDED_FORM:
             return polynomial
         leading = form[min(form)]
-        atom = self._atom(self._node_of(scale(form, 1 / leading), node))
-        return total([polynomial, scale(form, -1), scale(atom, leading)])
+        indeterminate = self._indeterminate(self._node_of(scale(form, 1 / leading), node))
+        return total([polynomial, scale(form, -1), scale(indeterminate, leading)])
 
     def _node_of(self, polynomial: Polynomial, source: Node) -> Node:
         """Return a polynomial as an expression, with the span of `source`."""
         terms = (
-            make("mul", const(polynomial[monomial]), *(self.atoms[k] for k in monomial))
+            make("mul", const(polynomial[monomial]), *(self.indeterminates[k] for k in monomial))
             for monomial in sorted(polynomial)
         )
         return make("add", *terms, span=source.span)
 
     def _complete_squares(self, polynomial: Polynomial, player: Reads) -> Polynomial:
         """Rewrite each quadratic form in a player's variables as a signed sum of squares."""
-        # The quadratic form that multiplies each product of other atoms.
+        # The quadratic form that multiplies each product of other indeterminates.
         forms: dict[Monomial, Polynomial] = defaultdict(dict)
         for monomial, coefficient in polynomial.items():
-            pair = tuple(k for k in monomial if self.atoms[k].reads_any(player))
-            if len(pair) == 2 and all(self.atoms[k].op in ("var", "add") for k in pair):
+            pair = tuple(k for k in monomial if self.indeterminates[k].reads_any(player))
+            if len(pair) == 2 and all(self.indeterminates[k].op in ("var", "add") for k in pair):
                 others = tuple(k for k in monomial if k not in pair)
                 forms[others][pair] = coefficient
         for others, form in forms.items():
@@ -269,7 +292,8 @@ class Expander:
     def _as_squares(self, form: Polynomial) -> Polynomial:
         """Complete the squares of a quadratic form, one pivot at a time (Lagrange's reduction).
 
-        Each square is of a new atom, a linear form. Cross terms remain if no pivot is left.
+        Each square is of a new indeterminate, a linear form. Cross terms remain if no pivot is
+        left.
         """
         squares = []
         while pivots := [i for i, j in form if i == j]:
@@ -286,9 +310,9 @@ class Expander:
             minus_square = (
                 {tuple(sorted(a + b)): -weight * root[a] * root[b]} for a in root for b in root
             )
-            self.terms.spend(len(root) ** 2, self.atoms[pivot].span)
+            self.terms.spend(len(root) ** 2, self.indeterminates[pivot].span)
             form = total([form, *minus_square])
-            (monomial,) = self._atom(self._node_of(root, self.atoms[pivot]))
+            (monomial,) = self._indeterminate(self._node_of(root, self.indeterminates[pivot]))
             squares.append({monomial + monomial: weight})
         return total([form, *squares])
 
@@ -378,11 +402,13 @@ class Template:
         # constant and some factors, and each factor lists its value at every joint action.
         self._terms: dict[Monomial, list[tuple[Fraction, list[list[Fraction]]]]] = defaultdict(list)
         for monomial, coefficient in polynomial.items():
-            atoms = {k: expand.atoms[k] for k in monomial}
-            rest = tuple(k for k in monomial if atoms[k] not in self._values)
-            if not self._values.keys().isdisjoint(nodes.subexpressions(*(atoms[k] for k in rest))):
+            indeterminates = {k: expand.indeterminates[k] for k in monomial}
+            rest = tuple(k for k in monomial if indeterminates[k] not in self._values)
+            if not self._values.keys().isdisjoint(
+                nodes.subexpressions(*(indeterminates[k] for k in rest))
+            ):
                 raise NoTemplate
-            factors = [self._values[atoms[k]] for k in monomial if k not in rest]
+            factors = [self._values[indeterminates[k]] for k in monomial if k not in rest]
             self._terms[rest].append((coefficient, factors))
 
     def _add_stand_ins(self, node: Node) -> None:

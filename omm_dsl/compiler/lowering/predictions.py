@@ -82,9 +82,9 @@ class _Predictor:
         if form.seen_condition(target).reads_any(Reads.ACTION):
             run = _run_at(outcomes, place)
             source = place if run is None else outcomes.size + run[0]
-            is_case = run is not None and _is_whole_case(outcomes, run)
+            is_joint_value = run is not None and _is_joint_value_chance(outcomes, run)
             subgame.explored.append(
-                ExploredFeature(place, estimate, float(offset.value), source, is_case)
+                ExploredFeature(place, estimate, float(offset.value), source, is_joint_value)
             )
         return make("add", nodes.var(estimate.variable), offset)
 
@@ -111,14 +111,14 @@ def _normalise(predicted: list[Node], places: list[int], is_exhaustive: bool) ->
 
 
 def _reconcile_convex_set(outcomes: OutcomeSpace, predicted: list[Node], used: list[int]) -> None:
-    """Normalise each simplex, and apply Jensen's inequality to each concave atom."""
+    """Normalise each simplex, and apply Jensen's inequality to each concave feature."""
     for simplex in outcomes.simplices:
         places = [1 + k for k in simplex if 1 + k in used]
         _normalise(predicted, places, is_exhaustive=len(places) == len(simplex))
     linear = enumerate(outcomes.linear, 1)
     means = {nodes.var(variable): predicted[place] for place, variable in linear if place in used}
-    for place, atom in enumerate(outcomes.atoms, 1 + len(outcomes.linear)):
-        at_means = nodes.replaced(atom, means)
+    for place, derived in enumerate(outcomes.derived_features, 1 + len(outcomes.linear)):
+        at_means = nodes.replaced(derived, means)
         if place in used and not at_means.reads_any(Reads.OUTCOME):
             predicted[place] = make("min", predicted[place], at_means)
 
@@ -129,22 +129,22 @@ def _reconcile_mixture(outcomes: OutcomeSpace, predicted: list[Node], runs: dict
     The probabilities of the joint values are normalised. Within each, the scalar's distribution
     function is made to rise, and to stay below that joint value's probability.
     """
-    cases = [place for run, place in runs.items() if _is_whole_case(outcomes, run)]
-    _normalise(predicted, cases, is_exhaustive=len(cases) == len(outcomes.joint))
-    by_case: dict[int, list[Run]] = defaultdict(list)
+    chances = [place for run, place in runs.items() if _is_joint_value_chance(outcomes, run)]
+    _normalise(predicted, chances, is_exhaustive=len(chances) == len(outcomes.joint))
+    by_joint_value: dict[int, list[Run]] = defaultdict(list)
     for run in sorted(runs):
-        by_case[run[0]].append(run)
-    for first, case_runs in by_case.items():
+        by_joint_value[run[0]].append(run)
+    for first, its_runs in by_joint_value.items():
         whole = (first, first + outcomes.pieces - 1, 0)
         chance = predicted[runs[whole]] if whole in runs else nodes.ONE
         below = nodes.ZERO
-        for run in case_runs:
+        for run in its_runs:
             _, _, power = run
             if power == 0 and run != whole:
                 below = make("min", make("max", predicted[runs[run]], below), chance)
                 predicted[runs[run]] = below
-        for power in {run[2] for run in case_runs} - {0}:
-            moments = [run for run in case_runs if run[2] == power]
+        for power in {run[2] for run in its_runs} - {0}:
+            moments = [run for run in its_runs if run[2] == power]
             _reconcile_moments(outcomes, predicted, runs, moments, chance)
 
 
@@ -177,7 +177,7 @@ def _reconcile_moments(
         elif end == edges[-1] and len(outcomes.joint) == 1:
             mass = nodes.ONE
         if mass is None or mass_before is None:
-            # The mass is not predicted, so it may be anything up to the chance of the case.
+            # The mass is not predicted, so it may be anything up to the joint value's chance.
             values.append(Fraction(0))
             between = chance
         else:
@@ -196,7 +196,7 @@ def _run_at(outcomes: OutcomeSpace, place: int) -> Run | None:
     return list(outcomes.runs)[number] if number >= 0 else None
 
 
-def _is_whole_case(outcomes: OutcomeSpace, run: Run) -> bool:
+def _is_joint_value_chance(outcomes: OutcomeSpace, run: Run) -> bool:
     """Whether a feature is the chance of one joint value of the finite outcomes."""
     first, last, power = run
     return power == 0 and last - first == outcomes.pieces - 1
@@ -212,8 +212,8 @@ def _describe_feature(outcomes: OutcomeSpace, place: int) -> tuple[str, Node, No
     tests = []
     words = []
     if len(outcomes.joint) > 1:
-        case = outcomes.joint.tuples[first // outcomes.pieces]
-        for variable, value in zip(outcomes.joint.variables, case, strict=True):
+        joint_value = outcomes.joint.tuples[first // outcomes.pieces]
+        for variable, value in zip(outcomes.joint.variables, joint_value, strict=True):
             is_true = variable.kind is Kind.BOOL and value
             outcome = nodes.var(variable)
             tests.append(outcome if is_true else make("eq", outcome, const(value, variable.kind)))

@@ -5,7 +5,7 @@ sets, which the adversary plays independently.
 
 - The *convex set* has the outcomes in which the losses are affine or concave. The adversary gains
   nothing by randomising these, so it picks one point. The features are the outcomes themselves,
-  and the concave functions of them that the losses use, which are called `atoms`.
+  and the concave functions of them that the losses use, which are the *derived features*.
 - The *mixture* has the other outcomes, over which the adversary plays a distribution. They are
   some finite outcomes, and at most one real outcome, the *scalar*. Breakpoints cut the scalar's
   interval into *pieces*, on each of which the losses are polynomials. A *case* is a joint value
@@ -50,7 +50,7 @@ SMOOTH_PIECES = 100
 class OutcomeSpace:
     """The adversary's moves, and their feature vector `psi`.
 
-    `psi` is 1, the `linear` outcomes, the concave `atoms`, and then the `runs`.
+    `psi` is 1, the `linear` outcomes, the concave `derived_features`, and then the `runs`.
 
     Attributes
     ----------
@@ -109,13 +109,13 @@ class OutcomeSpace:
             self.combinations[product] = self._in_mixture(product)
 
     @property
-    def atoms(self) -> list[Node]:
+    def derived_features(self) -> list[Node]:
         """The concave functions of the outcome that are features."""
         return list(self._features)[len(self.linear) :]
 
     @property
     def convex_features(self) -> list[Node]:
-        """The features of the convex set: the `linear` outcomes, and then the `atoms`."""
+        """The features of the convex set: the `linear` outcomes, then the `derived_features`."""
         return list(self._features)
 
     @property
@@ -125,7 +125,7 @@ class OutcomeSpace:
     @property
     def is_curved(self) -> bool:
         """Whether the convex set is more than a product of intervals and simplices."""
-        return bool(self.constraints or self.atoms)
+        return bool(self.constraints or self.derived_features)
 
     @property
     def is_smooth(self) -> bool:
@@ -183,6 +183,7 @@ class OutcomeSpace:
                 self._powers = {rest: cut_powers(rest, variable) for rest in factors}
                 self.scalar = variable
             except NotPiecewise as failure:
+                # Only a smooth outcome has a `peak`. Any other is left to the convex set.
                 if variable.peak:
                     raise SpecError(
                         f"'{variable.name}' is smooth, so it must be the only such outcome, with "
@@ -209,7 +210,7 @@ class OutcomeSpace:
         return rest in self._powers or any(v in self.joint.grid for v in nodes.variables(finite))
 
     def _in_convex_set(self, product: Product) -> Combination:
-        """Return a product in the convex set's features, adding an atom if one is needed."""
+        """Return a product in the convex set's features, adding a derived one if need be."""
         finite, rest = product
         factor = rest if finite.constant else finite
         if factor.constant or factor in self._features:
@@ -224,8 +225,8 @@ class OutcomeSpace:
         if not shape:
             raise ShapeNotProved(Reads.CONTINUOUS_OUTCOME, factor, factor.span)
         sign = 1 if Curvature.CONCAVE in shape else -1
-        atom = nodes.scaled(sign, factor)
-        return {self._features.setdefault(atom, 1 + len(self._features)): Fraction(sign)}
+        derived = nodes.scaled(sign, factor)
+        return {self._features.setdefault(derived, 1 + len(self._features)): Fraction(sign)}
 
     def _in_mixture(self, product: Product) -> Combination:
         """Return a product in the mixture's features, adding the runs that are needed."""
@@ -239,9 +240,9 @@ class OutcomeSpace:
         powers = self._powers.get(rest, {(None, 0): Fraction(1)})
         combination: Combination = {}
         is_test = finite.kind is Kind.BOOL
-        cases = self.joint.where(finite) if is_test else range(len(self.joint))
-        budget.spend(len(cases) * (1 + len(powers)), self._span)
-        for number in budget.paced(cases, self._span):
+        joint_values = self.joint.where(finite) if is_test else range(len(self.joint))
+        budget.spend(len(joint_values) * (1 + len(powers)), self._span)
+        for number in budget.paced(joint_values, self._span):
             values = zip(self.joint.variables, self.joint.tuples[number], strict=True)
             if is_test or finite == nodes.ONE:
                 weight = nodes.ONE.value
@@ -294,13 +295,15 @@ class ActionSpace:
     """The learner's moves, and their feature vector `phi`.
 
     `phi` is 1, a probability for each joint finite action, the continuous actions, and then the
-    `atoms`. An atom is a convex or affine function of the continuous actions and the context.
+    `derived_features`. Each of those is a convex or affine function of the continuous actions and
+    the context.
 
     Attributes
     ----------
     has_responses
         Whether the spec has responses. The learner then mixes a few of the actions that they give.
-        No action is listed, all count as continuous, and an atom may be any bounded function.
+        No action is listed, all count as continuous, and a derived feature may be any bounded
+        function.
     conditions
         With responses, the parts of `where` that read no real-valued action.
     joint, finite_count
@@ -308,7 +311,7 @@ class ActionSpace:
     continuous, simplices, constraints
         The continuous actions, the indices in `continuous` of each simplex, and their `where`.
     features
-        The index in `phi` of each continuous action and each atom.
+        The index in `phi` of each continuous action and each derived feature.
     """
 
     def __init__(self, elements: Elements, ranges: Ranges) -> None:
@@ -334,11 +337,11 @@ class ActionSpace:
             self.feature(node)
 
     def feature(self, node: Node) -> int:
-        """Return the index in `phi` of a continuous action or an atom, and add it if it is new."""
+        """Return the index in `phi` of a continuous action or derived feature. Add a new one."""
         return self.features.setdefault(node, 1 + self.finite_count + len(self.features))
 
     @property
-    def atoms(self) -> list[Node]:
+    def derived_features(self) -> list[Node]:
         return list(self.features)[len(self.continuous) :]
 
     @property

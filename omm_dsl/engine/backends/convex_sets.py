@@ -56,11 +56,11 @@ class ActionSet:
             self.constraints += phi.domain(first, actions.continuous, actions.simplices)
         for test in actions.constraints:
             self.constraints.append(self._translate.constraint(test, Reads.CONTINUOUS_ACTION))
-        for atom in actions.atoms:
-            place = actions.features[atom]
+        for derived in actions.derived_features:
+            place = actions.features[derived]
             feature = phi.scaled[place]
-            value = phi.level(place, self._translate(atom))
-            affine = shape_in(atom, Reads.CONTINUOUS_ACTION, form.ranges) is Curvature.AFFINE
+            value = phi.level(place, self._translate(derived))
+            affine = shape_in(derived, Reads.CONTINUOUS_ACTION, form.ranges) is Curvature.AFFINE
             self.constraints.append(feature == value if affine else feature >= value)
         self.parameters = [*self._allowed, *self._translate.parameters]
 
@@ -84,9 +84,9 @@ class ConvexSets:
         self.form = form
         self.shape = shape
         outcomes = form.outcomes
-        read = nodes.variables(*outcomes.constraints, *outcomes.atoms)
+        read = nodes.variables(*outcomes.constraints, *outcomes.derived_features)
         self._context_read = [variable for variable in read if variable.sort is Reads.CONTEXT]
-        self._atoms = Evaluator(outcomes.atoms)
+        self._derived_features = Evaluator(outcomes.derived_features)
         self._convex_frames = frames([(0, 1), *map(form.ranges, outcomes.convex_features)])
         self._scalar_unit = scales.unit((shape.edges[0], shape.edges[-1]))
         self._best_outcome_problem = self.by_outcome_set(self._build_best_outcome_problem)
@@ -128,13 +128,13 @@ class ConvexSets:
         translate = Translator(outcomes.linear, psi.whole[1:], ranges, context)
         constraints += psi.domain(1, outcomes.linear, outcomes.simplices)
         constraints += [translate.constraint(test, player) for test in outcomes.constraints]
-        for place, atom in enumerate(outcomes.atoms, 1 + len(outcomes.linear)):
+        for place, derived in enumerate(outcomes.derived_features, 1 + len(outcomes.linear)):
             feature = psi.scaled[place]
-            value = psi.level(place, translate(atom))
-            if shape_in(atom, player, ranges) is Curvature.AFFINE:
+            value = psi.level(place, translate(derived))
+            if shape_in(derived, player, ranges) is Curvature.AFFINE:
                 constraints.append(feature == value)
             else:
-                constraints += [feature <= value, feature >= psi.level(place, ranges(atom)[0])]
+                constraints += [feature <= value, feature >= psi.level(place, ranges(derived)[0])]
         return constraints
 
     def _mixture(self, features: Any, possible: np.ndarray) -> list[Any]:
@@ -179,7 +179,7 @@ class ConvexSets:
         point = psi.unscaled(optimum.value(psi.scaled))[1 : 1 + len(outcomes.linear)]
         point = np.clip(point, self.shape.low, self.shape.high)
         known = {**context, **dict(zip(outcomes.linear, point.tolist(), strict=True))}
-        return np.concatenate([point, np.nan_to_num(self._atoms(known))])
+        return np.concatenate([point, np.nan_to_num(self._derived_features(known))])
 
     @cached_property
     def _best_action_problem(self) -> tuple[ActionSet, Prepared]:

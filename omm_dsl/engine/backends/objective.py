@@ -1,7 +1,7 @@
 """Find an objective's strategy with the backends, in a round that the kernel cannot solve.
 
 kernel/favourite.py has already put the Lagrangian in `scratch.preference`, and has found the
-`wanted` and `favourite` distributions over the finite actions.
+`unconstrained` and `favourite` distributions over the finite actions.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def _solve_finite(
     answer = _if_safe(game, scratch.favourite, room)
     if not answer and scratch.solution[0]["is_restricted"]:
         answer = backends.prefer(replace(game, allowed=scratch.eligible.copy()), costs, room)
-        answer = answer or _if_safe(game, scratch.wanted, room)
+        answer = answer or _if_safe(game, scratch.unconstrained, room)
     return answer or backends.solve(game, room, costs)
 
 
@@ -54,8 +54,9 @@ def _solve_continuous(
 ) -> CheckedStrategy:
     """With a continuous action, solve without the `limits` first, and again if that breaks them.
 
-    The first strategy, which is already safe, replaces `scratch.wanted`, since the prices learn
-    from it. The second uses the predicted costs alone, so a round that needs it does not explore.
+    The first strategy, which is already safe, replaces `scratch.unconstrained`, since the prices
+    learn from it. The second uses the predicted costs alone, so a round that needs it does not
+    explore.
     """
     form = game.sets.form
     costs = scratch.preference
@@ -64,9 +65,9 @@ def _solve_continuous(
         # The finite actions follow Thompson sampling, if that is safe.
         finite = slice(1, 1 + form.actions.finite_count)
         phi = answer.phi.copy()
-        phi[finite] = scratch.wanted[finite]
+        phi[finite] = scratch.unconstrained[finite]
         answer = _if_safe(game, phi, room) or answer
-    scratch.wanted[:] = answer.phi
+    scratch.unconstrained[:] = answer.phi
     if not _keeps(form, answer.phi, limits):
         answer = _within(backends, game, costs, room, limits) or answer
     scratch.favourite[:] = answer.phi

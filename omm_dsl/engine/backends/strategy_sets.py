@@ -46,7 +46,7 @@ class StrategySets:
             self.adversary_program = Packed(new_adversary_program(self.shape, self.scratch))
         self._centre: np.ndarray | None = None
         actions = form.actions
-        self._atoms = Evaluator(actions.atoms)
+        self._derived_features = Evaluator(actions.derived_features)
         self.constraints = ActionConstraints(form)
         self._low = np.array([variable.low for variable in actions.continuous], float)
         self._high = np.array([variable.high for variable in actions.continuous], float)
@@ -212,7 +212,7 @@ class StrategySets:
             if not self.constraints.hold(excesses, excesses):
                 raise ValueError("its action is outside the `where`")
         known = {**context, **dict(zip(actions.continuous, point.tolist(), strict=True))}
-        return np.concatenate([[1.0], values, self._atoms(known)])
+        return np.concatenate([[1.0], values, self._derived_features(known)])
 
 
 def _distribution(weights: np.ndarray) -> np.ndarray:

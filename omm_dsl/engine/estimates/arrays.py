@@ -227,3 +227,8 @@ class CellLayout(NamedTuple):
     value: int
     # NaN if it was not observed.
     target: int
+
+    @property
+    def tree_forecast(self) -> int:
+        """The cell of the trees' forecast, if the estimate has trees."""
+        return self.groups - 1

@@ -398,7 +398,7 @@ class Estimator:
         predicted = slice(self.layout.features, self.layout.target)
         restore_array(cells[predicted], saved[predicted], "estimates")
         if self._trees is not None:
-            tree_forecast = self.layout.groups - 1
+            tree_forecast = self.layout.tree_forecast
             cells[tree_forecast] = saved[tree_forecast]
 
 

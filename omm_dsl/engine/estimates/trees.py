@@ -73,7 +73,8 @@ class Trees:
         self._lightgbm = _lightgbm()
         self._estimate = estimate
         # The trees' own forecast follows the inputs that they read.
-        self._input_count = layout.groups - 1
+        # The trees read the inputs before their own forecast.
+        self._input_count = layout.tree_forecast
         self._feature_places = [*range(self._input_count), *range(layout.groups, layout.keys)]
         self._window = np.zeros((WINDOW, len(self._feature_places) + 1))
         progress = np.array([(0, FIRST_FIT)], forest.PROGRESS)

@@ -193,8 +193,8 @@ class Responder:
         """Return the `phi` of the search's first point: the nearest legal one to each `start`.
 
         An action without a `start` responds to the *centre*: an outcome that is spread evenly over
-        its set. If the point cannot be made legal, all the actions do. `possible` says which joint
-        values of the finite outcomes can occur.
+        its set. If the point cannot be made legal, every action responds to the centre instead.
+        `possible` says which joint values of the finite outcomes can occur.
         """
         if any(response.start is None for response in self._responses):
             self._set_means(self._sets.centre(possible, self._values))

@@ -52,11 +52,11 @@ class InverseResponse:
     def __init__(self, sets: StrategySets) -> None:
         self._sets = sets
         form = sets.form
+        # `of` can bring a guess back only into boxes, simplices and finite cases.
+        can_project = not (form.outcomes.scalar or form.outcomes.is_curved)
         invertible = []
         for response in form.responses:
-            if not response.start or isinstance(response.value, Oracle):
-                continue
-            if form.outcomes.scalar or form.outcomes.is_curved:
+            if not can_project or not response.start or isinstance(response.value, Oracle):
                 continue
             for variable, node in zip(response.action.variables, response.value, strict=True):
                 if affine := _as_affine(form, node):
@@ -129,8 +129,9 @@ class MixedStrategy(NamedTuple):
     points: np.ndarray
     shares: np.ndarray
     upper: float
-    # If a response was wrong, or the search `is_exhausted`, this is `upper`, which makes the round
-    # count as unmet. Otherwise it is minus infinity, even if a backend fell short of safety.
+    # If the search stopped while it still needed a point, because a response was wrong or it
+    # `is_exhausted`, this is `upper`, which makes the round count as unmet. Otherwise it is minus
+    # infinity, even if a backend fell short of safety.
     lower: float
     is_exhausted: bool
 
@@ -164,10 +165,10 @@ class PointSearch:
         self._chains: dict[int, tuple[StrategySets, BackendChain]] = {}
         self.backends = self._chain(1)[1]
         self._inverse = InverseResponse(sets)
-        # A row for each point: its loss as a linear function of `psi`, and the `psi` to which it
-        # is the response. For the first point, that `psi` is only a guess.
+        # A row for each point: its loss as a linear function of `psi`, and its *query*, which is
+        # the `psi` to which it is the response. The first point's query is only a guess.
         self._payoffs = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
-        self._answered = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
+        self._queries = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
         self.steps = 0
 
     def _chain(self, points: int) -> tuple[StrategySets, BackendChain]:
@@ -188,7 +189,7 @@ class PointSearch:
         slopes = self._sets.slopes
 
         payoffs = self._payoffs
-        answered = self._answered
+        queries = self._queries
 
         # With one point, the restricted game needs only the adversary's best response.
         responder.begin(game.context, coefficients)
@@ -196,9 +197,10 @@ class PointSearch:
         payoffs[0] = slopes(game.pairs, points[0])
         outcome = self._sets.best_response(payoffs[0], game.possible, game.context)
         worst = float(payoffs[0] @ outcome)
-        solution = CheckedStrategy(np.ones(2), worst, worst, outcome)
+        # This `phi` is the constant 1, and then a probability of 1 on the only point.
+        solution = CheckedStrategy(phi=np.ones(2), upper=worst, lower=worst, outcome=outcome)
         if _needs_more(solution, room):
-            answered[0] = self._inverse.of(points[0], game.possible, game.context)
+            queries[0] = self._inverse.of(points[0], game.possible, game.context)
 
         response_failed = False
         failed_backends: set[str] = set()
@@ -208,11 +210,11 @@ class PointSearch:
             and len(points) < limits.RESPONSES_PER_ROUND
         ):
             new = len(points)
-            _add_distribution(payoffs, answered, new, solution)
-            points.append(responder.answer(answered[new]))
+            _add_distribution(payoffs, queries, new, solution)
+            points.append(responder.answer(queries[new]))
             payoffs[new] = slopes(game.pairs, points[new])
             # A response must lose at most 0 against the distribution that it answers.
-            response_failed = payoffs[new] @ answered[new] > TOLERANCE
+            response_failed = payoffs[new] @ queries[new] > TOLERANCE
             solution = self._solve_restricted(payoffs[: new + 1], game, failed_backends)
         self.backends.passed_over.update(failed_backends)
         self.steps += len(points)
@@ -234,9 +236,9 @@ class PointSearch:
         sets, chain = self._chain(len(payoffs))
         # The kernel's solver verifies its own strategy, so the chain's check can be skipped.
         if isinstance(chain.first, KernelBackend) and (
-            answer := _solve_in_kernel(sets, payoffs, game)
+            solution := _solve_in_kernel(sets, payoffs, game)
         ):
-            return answer
+            return solution
         allowed = np.arange(sets.form.actions.finite_count) < len(payoffs)
         pairs = np.zeros(len(sets.form.pair_action))
         pairs[: payoffs.size] = payoffs.ravel()
@@ -250,12 +252,12 @@ class PointSearch:
             chain.passed_over = counted
 
 
-def _needs_more(answer: CheckedStrategy, room: float) -> bool:
+def _needs_more(solution: CheckedStrategy, room: float) -> bool:
     """Whether another point is needed: the strategy is unsafe, and the game's value is positive.
 
     If the value is at most 0 the points would do, and only the backend fell short.
     """
-    return answer.upper > room + TOLERANCE and answer.lower > 0
+    return solution.upper > room + TOLERANCE and solution.lower > 0
 
 
 def _solve_in_kernel(sets: StrategySets, payoffs: np.ndarray, game: Game) -> CheckedStrategy | None:
@@ -275,14 +277,14 @@ def _solve_in_kernel(sets: StrategySets, payoffs: np.ndarray, game: Game) -> Che
 
 
 def _add_distribution(
-    payoffs: np.ndarray, answered: np.ndarray, count: int, answer: CheckedStrategy
+    payoffs: np.ndarray, queries: np.ndarray, count: int, solution: CheckedStrategy
 ) -> None:
-    """Put in `answered[count]` a `psi` against which every point loses. Its response is then new.
+    """Put in `queries[count]` a `psi` against which every point loses. Its response is then new.
 
     The adversary's optimal strategy would do. But it leaps between extremes, whose responses are
-    poor actions and seldom needed. So this starts from the distributions that the learner's points
-    answer, and goes only part of the way towards it.
+    poor actions and seldom needed. So this starts from the mean of the earlier queries, weighted
+    as the learner mixes their responses, and goes only part of the way towards it.
     """
-    assert answer.outcome is not None
-    least_loss = answer.lower * min(FIRST_MARGIN + count / STEPS_TO_FULL_MARGIN, 1.0)
-    step_towards(payoffs[:count], answered[: count + 1], answer.phi, answer.outcome, least_loss)
+    assert solution.outcome is not None
+    least_loss = solution.lower * min(FIRST_MARGIN + count / STEPS_TO_FULL_MARGIN, 1.0)
+    step_towards(payoffs[:count], queries[: count + 1], solution.phi, solution.outcome, least_loss)

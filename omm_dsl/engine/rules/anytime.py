@@ -77,7 +77,7 @@ class Anytime(WeightRule):
         super().__init__(form, options)
         self._ranges = form.line_range if ranges is None else ranges
         self._prior = line_prior(form)
-        self.gives_room = (form.has_preference or form.start_has_room) and ranges is None
+        self.gives_room = (form.has_preference or form.start_is_preferred) and ranges is None
 
     def start(self, state: LearnerState) -> None:
         super().start(state)
@@ -95,8 +95,8 @@ class Anytime(WeightRule):
             wealth=np.repeat(self._prior[self.lines, None], len(RATES), axis=1),
             line_constants=line_constants,
             backlog=np.zeros(size, betting.BACKLOG),
-            overlap=np.zeros((size, 3, len(RATES))),
-            past_bounds=self._earlier.by_coordinate,
+            delay_penalty=np.zeros((size, 3, len(RATES))),
+            earlier_bounds=self._earlier.by_coordinate,
             stakes=np.zeros(0, betting.STAKE),
             amounts=np.zeros((0, len(RATES))),
             pool=np.zeros(1, betting.POOL),
@@ -108,7 +108,9 @@ class Anytime(WeightRule):
         self._pool.free = NO_STAKE
         # A memoryview of the number of unused stakes, which is quicker to read than the record.
         self._spare_count: Any = self._bets.pool["spare"].data
-        self.link(self._bets, learn=betting.learn, wait=betting.wait, allow=betting.allow)
+        self.link(
+            self._bets, learn=betting.learn, hold=betting.take_stakes, set_room=betting.set_room
+        )
         state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.lines]
         self.totals.potential = 1.0
         self.totals.peak = 1.0
@@ -117,7 +119,8 @@ class Anytime(WeightRule):
         """Return the room that a favourite has even when the potential is at `1 / delta`.
 
         Without it, one group at risk would overrule the favourite in every group. In the theory it
-        is `c` under an objective (Theorem 10), and otherwise `c / 2` (Theorem 9).
+        is `c` under an objective (Theorem 10), and otherwise `c / 2` (Theorem 9). Since `c` is more
+        than any headroom, the room under an objective is always `c`.
         """
         c = 1 / self.options.delta + RESERVE
         return c if self.form.objective else c / 2
@@ -199,13 +202,13 @@ class Anytime(WeightRule):
         """Return the bound of Theorem 7 over all of each coordinate's settlements."""
         accounts = self.state.accounts[coordinates]
         bets = self._bets
-        delay_curvature: Any = 0.0
+        delay_penalty: Any = 0.0
         if self._pool["has_overlapped"]:
             # What the logarithm of wealth lacks for the stakes still out, and lost by overlaps.
-            delay_curvature = np.outer(bets.backlog["settled_waiting"][coordinates], STAKE_COST)
-            delay_curvature += bets.overlap[coordinates, betting.ALL_ROUNDS]
+            delay_penalty = np.outer(bets.backlog["settled_waiting"][coordinates], STAKE_COST)
+            delay_penalty += bets.delay_penalty[coordinates, betting.ALL_ROUNDS]
         log_handicap = -np.log(self._start_shares[coordinates])
-        slack = self._slack(coordinates, log_handicap, accounts["squares"], delay_curvature)
+        slack = self._slack(coordinates, log_handicap, accounts["squares"], delay_penalty)
         slack = self._earlier.add_to_slack(coordinates, slack, accounts["moves"])
         return TotalBound(accounts["shifts"], slack)
 
@@ -220,8 +223,8 @@ class Anytime(WeightRule):
         accounts = self.state.accounts[coordinates]
         # A window may start with the wealth at its floor, `pi / (max(n, 3) + 1)^2` after n moves.
         log_handicap = 2 * np.log(np.maximum(accounts["moves"], FLOOR_MOVES) + 1)
-        delay_curvature = self._bets.overlap[coordinates, betting.WORST_WINDOW]
-        bounds = self._slack(coordinates, log_handicap, accounts["worst_squares"], delay_curvature)
+        delay_penalty = self._bets.delay_penalty[coordinates, betting.WORST_WINDOW]
+        bounds = self._slack(coordinates, log_handicap, accounts["worst_squares"], delay_penalty)
         return self._earlier.window_bounds(coordinates, bounds, accounts["worst_sum"])
 
     def _slack(
@@ -229,28 +232,28 @@ class Anytime(WeightRule):
         coordinates: np.ndarray,
         log_handicap: np.ndarray,
         squares: np.ndarray,
-        delay_curvature: np.ndarray,
+        delay_penalty: np.ndarray,
     ) -> np.ndarray:
         """Return `B * S`: the largest sum of losses, less shifts, that the ceiling allows.
 
         `S` solves the theory's inequality (2), in which `W0` is the wealth at the start:
 
-            sum over the usable rates of W0 * exp(lambda * S - curvature) = K
+            sum over the usable rates of W0 * exp(lambda * S - penalty) = K
 
         `log_handicap` is `ln(pi / W0)`, and `squares` sums the squares of the same losses. The
-        curvature at a rate is `psi(lambda) * squares / B^2` plus the `delay_curvature`.
+        penalty at a rate is `psi(lambda) * squares / B^2` plus the `delay_penalty`.
         """
         lines = self.lines[coordinates]
         ranges = self._ranges[lines]
-        curvature = np.outer(squares / ranges**2, PSI) + delay_curvature
+        penalty = np.outer(squares / ranges**2, PSI) + delay_penalty
         if self._pool["has_overlapped"]:
             # With a backlog M, a rate is usable if `lambda * (M + 1) <= 1` or it is the lowest.
             # The wealth at the other rates has been dropped, so the sum leaves them out.
             backlogs = self._bets.backlog["settled_most"][coordinates]
             is_unusable = np.outer(backlogs + 1, RATES[:-1]) > 1
-            curvature[:, :-1][is_unusable] = np.inf
+            penalty[:, :-1][is_unusable] = np.inf
         log_level = self.log_ceiling + log_handicap - np.log(self._prior[lines])
-        return ranges * largest_sum(log_level, curvature)
+        return ranges * largest_sum(log_level, penalty)
 
     def planned_slack(self, rounds: int) -> np.ndarray:
         # The worst case without delays: every `xi^2` is 1, and every round raises the ceiling.
@@ -272,7 +275,7 @@ class Anytime(WeightRule):
         saved.by_coordinate["most_waiting"] = bets.backlog["most"]
         saved.by_coordinate["ranges"] = self._ranges[self.lines]
         if self._pool["has_overlapped"]:
-            saved.by_coordinate["overlap"] = bets.overlap
+            saved.by_coordinate["overlap"] = bets.delay_penalty
             saved.by_coordinate |= {name: bets.backlog[name] for name in SETTLED_BACKLOG}
         if (self._start_shares < 1).any():
             saved.by_coordinate["starts"] = self._start_shares
@@ -316,7 +319,7 @@ class Anytime(WeightRule):
         restore_array(bets.backlog["most"], arrays["most_waiting"], "backlogs", least=0)
         self._pool["has_overlapped"] = (bets.backlog["most"] > 1).any()
         if self._pool["has_overlapped"]:
-            restore_array(bets.overlap, arrays["overlap"], "curvatures")
+            restore_array(bets.delay_penalty, arrays["overlap"], "penalties")
             for name in SETTLED_BACKLOG:
                 restore_array(bets.backlog[name], arrays[name], "backlogs", least=0)
         self._earlier.restore(saved)

@@ -38,14 +38,14 @@ def log_ceiling_with_room(delta: float, unsure_rounds: float, has_objective: boo
     return log_c + math.log1p(growth)
 
 
-def largest_sum(log_level: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """Solve `sum over rates of exp(rate * S - curvature) = exp(log_level)` for S, from above.
+def largest_sum(log_level: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """Solve `sum over rates of exp(rate * S - penalty) = exp(log_level)` for S, from above.
 
-    `curvature` has a row for each equation and a column for each rate. An infinite entry leaves its
+    `penalty` has a row for each equation and a column for each rate. An infinite entry leaves its
     rate out of the sum.
     """
     # With the rates first, each sum over them runs along whole rows, which is faster.
-    costs = log_level + np.ascontiguousarray(curvature.T)
+    costs = log_level + np.ascontiguousarray(penalty.T)
     rates = RATES[:, None]
     # Any one term gives an upper bound on S. Start from the best of them.
     sums = (costs / rates).min(axis=0)
@@ -69,5 +69,5 @@ def largest_noise(
     """
     log_level = log_odds + np.log(2 * len(RATES) * (backlogs + 1.0))
     waiting = backlogs - 1
-    curvature = np.outer((squares / ranges**2 + waiting) / backlogs, PSI)
-    return ranges * (backlogs * largest_sum(log_level, curvature) + 2 * waiting)
+    penalty = np.outer((squares / ranges**2 + waiting) / backlogs, PSI)
+    return ranges * (backlogs * largest_sum(log_level, penalty) + 2 * waiting)

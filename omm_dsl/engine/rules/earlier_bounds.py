@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from omm_dsl.engine.rules.rule import Saved, restore_array
-from omm_dsl.kernel.betting import PAST_BOUNDS
+from omm_dsl.kernel.betting import EARLIER_BOUNDS
 
 
 class EarlierBounds:
@@ -21,7 +21,7 @@ class EarlierBounds:
 
     def __init__(self, coordinate_count: int) -> None:
         self.restarted_after = 0
-        self.by_coordinate = np.zeros(coordinate_count, PAST_BOUNDS)
+        self.by_coordinate = np.zeros(coordinate_count, EARLIER_BOUNDS)
 
     def add_to_slack(
         self, coordinates: np.ndarray, slack: np.ndarray, moves: np.ndarray
@@ -41,12 +41,12 @@ class EarlierBounds:
     def add_to_saved(self, saved: Saved) -> None:
         saved.fields["restarted_after"] = self.restarted_after
         if self.restarted_after:
-            for name in PAST_BOUNDS.names or ():
+            for name in EARLIER_BOUNDS.names or ():
                 saved.by_coordinate[f"earned_{name}"] = self.by_coordinate[name]
 
     def restore(self, saved: Saved) -> None:
         self.restarted_after = int(saved.fields["restarted_after"])
         if self.restarted_after:
-            for name in PAST_BOUNDS.names or ():
+            for name in EARLIER_BOUNDS.names or ():
                 earlier = saved.by_coordinate[f"earned_{name}"]
                 restore_array(self.by_coordinate[name], earlier, "earlier bounds", least=0)

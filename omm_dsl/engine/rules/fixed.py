@@ -56,7 +56,7 @@ class Fixed(WeightRule):
             np.zeros(size, exponential.UNLEARNT),
             np.zeros(size, np.int64),
         )
-        self.link(self._arrays, learn=exponential.learn, wait=exponential.wait)
+        self.link(self._arrays, learn=exponential.learn, hold=exponential.hold)
         self._batch = self._arrays.batch[0]
         state.weights[:] = 1.0
         self.totals.potential = size

@@ -15,7 +15,7 @@ import numpy as np
 
 from omm_dsl.base.options import Options
 from omm_dsl.compiler.lowering.form import Form
-from omm_dsl.engine.points import Points
+from omm_dsl.engine.linearisation import Points
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel.arrays import PLAY, SOLUTION, LearnerState, RuleFunctions
 from omm_dsl.kernel.jit import Packed, link
@@ -124,15 +124,15 @@ class WeightRule(ABC):
     def link(self, arrays: tuple[Any, ...], **entries: Any) -> None:
         """Set `packed` from the rule's `arrays`, and `compiled` from its kernel functions.
 
-        The keys of `entries` are fields of `RuleFunctions`: "learn", and optionally "wait" and
-        "allow".
+        The keys of `entries` are fields of `RuleFunctions`: "learn", and optionally "hold" and
+        "set_room".
         """
         self.packed = Packed(arrays)
         state = Packed(self.state)
         play = np.zeros(1, PLAY)[0]
         solution = np.zeros(1, SOLUTION)[0]
         # Each function is compiled for the types of these sample arguments.
-        examples = {"learn": (play, 0), "wait": (play, 0), "allow": (solution,)}
+        examples = {"learn": (play, 0), "hold": (play, 0), "set_room": (solution,)}
         linked = {
             name: link(function, self.packed, state, *examples[name])
             for name, function in entries.items()

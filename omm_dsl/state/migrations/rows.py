@@ -95,7 +95,7 @@ def _check_old_outcomes(
     log: WholeLog, schema: Schema, chunk: Chunk, ids: np.ndarray, places: np.ndarray
 ) -> None:
     """Refuse a row whose outcome differs from the one that format 2 has a digest of."""
-    values = schema.of_chunk(chunk, [])
+    values = schema.of_chunk(chunk, predicate_rows=[])
     old_digests = log.digests.columns()[_old_outcomes_key(log)][places]
     has_outcome = BlankOutcomeFinder(schema, anywhere=True).rows_with_outcomes(
         values, len(chunk), chunk.where
@@ -188,7 +188,7 @@ class PlayedFile:
     def agreement(self, chunks: Iterable[Chunk], schema: Schema) -> tuple[bool, bool]:
         """Return whether a table starts with the played contexts, and whether with the outcomes."""
         fields = self._saved.fields
-        context_columns = len(schema.given)
+        context_columns = len(schema.before_action)
         rows_read = 0
         readings: list[Callable[[Chunk], list[np.ndarray]]] = [attrgetter("values")]
         # Only format 2 has the field "others".

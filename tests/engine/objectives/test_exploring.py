@@ -71,7 +71,7 @@ def predicted_features(text):
     """The features that are predicted from estimates which have nothing to do with each other."""
     form = form_of(parse(text))
     random = np.random.default_rng(0)
-    values = {e.variable: random.uniform(*e.ends, 200) for e in form.estimates}
+    values = {e.variable: random.uniform(*e.logit_range, 200) for e in form.estimates}
     return form.outcomes, Evaluator(form.predicted).matrix(values, 200)
 
 

@@ -36,7 +36,7 @@ def test_safety_overrules_a_favourite_whose_estimate_is_fooled():
     certificate = learner.certificate()
     assert certificate.guaranteed
     assert certificate.holds
-    assert certificate.seen.overruled > 20
+    assert certificate.circumstances.overruled > 20
     assert sum(lent) < 100
 
 

@@ -1,6 +1,6 @@
 """The Python side of convex functions of means: it lays out their points, and reads their regret.
 
-kernel/points.py explains atoms and points, and moves them.
+kernel/linearisation.py explains atoms and points, and moves them.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from omm_dsl.engine.assembler import Assembler
 from omm_dsl.engine.machine import Machine, link_to_loop
 from omm_dsl.engine.off_grid import OffGrid
 from omm_dsl.engine.rounds import Cells
-from omm_dsl.kernel import points as kernel
+from omm_dsl.kernel import linearisation as kernel
 from omm_dsl.kernel.arrays import ABANDON, COMMIT, DERIVE, RECALL, SETTLE
 from omm_dsl.kernel.jit import Packed
 

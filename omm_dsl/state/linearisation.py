@@ -1,16 +1,16 @@
 """The points of the convex functions of means, as components of a state.
 
-`engine/points.py` explains the points. Each has several *entries*, which lie side by side in one
-array for all points.
+`engine/linearisation.py` explains the points. Each has several *entries*, which lie side by side in
+one array for all points.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from omm_dsl.engine.points import OBJECTIVE, Points
+from omm_dsl.engine.linearisation import OBJECTIVE, Points
 from omm_dsl.engine.rules.rule import Saved, restore_array
-from omm_dsl.kernel.points import ASCENT
+from omm_dsl.kernel.linearisation import ASCENT
 
 # The least possible value of each field of a point's `ASCENT` record.
 LEAST = {"squares": 0, "earned": -np.inf, "rounds": 0, "waiting": 0}

@@ -14,7 +14,7 @@ from omm_dsl.compiler.elements import Atom
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Variable
 from omm_dsl.compiler.lowering.form import Subgame
-from omm_dsl.engine.points import first_point
+from omm_dsl.engine.linearisation import first_point
 
 
 class PointSpace:

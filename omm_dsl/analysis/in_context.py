@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from omm_dsl.analysis import outcomes
+from omm_dsl.analysis.linearisation import PointSpace
 from omm_dsl.analysis.outcomes import Axis, Row
-from omm_dsl.analysis.points import PointSpace
 from omm_dsl.compiler.elements import Application, GroupLabel, Member, Registry, placeholder_value
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import Evaluator, evaluate
@@ -80,7 +80,9 @@ class OneRound:
         if schema.has_predicates:
             self.context |= schema.context(row, PLACE)
         else:
-            self.context |= schema.decode([v for v in schema.given if v in self.reads], row, PLACE)
+            self.context |= schema.decode(
+                [v for v in schema.before_action if v in self.reads], row, PLACE
+            )
         given = [v for v in (form.round, *form.derived_contexts) if v.column_name in row]
         self.context |= {form.round: 1.0} | schema.decode(given, row, PLACE)
         for each in form.derived:
@@ -147,7 +149,7 @@ class OneRound:
     def losses_at(self, subgame: Subgame, psi: np.ndarray) -> OpenLines:
         """Return a subgame's open lines at one outcome."""
         coordinate_of = {line: j for j, line in reversed(self.open_lines.items())}
-        lines = np.flatnonzero(np.isin(subgame.whole_lines, list(coordinate_of)))
+        lines = np.flatnonzero(np.isin(subgame.lines_in_spec, list(coordinate_of)))
         links = subgame.links[lines]
         atoms = [*subgame.required_atoms, *subgame.objective_atoms]
         ones = {entry: 1.0 for atom in atoms for entry in atom.point}
@@ -162,7 +164,7 @@ class OneRound:
             (psi[subgame.pair_outcome], (pairs, subgame.pair_action)),
             shape=(len(pairs), subgame.actions.size),
         )
-        titles = [self.title(coordinate_of[line]) for line in subgame.whole_lines[lines].tolist()]
+        titles = [self.title(coordinate_of[line]) for line in subgame.lines_in_spec[lines].tolist()]
         space = subgame.cached(PointSpace)
         affine = space.coefficients(coefficients, np.zeros(len(space.variables)))
         arguments = space.arguments(np.nan_to_num(coefficients), psi)
