@@ -193,6 +193,28 @@ def finish_event(
 
 
 @spliced
+def score_known_losses(
+    rule: RuleFunctions, state: LearnerState, play: Any, count: np.int64
+) -> None:
+    """Score a play that is about to be lost: its known losses in `by_line`, and 0 for the others.
+
+    Only an audit may do this. A learner's safety covers just the sum of a play's bets, so they must
+    all be settled or all be lost.
+    """
+    for touch in state.touched[:count]:
+        if not state.is_known[touch.line]:
+            state.passed_gate[touch.line] = False
+            state.by_line[touch.line] = 0.0
+    _record_unsettled(state, count, -1.0)
+    # Without its outcome, nobody knows whether the round was idle.
+    idle = state.totals[0].idle
+    record_losses(state, count)
+    state.totals[0].idle = idle
+    call(rule.learn, (state, play, count))
+    play.at_issue = SCORED
+
+
+@spliced
 def _leave_waiting(rule: RuleFunctions, state: LearnerState, play: Any, count: np.int64) -> None:
     """Let a play wait for its outcome, and record at once the losses that need none."""
     totals = state.totals[0]

@@ -101,7 +101,8 @@ SOLUTION = record(
 #   status, at_issue: one each of the constants below.
 PLAY = record("shift share exposure", "number stake late status order is_carried at_issue")
 # What was done with a waiting play when it was issued: nothing, its losses that read no outcome
-# were added to the `unsettled` sums, or all its losses were known and the rule has learnt them.
+# were added to the `unsettled` sums, or all its losses were known and the rule has learnt them. An
+# audit also scores a counted play when it is lost.
 NOT_COUNTED, COUNTED, SCORED = range(3)
 # The end of a list of stakes, and so also the list of a play that holds none.
 NO_STAKE = -1

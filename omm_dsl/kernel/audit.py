@@ -7,8 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omm_dsl.kernel.accounts import finish_event, issue_play, list_touched, open_blocks
-from omm_dsl.kernel.arrays import COMMIT, SETTLE, Blocks, LearnerState, RuleFunctions
+from omm_dsl.kernel.accounts import (
+    finish_event,
+    issue_play,
+    list_touched,
+    open_blocks,
+    score_known_losses,
+)
+from omm_dsl.kernel.arrays import (
+    ABANDON,
+    COMMIT,
+    COUNTED,
+    SETTLE,
+    Blocks,
+    LearnerState,
+    RuleFunctions,
+)
 from omm_dsl.kernel.jit import Packed, entry, unpack
 
 # For `jit.entry`: what users are told is being compiled.
@@ -54,6 +68,9 @@ def score(packed: Packed[Audit], cells: np.ndarray, play: Any, steps: int, task:
             state.passed_gate[line] = not math.isnan(loss)
             state.by_line[line] = loss if state.passed_gate[line] else 0.0
     count = list_touched(state, audit.lines[:passing], np.int64(0))
+    if steps & ABANDON and play.at_issue == COUNTED:
+        # Otherwise, losing the plays of one action would bias the bets on known losses.
+        score_known_losses(audit.rule, state, play, count)
     finish_event(audit.rule, state, play, steps, count)
     if not totals.alarm and totals.potential - totals.staked >= audit.ceiling:
         totals.alarm = play.number

@@ -51,7 +51,9 @@ def learn(packed: Packed[Exponential], state: LearnerState, play: Any, count: np
     rule = unpack(packed)
     batch = rule.batch[0]
     totals = state.totals[0]
-    batch.closed += 1
+    # A late play is not of this batch. Counting its loss could end the batch while others wait.
+    if not (play.late and play.status == LOST):
+        batch.closed += 1
     if play.status != LOST:
         batch.values += play.shift * play.share
         totals.late += play.late

@@ -315,7 +315,8 @@ def _circumstances(session: Session, history: History) -> Circumstances:
         lost_in_sight = form.cached(lost_plays_can_bias)
     is_audit_biased = False
     if not is_learner and totals["lost"]:
-        is_audit_biased = form.cached(lost_plays_can_bias)
+        # The bets on known losses are settled even for a lost play.
+        is_audit_biased = form.cached(lost_plays_can_bias) and not rule.state.is_known.all()
     _, objective_rounds = _objective_sums(session)
     infinite = session.tallies.infinite_emits.counts
     return Circumstances(
@@ -368,6 +369,9 @@ def _silences(session: Session) -> list[Silence]:
     for statement, span in _coordinate_spans(session).items():
         last = int(accounts["last_round"][span].max())
         silent_rounds = scored - last
+        if not session.rule.state.is_known[session.rule.lines[span]].all():
+            # An audit scores lost plays too, and those could not count for this statement.
+            silent_rounds -= scored - int(session.totals["settled"])
         earlier_rate = accounts["rounds"][span].max() / last if last else 1.0
         is_long = silent_rounds >= SILENT_SHARE * scored
         is_surprising = silent_rounds * earlier_rate >= SILENT_ROUNDS
@@ -424,8 +428,10 @@ def _peak_of_window(steps: list[Step], coordinate: int, first: int, last: int) -
 
 
 def _is_scored_before_settlement(session: Session) -> bool:
-    """Whether the accounts have taken plays as they were issued, ahead of some outcomes."""
+    """Whether the accounts have taken some plays without their outcomes."""
     totals = session.totals
+    if totals["scored"] > totals["settled"]:
+        return True
     have_waited = totals["backlog"] > 1 or totals["lost"] > 0 or totals["waiting"] > 1
     return session.rule.state.scores_at_issue and bool(have_waited)
 

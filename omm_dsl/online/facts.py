@@ -202,7 +202,8 @@ class Window:
         The statement, and the coordinate that did so.
     first, last
         The rounds, counted in the order in which their outcomes came, or in which they were
-        issued if no requirement reads an outcome.
+        issued if a learner's requirements read no outcome. An audit counts a lost play when it is
+        lost, if some requirement reads no outcome.
     excess
         The sum of its losses there, beyond the tolerance.
     bound, holds

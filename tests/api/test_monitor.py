@@ -93,3 +93,35 @@ def test_a_pools_noise_counts_the_plays_that_wait_on_its_other_values(has_had_an
     monitor.update(monitor.record({"p": 0.25}), {"y": False})
     (pool,) = monitor.certificate().by_group["calibrated"]
     assert pool.backlog == 101
+
+
+@pytest.mark.parametrize("more", ["", "require right: mean(y) <= 1"])
+@pytest.mark.parametrize("delay", [0, 5])
+def test_lost_plays_do_not_bias_the_bets_on_a_known_loss(more, delay, tmp_path):
+    spec = omm.loads(
+        f"action a: bool\noutcome y: bool\nrequire seldom: mean(a) <= 0.5\n{more}\ntrack rate: y"
+    )
+
+    def watched(actions, is_lost):
+        monitor = spec.monitor()
+        for t in range(len(actions) + delay):
+            if t < len(actions):
+                monitor.record({"a": actions[t]}, id=t)
+            if t == 100:
+                monitor.save(tmp_path / "state", overwrite=True)
+                monitor = omm.Monitor.load(tmp_path / "state")
+            if t >= delay and is_lost[t - delay]:
+                monitor.abandon(t - delay)
+            elif t >= delay:
+                monitor.update(t - delay, {"y": True})
+        certificate = monitor.certificate()
+        assert not certificate.circumstances.silences
+        return certificate.alarm, certificate.to_frame().bound["seldom"]
+
+    coins = np.random.default_rng(0).random(300)
+    for share, is_sound in ((0.5, True), (0.9, False)):
+        actions = coins < share
+        alarm, bound = watched(actions, np.zeros(300, bool))
+        assert (alarm is None) == is_sound
+        for is_lost in (actions, ~actions, np.arange(300) >= 50):
+            assert watched(actions, is_lost) == (alarm, pytest.approx(bound))

@@ -69,3 +69,28 @@ def test_a_strategy_that_did_not_verify_voids_the_guarantee():
     certificate = spec.run({"y": [1] * 500}, backend=[stubborn]).certificate
     assert not certificate.holds
     assert not certificate.guaranteed
+
+
+def test_a_lost_late_play_does_not_end_the_batch_of_the_others():
+    spec = omm.loads(f"{FORECAST}require r: {UNBIASED}")
+    learner = spec.learner(rule="fixed", horizon=100, batch=2)
+    first, second, late = (learner.act() for _ in range(3))
+    weights = learner.weights()
+    learner.abandon(late)
+    learner.update(first, {"y": 1})
+    assert learner.weights() == weights
+    learner.update(second, {"y": 1})
+    assert learner.weights() != weights
+    assert learner.certificate().guaranteed
+
+
+def test_the_bound_in_mid_batch_covers_the_plays_settled_so_far():
+    spec = omm.loads("action a: bool\noutcome y: bool\nrequire r: mean(2 * (a == y)) <= 1")
+    learner = spec.learner(rule="fixed", horizon=100, batch=10)
+    plays = [learner.act() for _ in range(10)]
+    # With one coordinate and C = 1, the slack at a batch's end is Azuma's term alone.
+    slack = np.sqrt(2 * 10 * 100 * np.log(20))
+    for settled, play in enumerate(plays, 1):
+        learner.update(play, {"y": True})
+        (entry,) = learner.certificate().results
+        assert entry.bound * settled == pytest.approx(slack + 2 * (settled % 10))

@@ -41,6 +41,8 @@ class Fixed(WeightRule):
         log_size = math.log(form.layout.size or 1)
         self.learning_rate = math.sqrt(log_size / (4 * rounds)) / magnitude
         slack = 4 * math.sqrt(rounds * log_size)
+        # The proof of Theorem 3 needs only 2.25 of that 4.
+        self._unused_slack = magnitude * 1.75 * math.sqrt(rounds * log_size)
         if form.is_randomised or form.smooth:
             # Azuma's inequality covers the gap between the losses and their expectations.
             slack += math.sqrt(2 * rounds * math.log(1 / self.options.delta))
@@ -70,7 +72,11 @@ class Fixed(WeightRule):
     def total_bound(self, coordinates: np.ndarray) -> TotalBound:
         ones = np.ones(len(coordinates))
         shifts = self._batch["values"]
-        return TotalBound(ones * shifts, ones * (self._slack + self.totals.slippage))
+        # Corollary 4 covers whole batches. Each play settled since the last can add up to 2 C.
+        in_open_batch = self.totals.settled - self._batch["before"]
+        for_open_batch = max(2 * self._magnitude * in_open_batch - self._unused_slack, 0.0)
+        slack = self._slack + for_open_batch + self.totals.slippage
+        return TotalBound(ones * shifts, ones * slack)
 
     @property
     def has_squares(self) -> bool:
