@@ -361,7 +361,7 @@ class Elements:
     # For an objective: the estimate of each feature of the outcome, by the feature's name.
     predictions: dict[str, CheckedEstimate] = field(default_factory=dict)
     # Partial feedback: for each variable that is not always revealed, the condition that it is.
-    seen: dict[Variable, Node] = field(default_factory=dict)
+    seen_when: dict[Variable, Node] = field(default_factory=dict)
     # The variables of each declaration, by its name.
     arrays: dict[str, Array] = field(default_factory=dict)
     responses: list[Response] = field(default_factory=list)
@@ -420,13 +420,15 @@ class Elements:
 
     def seen_condition(self, node: Node) -> Node:
         """Return the condition under which every variable that `node` reads is observed."""
-        return make("and", *(self.seen[v] for v in variables(node) if v in self.seen))
+        return make("and", *(self.seen_when[v] for v in variables(node) if v in self.seen_when))
 
     @property
     def any_seen_condition(self) -> Node:
         """The condition under which a round reveals anything, and so has an outcome to wait for."""
         revealed = self.declared(Reads.OUTCOME | Reads.OBSERVED)
-        return make("or", *(self.seen.get(v, TRUE) for v in revealed if v not in self.computed))
+        return make(
+            "or", *(self.seen_when.get(v, TRUE) for v in revealed if v not in self.computed)
+        )
 
     @property
     def derived_contexts(self) -> list[Variable]:

@@ -58,7 +58,7 @@ class Schema:
         self.revealed = [v for v in outcomes if v not in elements.computed]
         self.column_of = {v: v.column for v in (*contexts, *outcomes, elements.round)}
         self.column_of |= action_columns
-        self.sometimes_seen = [v for v in self.revealed if v in elements.seen]
+        self.sometimes_seen = [v for v in self.revealed if v in elements.seen_when]
         self.column_of |= {v: replace(v.column, optional=True) for v in self.sometimes_seen}
         self.decoders = {
             v: CellDecoder(column, DEFAULT_OPTIONS) for v, column in self.column_of.items()

@@ -54,7 +54,7 @@ _FUNCTIONS = {
 _DATE_FIELDS = ("year", "month", "day")
 
 
-class PythonStep(NamedTuple):
+class PythonOperation(NamedTuple):
     """A `step` that Python must compute, from the registers of its operands into its `target`."""
 
     step: EvaluationStep
@@ -80,7 +80,7 @@ class Bytecode:
     # The registers' first values.
     registers: np.ndarray
     # What Python must do when the loop stops, by the number of the next instruction.
-    stops: dict[int, Refusal | PythonStep | LinkedCall]
+    stops: dict[int, Refusal | PythonOperation | LinkedCall]
     # The names of the functions that it calls.
     links: list[Hashable]
     # The texts that the spec itself contains.
@@ -98,7 +98,7 @@ class Assembler:
         self._instructions: list[list[int]] = []
         self._table: list[float] = []
         self._registers: list[float] = []
-        self._stops: dict[int, Refusal | PythonStep | LinkedCall] = {}
+        self._stops: dict[int, Refusal | PythonOperation | LinkedCall] = {}
         self._links: dict[Hashable, int] = {}
         self._constants: dict[float | str, int] = {}
         self._texts: set[str] = set()
@@ -186,11 +186,11 @@ class Assembler:
     # Control
 
     def during(self, steps: int) -> Any:
-        """Within this block, write what is done only in events that have one of these `steps`."""
+        """Begin a section, which is run only in events that have one of these `steps`."""
         return self._skipped_by(Op.SKIP_UNLESS_STEP, steps)
 
     def unless(self, register: int) -> Any:
-        """Within this block, write what is done only if the condition in a `register` is false."""
+        """Begin a section, which is run only if the condition in a `register` is false."""
         return self._skipped_by(Op.SKIP_IF, register)
 
     @contextmanager
@@ -222,7 +222,7 @@ class Assembler:
         return self.apply(Op.LOAD, self.cells.places[variable])
 
     def define(self, node: Node, register: int) -> None:
-        """From here to the end of the block, read an expression from a `register`."""
+        """From here to the end of the section, read an expression from a `register`."""
         self._computed[node] = register
 
     def store(self, first_cell: int, registers: Sequence[int]) -> None:
@@ -231,13 +231,17 @@ class Assembler:
             self.write(Op.STORE, cell, register)
 
     def assign(self, variable: Variable, register: int) -> None:
-        """Put a register in a variable's cell. Nothing in the block may have read that yet."""
+        """Put a register in a variable's cell.
+
+        `compute` must not have read that variable in this section, or it will reuse the old value.
+        `load` is safe.
+        """
         self.store(self.cells.places[variable], [register])
 
     # Expressions
 
     def compute(self, roots: Sequence[Node]) -> list[int]:
-        """Compute some expressions. Within a block, each shared part is computed once."""
+        """Compute some expressions. Within a section, each shared part is computed once."""
         roots = with_rounding_tolerance(roots)
         for step in steps_of(roots, self._computed):
             operands = [self._operand(node) for node in step.operands]
@@ -305,7 +309,7 @@ class Assembler:
             case "python":
                 target = self.register()
                 self.write(Op.STOP)
-                self._stops[self.position] = PythonStep(step, operands, target)
+                self._stops[self.position] = PythonOperation(step, operands, target)
                 return target
         raise NotImplementedError(f"the kernel has no operation {operation!r}")
 

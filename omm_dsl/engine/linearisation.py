@@ -14,7 +14,7 @@ import numpy as np
 from omm_dsl.compiler.elements import Atom, Instance, Member
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads, Variable, make
-from omm_dsl.compiler.lowering.atoms import DIAMETERS, radius, regret_bound
+from omm_dsl.compiler.lowering.atoms import DIAMETERS, gradient_bound, regret_bound
 from omm_dsl.compiler.lowering.form import Form, offsets
 from omm_dsl.engine.assembler import Assembler
 from omm_dsl.engine.machine import Machine, link_to_loop
@@ -66,18 +66,18 @@ class PointCells:
         self.variables = [u for each in self._placed for u in each.atom.point]
         cells.add(self.variables)
         tuples = dict.fromkeys(each.members for each in self._placed)
-        self._block_cells = {members: cells.reserve(1) for members in tuples}
+        self._combination_cells = {members: cells.reserve(1) for members in tuples}
         self.amounts = cells.reserve(max((len(x.atom.point) for x in self._placed), default=0))
         self.point_cells = [cells.places[each.atom.point[0]] for each in self._placed]
-        self.block_cells = [self._block_cells[each.members] for each in self._placed]
+        self.combination_cells = [self._combination_cells[each.members] for each in self._placed]
 
     def write_reading(self, write: Assembler) -> None:
         """Put the points in a new round. A play that is restored has those of its issue."""
         if not self._placed:
             return
         with write.during(DERIVE | RECALL):
-            for members, cell in self._block_cells.items():
-                write.store(cell, [write.value(_block(members))])
+            for members, cell in self._combination_cells.items():
+                write.store(cell, [write.value(_combination(members))])
         with write.during(DERIVE):
             write.call(PointCells, kernel.READ)
 
@@ -106,7 +106,7 @@ class PointCells:
         return make("and", *tests)
 
 
-def _block(members: tuple[Member, ...]) -> Node:
+def _combination(members: tuple[Member, ...]) -> Node:
     """The number of a round's tuple of groups. If it is in none, any will do."""
     number = nodes.ZERO
     for member in members:
@@ -144,7 +144,7 @@ class Points:
         if not self._placed:
             return
         self._atoms["cell"] = cells.point_cells
-        self._atoms["block_cell"] = cells.block_cells
+        self._atoms["combination_cell"] = cells.combination_cells
         arrays = self._atoms, self.ascents, self.points, self.sums, passed_gate
         self._packed = Packed(kernel.PointArrays(*arrays, cells.amounts))
         machine.link(PointCells, link_to_loop(kernel.ascend, self._packed))
@@ -213,7 +213,7 @@ def _records(form: Form, placed: list[PlacedAtom]) -> np.ndarray:
         record["size"] = len(atom.arguments)
         record["line"] = line
         record["diameter"] = DIAMETERS.get(atom.function, 0.0)
-        record["radius"] = radius(atom, form.ranges) if instance else 0.0
+        record["gradient_bound"] = gradient_bound(atom, form.ranges) if instance else 0.0
         record["scale"] = atom.scale
         record["exponent"] = atom.exponent
         record["least"], record["most"] = atom.ends

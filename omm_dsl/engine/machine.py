@@ -10,7 +10,7 @@ import numpy as np
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Variable
 from omm_dsl.compiler.expressions.values import FunctionError, RowLocator
-from omm_dsl.engine.assembler import Assembler, Bytecode, LinkedCall, PythonStep
+from omm_dsl.engine.assembler import Assembler, Bytecode, LinkedCall, PythonOperation
 from omm_dsl.engine.rounds import Cells, RoundTable, Vocabulary
 from omm_dsl.kernel import jit, loop
 from omm_dsl.kernel.arrays import EVENT, PLAY
@@ -40,13 +40,13 @@ def events_of(steps: int | np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 class Machine:
-    """Runs one program. It owns the registers, the `totals` and the table of `rounds`."""
+    """Runs one program. It owns the registers, the spec's `total(...)`s and the `rounds` table."""
 
-    def __init__(self, program: Bytecode, totals: int = 0) -> None:
+    def __init__(self, program: Bytecode, total_count: int = 0) -> None:
         self._program = program
         self.rounds = RoundTable(program.cells, program.texts)
         self.registers = program.registers.copy()
-        self.totals = np.zeros(totals, TOTAL)
+        self.memory_totals = np.zeros(total_count, TOTAL)
         self._cursor = np.zeros(1, loop.CURSOR)
         self._links = dict.fromkeys(program.links, UNLINKED)
         self._helpers: dict[Hashable, Helper] = {}
@@ -60,8 +60,8 @@ class Machine:
     def link(self, name: Hashable, linked: Linked = UNLINKED, helper: Helper | None = None) -> None:
         """Say what the program calls under a `name`.
 
-        That is the `linked` compiled function, and then the `helper` if there is none or it returns
-        False.
+        The `linked` compiled function runs first. If it is unlinked or returns False, the `helper`
+        runs.
         """
         if name in self._links:
             self._links[name] = linked
@@ -74,8 +74,15 @@ class Machine:
         if self._advance != self._prepare_and_advance:
             return
         program = self._program
+        # A `PackedList` takes its type from its items, so one spare keeps it from being empty.
         links = PackedList([*self._links.values(), UNLINKED])
-        arrays = program.instructions, program.table, self.registers, self.totals, self._cursor
+        arrays = (
+            program.instructions,
+            program.table,
+            self.registers,
+            self.memory_totals,
+            self._cursor,
+        )
         self._packed = Packed(loop.Interpreter(*arrays, links, self.rounds.packed))
         compiled = jit.specialised(loop.advance, self._packed, self._event)
         # Tools that size an object, as river's do, stop at a function, and would walk into numba.
@@ -85,7 +92,7 @@ class Machine:
         self.prepare()
         return self._advance(self._packed, events)
 
-    def step(self, steps: int, row: int, where: RowLocator) -> None:
+    def run_event(self, steps: int, row: int, where: RowLocator) -> None:
         """Run the program for one event."""
         self._event_fields[0] = steps
         self._event_fields[1] = row
@@ -102,7 +109,8 @@ class Machine:
         """Finish some events, in the first of which the loop has stopped."""
         try:
             while len(events):
-                self._handle_stop(events.item(0)[1], where)
+                _, row = events.item(0)
+                self._handle_stop(row, where)
                 events = events[self._advance(self._packed, events) :]
         finally:
             self._cursor[0] = (0, 0)
@@ -110,19 +118,21 @@ class Machine:
     @property
     def steps(self) -> int:
         """The steps of the event in which the loop has stopped."""
-        return self._cursor.item(0)[1]
+        _, steps = self._cursor.item(0)
+        return steps
 
     def _handle_stop(self, row: int, where: RowLocator) -> None:
-        """Do what the loop stopped for: finish a call, compute a step, or raise a refusal."""
-        stop = self._program.stops[self._cursor.item(0)[0]]
+        """Do what the loop stopped for: finish a call, do an operation, or raise a refusal."""
+        instruction, _ = self._cursor.item(0)
+        stop = self._program.stops[instruction]
         if isinstance(stop, LinkedCall):
             self._helpers[stop.name](row, stop.task, where)
-        elif isinstance(stop, PythonStep):
+        elif isinstance(stop, PythonOperation):
             self._compute(stop, row, where)
         else:
             raise stop(self.rounds.lazy_values(row), where(row))
 
-    def _compute(self, stop: PythonStep, row: int, where: RowLocator) -> None:
+    def _compute(self, stop: PythonOperation, row: int, where: RowLocator) -> None:
         operands = []
         for node, register in zip(stop.step.operands, stop.operands, strict=True):
             value = self.registers.item(register)
@@ -173,7 +183,7 @@ class Calculator:
             self._machine.forget_texts(NO_ROWS)
         for variable, place in self._texts:
             cells[place] = rounds.vocabulary.code(values[variable])
-        self._machine.step(0, 0, _nowhere)
+        self._machine.run_event(0, 0, _nowhere)
         results = cells[: self._size].tolist()
         for k in self._text_results:
             results[k] = rounds.vocabulary.decode(results[k])

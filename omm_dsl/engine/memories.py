@@ -72,7 +72,7 @@ class MemoryRegisters:
                 machine.rounds.vocabulary.decode(value) if is_text else value
             )
         for memory, number in self.totals.items():
-            fields = zip(TOTAL.names or (), machine.totals.item(number), strict=True)
+            fields = zip(TOTAL.names or (), machine.memory_totals.item(number), strict=True)
             saved[memory.variable.name] = dict(fields)
         return saved
 
@@ -84,7 +84,7 @@ class MemoryRegisters:
             if not fits(memory, kept):
                 raise ValueError(f"a value of '{memory.variable.name}' is outside its domain")
             if memory in self.totals:
-                machine.totals[self.totals[memory]] = tuple(
+                machine.memory_totals[self.totals[memory]] = tuple(
                     kept[name] for name in TOTAL.names or ()
                 )
             elif isinstance(kept, str):

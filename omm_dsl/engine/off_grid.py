@@ -88,7 +88,7 @@ class OffGrid:
         return nodes.replaced(node, stand_ins) if stand_ins else node
 
     def define(self, write: Assembler) -> None:
-        """Compute the stand-ins in a program, for the rest of its block."""
+        """Compute the stand-ins in a program, for the rest of its section."""
         for variable in self.loose:
             given = write.value(nodes.var(variable))
             domain = variable.column

@@ -3,7 +3,7 @@
     issue:   memories, estimates, points -> coefficients -> weigh, solve, draw -> emits -> memories
     settle:  what was seen -> computed outcomes -> losses, accounts, weights -> points, estimates
 
-The program has a block for each step in kernel/arrays.py, and an event runs only the blocks that it
+The program has a section for each step in kernel/arrays.py, and an event runs only those that it
 names. Every check that can refuse a round comes before anything that changes the learner, so a
 refused round changes nothing.
 """
@@ -23,7 +23,6 @@ from omm_dsl.compiler.elements import (
     Registry,
     placeholder_value,
 )
-from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Reads, Variable
 from omm_dsl.compiler.expressions.values import VariableValues
 from omm_dsl.engine.assembler import Assembler
@@ -100,9 +99,11 @@ class RoundProgram:
         cells.add(lookup.variable for lookup in self.lookups)
         self.lookups_ahead = lookups_ahead(self.lookups, form)
 
-        self._revealed = [variable for variable in self.outcomes if variable not in form.computed]
+        self._given_outcomes = [
+            variable for variable in self.outcomes if variable not in form.computed
+        ]
         # Whether some action may leave nothing to see, as all do in a spec with no outcome.
-        self.may_see_nothing = all(variable in form.seen for variable in self._revealed)
+        self.may_see_nothing = all(variable in form.seen_when for variable in self._given_outcomes)
 
         self._assembler = Assembler(cells)
         self.memories = MemoryRegisters(form.memories, self._assembler)
@@ -155,8 +156,8 @@ class RoundProgram:
             self.memories.write_update(write, latest)
             if self.may_see_nothing:
                 # A play whose action reveals no outcome has nothing to wait for.
-                conditions = (self.form.seen[variable] for variable in self._revealed)
-                with write.unless(write.value(nodes.make("or", *conditions))):
+                # It jumps back, and the outcome's checks run on placeholders, which always pass.
+                with write.unless(write.value(self.form.any_seen_condition)):
                     write.write(Op.SETTLE_AT_ONCE, reveal)
         with write.during(SETTLE):
             for estimate in self.estimates.values():
@@ -177,7 +178,10 @@ class RoundProgram:
                 self._assembler.assign(derived.variable, self._derived_value(derived))
 
     def _write_recalled(self) -> None:
-        """Do the same for a play from a saved state, but keep each value that was saved with it."""
+        """Do the same for a play from a saved state, but keep each value that was saved with it.
+
+        A user's function is not called again.
+        """
         write = self._assembler
         for derived in self.form.derived:
             if isinstance(derived, Registry):
@@ -205,8 +209,8 @@ class RoundProgram:
 
     def _write_observed_outcome(self) -> None:
         """Take in an outcome from data, and compute the outcomes that are defined by it."""
-        for variable in self._revealed:
-            if variable in self.form.seen:
+        for variable in self._given_outcomes:
+            if variable in self.form.seen_when:
                 self._hide_if_unseen(variable, is_needed=True)
         self._inputs.write_computed(self._assembler)
         self._write_outcome()
@@ -217,8 +221,8 @@ class RoundProgram:
         write = self._assembler
         for variable in form.declared(Reads.OBSERVED):
             write.assign(variable, write.constant(math.nan))
-        for variable in (*self._revealed, *form.computed):
-            if variable in form.seen:
+        for variable in (*self._given_outcomes, *form.computed):
+            if variable in form.seen_when:
                 self._hide_if_unseen(variable, is_needed=variable.sort is not Reads.OBSERVED)
         self._write_outcome()
 
@@ -233,7 +237,7 @@ class RoundProgram:
         If it `is_needed`, refuse a blank where it is revealed.
         """
         write = self._assembler
-        is_seen = write.value(self.form.seen[variable])
+        is_seen = write.value(self.form.seen_when[variable])
         hidden = write.value(placeholder_value(variable))
         value = write.apply(Op.IF, is_seen, write.load(variable), hidden)
         if is_needed:

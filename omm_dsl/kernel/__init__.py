@@ -11,18 +11,25 @@ strategy, and starts with a constant 1 too. These words are used throughout:
 
     line        One loss of the spec at one value of its indices. An `==` makes two lines.
     coordinate  A line in one group. Each coordinate has a weight, and its own running sums.
+    family      Lines that share their groups and their condition on the context.
+    block       A family's coordinates in one combination of groups. They are consecutive.
     open        A coordinate is open in a round whose context lets it count.
     gate        The rest of a line's `when`, which reads the action or the outcome.
     touched     An open coordinate is touched if the action drawn can pass its line's gate.
     part        A sum of terms that is stored once. A line is a weighted sum of parts.
     pair        A position `(a, b)` in the game's matrix at which some term stands.
     subgame     Some actions that no loss ties to the others. Most specs have just one.
-    play        A round whose action has been issued. It waits until it is settled by its outcome.
-    known       A line is known if it reads no outcome, so that its loss is known at issue.
+    play        A round whose action has been issued. It waits until it is settled or lost.
+    known       A requirement's line is known if it reads no outcome and has no convex function of
+                means. Its loss is then known at issue.
     cell        One number in a round's row of the table of rounds.
-    event       One run of the round's program, which issues a play, settles one, or does both.
+    step        A section of the round's program, such as `CHOOSE` or `SETTLE` in `arrays.py`.
+    event       One run of that program, for some of its steps. Most issue a play, settle one, or
+                do both.
     shift       The level that a round's losses are held against. It is 0 for requirements. For
                 `loss` statements it is the game's proved value, per unit of open weight.
+    wealth      What a coordinate bets with under the default rule, `anytime`. It sets the weight.
+    stake       The wealth that a waiting play holds.
     potential   The sum that a rule's proof keeps small: all weights, or under `anytime` all wealth.
     room        A strategy is *safe* if its worst expected weighted loss is at most the room. That
                 is 0 for requirements, or more if there is a favourite. For `loss` statements it is

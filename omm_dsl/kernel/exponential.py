@@ -19,11 +19,11 @@ from omm_dsl.kernel.jit import Packed, entry, inner, unpack
 PIECE = "the rule fixed"
 # A coordinate's loss in the open batch, and whether that batch has touched it.
 UNLEARNT = record("loss", "is_member")
-#   values: the sum of the values of all settled rounds' games.
+#   shifts: over all batches, the sum of the values of the settled rounds' games.
 #   closed: the number of the open batch's plays that are settled or lost.
 #   members: the number of coordinates that those touched.
 #   before: the number of plays that were settled before the batch.
-BATCH = record("values", "closed members before")
+BATCH = record("shifts", "closed members before")
 
 
 class Exponential(NamedTuple):
@@ -51,11 +51,12 @@ def learn(packed: Packed[Exponential], state: LearnerState, play: Any, count: np
     rule = unpack(packed)
     batch = rule.batch[0]
     totals = state.totals[0]
-    # A late play is not of this batch. Counting its loss could end the batch while others wait.
+    # A late play that is lost takes no place in the batch, which could otherwise end while its own
+    # plays wait. One that is settled voids the bound anyway.
     if not (play.late and play.status == LOST):
         batch.closed += 1
     if play.status != LOST:
-        batch.values += play.shift * play.share
+        batch.shifts += play.shift * play.share
         totals.late += play.late
         for touch in state.touched[:count]:
             unlearnt = rule.unlearnt[touch.coordinate]

@@ -1,8 +1,9 @@
 """Linearise convex functions of means, as in the reduction from approachability to regret.
 
-An *atom* is a `norm` or a `max` of means. It equals the largest `u @ means` over the `u` in a ball
-or a simplex. So each round uses the linear loss at one *point* `u`, which then moves by projected
-gradient ascent. A power or a logarithm in an objective uses its slope at the running mean instead.
+An *atom* is a convex function of means. A `norm` or a `max` equals the largest `u @ means` over the
+`u` in a ball or a simplex. So each round uses the linear loss at one *point* `u`, which then moves
+by projected gradient ascent. A power or a logarithm in an objective uses its slope at the running
+mean instead.
 
 "Convex functions of means" in docs/theory.md bounds the points' regret.
 """
@@ -26,16 +27,17 @@ READ = 0
 # One atom. It has a point for each combination of its groups.
 #   function, size: `NORM`, `MAX` or `POWER`, and the number of its arguments.
 #   line: its requirement's line, or -1 in an objective.
-#   diameter, radius: that of the set of points, and a bound on the length of a round's amounts.
+#   diameter: that of the set of points.
+#   gradient_bound: a bound on the length of a round's amounts.
 #   scale, exponent, least, most: a power's slope is scale * clip(mean, least, most)^exponent.
-#   cell, block_cell: where a round has its point, and the number of its combination of groups.
+#   cell, combination_cell: where a round has its point, and the number of its groups' combination.
 #   first_ascent, first_entry: where its points begin in `ascents`, and in `points` and `sums`.
 ATOM = record(
-    "diameter radius scale exponent least most",
-    "function size line cell block_cell first_ascent first_entry",
+    "diameter gradient_bound scale exponent least most",
+    "function size line cell combination_cell first_ascent first_entry",
 )
 # The sums of one point's gradient ascent.
-#   squares: the sum `J` of docs/theory.md, which sets the step size.
+#   squares: `J`, which sets the step size: the squared gradients, plus a charge for waiting plays.
 #   earned: the sum of `u @ amounts`, each at the point with which its play was issued.
 #   rounds, waiting: the numbers of its plays that are settled, and that wait.
 ASCENT = record("squares earned rounds waiting")
@@ -73,7 +75,7 @@ def ascend(
 def _read_points(arrays: PointArrays, cells: np.ndarray) -> None:
     """Copy each atom's point for the round's groups into the round's cells."""
     for atom in arrays.atoms:
-        source = arrays.points[atom.first_entry + int(cells[atom.block_cell]) * atom.size :]
+        source = arrays.points[atom.first_entry + int(cells[atom.combination_cell]) * atom.size :]
         target = cells[atom.cell :]
         for k in range(atom.size):
             target[k] = source[k]
@@ -82,8 +84,8 @@ def _read_points(arrays: PointArrays, cells: np.ndarray) -> None:
 @spliced
 def _update_atom(arrays: PointArrays, atom: Any, cells: np.ndarray, steps: int) -> None:
     """Count the plays that wait on an atom's point, and move it when one is settled."""
-    block = int(cells[atom.block_cell])
-    ascent = arrays.ascents[atom.first_ascent + block]
+    combination = int(cells[atom.combination_cell])
+    ascent = arrays.ascents[atom.first_ascent + combination]
     is_required = atom.line >= 0
     if is_required:
         if not steps & COMMIT:
@@ -93,7 +95,7 @@ def _update_atom(arrays: PointArrays, atom: Any, cells: np.ndarray, steps: int) 
     if not steps & SETTLE or (is_required and not arrays.passed_gate[atom.line]):
         return
 
-    first = atom.first_entry + block * atom.size
+    first = atom.first_entry + combination * atom.size
     point = arrays.points[first : first + atom.size]
     sums = arrays.sums[first : first + atom.size]
     amounts = cells[arrays.amounts : arrays.amounts + atom.size]
@@ -142,8 +144,8 @@ def _step(atom: Any, ascent: Any, point: np.ndarray, amounts: np.ndarray) -> Non
     square = 0.0
     for amount in amounts:
         square += (amount - centre) ** 2
-    # Each play that waits was issued before this step, which may cost it `radius` for each unit.
-    ascent.squares += square + 2 * ascent.waiting * atom.radius * math.sqrt(square)
+    # A waiting play holds an older point. Moving by d can add gradient_bound * d to its regret.
+    ascent.squares += square + 2 * ascent.waiting * atom.gradient_bound * math.sqrt(square)
     if not ascent.squares > 0:
         return
     rate = atom.diameter / math.sqrt(2 * ascent.squares)

@@ -2,8 +2,7 @@
 
 A spec's round is a short program, which engine/round_program.py writes. So nothing is compiled for
 a particular spec. The program computes expressions in registers, and calls linked functions for the
-estimates, the game and the adversary. It runs once for each *event*, which issues a play, settles
-one, or both.
+estimates, the game and the adversary. It runs once for each *event*, which names the steps to do.
 
 What compiled code cannot do is left to Python. The loop returns there, and when it is called again
 it goes on from the next instruction.
@@ -96,7 +95,7 @@ class Interpreter(NamedTuple):
     # Constants and each `previous` have registers too, which keep their values between events.
     registers: np.ndarray
     # A `TOTAL` for each of the spec's totals.
-    totals: np.ndarray
+    memory_totals: np.ndarray
     cursor: np.ndarray
     # The functions that `CALL` can call.
     links: PackedList[Linked]
@@ -190,9 +189,9 @@ def advance(packed: Packed[Interpreter], events: np.ndarray) -> int:
                 place = int(registers[a])
                 result = registers[int(table[b + place])] if place >= 0 else np.nan
             elif op == Op.READ_TOTAL:
-                result = read_total(interpreter.totals[instruction.c], registers[a])
+                result = read_total(interpreter.memory_totals[instruction.c], registers[a])
             elif op == Op.ADD_TERM:
-                add_term(interpreter.totals[instruction.c], registers[b], registers[a])
+                add_term(interpreter.memory_totals[instruction.c], registers[b], registers[a])
                 continue
             elif op == Op.SKIP_IF:
                 if registers[a] != 0.0:

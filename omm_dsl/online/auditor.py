@@ -104,14 +104,14 @@ class ScoredInputs(Inputs):
         self._lines = form.layout.lines
         self._least_losses = level - audit_ranges(form, level)
         self.loose = tuple(loose_actions(form))
-        self._off_grid = OffGrid(list(self.loose))
+        self._grid = OffGrid(list(self.loose))
         self.can_count = self.width
         self.losses = self.can_count + len(self._lines) + 1
         self.width = self.losses + len(self._lines)
 
     def write_context(self, write: Assembler) -> None:
         super().write_context(write)
-        grid = self._off_grid
+        grid = self._grid
         grid.define(write)
         actions = self.form.declared(Reads.ACTION)
         legal = set_tests(actions, simplices(actions), self.form.action_constraints)
@@ -127,12 +127,12 @@ class ScoredInputs(Inputs):
 
     def write_outcome(self, write: Assembler) -> None:
         self._check_outcome(write)
-        self._off_grid.define(write)
+        self._grid.define(write)
         self._write_losses(write, np.flatnonzero(~self.form.cached(known_lines)).tolist())
 
     def _write_losses(self, write: Assembler, numbers: list[int]) -> None:
         """Write the instructions that compute these lines' losses, and refuse one out of range."""
-        grid = self._off_grid
+        grid = self._grid
         instances = [self._lines[number].instance for number in numbers]
         gates = write.compute([grid.in_conditions(instance.gate) for instance in instances])
         amounts = write.compute([grid.as_scored(instance.value) for instance in instances])
@@ -145,6 +145,7 @@ class ScoredInputs(Inputs):
                 loss = write.apply(Op.ADD, loss, write.constant(-float(instance.tolerance)))
                 least = float(self._least_losses[number])
                 least -= 1e-6 * abs(least)
+                # A loss below this could cost a bet more than its stake. A large one is harmless.
                 is_low = write.apply(Op.LESS, loss, write.constant(least))
                 is_infinite = write.apply(Op.EQUAL, loss, write.constant(math.inf))
                 is_out_of_range = write.apply(Op.OR, is_low, is_infinite)
@@ -194,7 +195,7 @@ class Auditor(Player):
         self.round_program = RoundProgram(inputs)
         self._names = dict(names)
         self.loose = tuple(loose_actions(form))
-        self._off_grid = np.zeros(1, np.int64)
+        self._off_grid_rounds = np.zeros(1, np.int64)
         self._lines = np.zeros(len(form.layout.lines), INDEX)
         arrays = audit.Audit(
             blocks=packing.pack_blocks(form.layout),
@@ -204,7 +205,7 @@ class Auditor(Player):
             losses=inputs.losses,
             shift=float(self._shift),
             ceiling=math.exp(rule.log_ceiling),
-            off_grid=self._off_grid,
+            off_grid=self._off_grid_rounds,
             lines=self._lines,
         )
         self._packed = jit.Packed(arrays)
@@ -212,7 +213,7 @@ class Auditor(Player):
     @property
     def rounded(self) -> int:
         """The number of rounds whose action was off its grid."""
-        return self._off_grid.item()
+        return self._off_grid_rounds.item()
 
     @property
     def largest_losses(self) -> np.ndarray:
@@ -233,4 +234,4 @@ class Auditor(Player):
         return {"actions": self._names, "rounded": self.rounded}
 
     def restore(self, header: Mapping[str, Any], count: Callable[[Any, str], int]) -> None:
-        self._off_grid[0] = count(header["rounded"], "rounded")
+        self._off_grid_rounds[0] = count(header["rounded"], "rounded")

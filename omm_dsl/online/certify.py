@@ -137,7 +137,7 @@ def _coordinate_sums(session: Session) -> np.ndarray:
     all_accounts = rule.state.accounts
     active = np.flatnonzero(all_accounts["rounds"] + all_accounts["unsettled_rounds"])
     accounts = all_accounts[active]
-    lines = rule.lines[active]
+    lines = rule.line_of[active]
     rounds = accounts["rounds"] + accounts["unsettled_rounds"]
     sums = np.zeros(len(active), SUMS)
     sums["coordinate"] = active
@@ -277,7 +277,7 @@ def _worst_window(
     log_odds = math.log(len(candidates) * max(account["rounds"], 1) / session.options.delta)
     j = np.array([coordinate])
     noise = largest_noise(
-        accounts["worst_squares"][j], rule.ranges[rule.lines[j]], rule.backlogs(j), log_odds
+        accounts["worst_squares"][j], rule.ranges[rule.line_of[j]], rule.backlogs(j), log_odds
     )
     offset = session.first_round - 1
     peak = None
@@ -330,7 +330,7 @@ def _circumstances(session: Session, history: History) -> Circumstances:
         suspect=None if is_scored_at_issue else session.tallies.arrivals.suspect(),
         lost_in_sight=lost_in_sight,
         is_audit_biased=is_audit_biased,
-        waits_unevenly=bool(form.seen and totals["waiting"]),
+        waits_unevenly=bool(form.seen_when and totals["waiting"]),
         batch_disorder=session.ledger.schedule.disorder,
         objective_rounds=objective_rounds,
         past_limit=int(totals["past_limit"]),
@@ -369,7 +369,7 @@ def _silences(session: Session) -> list[Silence]:
     for statement, span in _coordinate_spans(session).items():
         last = int(accounts["last_round"][span].max())
         silent_rounds = scored - last
-        if not session.rule.state.is_known[session.rule.lines[span]].all():
+        if not session.rule.state.is_known[session.rule.line_of[span]].all():
             # An audit scores lost plays too, and those could not count for this statement.
             silent_rounds -= scored - int(session.totals["settled"])
         earlier_rate = accounts["rounds"][span].max() / last if last else 1.0

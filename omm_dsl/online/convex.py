@@ -29,7 +29,7 @@ def add_regrets(session: Session, sums: np.ndarray) -> None:
     """
     rule = session.rule
     coordinates = sums["coordinate"]
-    lines = rule.lines[coordinates]
+    lines = rule.line_of[coordinates]
     signs = session.form.layout.signs_and_tolerances[0, lines]
     on_left = rule.points.regrets(coordinates, on_right=False) / sums["rounds"]
     on_right = rule.points.regrets(coordinates, on_right=True) / sums["rounds"]

@@ -175,7 +175,7 @@ class Feeder:
         session = self._session
         if session.options.allows_blanks or (rows.has_outcome.all() and not self.where_first_blank):
             return
-        conditions = (session.form.seen[variable] for variable in session.schema.revealed)
+        conditions = (session.form.seen_when[variable] for variable in session.schema.revealed)
         observes = evaluate(nodes.make("or", *conditions), session.table.lazy_values(new)) > 0
         first_blank = 0
         if not self.where_first_blank:

@@ -111,7 +111,7 @@ class Digester:
         # Under `seen when`, the name of the log's column that says which outcome cells a play
         # observed.
         self.mask_column = f"seen of {self.outcome}" if schema.sometimes_seen else None
-        conditions = [form.seen.get(variable, TRUE) for variable in schema.revealed]
+        conditions = [form.seen_when.get(variable, TRUE) for variable in schema.revealed]
         self.read_by_seen_when = nodes.variables(*conditions)
         self._are_observed = Evaluator(conditions)
 

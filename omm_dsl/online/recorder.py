@@ -259,7 +259,9 @@ class Recorder:
             Weight(self._title(j), float(before[j] / open_weight), float(after[j] / open_weight))
             for j in record.coordinates[order[:HEAVIEST]].tolist()
         ]
-        observed = {v: x for v, x in values.items() if evaluate(form.seen.get(v, TRUE), values)}
+        observed = {
+            v: x for v, x in values.items() if evaluate(form.seen_when.get(v, TRUE), values)
+        }
         return Moment(
             number,
             as_row(values, Reads.CONTEXT, form),

@@ -308,7 +308,7 @@ class Session:
         try:
             self.stage(row, values, lambda _: place)
             with self.engine.uncounted():
-                self.machine.step(steps, row, lambda _: place)
+                self.machine.run_event(steps, row, lambda _: place)
         finally:
             self.admit(0)
         values |= self.values(row)
@@ -351,7 +351,7 @@ class Session:
         try:
             if self.round_program.lookups_ahead:
                 self.stage(row, {}, where)
-            self.machine.step(steps, row, where)
+            self.machine.run_event(steps, row, where)
         finally:
             self.admit(self._issued[0] - issued_before)
         strategy = self.player.strategy()
@@ -406,14 +406,14 @@ class Session:
 
     def abandon(self, row: int) -> None:
         """Give up on the outcome of a waiting play."""
-        self.machine.step(ABANDON, row, self.name_round)
+        self.machine.run_event(ABANDON, row, self.name_round)
         self.release(row)
 
     def close(self, steps: int, row: int, where: RowLocator) -> None:
         """Settle a waiting play by these `steps`, and release its row."""
         if self.recorder:
             steps |= SHOW_SETTLED
-        self.machine.step(steps, row, where)
+        self.machine.run_event(steps, row, where)
         self.ledger.release(row)
 
     def _expire(self, last: int) -> None:

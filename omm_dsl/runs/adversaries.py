@@ -109,7 +109,7 @@ class BuiltInAdversary:
                 # Rewind the random numbers, so that both signs get the same direction.
                 plan["drawn"] = drawn
                 plan["sign"] = sign
-                self._session.machine.step(OPPOSE, row, self._session.name_round)
+                self._session.machine.run_event(OPPOSE, row, self._session.name_round)
                 outcomes.append(self.outcomes(int(plan["number"])))
         plan["kind"] = usual_kind
         return outcomes

@@ -129,7 +129,7 @@ def _strategies(
     session.stage(rows, values, where_in_table, is_frozen=True)
     with session.engine.uncounted():
         for row in range(rows.start, rows.stop):
-            session.machine.step(DERIVE | PREPARE | CHOOSE | FROZEN, row, where_in_table)
+            session.machine.run_event(DERIVE | PREPARE | CHOOSE | FROZEN, row, where_in_table)
             strategies.append(support(session.form, session.engine.strategy()))
     values |= session.table.values(rows, session.round_program.contexts)
     return strategies

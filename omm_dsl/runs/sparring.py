@@ -106,7 +106,7 @@ class PlayedRound(NamedTuple):
 
 def _played(form: Form, values: VariableValues) -> PlayedRound:
     outcomes = form.declared(Reads.OUTCOME)
-    seen = {v: values[v] for v in outcomes if evaluate(form.seen.get(v, TRUE), values)}
+    seen = {v: values[v] for v in outcomes if evaluate(form.seen_when.get(v, TRUE), values)}
     unseen = [v.column_name for v in outcomes if v not in seen]
     return PlayedRound(
         as_row(values, Reads.ACTION, form), as_row(seen, Reads.OUTCOME, form), unseen
@@ -212,7 +212,7 @@ class PersonAsLearner:
         assert record is not None
         assert isinstance(inputs, ScoredInputs)
         person.table.put(row, outcome)
-        person.machine.step(REVEAL_PICKED, row, lambda _: self._place)
+        person.machine.run_event(REVEAL_PICKED, row, lambda _: self._place)
         losses = person.table.cells[row, inputs.losses :]
         accounts = person.rule.state.accounts[record.coordinates]
         totals = accounts["total"] - accounts["shifts"] + np.nan_to_num(losses[record.lines])

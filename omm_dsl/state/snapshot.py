@@ -140,7 +140,7 @@ def _sums(tally: Tally) -> dict[str, np.ndarray]:
 
 def _sides(session: Session) -> dict[str, np.ndarray]:
     sides = session.tallies.sides
-    return _sums(sides) | {"is_left": sides.is_left[session.rule.lines]}
+    return _sums(sides) | {"is_left": sides.is_left[session.rule.line_of]}
 
 
 def _header(session: Session) -> Header:
@@ -289,7 +289,7 @@ def _check_accounts(session: Session) -> None:
     rounds = accounts["rounds"]
     if (rounds > totals["scored"]).any() or (rounds % 1).any():
         raise ValueError("its accounts have impossible rounds")
-    largest_loss = session.player.largest_losses[session.rule.lines] * (1 + 1e-3)
+    largest_loss = session.player.largest_losses[session.rule.line_of] * (1 + 1e-3)
     # The largest loss may be infinite, and infinity times 0 rounds would be NaN.
     largest_total = np.where(rounds > 0, largest_loss, 0.0) * rounds
     if (abs(accounts["total"]) > largest_total + 1e-6).any():
@@ -310,7 +310,7 @@ def _restore_sides(session: Session, saved: Saved) -> None:
     """
     sides = session.tallies.sides
     if saved.by_coordinate and not sides.is_idle:
-        is_same_side = saved.by_coordinate["is_left"] == sides.is_left[session.rule.lines]
+        is_same_side = saved.by_coordinate["is_left"] == sides.is_left[session.rule.line_of]
         _restore_sums(sides, saved, is_same_side, is_same_side)
 
 

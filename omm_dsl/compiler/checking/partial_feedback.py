@@ -52,11 +52,11 @@ def resolve_seen(resolver: Resolver, statement: tree.Declaration, bindings: Bind
 
 def unobserved_reads(checked: Checked) -> list[Diagnostic]:
     """Return an error for each statement that can read an outcome while it is unobserved."""
-    if not checked.seen:
+    if not checked.seen_when:
         return []
     for test in checked.outcome_constraints:
         for variable in nodes.variables(test):
-            if variable in checked.seen:
+            if variable in checked.seen_when:
                 cause = (
                     f"'{variable.name}' is seen only sometimes, so no `where` can be checked on it"
                 )
@@ -77,9 +77,9 @@ def shared_columns(checked: Checked) -> list[Diagnostic]:
         for variable in array.variables:
             by_column[variable.column_name].append(variable)
         for column, sharing in by_column.items():
-            if len(sharing) < 2 or sharing[0] not in checked.seen:
+            if len(sharing) < 2 or sharing[0] not in checked.seen_when:
                 continue
-            conditions = [checked.seen[variable] for variable in sharing]
+            conditions = [checked.seen_when[variable] for variable in sharing]
             for case in cases_of(conditions, sharing[0].span):
                 seen = [v for v in sharing if _is_observed(checked, v, case)]
                 if len(seen) > 1:
@@ -93,7 +93,7 @@ def shared_columns(checked: Checked) -> list[Diagnostic]:
 
 
 def _is_observed(checked: Checked, variable: Variable, case: Case) -> bool:
-    return bool(nodes.replaced(checked.seen[variable], case).value)
+    return bool(nodes.replaced(checked.seen_when[variable], case).value)
 
 
 def _first_unobserved_read(
@@ -104,10 +104,12 @@ def _first_unobserved_read(
     guarded = [make("if", applies, x, nodes.ZERO) for x in (instance.value, *instance.sides)]
     # The sum serves only to put all that the instance evaluates into one expression.
     evaluated = make("add", *guarded, applies)
-    conditions = [checked.seen[v] for v in nodes.variables(evaluated) if v in checked.seen]
+    conditions = [
+        checked.seen_when[v] for v in nodes.variables(evaluated) if v in checked.seen_when
+    ]
     for case in cases_of(conditions, statement.span):
         for part in nodes.subexpressions(nodes.replaced(evaluated, case)):
-            is_conditional = part.op == "var" and part.value in checked.seen
+            is_conditional = part.op == "var" and part.value in checked.seen_when
             if is_conditional and not _is_observed(checked, part.value, case):
                 return _unobserved_read_error(statement, part, case)
     return None

@@ -243,7 +243,9 @@ class _Checker:
             else:
                 self._claim_input(node.value.column_name, statement)
             if statement.seen:
-                self.checked.seen[node.value] = resolve_seen(self.resolver, statement, bindings)
+                self.checked.seen_when[node.value] = resolve_seen(
+                    self.resolver, statement, bindings
+                )
             if statement.value:
                 self.checked.computed[node.value] = self._computed_outcome(
                     statement, node, bindings
@@ -285,7 +287,7 @@ class _Checker:
         is_seen = self.checked.seen_condition(value)
         if is_seen == nodes.TRUE:
             return value
-        self.checked.seen[outcome.value] = is_seen
+        self.checked.seen_when[outcome.value] = is_seen
         return nodes.make("if", is_seen, value, placeholder_value(outcome.value))
 
     def _add_constraint(self, statement: tree.Declaration, variable: Variable, test: Node) -> None:

@@ -27,7 +27,7 @@ DIAMETERS = {"norm": 2.0, "max": math.sqrt(2)}
 def enclose(instance: Instance, joint: Joint, support: Sequence[int], ranges: Ranges) -> Interval:
     """Return bounds on an instance's value, at all points and all actions of its `support`."""
     for atom in instance.atoms:
-        if not math.isfinite(radius(atom, ranges)):
+        if not math.isfinite(gradient_bound(atom, ranges)):
             fix = "Keep what it averages within bounds with `clip`, or narrow the domains."
             raise SpecError("this is not bounded over the declared domains", atom.span, fix)
     sign = instance.signs[0]
@@ -52,7 +52,7 @@ def enclose(instance: Instance, joint: Joint, support: Sequence[int], ranges: Ra
     return (least, most) if sign > 0 else (-most, -least)
 
 
-def radius(atom: Atom, ranges: Ranges) -> float:
+def gradient_bound(atom: Atom, ranges: Ranges) -> float:
     """Return `R`, a bound on the length of the gradient that one round gives an atom's point.
 
     The gradient is the vector of the atom's arguments. A point of the simplex cannot move along
@@ -67,9 +67,9 @@ def radius(atom: Atom, ranges: Ranges) -> float:
 
 
 def regret_bound(diameter: Any, squares: Any) -> Any:
-    """Return `sqrt(2) D sqrt(Q)`, the regret bound of gradient ascent with adaptive steps.
+    """Return `D sqrt(2 J)`, the regret bound of gradient ascent with adaptive steps.
 
-    `D` is the `diameter` of the set, and `Q` is `squares`, the sum of the squared gradient lengths.
+    `D` is the `diameter` of the set, and `J` is `squares`: see `ASCENT` in kernel/linearisation.py.
     """
     return diameter * np.sqrt(2 * squares)
 
@@ -77,7 +77,7 @@ def regret_bound(diameter: Any, squares: Any) -> Any:
 def planned_regret(instance: Instance, joint: Joint, ranges: Ranges, rounds: int) -> float:
     """Return a bound on the total regret of an instance's points, if no outcome is late."""
     diameters = np.array([DIAMETERS[atom.function] for atom in instance.atoms])
-    squares = rounds * np.array([radius(atom, ranges) ** 2 for atom in instance.atoms])
+    squares = rounds * np.array([gradient_bound(atom, ranges) ** 2 for atom in instance.atoms])
     # A round adds only to the atoms whose `when` its action passes. That bounds the sum of all the
     # atoms' squares, and the Cauchy-Schwarz inequality then bounds the sum of their regrets.
     by_action = np.zeros(len(joint))

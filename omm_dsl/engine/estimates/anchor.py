@@ -3,8 +3,8 @@
 In a round with forecasts, it is their mixture by ML-Poly (Gaillard, Stoltz and van Erven, 2014), an
 algorithm for prediction with expert advice. In a round with none, it is the target's usual value.
 
-A `width` is the distance from a round's lowest forecast to its highest, in the round's unit. A
-`series` is the number of the round's series, or -1.
+A `disagreement` is the distance from a round's lowest forecast to its highest, in the round's unit.
+A `series` is the number of the round's series, or -1.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ import numpy as np
 from omm_dsl.engine.estimates.arrays import (
     CANDIDATE,
     COMMON_SCALES,
+    DISAGREEMENTS,
     IDENTITY,
     LOG,
     LOGIT,
     RECENT,
     TARGET,
-    WIDTHS,
     EstimateState,
 )
 from omm_dsl.engine.estimates.filters import logistic
@@ -32,7 +32,8 @@ from omm_dsl.kernel.jit import hot, inner, spliced
 # A forecast of 0 or 1 is seldom that sure. It counts as this far inside the range.
 END_MARGIN = 0.01
 MOST_LOG_ODDS = 16.0
-# Forecasts are far apart if their width is so many times the sum of the usual width and error.
+# Forecasts are far apart if their disagreement is so many times the sum of the usual disagreement
+# and error.
 FAR = 8.0
 # In a regret, an error counts as at most so many usual errors.
 MOST_ERRORS = 4.0
@@ -94,38 +95,40 @@ def read_forecasts(state: EstimateState, inputs: np.ndarray) -> float:
 
 
 @hot
-def _are_far_apart(state: EstimateState, width: float) -> bool:
+def _are_far_apart(state: EstimateState, disagreement: float) -> bool:
     """Whether the forecasts are unusually far apart. Such rounds have regrets of their own.
 
     So a forecaster's one wild value costs it no weight in ordinary rounds. And a forecaster that
     alone foresees the spikes gets the weight in them, although each round's regret is bounded.
     """
-    return 0 < FAR * (recent_error_size(state) + state.scales[WIDTHS].centre) < width
+    return 0 < FAR * (recent_error_size(state) + state.scales[DISAGREEMENTS].centre) < disagreement
 
 
 @inner
-def mix_forecasts(state: EstimateState, series: int, width: float) -> float:
+def mix_forecasts(state: EstimateState, series: int, disagreement: float) -> float:
     """Return the anchor of a round with forecasts.
 
     A series starts with the weights of all rounds, and moves to its own as it gains rounds.
     """
-    are_far = _are_far_apart(state, width)
-    shared = _ml_poly_mean(state, state.regrets[int(are_far)], width)
-    if series < 0 or are_far or width == 0:
+    are_far = _are_far_apart(state, disagreement)
+    shared = _ml_poly_mean(state, state.regrets[int(are_far)], disagreement)
+    if series < 0 or are_far or disagreement == 0:
         return shared
     seen = state.series[series].errors.seen
     share = seen / (seen + SHARED_ROUNDS)
-    return shared + share * (_ml_poly_mean(state, state.series_regrets[series], width) - shared)
+    return shared + share * (
+        _ml_poly_mean(state, state.series_regrets[series], disagreement) - shared
+    )
 
 
 @inner
-def _ml_poly_mean(state: EstimateState, regrets: np.ndarray, width: float) -> float:
+def _ml_poly_mean(state: EstimateState, regrets: np.ndarray, disagreement: float) -> float:
     """Return the mean of the forecasts, weighted by max(1 + regret, 0) / (1 + squared regrets)."""
     total = 0.0
     total_weight = 0.0
     for k in range(len(regrets)):
         if math.isfinite(state.forecasts[k]):
-            if width == 0:
+            if disagreement == 0:
                 return state.forecasts[k]
             weight = max(regrets[k].total + 1, 1e-12) / (regrets[k].squares + 1)
             total += weight * state.forecasts[k]
@@ -135,10 +138,15 @@ def _ml_poly_mean(state: EstimateState, regrets: np.ndarray, width: float) -> fl
 
 @inner
 def update_regrets(
-    state: EstimateState, series: int, anchor: float, target: float, width: float, unit: float
+    state: EstimateState,
+    series: int,
+    anchor: float,
+    target: float,
+    disagreement: float,
+    unit: float,
 ) -> None:
     """Add a round to the mixture's regrets, and to those of the round's series."""
-    are_far = _are_far_apart(state, width)
+    are_far = _are_far_apart(state, disagreement)
     regrets = state.regrets[int(are_far)]
     # Rounds with forecasts far apart are too few to forget any.
     decay = 1.0 if are_far else 1 - REGRET_RATE
@@ -146,17 +154,17 @@ def update_regrets(
         _add_regrets(state, regrets, anchor, target - logistic(anchor), 1.0, decay)
         return
     if are_far:
-        size = width / FAR
+        size = disagreement / FAR
     elif recent_error_size(state) > 0:
         size = recent_error_size(state)
     else:
-        size = width
-    update_scale(state.scales[WIDTHS], width, RECENT_RATE, 0.0)
+        size = disagreement
+    update_scale(state.scales[DISAGREEMENTS], disagreement, RECENT_RATE, 0.0)
     size = max(unit * size, LEAST_SIZE)
     if series >= 0 and not are_far:
         _add_regrets(state, state.series_regrets[series], anchor, target - anchor, size, decay)
         # The shared regrets are those of the shared mixture.
-        anchor = _ml_poly_mean(state, regrets, width)
+        anchor = _ml_poly_mean(state, regrets, disagreement)
     _add_regrets(state, regrets, anchor, target - anchor, size, decay)
 
 
@@ -198,7 +206,7 @@ def score_candidates(state: EstimateState, series: int, inputs: np.ndarray, targ
 
 @inner
 def usual_value(state: EstimateState, series: int, inputs: np.ndarray) -> float:
-    """Return the anchor of a round with no forecast, on the link's scale."""
+    """Return the anchor of a round with no forecast. It is a log-odds or a log if the link is."""
     settings = state.settings[0]
     summary = state.summary[0]
     if settings.link == LOGIT:

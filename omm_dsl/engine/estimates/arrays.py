@@ -15,8 +15,8 @@ LARGEST = 1e150
 # The links, which take the target to the scale on which the model is linear.
 IDENTITY, LOGIT, LOG = range(3)
 
-# The first so many features to appear share a full covariance matrix, the *block*. Later ones have
-# only a variance each, which bounds the cost of a round.
+# The first so many features to appear share a full covariance matrix, the *dense block*. Later ones
+# have only a variance each, which bounds the cost of a round.
 BLOCK = 48
 # The `place` of a feature outside the block: it has not appeared yet, or it has only a variance.
 UNSEEN = -2
@@ -27,7 +27,8 @@ SHARED_SLOTS = 1024
 
 # The features that every estimate has. `features.py` gives their formulas.
 #   INTERCEPT                  1
-#   LEVEL, BEND                how high the anchor or the forecast is, and a second function of that
+#   LEVEL                      how high the anchor or the forecast is
+#   BEND                       under LOGIT the anchor's tanh, and otherwise the series' log growth
 #   FAST, SLOW                 the anchor's latest errors, and its errors over a longer time
 #   SERIES_FAST, SERIES_SLOW   the same two within the round's series
 # Then come two for each input, an intercept for each group, and a slope on LEVEL for each group.
@@ -35,10 +36,10 @@ INTERCEPT, LEVEL, BEND, FAST, SLOW, SERIES_FAST, SERIES_SLOW, COMMON_FEATURES = 
 # The `SCALE`s that every estimate has.
 #   TARGET           of the target
 #   ERRORS, RECENT   of the anchor's errors, over a long and a short time
-#   WIDTHS           of the distance between the lowest and the highest forecast
+#   DISAGREEMENTS    of the distance between the lowest and the highest forecast
 # Then come two for each input: of its distance from the anchor, and of its values.
 # Under the LOG link, wherever the anchor's error is spoken of, the target itself stands for it.
-TARGET, ERRORS, RECENT, WIDTHS, COMMON_SCALES = range(5)
+TARGET, ERRORS, RECENT, DISAGREEMENTS, COMMON_SCALES = range(5)
 # An input's role: a plain feature, a feature that may prove to be a forecast, or a forecast.
 PLAIN, CANDIDATE, FORECAST = range(3)
 # The sources of a round's unit, which `series.py` explains. The round's k-th group is the source
@@ -73,11 +74,11 @@ SETTINGS = record(
 #   block_size          the number of features in the block
 #   categories          the number of groups that categories and shared slots have taken
 #   has_been_negative   whether any target was negative
-#   unseen              the number of rounds settled since a target was last observed
+#   rounds_without_target   how many have been settled since a target was last observed
 SUMMARY = record(
     """learnt lateness noise_scale coin_variance loss error_cap latest_error reference_error
     pooled_unit power power_precision""",
-    "block_size categories has_been_negative unseen",
+    "block_size categories has_been_negative rounds_without_target",
 )
 # The robust running centre and spread of a stream of values. `scales.update_scale` keeps it.
 #   seen                  the number of values since the scale last started
@@ -140,6 +141,7 @@ SAVED_NAMES = {
     "summary.latest_error": "summary.latest",
     "summary.reference_error": "summary.reference",
     "summary.block_size": "summary.block",
+    "summary.rounds_without_target": "summary.unseen",
     "members.drift": "members.noise",
     "features.drift": "features.noise",
     "series.cusum": "series.excess",
@@ -190,7 +192,7 @@ class EstimateState(NamedTuple):
     # The rest is scratch for one round.
     # The round's group in each set of disjoint groups and then for each text, or -1 for none.
     open_groups: np.ndarray
-    # Each input on the link's scale (under LOG, as given) if it is a forecast, and otherwise NaN.
+    # Each input that is a forecast: its log-odds under LOGIT, and else as given. NaN for any other.
     forecasts: np.ndarray
     # The sparse feature vector x: the numbers of the features that are not 0, and their values.
     active: np.ndarray

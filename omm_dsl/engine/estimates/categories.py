@@ -115,7 +115,7 @@ def _add(state: EstimateState, key: float, slot_group: int) -> int:
 
 @inner
 def _inherit(state: EstimateState, heir: int, source: int) -> None:
-    """Copy the `source` feature's posterior to the `heir`, which takes any place in the block."""
+    """Copy the `source` feature's posterior to the `heir`, with its place in the block, if any."""
     place = state.features[source].place
     state.features[heir].place = place
     for member in range(len(state.members)):

@@ -29,6 +29,9 @@ BEHIND = 0.5
 FAR_BEHIND = 2.5
 MARGIN_GAIN = 0.2
 MOST_MARGIN = math.log(100)
+# Under LOG the margin is a logarithm. Otherwise a margin of 1 is this many `noise_scale`s, which is
+# an empirical choice.
+MARGIN_IN_NOISE_SCALES = 3
 # A debt is never below minus this, times the square root of the group's rounds.
 MOST_CREDIT = 0.1
 # The unit that a new series takes from the others is as sure as if it had so many errors.
@@ -58,7 +61,7 @@ def margin(state: EstimateState, series: int) -> float:
         if group >= 0 and state.groups[group].debt > 0:
             for_debt = max(for_debt, _margin_for_debt(state, state.groups[group]))
     if settings.link != LOG:
-        return 3 * summary.noise_scale * for_debt
+        return MARGIN_IN_NOISE_SCALES * summary.noise_scale * for_debt
     if not summary.learnt:
         return for_debt
     # A scale keeps only the median of its first three values, so they count as one.

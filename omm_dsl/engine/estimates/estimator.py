@@ -197,7 +197,7 @@ def _new_features(estimate: CheckedEstimate, input_count: int, group_count: int)
 
 
 def _salt(text: Node) -> int:
-    """Return a hash of the columns that a text input reads, which a changed spec leaves alone."""
+    """Return a hash of a text input. It reads only the columns' names, so it survives `adopt`."""
     return zlib.crc32(ascii([v.column_name for v in nodes.variables(text)]).encode())
 
 
@@ -277,11 +277,13 @@ def _group_numbers(estimate: CheckedEstimate) -> list[Node]:
 
     Groups are numbered through all the sets.
     """
-    starts = itertools.accumulate((len(member.labels) for member in estimate.groups), initial=0)
+    starts = itertools.accumulate(
+        (len(group_set.labels) for group_set in estimate.groups), initial=0
+    )
     numbers = []
-    for member, start in zip(estimate.groups, starts, strict=False):
-        is_open = nodes.make("le", nodes.ZERO, member.slot)
-        number = nodes.make("add", member.slot, nodes.const(start))
+    for group_set, start in zip(estimate.groups, starts, strict=False):
+        is_open = nodes.make("le", nodes.ZERO, group_set.slot)
+        number = nodes.make("add", group_set.slot, nodes.const(start))
         numbers.append(nodes.make("if", is_open, number, nodes.MINUS_ONE))
     return numbers
 

@@ -1,7 +1,7 @@
 """An estimate's features, and the running scales by which they are standardised.
 
 Every feature is bounded and has no units, so that one prior serves all data. One that cannot be
-worked out in a round is 0. `width` and `series` are as in `anchor.py`.
+worked out in a round is 0. `disagreement` and `series` are as in `anchor.py`.
 """
 
 from __future__ import annotations
@@ -55,14 +55,14 @@ def make_features(
 
     The anchor is in the target's own units under IDENTITY, and otherwise on the model's scale.
     """
-    width = anchors.read_forecasts(state, inputs) / unit
-    has_forecast = width >= 0
+    disagreement = anchors.read_forecasts(state, inputs) / unit
+    has_forecast = disagreement >= 0
     if has_forecast:
-        anchor = anchors.mix_forecasts(state, series, width)
+        anchor = anchors.mix_forecasts(state, series, disagreement)
     else:
         anchor = anchors.usual_value(state, series, inputs)
     clear(features)
-    _fill_input_features(state, inputs, anchor, width, unit, features)
+    _fill_input_features(state, inputs, anchor, disagreement, unit, features)
     _fill_common_features(state, series, anchor, has_forecast, features)
     if series >= 0:
         _fill_series_features(state, state.series[series], magnitude_of(state, inputs), features)
@@ -74,7 +74,7 @@ def _fill_input_features(
     state: EstimateState,
     inputs: np.ndarray,
     anchor: float,
-    width: float,
+    disagreement: float,
     unit: float,
     features: np.ndarray,
 ) -> None:
@@ -88,10 +88,11 @@ def _fill_input_features(
         distance_scale = state.scales[COMMON_SCALES + 2 * k]
         value_scale = state.scales[COMMON_SCALES + 2 * k + 1]
         if not state.inputs[k].is_forecast:
+            has_series_unit = unit != state.summary[0].pooled_unit
             features[second] = z_score(value_scale, inputs[k])
             if settings.link == LOG:
                 features[first] = log_height(value_scale, inputs[k])
-            elif settings.link == IDENTITY and unit != state.summary[0].pooled_unit:
+            elif settings.link == IDENTITY and has_series_unit:
                 # An input may also move all series by one amount, in the target's own units.
                 features[first] = clipped(features[second] / unit, 8.0)
         elif settings.link == LOGIT:
@@ -99,7 +100,7 @@ def _fill_input_features(
             # A forecast at an end of the range has arbitrary log-odds, so it gets an indicator.
             if not settings.low < inputs[k] < settings.low + settings.width:
                 features[second] = 1.0 if inputs[k] > settings.low else -1.0
-        elif width > 0:
+        elif disagreement > 0:
             features[first] = z_score(distance_scale, (inputs[k] - anchor) / unit)
 
 
@@ -178,11 +179,11 @@ def update_anchor_and_scales(
     """
     settings = state.settings[0]
     summary = state.summary[0]
-    width = anchors.read_forecasts(state, inputs) / unit
-    if width > 0:
-        anchors.update_regrets(state, series, anchor, target, width, unit)
+    disagreement = anchors.read_forecasts(state, inputs) / unit
+    if disagreement > 0:
+        anchors.update_regrets(state, series, anchor, target, disagreement, unit)
     anchors.score_candidates(state, series, inputs, target)
-    if settings.link == IDENTITY and width > 0:
+    if settings.link == IDENTITY and disagreement > 0:
         for k in range(len(inputs)):
             if math.isfinite(state.forecasts[k]):
                 distance = in_units(inputs[k] - anchor, unit)

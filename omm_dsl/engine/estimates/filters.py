@@ -191,8 +191,7 @@ def update(state: EstimateState, count: int, anchor: float, target: float, floor
     """Update every filter's posterior with one target.
 
     The `anchor` and the `floor`, below which the estimate cannot go, are on the model's scale (see
-    loop.py). So is
-    the `target`, except under LOGIT, where it is from 0 to 1.
+    loop.py). So is the `target`, except under LOGIT, where it is from 0 to 1.
     """
     settings = state.settings[0]
     noise_scale = state.summary[0].noise_scale

@@ -67,7 +67,11 @@ MOST_WIDENING = 10.0
 
 # In the scales that all series share, an error counts as at most so many times its expected size.
 MOST_UNITS = 5.0
-# The rates of some moving averages in the summary. Those called least are higher at the start.
+# For a quantile at the level q the limit is at least this over 1 - q, since a high quantile is
+# learnt from the large errors. Both numbers are empirical.
+MOST_UNITS_IN_TAIL = 0.5
+# The rates of some moving averages in the summary. A `LEAST_` rate is the floor of one that falls
+# as 1 / n.
 LATEST_RATE = 0.15
 LEAST_LATENESS_RATE = 0.002
 LEAST_LOGIT_NOISE_RATE = 0.001
@@ -218,7 +222,7 @@ def _posterior_deviation(state: EstimateState, count: int, unit: float) -> float
     for member in range(len(state.members)):
         variance += state.members[member].weight * filters.variance_of(state, member, count)
     # The variance grows in proportion, so that the rows of which least is known are tried first.
-    growth = summary.unseen / (PATIENCE * (summary.learnt + PRIOR_ROUNDS))
+    growth = summary.rounds_without_target / (PATIENCE * (summary.learnt + PRIOR_ROUNDS))
     variance += growth * (variance + BASE_VARIANCE)
     if settings.link != IDENTITY:
         return math.sqrt(variance)
@@ -256,7 +260,7 @@ def _learn(state: EstimateState, layout: CellLayout, cells: np.ndarray) -> None:
         # The target was not observed. The inputs still count, or one that never varied in the
         # observed rounds would have no spread, and so no feature to explore.
         update_input_scales(state, inputs)
-        summary.unseen += 1
+        summary.rounds_without_target += 1
         filters.add_drift(state, count)
         return
 
@@ -267,7 +271,7 @@ def _learn(state: EstimateState, layout: CellLayout, cells: np.ndarray) -> None:
     has_unit = _update_statistics(state, inputs, anchor, target, cells[layout.error_cap])
     lateness = summary.learnt - cells[layout.learnt]
     summary.learnt += 1
-    summary.unseen = 0
+    summary.rounds_without_target = 0
     rate = max(1 / summary.learnt, LEAST_LATENESS_RATE)
     summary.lateness += rate * (lateness - summary.lateness)
     # A prediction made before the errors had any size says nothing of the filters.
@@ -318,7 +322,7 @@ def _update_statistics(
         # count twice.
         most_error = np.inf
         if source != POOLED and summary.reference_error > 0:
-            most_units = max(MOST_UNITS, 0.5 / (1 - settings.quantile_level))
+            most_units = max(MOST_UNITS, MOST_UNITS_IN_TAIL / (1 - settings.quantile_level))
             most_error = most_units * summary.reference_error
         unit = unit_of(state, source, magnitude)
         capped = update_anchor_and_scales(state, series, unit, inputs, anchor, target, most_error)
@@ -327,7 +331,7 @@ def _update_statistics(
         elif settings.link == LOGIT:
             summary.latest_error = capped
         else:
-            # The cap grows with each round of a batch, so a spike that fills one would escape it.
+            # A spike that lasts a whole batch raises the present cap as the batch is settled.
             summary.latest_error = clipped(capped, cap_at_issue)
     if len(state.series):
         update_sources(state, source, magnitude, error, target)

@@ -68,8 +68,7 @@ def update_scale(scale: Any, value: float, least_rate: float, usual_step: float)
 
     The value is first cut to the range of the earlier ones, so that not even an early outlier
     counts. Its step from the centre is then cut to `MOST_SPREADS`, or to `usual_step` if that is
-    larger. A repeat of the last value leaves the spread alone, which therefore never collapses to
-    0.
+    larger. A repeat of the last value leaves the spread alone, so that never falls to 0.
     """
     is_tie = value == scale.last
     scale.last = value

@@ -51,7 +51,7 @@ GEOMETRIC_GAP = 0.6
 
 # The pool's merit starts so far ahead of the other sources'.
 HEAD_START = 5.0
-# One round moves a merit by at most `MOST_GAIN`, and none falls more than `MOST_BEHIND` the
+# One round moves a merit by at most `MOST_GAIN`, and none falls more than `MOST_BEHIND` below the
 # leader's. A source that takes the lead gets a bonus, so that the lead does not flicker between
 # near ties.
 MOST_GAIN = 6.0
@@ -195,8 +195,8 @@ def largest_error(state: EstimateState, source: int) -> float:
     if errors.seen < 5 or not errors.largest:
         return np.inf
     # The fewer errors there were, and the higher a quantile is, the further the next may go.
-    headroom = 2 / (min(1 - state.settings[0].quantile_level, 0.1) * errors.seen)
-    return min(errors.largest * (1 + headroom), 1.1 * max(errors.largest, pooled.largest))
+    allowance = 2 / (min(1 - state.settings[0].quantile_level, 0.1) * errors.seen)
+    return min(errors.largest * (1 + allowance), 1.1 * max(errors.largest, pooled.largest))
 
 
 # Learning

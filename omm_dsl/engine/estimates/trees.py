@@ -72,8 +72,7 @@ class Trees:
     def __init__(self, estimate: CheckedEstimate, layout: CellLayout, first_cell: int) -> None:
         self._lightgbm = _lightgbm()
         self._estimate = estimate
-        # The trees' own forecast follows the inputs that they read.
-        # The trees read the inputs before their own forecast.
+        # The trees read every input but the last, which is their own forecast.
         self._input_count = layout.tree_forecast
         self._feature_places = [*range(self._input_count), *range(layout.groups, layout.keys)]
         self._window = np.zeros((WINDOW, len(self._feature_places) + 1))
@@ -145,7 +144,7 @@ class Trees:
 
         The number of trees is chosen on every fourth row, and then they are fitted to all rows.
         """
-        # As a parameter, and not as an argument, every release of LightGBM takes the categories.
+        # Pass the categories among the parameters, which every release of LightGBM accepts.
         categories = list(range(self._input_count, rows.shape[1]))
         settings = SETTINGS | loss | {"categorical_column": categories}
         with warnings.catch_warnings():

@@ -81,7 +81,7 @@ class Anytime(WeightRule):
 
     def start(self, state: LearnerState) -> None:
         super().start(state)
-        size = len(self.lines)
+        size = len(self.line_of)
         line_constants = np.zeros(len(self._prior), betting.LINE_CONSTANTS)
         line_constants["prior"] = self._prior
         line_constants["high"] = self.form.line_high
@@ -92,7 +92,7 @@ class Anytime(WeightRule):
         self._bets = Bets(
             potential_limit=1 / self.options.delta,
             least_room=self._least_room(),
-            wealth=np.repeat(self._prior[self.lines, None], len(RATES), axis=1),
+            wealth=np.repeat(self._prior[self.line_of, None], len(RATES), axis=1),
             line_constants=line_constants,
             backlog=np.zeros(size, betting.BACKLOG),
             delay_penalty=np.zeros((size, 3, len(RATES))),
@@ -111,7 +111,7 @@ class Anytime(WeightRule):
         self.link(
             self._bets, learn=betting.learn, hold=betting.take_stakes, set_room=betting.set_room
         )
-        state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.lines]
+        state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.line_of]
         self.totals.potential = 1.0
         self.totals.peak = 1.0
 
@@ -134,13 +134,13 @@ class Anytime(WeightRule):
         accounts = old.state.accounts
         worst_means = dict[str, float]()
         for j in np.flatnonzero(accounts["rounds"]):
-            name = old.form.layout.lines[old.lines[j]].statement.name
-            mean = accounts["total"][j] / accounts["rounds"][j] / old.ranges[old.lines[j]]
+            name = old.form.layout.lines[old.line_of[j]].statement.name
+            mean = accounts["total"][j] / accounts["rounds"][j] / old.ranges[old.line_of[j]]
             worst_means[name] = max(worst_means.get(name, -1.0), min(mean, 0.0))
         lines = self.form.layout.lines
         means = np.array([worst_means.get(line.statement.name, 0.0) for line in lines])
         shares = np.maximum(np.exp(ROUNDS_CARRIED_OVER * means), LEAST_START_SHARE)
-        self._start_shares = shares[self.lines]
+        self._start_shares = shares[self.line_of]
         self._bets.wealth[:] *= self._start_shares[:, None]
         self.state.weights[:] *= self._start_shares
         self.totals.potential = self._bets.wealth.sum() or 1.0
@@ -243,7 +243,7 @@ class Anytime(WeightRule):
         `log_handicap` is `ln(pi / W0)`, and `squares` sums the squares of the same losses. The
         penalty at a rate is `psi(lambda) * squares / B^2` plus the `delay_penalty`.
         """
-        lines = self.lines[coordinates]
+        lines = self.line_of[coordinates]
         ranges = self._ranges[lines]
         penalty = np.outer(squares / ranges**2, PSI) + delay_penalty
         if self._pool["has_overlapped"]:
@@ -273,7 +273,7 @@ class Anytime(WeightRule):
         saved = Saved()
         saved.by_coordinate["wealth"] = bets.wealth
         saved.by_coordinate["most_waiting"] = bets.backlog["most"]
-        saved.by_coordinate["ranges"] = self._ranges[self.lines]
+        saved.by_coordinate["ranges"] = self._ranges[self.line_of]
         if self._pool["has_overlapped"]:
             saved.by_coordinate["overlap"] = bets.delay_penalty
             saved.by_coordinate |= {name: bets.backlog[name] for name in SETTLED_BACKLOG}
@@ -325,7 +325,7 @@ class Anytime(WeightRule):
         self._earlier.restore(saved)
         self._restore_stakes(saved, plays)
         potential = self._bets.wealth.sum() + saved.arrays["amounts"].sum()
-        if len(self.lines) and not math.isclose(potential, self.totals.potential, rel_tol=1e-3):
+        if len(self.line_of) and not math.isclose(potential, self.totals.potential, rel_tol=1e-3):
             raise ValueError("its wealths do not add up to its potential")
 
     def _restore_ranges(self, saved: np.ndarray) -> None:
@@ -334,9 +334,9 @@ class Anytime(WeightRule):
         The bounds hold only for the `B` with which the earlier bets were made.
         """
         self._ranges = self._ranges.copy()
-        self._ranges[self.lines] = saved
+        self._ranges[self.line_of] = saved
         # Coordinates share lines, so this fails if two of one line were saved with other ranges.
-        if not np.array_equal(self._ranges[self.lines], saved) or not (saved > 0).all():
+        if not np.array_equal(self._ranges[self.line_of], saved) or not (saved > 0).all():
             raise ValueError("its ranges hold an impossible value")
         restore_array(
             self._bets.line_constants["per_range"], 1 / self._ranges, "ranges", least=math.ulp(0)
@@ -360,13 +360,13 @@ class Anytime(WeightRule):
         restore_array(stakes["coordinate"], coordinates, "stakes", least=0)
         restore_array(stakes["weight"], saved.arrays["weights"], "stakes", least=0)
         restore_array(bets.amounts[:count], saved.arrays["amounts"], "stakes", least=0)
-        stakes["line"] = self.lines[coordinates]
+        stakes["line"] = self.line_of[coordinates]
         is_last = np.r_[np.diff(rounds) > 0, True]
         stakes["following"][is_last] = NO_STAKE
         heads = np.flatnonzero(np.r_[True, is_last[:-1]])
         plays["stake"][np.searchsorted(plays["number"], rounds[heads])] = heads
         self._pool.free = count
         self._pool.spare = 1
-        bets.backlog["waiting"] = np.bincount(coordinates, minlength=len(self.lines))
+        bets.backlog["waiting"] = np.bincount(coordinates, minlength=len(self.line_of))
         if (bets.backlog["waiting"] > bets.backlog["most"]).any():
             raise ValueError("its stakes disagree with its backlogs")

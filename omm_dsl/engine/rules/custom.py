@@ -86,15 +86,15 @@ class PythonRule(rule.WeightRule):
         form = self.form
         options = self.options
         # The compiled loop leaves each round's losses here, for `after_settling`.
-        self._losses = np.zeros(len(self.lines))
+        self._losses = np.zeros(len(self.line_of))
         self.link(python_rule.PythonRuleArrays(self._losses), learn=python_rule.learn)
         self.totals.potential = 1.0
         self.totals.peak = 1.0
         self._rounds_learnt = 0
         self._plugin_state: Arrays = {}
         if self._plugin:
-            low = form.line_low[self.lines]
-            high = form.line_high[self.lines]
+            low = form.line_low[self.line_of]
+            high = form.line_high[self.line_of]
             setting = Setting(low, high, options.delta, options.horizon)
             self._plugin_state = self._plugin.start(setting)
             if not isinstance(self._plugin_state, dict):
@@ -116,7 +116,7 @@ class PythonRule(rule.WeightRule):
 
     def _checked_weights(self, answer: Any, t: int) -> np.ndarray:
         """Return the rule's `answer` for round `t` as an array of weights, or else raise."""
-        size = len(self.lines)
+        size = len(self.line_of)
         opening = f"In round {t:,} the rule gave"
         try:
             weights = np.asarray(answer, float)
@@ -154,12 +154,12 @@ class PythonRule(rule.WeightRule):
         claimed = self._plugin.bound(self._plugin_state, int(self.totals.settled))
         if claimed is None:
             return None
-        if np.shape(claimed) not in ((), self.lines.shape) or not np.isfinite(claimed).all():
+        if np.shape(claimed) not in ((), self.line_of.shape) or not np.isfinite(claimed).all():
             raise OmmError(
                 f"The bound of the rule '{self.name}' must be None, a finite number, or one for "
-                f"each of the {len(self.lines):,} coordinates."
+                f"each of the {len(self.line_of):,} coordinates."
             )
-        bounds = np.broadcast_to(np.asarray(claimed, float), self.lines.shape)[coordinates]
+        bounds = np.broadcast_to(np.asarray(claimed, float), self.line_of.shape)[coordinates]
         # `bounds_and_shares_used` divides by the slack, so split the bound into a base and a
         # positive slack.
         slack = np.maximum(abs(bounds), 1e-9 * self.form.magnitude)
@@ -174,7 +174,7 @@ class PythonRule(rule.WeightRule):
                     f"The rule's state cannot be saved because of {name!r}.\n"
                     "Keep only arrays of numbers in it, under plain names."
                 )
-            if array.shape[:1] == self.lines.shape:
+            if array.shape[:1] == self.line_of.shape:
                 saved.by_coordinate[f"own_{name}"] = array
             else:
                 saved.arrays[f"own_{name}"] = array

@@ -50,7 +50,7 @@ class Fixed(WeightRule):
 
     def start(self, state: LearnerState) -> None:
         super().start(state)
-        size = len(self.lines)
+        size = len(self.line_of)
         self._arrays = exponential.Exponential(
             self.learning_rate,
             self._batch_size,
@@ -67,11 +67,11 @@ class Fixed(WeightRule):
     @property
     def log_potential(self) -> float:
         """The logarithm of the mean weight, which starts at 0."""
-        return math.log(self.totals.potential / len(self.lines)) + float(self.totals.log_scale)
+        return math.log(self.totals.potential / len(self.line_of)) + float(self.totals.log_scale)
 
     def total_bound(self, coordinates: np.ndarray) -> TotalBound:
         ones = np.ones(len(coordinates))
-        shifts = self._batch["values"]
+        shifts = self._batch["shifts"]
         # Corollary 4 covers whole batches. Each play settled since the last can add up to 2 C.
         in_open_batch = self.totals.settled - self._batch["before"]
         for_open_batch = max(2 * self._magnitude * in_open_batch - self._unused_slack, 0.0)
@@ -94,8 +94,12 @@ class Fixed(WeightRule):
 
     def capture(self, plays: np.ndarray) -> Saved:
         batch = self._batch
-        fields = {name: batch[name].item() for name in ("values", "closed", "before")}
-        fields["magnitude"] = self._magnitude
+        fields = {
+            "values": batch["shifts"].item(),
+            "closed": batch["closed"].item(),
+            "before": batch["before"].item(),
+            "magnitude": self._magnitude,
+        }
         # The losses of the open batch have not moved the weights yet.
         return Saved(
             fields,
@@ -112,8 +116,9 @@ class Fixed(WeightRule):
         self.packed.refill(self._arrays)
         arrays = self._arrays
         members = saved.arrays["coordinates"]
-        for name, least in (("values", -math.inf), ("closed", 0), ("before", 0)):
-            restore_array(arrays.batch[name], np.array([saved.fields[name]]), "batches", least)
+        restore_array(arrays.batch["shifts"], np.array([saved.fields["values"]]), "batches")
+        for name in ("closed", "before"):
+            restore_array(arrays.batch[name], np.array([saved.fields[name]]), "batches", least=0)
         restore_array(arrays.unlearnt["loss"], saved.by_coordinate["unlearnt"], "batches")
         if len(np.unique(members)) < len(members):
             raise ValueError("its open batch lists a coordinate twice")

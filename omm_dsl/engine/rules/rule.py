@@ -85,7 +85,7 @@ class WeightRule(ABC):
     ----------
     state, totals
         The arrays that the rule shares with the engine, and their record of the learner's counters.
-    lines
+    line_of
         The number of each coordinate's line.
     points
         The points at which convex functions of means are linearized. They are unrelated to the
@@ -118,7 +118,7 @@ class WeightRule(ABC):
         """Attach the rule to a `state`. A subclass also sets the first weights and calls `link`."""
         self.state = state
         self.totals = state.totals[0]
-        self.lines = self.form.layout.line_numbers
+        self.line_of = self.form.layout.line_numbers
         self.points = Points(self.form)
 
     def link(self, arrays: tuple[Any, ...], **entries: Any) -> None:
@@ -152,7 +152,7 @@ class WeightRule(ABC):
 
         For a convex function of means, that is the number of rounds times the function's value.
         """
-        return self.state.accounts["total"] + self.points.regrets(np.arange(len(self.lines)))
+        return self.state.accounts["total"] + self.points.regrets(np.arange(len(self.line_of)))
 
     def bounds_and_shares_used(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the bound on each coordinate's total loss, and the share of its slack used.
@@ -166,7 +166,7 @@ class WeightRule(ABC):
         if bound is None:
             return np.full(len(coordinates), np.nan), totals / np.maximum(rounds, 1)
         # Sums of floats are not exact, and a bound can be tight: allow for their rounding.
-        rounding = 1e-9 * self.form.line_range[self.lines[coordinates]] * np.maximum(rounds, 1)
+        rounding = 1e-9 * self.form.line_range[self.line_of[coordinates]] * np.maximum(rounds, 1)
         slack = bound.slack + self.points.bounds(coordinates)
         return bound.base + slack, (totals - bound.base) / (slack + rounding)
 
@@ -179,7 +179,7 @@ class WeightRule(ABC):
 
     def most_waiting(self) -> np.ndarray:
         """Return for every coordinate a bound on the plays that ever waited on it at once."""
-        return self.backlogs(np.arange(len(self.lines)))
+        return self.backlogs(np.arange(len(self.line_of)))
 
     def window_bounds(self, coordinates: np.ndarray) -> np.ndarray | None:
         """Return the bound on the summed loss in each coordinate's worst window, or None."""

@@ -148,7 +148,9 @@ def _upgrade_linear(model: EstimateState, old: dict[str, float], saved: Arrays) 
     _set_scales(model, arrays.TARGET, learnt, old["centre"], deviation)
     _set_scales(model, arrays.ERRORS, learnt, 0, size)
     _set_scales(model, arrays.RECENT, min(learnt, 10), 0, size)
-    _set_scales(model, arrays.WIDTHS, min(learnt, 10), 2 * gaps[is_used].max(initial=0), size)
+    _set_scales(
+        model, arrays.DISAGREEMENTS, min(learnt, 10), 2 * gaps[is_used].max(initial=0), size
+    )
     _set_scales(model, slice(COMMON_SCALES, None, 2), saved["inputs.seen"], 0, gaps)
     model.summary["error_cap"] = 10 * size
     model.summary["loss"] = old["pinball"]
