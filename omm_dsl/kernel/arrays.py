@@ -336,7 +336,7 @@ class RuleFunctions(NamedTuple):
     """A weight rule's compiled functions, each linked to the rule's arrays.
 
     Each is an `entry` of the form `f(packed arrays, state, ...) -> True`. Only `learn` is needed.
-    python_rule.py is the smallest example.
+    exponential.py is an example.
     """
 
     # `learn(packed, state, play, count)` is called when a play is settled or lost, or instead at

@@ -63,7 +63,9 @@ def certify(session: Session, history: History | None = None) -> Facts:
     sums = _coordinate_sums(session)
     windows = _worst_windows(session, history)
     waiting_elsewhere = int(rule.most_waiting()[rule.state.accounts["rounds"] == 0].sum())
-    results = EntryMaker(form.layout, session.groups, sums, delta, backlog, waiting_elsewhere)
+    results = EntryMaker(
+        form.layout, session.groups, sums, delta, backlog, waiting_elsewhere, rule.ranges
+    )
     widener = NoiseWidener(session)
     tracks = EntryMaker(form.track_layout, session.groups, _track_sums(session), delta, backlog)
     circumstances = _circumstances(session, history)

@@ -33,6 +33,8 @@ from omm_dsl.online.facts import VERDICTS, Entry, GroupResult, Track, Verdict
 from omm_dsl.tables.columns import Kind
 
 Key = TypeVar("Key", bound=Hashable)
+# By `Condition.pool`, a bound on the size of one loss.
+PoolRanges = dict[Hashable, float]
 
 # The numbers of one coordinate that had rounds. `left`, `right`, `limit` and `price` are NaN if
 # unknown. Without a bound, `used` only ranks the coordinates.
@@ -98,6 +100,11 @@ class Condition(NamedTuple):
     pooled: tuple[Node, ...]
     fixed: tuple[Node, ...]
 
+    @property
+    def pool(self) -> Hashable:
+        """A key that the parts of one pool share."""
+        return self.pattern, self.fixed
+
     @classmethod
     def of(cls, instance: Instance) -> Condition:
         # The links of a chain such as `a <= b <= c` are never pooled together.
@@ -150,7 +157,7 @@ def _case_indices(conditions: dict[Instance, Condition]) -> list[str]:
         return [name for name in varying if is_determined(name, lambda when: when.fixed)]
     cases = []
     for name in varying:
-        is_same_in_a_pool = is_determined(name, lambda when: (when.pattern, when.fixed))
+        is_same_in_a_pool = is_determined(name, lambda when: when.pool)
         is_outside_the_when = not is_determined(name, lambda when: when)
         if is_same_in_a_pool or is_outside_the_when:
             cases.append(name)
@@ -162,7 +169,8 @@ class EntryMaker:
 
     `backlog` is the most plays that ever waited at once, on all coordinates together.
     `waiting_elsewhere` bounds those that waited on the coordinates which have had no round, and so
-    have no sums. In the methods, a *row* is an index into the sums.
+    have no sums. `line_ranges` bounds the size of each line's loss, unless the lines are tracks. In
+    the methods, a *row* is an index into the sums.
     """
 
     def __init__(
@@ -173,6 +181,7 @@ class EntryMaker:
         delta: float,
         backlog: int,
         waiting_elsewhere: int = 0,
+        line_ranges: np.ndarray | None = None,
     ) -> None:
         self._layout = layout
         self._groups = groups
@@ -180,6 +189,7 @@ class EntryMaker:
         self._log_odds = -math.log(delta)
         self._backlog = backlog
         self._waiting_elsewhere = waiting_elsewhere
+        self._line_ranges = line_ranges
         # `_entries` fills these for each row that has an entry: its instance, the names of its
         # groups, and whether those are the group of all rounds.
         self._instances: dict[int, Instance] = {}
@@ -206,25 +216,45 @@ class EntryMaker:
         def case_of(row: int) -> tuple[Any, ...]:
             return tuple(self._instances[row].index[name] for name in case_indices)
 
+        pool_ranges = self._pool_ranges(self._entries[rows[0]].name, case_indices)
         results = []
         for group_rows in _group_by(self._group_names.__getitem__, rows).values():
             cases = [
-                self._case_result(case, case_rows, conditions)
+                self._case_result(case, case_rows, conditions, pool_ranges[case])
                 for case, case_rows in _group_by(case_of, group_rows).items()
             ]
             cases.sort(key=severity, reverse=True)
             results.append(replace(cases[0], cases=tuple(cases)) if len(cases) > 1 else cases[0])
         return sorted(results, key=severity, reverse=True)
 
+    def _pool_ranges(self, name: str, case_indices: list[str]) -> dict[Hashable, PoolRanges]:
+        """Return, for each case of a statement, a bound on the size of a loss in each pool.
+
+        Theorem 17 needs a bound that is fixed in advance, so the parts with no rounds count too.
+        """
+        by_case: dict[Hashable, PoolRanges] = defaultdict(lambda: defaultdict(float))
+        if self._line_ranges is None:
+            return by_case
+        for number, (statement, instance, sign) in enumerate(self._layout.lines):
+            if statement.name == name and sign == instance.signs[0]:
+                ranges = by_case[tuple(instance.index[index] for index in case_indices)]
+                pool = Condition.of(instance).pool
+                ranges[pool] = max(ranges[pool], self._line_ranges.item(number))
+        return by_case
+
     def _case_result(
-        self, case: tuple[Any, ...], rows: list[int], conditions: dict[Instance, Condition]
+        self,
+        case: tuple[Any, ...],
+        rows: list[int],
+        conditions: dict[Instance, Condition],
+        pool_ranges: PoolRanges,
     ) -> GroupResult:
         """Return the result of one case in one group, which is that of its worst pool."""
         when = {row: conditions[self._instances[row]] for row in rows}
         pools = []
-        for pool_rows in _group_by(lambda row: (when[row].pattern, when[row].fixed), rows).values():
+        for pool, pool_rows in _group_by(lambda row: when[row].pool, rows).items():
             parts = _group_by(lambda row: when[row].pooled, pool_rows)
-            pools.append(self._pool_result(list(parts.values())))
+            pools.append(self._pool_result(list(parts.values()), pool_ranges[pool]))
         worst = max(pools, key=severity)
         is_overall = rows[0] in self._overall
         best_of = len(rows) if self._has_best_rival(worst, rows) else 1
@@ -298,7 +328,7 @@ class EntryMaker:
             # An average and its expectation are both within the range.
             return np.minimum(noise, 2 * ranges)
 
-    def _pool_result(self, parts: list[list[int]]) -> GroupResult:
+    def _pool_result(self, parts: list[list[int]], pool_range: float) -> GroupResult:
         """Return the result of pooling some parts, each represented by its hardest rival.
 
         Each of the `parts` lists the rows of its rivals. No round counts in two parts.
@@ -314,7 +344,7 @@ class EntryMaker:
         if len(parts) == 1:
             return result
         log_choices = sum(math.log(len(rivals)) for rivals in parts)
-        result = self._averaged(result, chosen, log_choices)
+        result = self._averaged(result, chosen, log_choices, pool_range)
         # Noise takes some parts of an `==` outside the tolerance, and the gap already counts that.
         is_in_gap = result.gap is not None and worst.verdict != "missed"
         # Only the broken bound and the verdict are compared, which are the first two of the key.
@@ -325,7 +355,9 @@ class EntryMaker:
             )
         return replace(result, holds=worst.holds)
 
-    def _averaged(self, result: GroupResult, rows: list[int], log_choices: float) -> GroupResult:
+    def _averaged(
+        self, result: GroupResult, rows: list[int], log_choices: float, pool_range: float
+    ) -> GroupResult:
         """Return the `result` with the averages over the parts in `rows`, and the verdict on those.
 
         Each part weighs as much as it has rounds.
@@ -344,7 +376,9 @@ class EntryMaker:
         on_parts = sums["most_waiting"].sum() + self._waiting_elsewhere
         backlog = int(max(sums["backlog"].max(), min(on_parts, self._backlog)))
         squares = sums["squares"].sum()
-        noise_terms = (squares, sums["range"].max(), backlog, rounds)
+        # A track has only the largest size that was seen.
+        pool_range = max(pool_range, float(sums["range"].max()))
+        noise_terms = (squares, pool_range, backlog, rounds)
         noise = self._noise(*noise_terms, log_choices).item()
         result = replace(
             result,
@@ -356,7 +390,7 @@ class EntryMaker:
             difference_low=means["mean"] - noise,
             difference_high=means["mean"] + noise,
             backlog=backlog,
-            range=float(sums["range"].max()),
+            range=pool_range,
             **means,
         )
         if result.relation == "==":

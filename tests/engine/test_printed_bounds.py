@@ -331,3 +331,15 @@ def test_the_interval_of_each_difference(played):
         noise = coordinate.noise(bettors.delta)
         assert entry.difference_high - entry.mean == pytest.approx(noise, rel=1e-5)
         assert entry.mean - entry.difference_low == pytest.approx(noise, rel=1e-5)
+
+
+def test_a_pools_noise_is_scaled_by_all_its_values_and_not_only_those_played():
+    spec = omm.loads(
+        "context f: [0, 1]\naction p: grid(0, 1, 10) where abs(p - f) < 0.06\noutcome y: bool\n"
+        "require calibrated[v in grid(0, 1, 10)] when p == v: mean(y) == mean(p)"
+    )
+    rows = {"f": np.tile([0.4, 0.5], 200), "y": np.arange(400) % 4 < 2}
+    (pool,) = spec.run(rows).certificate.by_group["calibrated"]
+    # Theorem 17 with M = 1, and with B = 1, which is the largest loss at p = 0 or 1.
+    width = solve(RATES, PSI * ((rows["y"] - rows["f"]) ** 2).sum(), 64 / 0.05)
+    assert pool.difference_high - pool.mean == pytest.approx(width / 400, rel=1e-4)

@@ -144,10 +144,6 @@ class PythonRule(rule.WeightRule):
             self._rounds_learnt = int(self.totals.settled)
             self._plugin.update(self._plugin_state, losses)
 
-    @property
-    def log_potential(self) -> None:
-        return None
-
     def total_bound(self, coordinates: np.ndarray) -> TotalBound | None:
         if not self._plugin:
             return None

@@ -211,7 +211,9 @@ class WeightRule(ABC):
 
     @property
     def log_potential(self) -> float | None:
-        """The logarithm of the potential, or None if the rule has no potential."""
+        """The logarithm of the potential, or None if no proof keeps that small."""
+        if not self.is_proved:
+            return None
         return math.log(self.totals.potential) + float(self.totals.log_scale)
 
     @property
