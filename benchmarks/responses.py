@@ -37,7 +37,7 @@ def run(spec, data):
     seconds, result = timed(lambda: spec.run(data), repeats=2)
     rounds = result.certificate.rounds
     search = result.learner._session.engine.solvers[0].search
-    return f"{1000 * seconds / rounds:.3g}", f"{search.steps / rounds:.1f}" if search else ""
+    return f"{1000 * seconds / rounds:.3g}", f"{search.points_tried / rounds:.1f}" if search else ""
 
 
 def live(spec, tensors):

@@ -183,8 +183,8 @@ def _call_predicate(
 class BlankOutcomeFinder:
     """Finds the rows of a table that have no outcome yet, chunk by chunk.
 
-    Unless such rows are allowed `anywhere`, they must be the table's last rows. `first` then names
-    the cell at which they began.
+    Unless such rows are allowed `anywhere`, they must be the table's last rows. `where_first_blank`
+    then names the cell at which they began.
     """
 
     def __init__(self, schema: Schema, anywhere: bool) -> None:

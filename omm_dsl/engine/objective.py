@@ -18,7 +18,8 @@ from omm_dsl.kernel.jit import Packed, PackedList, link
 def enforced_lines(form: Form) -> np.ndarray:
     """For each line, whether it is a limit that may rule out actions for the favourite.
 
-    It must read no outcome, and leave its mean some width, which an `==` does not.
+    It must read no outcome. It must not pin its mean to one value, as an `==` does, or two equal
+    limits on opposite sides.
     """
     has_width = ~form.layout.is_equality & (form.cached(gaps_to_opposite_limits) > 0)
     return form.cached(known_lines) & has_width

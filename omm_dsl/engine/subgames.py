@@ -107,7 +107,9 @@ class SubgameSolver:
             drawn = play.draw_from(mixed.shares, key, number)
             scratch.mixture[:] = mixed.shares[1:] @ mixed.points
             solution["is_mixture"] = True
-            answer = CheckedStrategy(mixed.points[drawn], mixed.upper, mixed.lower)
+            # A `lower` above the room is how the kernel is told that a round is unmet.
+            lower = mixed.upper if mixed.is_unmet else -np.inf
+            answer = CheckedStrategy(mixed.points[drawn], mixed.upper, lower)
         elif self.budgets is not None:
             budgets = self.budgets[self.form.lines_in_spec]
             answer = solve_with_objective(

@@ -34,7 +34,8 @@ strategy, and starts with a constant 1 too. These words are used throughout:
     room        A strategy is *safe* if its worst expected weighted loss is at most the room. That
                 is 0 for requirements, or more if there is a favourite. For `loss` statements it is
                 minus infinity, since they need the optimal strategy.
-    favourite   The strategy that a `prefer` or an objective likes best. It is played while safe.
+    favourite   The strategy that a `prefer` or an objective likes best, or a response's `start`
+                that says `with room`. It is played while it is safe.
     headroom    How far the potential is below 1 / delta, under the rule `anytime`.
     exposure    The most that a play, or all waiting plays, can add to the potential.
 

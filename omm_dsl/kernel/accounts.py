@@ -218,8 +218,8 @@ def score_known_losses(
 def _leave_waiting(rule: RuleFunctions, state: LearnerState, play: Any, count: np.int64) -> None:
     """Let a play wait for its outcome, and record at once the losses that need none."""
     totals = state.totals[0]
-    if rule.hold.function:
-        call(rule.hold, (state, play, count))
+    if rule.on_wait.function:
+        call(rule.on_wait, (state, play, count))
     if state.scores_at_issue:
         play.at_issue = SCORED
         play.exposure = 0.0

@@ -345,8 +345,8 @@ class RuleFunctions(NamedTuple):
     # each loss that is not 0, and update the potential and the `weights`, which are at least 0 and
     # of any scale.
     learn: Linked
-    # `hold(packed, state, play, count)` is called when a play starts to wait for its outcome.
-    hold: Linked = UNLINKED
+    # `on_wait(packed, state, play, count)` is called when a play starts to wait for its outcome.
+    on_wait: Linked = UNLINKED
     # `set_room(packed, state, solution)` sets the `room` that a favourite has, and the `headroom`.
     set_room: Linked = UNLINKED
 

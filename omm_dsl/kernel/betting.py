@@ -62,9 +62,9 @@ BACKLOG = record(integers="waiting most settled_waiting settled_most")
 # What one play holds of one coordinate, whose `weight` this was before it paid. A play's stakes
 # form a linked list, in which `following` is the next.
 STAKE = record("weight", "coordinate line following")
-# The unused stakes form a linked list too: `free` is the first, and `spare` is their number.
+# The unused stakes form a linked list too, which has a first stake and a length.
 # `has_overlapped` is whether two plays have ever waited on one coordinate at once.
-POOL = record(integers="free spare has_overlapped")
+POOL = record(integers="first_unused unused_count has_overlapped")
 # The rounds over which `Bets.delay_penalty` is summed. The last two are the windows of an
 # `ACCOUNT`.
 ALL_ROUNDS, STREAK, WORST_WINDOW = range(3)
@@ -73,9 +73,9 @@ ALL_ROUNDS, STREAK, WORST_WINDOW = range(3)
 class Bets(NamedTuple):
     """The arrays of the rule `anytime`."""
 
-    # The headroom is `potential_limit` less the potential. A favourite's room is the headroom or
-    # `least_room`, whichever is larger. Under an objective that is always `least_room`.
-    potential_limit: float
+    # The headroom is `headroom_level`, which is 1 / delta and not the ceiling K, less the
+    # potential. A favourite's room is the headroom or `least_room`, whichever is larger.
+    headroom_level: float
     least_room: float
     # By coordinate and rate: the wealth that is not staked.
     wealth: np.ndarray
@@ -83,7 +83,7 @@ class Bets(NamedTuple):
     line_constants: np.ndarray
     backlog: np.ndarray
     # By coordinate, window and rate: the logarithm of wealth that plays may have lost by waiting at
-    # the same time, which widens the bound. It sums the `e` of `_collect_winnings`.
+    # the same time, which widens the bound. It sums the `shortfall` of `_collect_winnings`.
     delay_penalty: np.ndarray
     earlier_bounds: np.ndarray
     # One `POOL`, its `STAKE`s, and the size of each stake at each rate.
@@ -98,7 +98,7 @@ def set_room(packed: Packed[Bets], state: LearnerState, solution: Any) -> bool:
     bets = unpack(packed)
     totals = state.totals[0]
     stored_one = math.exp(-totals.log_scale)
-    solution.headroom = stored_one * bets.potential_limit - totals.potential
+    solution.headroom = stored_one * bets.headroom_level - totals.potential
     solution.room = max(solution.headroom, stored_one * bets.least_room)
     return True
 
@@ -130,7 +130,7 @@ def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64)
         # A coordinate whose plays have overlapped was settled by `_return_stakes`.
         if r == 0.0 or (has_overlapped and bets.backlog[j].most > 1):
             continue
-        record_move(account, r, totals.scored, totals.scored)
+        record_move(account, r, first=totals.scored, last=totals.scored)
         gain += r * state.weights[j]
         floor = _floor(bets.line_constants[line].prior * stored_one, account.moves)
         per_range = bets.line_constants[line].per_range
@@ -178,10 +178,10 @@ def take_stakes(packed: Packed[Bets], state: LearnerState, play: Any, count: np.
     for touch in state.touched[:count]:
         j = touch.coordinate
         # Move the first unused stake to the head of the play's list.
-        place = pool.free
+        place = pool.first_unused
         stake = bets.stakes[place]
-        pool.free = stake.following
-        pool.spare -= 1
+        pool.first_unused = stake.following
+        pool.unused_count -= 1
         stake.following = play.stake
         play.stake = place
         stake.coordinate = j
@@ -253,9 +253,9 @@ def _return_stakes(bets: Bets, state: LearnerState, play: Any) -> None:
             r = 0.0 if play.status == LOST else state.by_line[stake.line] - play.shift
             _settle_stake(bets, state, place, r, stored_one)
         play.stake = stake.following
-        stake.following = pool.free
-        pool.free = place
-        pool.spare += 1
+        stake.following = pool.first_unused
+        pool.first_unused = place
+        pool.unused_count += 1
     if totals.waiting == 0:
         totals.staked = 0.0
 
@@ -328,13 +328,14 @@ def _collect_winnings(
         rate = RATES[k]
         psi_ratio = PSI_OVER_RATE_SQUARED[k]
         returned = amounts[k] * (1.0 + x)
-        # Paying and collecting multiply the wealth by at least 1 + z, and so add at least
-        # z - psi_ratio * z^2 to its logarithm. z is capped where that is largest. e is how far it
-        # falls short of an undelayed bet, whose z is rate * x. See Lemma 6 in docs/theory.md.
+        # Paying multiplied the wealth by 1 - rate, and collecting multiplies it by
+        # 1 + returned / wealth. The product is 1 + z, which adds at least z - psi_ratio * z^2 to
+        # the logarithm. z is capped where that is largest. The shortfall is against an undelayed
+        # bet, whose z is rate * x. It is the e of Lemma 6 in docs/theory.md.
         z = min((1.0 - rate) * returned / wealth[k] - rate, 0.5 / psi_ratio)
-        e = rate * x - z + psi_ratio * z * z - PSI[k] * x * x
-        all_rounds[k] += e
-        streak[k] = streak[k] * extends_streak + e
+        shortfall = rate * x - z + psi_ratio * z * z - PSI[k] * x * x
+        all_rounds[k] += shortfall
+        streak[k] = streak[k] * extends_streak + shortfall
         after_bet = wealth[k] + returned
         floored = after_bet if after_bet > floor else floor
         wealth[k] = floored

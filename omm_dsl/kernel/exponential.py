@@ -38,7 +38,9 @@ class Exponential(NamedTuple):
 
 
 @entry
-def hold(packed: Packed[Exponential], state: LearnerState, play: Any, count: np.int64) -> bool:
+def mark_if_late(
+    packed: Packed[Exponential], state: LearnerState, play: Any, count: np.int64
+) -> bool:
     """Note whether the play came after its batch was full."""
     rule = unpack(packed)
     play.late = state.totals[0].waiting + rule.batch[0].closed >= rule.batch_size

@@ -74,7 +74,7 @@ def choose_favourite(
         clear(scratch.favourite)
         scratch.unconstrained[0] = 1.0
         scratch.favourite[0] = 1.0
-        # With no finite action and no lone simplex, engine/backends/objective.py finds the two.
+        # Continuous actions, other than a single simplex, are left to engine/backends/objective.py.
         if not len(scratch.allowed):
             continue
         scratch.solution[0].cheapest_action = cheapest(scratch.preference, scratch.eligible)
@@ -96,7 +96,7 @@ def _price_lines(pricing: PriceArrays, state: LearnerState, is_frozen: bool) -> 
     for line in pricing.lines:
         line.price = 0.0
         line.budget = np.inf
-        line.open = 0
+        line.open_count = 0
     for block in state.opened:
         if block.lines == 0:
             break
@@ -104,7 +104,7 @@ def _price_lines(pricing: PriceArrays, state: LearnerState, is_frozen: bool) -> 
             multiplier = pricing.prices[block.coordinate + k]
             line = pricing.lines[block.line + k]
             line.price += multiplier.price
-            line.open += 1
+            line.open_count += 1
             if is_frozen or not line.is_enforced:
                 continue
             # Skip it while rounds * gap <= LEAST_BAND * sqrt(squares / rounds). The test is
@@ -132,7 +132,7 @@ def _add_priced_losses(arrays: FavouriteArrays, subgame: SubgameArrays, cells: n
     for span in losses.line_spans:
         for number in range(span.start, span.stop):
             line = arrays.pricing.lines[number]
-            if not line.open:
+            if not line.open_count:
                 continue
             clear(costs)
             links = losses.line_links[number]
@@ -159,8 +159,8 @@ def _note_restriction(subgame: SubgameArrays) -> None:
     for action in range(len(scratch.allowed)):
         is_any_eligible |= scratch.eligible[action]
         is_any_barred |= scratch.allowed[action] and not scratch.eligible[action]
-    # The pure strategies are then a simplex's corners, and a point between them can keep limits
-    # that none of them does.
+    # With no finite action, the pure strategies are a simplex's corners. A point between them can
+    # keep limits that none of them does.
     has_no_finite_action = not subgame.losses.finite_count
     scratch.solution[0].is_restricted = is_any_barred and (is_any_eligible or has_no_finite_action)
     if has_no_finite_action or not is_any_eligible:

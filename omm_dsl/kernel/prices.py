@@ -40,21 +40,23 @@ MOST_UNITS = 1e4
 #   rounds, total (m, L): as in its account, but with each waiting play as it was predicted.
 #   squares (Y): the sum of the squares of each `unconstrained_loss` and each error of prediction.
 #   errors, checked: the sum of the squared errors alone, and the number of rounds in that.
-#   objective_spread, own_spread: over its rounds, the summed range among the actions of the
-#       predicted objective, and of its own predicted loss. Each term of the first is divided by the
-#       square root of the number of the line's open coordinates.
+#   own_spread: the sum, over its rounds, of the range of its predicted loss among the actions.
+#   objective_spread: the same of the predicted objective. A round that opens its line in k groups
+#       adds that range over sqrt(k).
 PRICE = record("price rounds total squares errors checked objective_spread own_spread")
 # One line.
 #   gap: the distance to a limit on the other side of the same mean, or infinity.
 #   is_enforced: whether actions that would pass its limit are ruled out.
 # The rest is of the present round.
-#   open, price: the number of its open coordinates, and the sum of their prices.
+#   open_count, price: the number of its open coordinates, and the sum of their prices.
 #   objective_spread, own_spread: the range among the actions of the objective, and of its loss.
 #   budget: the most that it may lose, or infinity if it is not enforced.
-#   loss, count: the drawn action's predicted loss, and the predicted chance that the round counts.
+#   loss: the drawn action's predicted loss.
+#   gate_chance: the predicted chance that the round counts.
 #   unconstrained_loss: the predicted loss of the strategy that ignores the enforced limits.
 LINE = record(
-    "gap price objective_spread own_spread budget loss count unconstrained_loss", "is_enforced open"
+    "gap price objective_spread own_spread budget loss gate_chance unconstrained_loss",
+    "is_enforced open_count",
 )
 
 
@@ -101,7 +103,7 @@ def update_prices(
             if steps & SETTLE:
                 _update_at_settlement(multiplier, line, state.by_line[number])
             elif steps & ABANDON:
-                multiplier.rounds = max(multiplier.rounds - line.count, 0.0)
+                multiplier.rounds = max(multiplier.rounds - line.gate_chance, 0.0)
                 multiplier.total -= line.loss
                 _step(multiplier, -line.loss)
     state.totals[0].past_limit += is_past_limit
@@ -112,13 +114,13 @@ def update_prices(
 def _predict_lines(
     pricing: PriceArrays, subgame: SubgameArrays, state: LearnerState, cells: np.ndarray, steps: int
 ) -> None:
-    """Fill each line's predicted `loss` and `count`, and at issue its `unconstrained_loss`."""
+    """Fill each line's predicted `loss`, `gate_chance` and, at issue, `unconstrained_loss`."""
     losses = subgame.losses
     evaluate_parts(subgame, state, cells, np.True_)
     for span in losses.line_spans:
         for number in range(span.start, span.stop):
             pricing.lines[number].loss = sum_of_parts(losses, state, number)
-            pricing.lines[number].count = state.by_part[losses.line_gate[number]]
+            pricing.lines[number].gate_chance = state.by_part[losses.line_gate[number]]
     if not steps & COMMIT:
         return
     predict_parts(subgame, state, cells, subgame.scratch.unconstrained)
@@ -136,14 +138,16 @@ def _update_at_issue(multiplier: Any, line: Any) -> None:
     """
     # The prices of k overlapping groups add up, and their noise grows as sqrt(k). So divide the
     # spread, and with it the `unit` of `_step`, by that factor.
-    multiplier.objective_spread += line.objective_spread / math.sqrt(line.open)
+    multiplier.objective_spread += line.objective_spread / math.sqrt(line.open_count)
     multiplier.own_spread += line.own_spread
-    multiplier.rounds += line.count
+    multiplier.rounds += line.gate_chance
     multiplier.total += line.loss
     multiplier.squares += line.unconstrained_loss**2
     payback = 0.0
-    if line.count > 0:
-        payback = PAYBACK * _excess(multiplier, line.gap) * line.count / max(multiplier.rounds, 1.0)
+    if line.gate_chance > 0:
+        payback = (
+            PAYBACK * _excess(multiplier, line.gap) * line.gate_chance / max(multiplier.rounds, 1.0)
+        )
     _step(multiplier, line.unconstrained_loss + payback)
 
 
@@ -168,7 +172,7 @@ def _update_at_settlement(multiplier: Any, line: Any, loss: float) -> None:
     multiplier.total += error
     multiplier.squares += error**2
     multiplier.errors += error**2
-    multiplier.checked += line.count
+    multiplier.checked += line.gate_chance
     _step(multiplier, error)
 
 

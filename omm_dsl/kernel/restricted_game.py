@@ -85,6 +85,7 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
     point_count = list_playable(scratch)
     solution.scale = 1.0
     solution.room = -np.inf
+    # Start from the best response to the uniform mixture.
     for action in range(len(scratch.strategy)):
         scratch.strategy[action] = 1.0
     normalise(scratch)
@@ -110,19 +111,19 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
 
 @entry
 def step_towards(
-    payoffs: np.ndarray, outcomes: np.ndarray, phi: np.ndarray, goal: np.ndarray, least_loss: float
+    payoffs: np.ndarray, queries: np.ndarray, phi: np.ndarray, goal: np.ndarray, least_loss: float
 ) -> None:
-    """Fill the last of the `outcomes` with a `psi` at which each point loses at least `least_loss`.
+    """Fill the last of the `queries` with a `psi` at which each point loses at least `least_loss`.
 
-    The other `outcomes` are those to which the points are the responses, or for a `start` a guess
+    The other `queries` are those to which the points are the responses, or for a `start` a guess
     at that. It starts from their mean under the learner's strategy `phi`, and moves towards `goal`
     no further than it must.
     """
-    outcome = outcomes[len(payoffs)]
+    outcome = queries[len(payoffs)]
     clear(outcome)
     for point in range(len(payoffs)):
         for feature in range(len(outcome)):
-            outcome[feature] += phi[1 + point] * outcomes[point, feature]
+            outcome[feature] += phi[1 + point] * queries[point, feature]
     fraction = 0.0
     for row in payoffs:
         loss = _dot(row, outcome)
@@ -197,6 +198,7 @@ def _read_strategies(
     width = 1 + box_size + direction_count
     for feature in range(len(program.first)):
         program.outcome[feature] = program.first[feature]
+    # Labels below `width` are the variables, of which 0 is the level. The rest are the slacks.
     for row in range(rows):
         variable = labels[width + row] - 1
         share = min(max(tableau[row, width], 0.0), 1.0)
@@ -207,6 +209,7 @@ def _read_strategies(
             direction = program.directions[variable - box_size]
             for feature in range(len(direction)):
                 program.outcome[feature] += share * direction[feature]
+    # A point's probability is the reduced cost of its constraint's slack.
     clear_strategy(scratch)
     for k in range(width):
         if width <= labels[k] < width + point_count:

@@ -182,7 +182,7 @@ class Session:
         """Replace the session's log."""
         self.log = log
 
-    def record(self, rounds: Callable[[], int] = int, last: int = 0) -> Recorder:
+    def start_recording(self, rounds: Callable[[], int] = int, last: int = 0) -> Recorder:
         """Start to keep a history, and return its recorder.
 
         `rounds` returns the number of rounds to come. `last` is the number of the last one, or 0 if

@@ -59,7 +59,7 @@ def round_of_table(
         compiled,
         with_horizon_and_batch_size(options, lambda: table.count_rows_and_longest_batch(None)),
     )
-    recorder = session.record()
+    recorder = session.start_recording()
     _play_up_to(session, table, recorder, wanted)
     return _sections(session, recorder, wanted)
 
@@ -73,7 +73,7 @@ def round_of_simulation(
         raise OmmError(f"A simulation of {counted(rounds, 'round')} has no round {wanted:,}.")
     options = replace(options, looks=frozenset([wanted]))
     session = Session(compiled, with_horizon_and_batch_size(options, lambda: (rounds, 1)))
-    recorder = session.record()
+    recorder = session.start_recording()
     for _ in islice(play(session, rounds, adversary), wanted):
         pass
     return _sections(session, recorder, wanted)

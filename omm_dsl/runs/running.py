@@ -63,7 +63,7 @@ def run(compiled: Compiled, source: object, options: Options) -> FinishedRun:
         if options.state is not None:
             stack.enter_context(locked(options.state))
         session = start_session(compiled, table, options, action_columns=None)
-        session.record(lambda: table.count_rows_and_longest_batch(None)[0])
+        session.start_recording(lambda: table.count_rows_and_longest_batch(None)[0])
         with open_output(session.moves.names, source, options, kept) as output:
             _play_and_save(session, table, output)
     history = session.stop_recording(f"Run on {_source_name(source)}")
@@ -88,7 +88,7 @@ def audit(
         if options.state is not None:
             stack.enter_context(locked(options.state))
         session = start_session(compiled, table, options, actions)
-        session.record()
+        session.start_recording()
         _play_and_save(session, table, lambda *_: None)
     history = session.stop_recording(f"Audit of the actions in {_source_name(source)}")
     return FinishedRun(session, {}, history)

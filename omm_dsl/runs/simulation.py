@@ -71,7 +71,7 @@ def _dtype(variable: Variable) -> type:
 def start_simulation(compiled: Compiled, rounds: int, options: Options) -> Session:
     """Return a new session for a game of so many `rounds`, with its recorder started."""
     session = Session(compiled, with_horizon_and_batch_size(options, lambda: (rounds, 1)))
-    session.record(lambda: rounds, last=rounds)
+    session.start_recording(lambda: rounds, last=rounds)
     return session
 
 

@@ -35,6 +35,8 @@ from omm_dsl.tables.reading import Chunk
 # Under `seen when`, an outcome's digest covers only the cells that the action reveals. Until the
 # action is drawn, this stands for the digest. It only has to differ from `BLANK` and `NOT_LOGGED`.
 PLACEHOLDER_DIGEST = BLANK + 1
+# The round of arrival of an outcome that need not wait for any round.
+ALREADY_ARRIVED = 0
 
 
 class TableRun:
@@ -130,15 +132,16 @@ class TableRun:
 
         # An interrupted run may have played rows of this very file. The outcomes of those plays are
         # left to the second pass, so that they arrive when they would have without the break.
-        waiting_rounds = np.array([session.ledger.by_id.get(name, 0) for name in ids[logged]])
+        # The table has made the ids canonical. An id with no waiting play gets the round 0.
+        play_rounds = np.array([session.ledger.by_id.get(name, 0) for name in ids[logged]])
         is_from_this_file = np.zeros(len(rows), bool)
-        is_from_this_file[logged] = waiting_rounds > (log.last_round_before_file or 0)
+        is_from_this_file[logged] = play_rounds > (log.last_round_before_file or 0)
         rows = replace(rows, has_outcome=rows.has_outcome & ~is_from_this_file)
 
         digests = log.digester(rows.values, rows.has_outcome, log.seen_at(log_indices))
         late = self._match_with_log(rows, logged, log_indices, digests)
         self._deliver_outcomes(
-            rows.pick(late), log_indices[late], arrivals=np.zeros(len(late), int)
+            rows.pick(late), log_indices[late], arrivals=np.full(len(late), ALREADY_ARRIVED)
         )
 
     def _play_logged(self, chunk: Chunk, option_values: Arrays, is_last: bool) -> np.ndarray:
@@ -160,7 +163,8 @@ class TableRun:
             log_indices = self._rows_read + np.arange(len(chunk))
         _, first_rows = np.unique(log_indices, return_index=True)
         new = first_rows[log_indices[first_rows] >= first_new_index]
-        values = session.schema.of_chunk(chunk, new.tolist())
+        # The user's predicates are called only on rows that will be played.
+        values = session.schema.of_chunk(chunk, predicate_rows=new.tolist())
         rows = self._make_rows(values, len(chunk), chunk.where, option_values)
         if self._has_ids:
             self._check_new_rows(chunk, rows, new)
@@ -185,7 +189,7 @@ class TableRun:
         )
 
         # If the play itself is new in this chunk, copy its late outcome into its row.
-        new_rows = replace(rows.pick(new, is_last), arrivals=np.zeros(len(new), int))
+        new_rows = replace(rows.pick(new, is_last), arrivals=np.full(len(new), ALREADY_ARRIVED))
         of_new_plays = late[~is_of_old_play]
         if len(of_new_plays):
             targets = log_indices[of_new_plays] - first_new_index

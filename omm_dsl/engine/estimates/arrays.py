@@ -170,7 +170,7 @@ class EstimateState(NamedTuple):
     # For each source of a unit, a score of how well it has predicted the errors' sizes.
     merits: np.ndarray
 
-    # The filters, the features and the groups.
+    # The members of the ensemble, which are Kalman filters. Then the features and the groups.
     members: np.ndarray
     features: np.ndarray
     groups: np.ndarray

@@ -187,7 +187,7 @@ class Responder:
         """Start a round, given its context and the `coefficients` that were computed from that."""
         self._values = dict(context)
         self._row = dict[str, Any]()
-        self._weights = self._entry_weight * coefficients[self._entry_coefficient]
+        self._entry_values = self._entry_weight * coefficients[self._entry_coefficient]
 
     def start(self, possible: np.ndarray) -> np.ndarray:
         """Return the `phi` of the search's first point: the nearest legal one to each `start`.
@@ -237,7 +237,7 @@ class Responder:
 
     def _set_means(self, psi: np.ndarray) -> None:
         """Give each `mean` its value under the distribution with the expected features `psi`."""
-        terms = self._weights * psi[self._entry_feature]
+        terms = self._entry_values * psi[self._entry_feature]
         means = np.bincount(self._entry_mean, terms, len(self._means))
         # A solver's `psi` may stray outside its set, and a root or a log must not see that.
         means = np.minimum(np.maximum(means, self._mean_low), self._mean_high)

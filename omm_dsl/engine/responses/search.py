@@ -129,10 +129,9 @@ class MixedStrategy(NamedTuple):
     points: np.ndarray
     shares: np.ndarray
     upper: float
-    # If the search stopped while it still needed a point, because a response was wrong or it
-    # `is_exhausted`, this is `upper`, which makes the round count as unmet. Otherwise it is minus
-    # infinity, even if a backend fell short of safety.
-    lower: float
+    # Whether the search stopped while it still needed a point, because a response was wrong or it
+    # `is_exhausted`. It is false if only a backend fell short of safety.
+    is_unmet: bool
     is_exhausted: bool
 
 
@@ -154,8 +153,8 @@ class PointSearch:
     """Finds a subgame's mixed strategy in each round, by constraint generation.
 
     Each size of restricted game has a `BackendChain`: its solvers, in the order in which they are
-    tried. `backends` is that of the smallest size, and counts the failures of all. `steps` is the
-    number of points in all rounds so far.
+    tried. `backends` is that of the smallest size, and counts the failures of all. `points_tried`
+    counts the points of all rounds so far, for benchmarks/responses.py.
     """
 
     def __init__(self, sets: StrategySets, backend: BackendChoice) -> None:
@@ -169,7 +168,7 @@ class PointSearch:
         # the `psi` to which it is the response. The first point's query is only a guess.
         self._payoffs = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
         self._queries = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
-        self.steps = 0
+        self.points_tried = 0
 
     def _chain(self, points: int) -> tuple[StrategySets, BackendChain]:
         """The smallest restricted game that holds so many points, and its backends."""
@@ -210,14 +209,14 @@ class PointSearch:
             and len(points) < limits.RESPONSES_PER_ROUND
         ):
             new = len(points)
-            _add_distribution(payoffs, queries, new, solution)
+            _write_next_query(payoffs, queries, new, solution)
             points.append(responder.answer(queries[new]))
             payoffs[new] = slopes(game.pairs, points[new])
             # A response must lose at most 0 against the distribution that it answers.
             response_failed = payoffs[new] @ queries[new] > TOLERANCE
             solution = self._solve_restricted(payoffs[: new + 1], game, failed_backends)
         self.backends.passed_over.update(failed_backends)
-        self.steps += len(points)
+        self.points_tried += len(points)
 
         (support,) = solution.phi[1:].nonzero()
         is_unmet = _needs_more(solution, room)
@@ -225,7 +224,7 @@ class PointSearch:
             points=np.array([points[k] for k in support]),
             shares=np.concatenate([[1.0], solution.phi[1 + support]]),
             upper=solution.upper,
-            lower=solution.upper if is_unmet else -np.inf,
+            is_unmet=is_unmet,
             is_exhausted=is_unmet and not response_failed,
         )
 
@@ -276,14 +275,14 @@ def _solve_in_kernel(sets: StrategySets, payoffs: np.ndarray, game: Game) -> Che
     return CheckedStrategy(scratch.strategy.copy(), upper, lower, program.outcome.copy())
 
 
-def _add_distribution(
+def _write_next_query(
     payoffs: np.ndarray, queries: np.ndarray, count: int, solution: CheckedStrategy
 ) -> None:
     """Put in `queries[count]` a `psi` against which every point loses. Its response is then new.
 
     The adversary's optimal strategy would do. But it leaps between extremes, whose responses are
     poor actions and seldom needed. So this starts from the mean of the earlier queries, weighted
-    as the learner mixes their responses, and goes only part of the way towards it.
+    as the learner mixes their responses, and goes only part of the way to the adversary's optimum.
     """
     assert solution.outcome is not None
     least_loss = solution.lower * min(FIRST_MARGIN + count / STEPS_TO_FULL_MARGIN, 1.0)

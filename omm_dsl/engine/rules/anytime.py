@@ -6,16 +6,16 @@ by its range `B`, that is `xi` in [-1, 1]. At each rate `lambda` the coordinate 
 `W`, which starts at its prior `pi`. Without delays, a round is:
 
     weight   q = sum over the rates of lambda * W / B
-    play     a safe strategy: the weighted excess loss has a mean of at most 0, whatever the outcome
+    play     a strategy whose weighted excess loss has a mean of at most 0, whatever the outcome
     update   W = max(W * (1 + lambda * xi), floor), at each rate
 
-Safe play keeps the bets from winning on average, so with probability `1 - delta` the sum of all
+Such play keeps the bets from winning on average, so with probability `1 - delta` the sum of all
 free wealth stays under a ceiling `K` (Theorem 5). A coordinate whose losses had a large sum would
 be richer than that, and this bounds the sum (Theorem 7). No horizon is needed.
 
 A play that waits for its outcome holds a stake of `lambda * W`, and returns it times `1 + xi`. The
-potential is the free wealth plus all the stakes. A `prefer` or an objective gets room: its
-favourite move counts as safe though it may lose a little, and the ceiling is raised to match.
+potential is the free wealth plus all the stakes. A favourite gets room: it counts as safe though it
+may lose a little, and the ceiling is raised to match.
 
 The updates are compiled, in `kernel/betting.py`. This module allocates their arrays, computes the
 bounds from them, and saves and restores them.
@@ -90,7 +90,7 @@ class Anytime(WeightRule):
         # The share of its prior with which each coordinate's wealth started.
         self._start_shares = np.ones(size)
         self._bets = Bets(
-            potential_limit=1 / self.options.delta,
+            headroom_level=1 / self.options.delta,
             least_room=self._least_room(),
             wealth=np.repeat(self._prior[self.line_of, None], len(RATES), axis=1),
             line_constants=line_constants,
@@ -105,11 +105,11 @@ class Anytime(WeightRule):
         # stakes form one more list. The pool starts empty, and `reserve_stakes` enlarges it.
         self._stakes_per_play = len(state.touched)
         self._pool = self._bets.pool[0]
-        self._pool.free = NO_STAKE
+        self._pool.first_unused = NO_STAKE
         # A memoryview of the number of unused stakes, which is quicker to read than the record.
-        self._spare_count: Any = self._bets.pool["spare"].data
+        self._unused_count: Any = self._bets.pool["unused_count"].data
         self.link(
-            self._bets, learn=betting.learn, hold=betting.take_stakes, set_room=betting.set_room
+            self._bets, learn=betting.learn, on_wait=betting.take_stakes, set_room=betting.set_room
         )
         state.weights[:] = (self._prior / self._ranges * RATES.sum())[self.line_of]
         self.totals.potential = 1.0
@@ -118,9 +118,10 @@ class Anytime(WeightRule):
     def _least_room(self) -> float:
         """Return the room that a favourite has even when the potential is at `1 / delta`.
 
-        Without it, one group at risk would overrule the favourite in every group. In the theory it
-        is `c` under an objective (Theorem 10), and otherwise `c / 2` (Theorem 9). Since `c` is more
-        than any headroom, the room under an objective is always `c`.
+        Without it, one group at risk would overrule the favourite in every group. `c` is the
+        ceiling while no round has been unsure. A room of `c / 2` comes at no cost to the later
+        ceiling (Theorem 9). An objective must also explore, so it gets `c`, which doubles that
+        ceiling (Theorem 10). That is more than any headroom, so its room is always `c`.
         """
         c = 1 / self.options.delta + RESERVE
         return c if self.form.objective else c / 2
@@ -161,9 +162,9 @@ class Anytime(WeightRule):
 
     def reserve_stakes(self, plays: int) -> None:
         needed = plays * self._stakes_per_play
-        if self._spare_count[0] >= needed:
+        if self._unused_count[0] >= needed:
             return
-        held = len(self._bets.stakes) - int(self._pool.spare)
+        held = len(self._bets.stakes) - int(self._pool.unused_count)
         if held >= limits.STAKES:
             raise OmmError(
                 f"{self.totals.waiting:,} plays wait, and hold more than the limit of "
@@ -181,9 +182,9 @@ class Anytime(WeightRule):
         amounts = np.zeros((size, len(RATES)))
         stakes[:old_size] = bets.stakes
         amounts[:old_size] = bets.amounts
-        stakes["following"][old_size:] = np.r_[old_size + 1 : size, self._pool.free]
-        self._pool.free = old_size
-        self._pool.spare += size - old_size
+        stakes["following"][old_size:] = np.r_[old_size + 1 : size, self._pool.first_unused]
+        self._pool.first_unused = old_size
+        self._pool.unused_count += size - old_size
         self._bets = bets._replace(stakes=stakes, amounts=amounts)
         self.packed.refill(self._bets)
 
@@ -365,8 +366,8 @@ class Anytime(WeightRule):
         stakes["following"][is_last] = NO_STAKE
         heads = np.flatnonzero(np.r_[True, is_last[:-1]])
         plays["stake"][np.searchsorted(plays["number"], rounds[heads])] = heads
-        self._pool.free = count
-        self._pool.spare = 1
+        self._pool.first_unused = count
+        self._pool.unused_count = 1
         bets.backlog["waiting"] = np.bincount(coordinates, minlength=len(self.line_of))
         if (bets.backlog["waiting"] > bets.backlog["most"]).any():
             raise ValueError("its stakes disagree with its backlogs")

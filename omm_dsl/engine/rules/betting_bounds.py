@@ -28,7 +28,7 @@ def log_ceiling_with_room(delta: float, unsure_rounds: float, has_objective: boo
     delta)`. A round is *unsure* if it could have taken the potential past `1 / delta`. Each adds at
     most `c` to the mean excess of the potential over `c`. Dividing by `(N + 2) ln^2(N + 2)` makes
     those amounts summable, so that Ville's inequality applies. An objective's wider room lets each
-    add twice as much.
+    add twice as much. With no unsure round, `K = c`.
     """
     log_c = math.log(1 / delta + RESERVE)
     if not unsure_rounds:

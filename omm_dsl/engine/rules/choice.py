@@ -25,6 +25,7 @@ def make_unchecked_rule(form: Form, options: Options) -> WeightRule:
 def make_rule(form: Form, options: Options) -> WeightRule:
     """Return the rule that the options name. It is an error if it cannot play this form."""
     rule_class = _rule_class(options)
+    # A `start` that says `with room` is not refused. It still begins the search, but has no room.
     if form.has_preference and not rule_class.allows_favourite:
         word = form.objective.role if form.objective else "prefer"
         raise OmmError(f"`{word}` needs the rule 'anytime'. Use that rule, or remove `{word}`.")

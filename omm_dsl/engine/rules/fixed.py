@@ -58,7 +58,7 @@ class Fixed(WeightRule):
             np.zeros(size, exponential.UNLEARNT),
             np.zeros(size, np.int64),
         )
-        self.link(self._arrays, learn=exponential.learn, hold=exponential.hold)
+        self.link(self._arrays, learn=exponential.learn, on_wait=exponential.mark_if_late)
         self._batch = self._arrays.batch[0]
         state.weights[:] = 1.0
         self.totals.potential = size

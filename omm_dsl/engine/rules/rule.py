@@ -124,7 +124,7 @@ class WeightRule(ABC):
     def link(self, arrays: tuple[Any, ...], **entries: Any) -> None:
         """Set `packed` from the rule's `arrays`, and `compiled` from its kernel functions.
 
-        The keys of `entries` are fields of `RuleFunctions`: "learn", and optionally "hold" and
+        The keys of `entries` are fields of `RuleFunctions`: "learn", and optionally "on_wait" and
         "set_room".
         """
         self.packed = Packed(arrays)
@@ -132,7 +132,7 @@ class WeightRule(ABC):
         play = np.zeros(1, PLAY)[0]
         solution = np.zeros(1, SOLUTION)[0]
         # Each function is compiled for the types of these sample arguments.
-        examples = {"learn": (play, 0), "hold": (play, 0), "set_room": (solution,)}
+        examples = {"learn": (play, 0), "on_wait": (play, 0), "set_room": (solution,)}
         linked = {
             name: link(function, self.packed, state, *examples[name])
             for name, function in entries.items()

@@ -41,7 +41,7 @@ def test_backends_agree_on_the_games_of_random_specs(seed):
     session = Session(
         omm.loads(random_spec(seed)).compiled, Options(seed=seed, looks=frozenset([8]))
     )
-    recorder = session.record()
+    recorder = session.start_recording()
     list(simulation.play(session, 8, "random"))
     game = recorder.records[8].subgames[0].game
     values = []
