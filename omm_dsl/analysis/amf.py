@@ -75,7 +75,7 @@ class Analysis(Question):
         if value - error > self.upper + self.precision:
             # The bounds cross by more than rounding, so one is wrong. Keep only the trivial ones.
             self.upper = self.trivial_upper
-            return Bracket(min(float(self.form.line_low.min()), self.upper), self.upper)
+            return Bracket(min(float(self.subgame.line_low.min()), self.upper), self.upper)
         lower = value - max(error - self.precision, 0.0)
         if self.has_verdict and not self.witnesses.is_positive:
             lower = min(lower, 0.0)
@@ -109,7 +109,7 @@ class Analysis(Question):
 
     def witness(self) -> Witness:
         if self.has_conflict and not self._repeatable:
-            names = tuple(variable.name for variable in out_of_reach(self.form))
+            names = tuple(variable.name for variable in out_of_reach(self.subgame))
             return replace(self.witnesses.witness(), out_of_reach=names)
         return (self._repeatable or self.witnesses).witness()
 
@@ -190,7 +190,7 @@ class ConvexAnalysis(Analysis):
     @cached_property
     def corners(self) -> Analysis | None:
         """The analysis of the linear spec at the corners, or None if those are too many."""
-        return self.analyse_linear(at_corners(self.form))
+        return self.analyse_linear(at_corners(self.subgame))
 
     @cached_property
     def lmf_search(self) -> Bracket:
@@ -199,7 +199,7 @@ class ConvexAnalysis(Analysis):
 
     def sufficient_tolerance(self) -> float | None:
         # With no gate, a tolerance lowers every expected loss by just that amount.
-        if all(line.instance.gate.constant for line in self.form.layout.lines):
+        if all(line.instance.gate.constant for line in self.subgame.layout.lines):
             extra = _rounded_up(max(self.amf.upper, self.precision))
             return extra if extra < self.trivial_upper else None
         return self.corners.sufficient_tolerance() if self.corners else None
@@ -311,7 +311,7 @@ def by_extreme_outcomes(question: Question) -> float:
             tries = 0 if place or question.upper <= 0 else 4
             witnesses.explore(game, tries)
     # Branch and bound cannot list the corners of a curved set, so more of them are tried here.
-    if question.is_undecided and question.form.outcomes.is_curved:
+    if question.is_undecided and question.subgame.outcomes.is_curved:
         witnesses.explore(witnesses.games[0], tries=32)
     if not question.is_settled:
         witnesses.climb(steps=6)
@@ -365,9 +365,9 @@ def by_corners(analysis: ConvexAnalysis) -> float:
 
 def by_finer_corners(analysis: ConvexAnalysis) -> float:
     """Like `by_corners`, but with polytopes that fit the balls more closely than boxes do."""
-    if not (analysis.is_undecided and any(map(has_a_closer_fit, analysis.form.required_atoms))):
+    if not (analysis.is_undecided and any(map(has_a_closer_fit, analysis.subgame.required_atoms))):
         return math.inf
-    corners = analysis.analyse_linear(at_corners(analysis.form, is_fine=True))
+    corners = analysis.analyse_linear(at_corners(analysis.subgame, is_fine=True))
     return _upper_from_corners(corners, analysis)
 
 
@@ -378,22 +378,24 @@ def _upper_from_corners(corners: Analysis | None, analysis: ConvexAnalysis) -> f
     upper = corners.amf.upper
     corner_witnesses = corners.witnesses
     # An outcome carries over where both games have the same features of it.
-    has_same_features = _outcome_features(corners.form) == _outcome_features(analysis.form)
+    has_same_features = _outcome_features(corners.subgame) == _outcome_features(analysis.subgame)
     if corner_witnesses.is_positive and has_same_features:
         game = ContextGame(analysis.sets, analysis.inputs, corner_witnesses.best_game.context)
         analysis.witnesses.consider(game, corner_witnesses.best_outcome)
     return upper
 
 
-def _outcome_features(form: Subgame) -> tuple[object, ...]:
+def _outcome_features(subgame: Subgame) -> tuple[object, ...]:
     """Return a value that is equal for two subgames if they have the same `psi`."""
-    space = form.outcomes
+    space = subgame.outcomes
     return space.convex_features, space.joint.variables, space.runs, space.edges, space.origin
 
 
 def by_terms(analysis: ConvexAnalysis) -> float:
     """Prove a sum of atoms to be at most 0 by proving that of each term."""
-    terms = analysis.analyse_linear(term_by_term(analysis.form)) if analysis.is_undecided else None
+    terms = (
+        analysis.analyse_linear(term_by_term(analysis.subgame)) if analysis.is_undecided else None
+    )
     return 0.0 if terms and terms.amf.upper <= 0 else math.inf
 
 
@@ -418,7 +420,7 @@ def conflict_weights(form: Form) -> np.ndarray | None:
     if not worst or not worst.has_conflict:
         return None
     weights = np.zeros(len(form.layout.lines))
-    weights[worst.form.lines_in_spec] = worst.witnesses.line_weights()
+    weights[worst.subgame.lines_in_spec] = worst.witnesses.line_weights()
     return weights
 
 

@@ -79,41 +79,41 @@ class ContextGame:
         context: VariableValues,
         place: str = "the context",
     ) -> None:
-        form = sets.form
-        self.form = form
+        subgame = sets.subgame
+        self.subgame = subgame
         self.sets = sets
         self.context = dict(context)
         self.place = place
-        for application in form.applications:
+        for application in subgame.applications:
             self.context[application.variable] = evaluate(application.value, self.context)
-        self.groups = SeenGroups(form)
+        self.groups = SeenGroups(subgame)
         self.groups.admit(self.groups.assign(self.context, 1, lambda _: place))
-        self._points = form.cached(PointSpace)
-        objective_entries = [entry for atom in form.objective_atoms for entry in atom.point]
+        self._points = subgame.cached(PointSpace)
+        objective_entries = [entry for atom in subgame.objective_atoms for entry in atom.point]
         unit_points = dict.fromkeys([*self._points.variables, *objective_entries], 1.0)
         # The values of the selectors, the coefficients, and the conditions of both `where`s.
         row = inputs.of_context(self.context | unit_points, 1, lambda _: place)
-        self.coordinate = np.full(len(form.layout.lines), -1)
+        self.coordinate = np.full(len(subgame.layout.lines), -1)
         open_count = 0
-        for family in reversed(form.layout.families):
-            if (first := form.layout.first_open_coordinate(family, row)[0]) >= 0:
+        for family in reversed(subgame.layout.families):
+            if (first := subgame.layout.first_open_coordinate(family, row)[0]) >= 0:
                 lines = slice(family.first_line, family.first_line + family.lines)
                 self.coordinate[lines] = first + np.arange(family.lines)
                 open_count += family.lines
         self.lines = np.flatnonzero(self.coordinate >= 0)
-        self.floor = 0.0 if open_count < form.layout.size else -np.inf
+        self.floor = 0.0 if open_count < subgame.layout.size else -np.inf
         head, allowed, possible = np.split(row[:, 0], [inputs.first_allowed, inputs.first_possible])
         # The coefficients when every entry of every point is 1.
-        self.unit_coefficients = head[inputs.first_coefficient :][: len(form.coefficients)]
+        self.unit_coefficients = head[inputs.first_coefficient :][: len(subgame.coefficients)]
         self._set_points(self._points.centre)
         self.allowed = allowed > 0 if len(allowed) else np.ones_like(sets.scratch.allowed)
         self.possible = possible > 0 if len(possible) else np.ones_like(sets.scratch.possible)
-        self._is_curved = is_curved(form.actions)
+        self._is_curved = is_curved(subgame.actions)
         self._start_menu()
 
     def _set_points(self, points: np.ndarray) -> None:
         self.coefficients = self._points.coefficients(self.unit_coefficients, points)
-        self.pairs = self.form.links[self.lines] @ self.form.part_pairs(self.coefficients)
+        self.pairs = self.subgame.links[self.lines] @ self.subgame.part_pairs(self.coefficients)
 
     def _with_points(self, points: np.ndarray) -> ContextGame:
         game = copy.copy(self)
@@ -122,13 +122,13 @@ class ContextGame:
 
     def losses(self, phi: np.ndarray, psi: np.ndarray) -> np.ndarray:
         """Return each open line's expected loss. Convex atoms are taken at their worst points."""
-        form = self.form
+        subgame = self.subgame
         space = self._points
         game = self
         if space.variables:
             arguments = space.arguments(self.unit_coefficients, psi) @ phi
             game = self._with_points(space.worst(arguments))
-        return game.pairs @ (phi[form.pair_action] * psi[form.pair_outcome])
+        return game.pairs @ (phi[subgame.pair_action] * psi[subgame.pair_outcome])
 
     def at_worst_points(self, psi: np.ndarray, to_beat: float) -> ContextGame:
         """Return this game at the atoms' points that make the lower bound for `psi` largest.
@@ -145,7 +145,7 @@ class ContextGame:
         cuts: list[sparse.csr_array] = []
         phi = self.even_mixture()
         bound = LowerBound(-np.inf, np.zeros(0))
-        gap = GAP_AT_POINTS * self.form.magnitude
+        gap = GAP_AT_POINTS * self.subgame.magnitude
         for _ in range(MOST_CUTS):
             points = space.worst(arguments @ phi)
             cut = self._with_points(points).losses_at_outcome(psi)
@@ -179,19 +179,19 @@ class ContextGame:
         return game
 
     def _start_menu(self) -> None:
-        form = self.form
+        subgame = self.subgame
         # The losses are convex, so a mixture of the menu's actions does no better than their
         # average, which is itself an action.
-        self.menu = sparse.csc_array((form.actions.size, 0))
-        if form.actions.is_lottery:
+        self.menu = sparse.csc_array((subgame.actions.size, 0))
+        if subgame.actions.is_lottery:
             self.menu = pure_actions(self.allowed)
-        elif not form.actions.has_responses:
-            self._extend_menu(np.zeros(form.actions.size))
+        elif not subgame.actions.has_responses:
+            self._extend_menu(np.zeros(subgame.actions.size))
 
     def _extend_menu(self, costs: np.ndarray) -> float:
         """Add the action that minimises `costs @ phi` to the menu, and return that minimum."""
         if not self._is_curved:
-            phi = _cheapest_corner(self.form.actions, costs, self.allowed)
+            phi = _cheapest_corner(self.subgame.actions, costs, self.allowed)
             self.menu = sparse.hstack([self.menu, phi[:, None]], format="csc")
             return float(costs @ phi)
         try:
@@ -227,13 +227,13 @@ class ContextGame:
 
     def losses_at_outcome(self, psi: np.ndarray) -> sparse.csr_array:
         """Return the matrix whose product with `phi` is each open line's loss at `psi`."""
-        form = self.form
-        return self._contract(psi[form.pair_outcome], form.pair_action, form.actions.size)
+        subgame = self.subgame
+        return self._contract(psi[subgame.pair_outcome], subgame.pair_action, subgame.actions.size)
 
     def losses_under_strategy(self, phi: np.ndarray) -> sparse.csr_array:
         """Return the matrix whose product with `psi` is each open line's loss under `phi`."""
-        form = self.form
-        return self._contract(phi[form.pair_action], form.pair_outcome, form.outcomes.size)
+        subgame = self.subgame
+        return self._contract(phi[subgame.pair_action], subgame.pair_outcome, subgame.outcomes.size)
 
     def minimise_worst(self, losses: sparse.csr_array) -> tuple[LowerBound, np.ndarray]:
         """Return a lower bound on `min over phi of max(losses @ phi)`, and a `phi` close to it.
@@ -242,7 +242,7 @@ class ContextGame:
         dual weights, and repeat. The weighted loss of that best response is the lower bound.
         """
         best = LowerBound(-np.inf, np.zeros(0))
-        has_every_action = self.form.actions.is_lottery
+        has_every_action = self.subgame.actions.is_lottery
         for _ in range(MOST_REFINEMENTS):
             menu = self.menu
             solution = solve_matrix_game(sparse.csr_array(losses @ menu))
@@ -250,7 +250,7 @@ class ContextGame:
             value = float((costs @ menu).min()) if has_every_action else self._extend_menu(costs)
             if value > best.value:
                 best = LowerBound(value, solution.weights)
-            has_converged = solution.value - best.value <= GAP * self.form.magnitude
+            has_converged = solution.value - best.value <= GAP * self.subgame.magnitude
             if has_every_action or has_converged:
                 break
             newest_cost = (costs @ self.menu)[-1]
@@ -272,7 +272,7 @@ class ContextGame:
     @property
     def steps_for_a_cut(self) -> int:
         """What the budget is charged for one call of `cuts`, and the program that follows it."""
-        return len(self.lines) + (0 if self.form.actions.is_lottery else STEPS_FOR_A_CONVEX_CUT)
+        return len(self.lines) + (0 if self.subgame.actions.is_lottery else STEPS_FOR_A_CONVEX_CUT)
 
     def cuts(self, phi: np.ndarray) -> tuple[float, sparse.csr_array]:
         """Return an upper bound on the losses of `phi`, and new rows for constraint generation.
@@ -280,13 +280,15 @@ class ContextGame:
         There is a row for each open line. It is the line's loss as a linear function of `phi`, at
         the outcome that is worst for that line under the given strategy.
         """
-        form = self.form
+        subgame = self.subgame
         slopes = self.losses_under_strategy(phi).toarray()
         bounds, outcomes = zip(*map(self._bound_and_outcome, slopes), strict=True)
         cut = sparse.coo_array(self.pairs)
-        losses = cut.data * np.array(outcomes)[cut.row, form.pair_outcome[cut.col]]
-        shape = (len(self.lines), form.actions.size)
-        return max(bounds), sparse.csr_array((losses, (cut.row, form.pair_action[cut.col])), shape)
+        losses = cut.data * np.array(outcomes)[cut.row, subgame.pair_outcome[cut.col]]
+        shape = (len(self.lines), subgame.actions.size)
+        return max(bounds), sparse.csr_array(
+            (losses, (cut.row, subgame.pair_action[cut.col])), shape
+        )
 
     def lmf_bounds(self, spend: Callable[[int], bool]) -> tuple[float, float]:
         """Return a lower and an upper bound on this game's LMF value, by constraint generation.
@@ -300,7 +302,7 @@ class ContextGame:
         upper = np.inf
         phi = self.even_mixture()
         worst_of_old_cuts = -np.inf
-        gap = GAP * self.form.magnitude
+        gap = GAP * self.subgame.magnitude
         steps = self.steps_for_a_cut
         while True:
             bound_at_phi, new_cuts = self.cuts(phi)

@@ -38,14 +38,14 @@ DENOMINATOR = 10_000
 Rival = dict[Variable, tuple[Atom, Variable, Fraction]]
 
 
-def at_corners(form: Subgame, is_fine: bool = False) -> Subgame | None:
+def at_corners(subgame: Subgame, is_fine: bool = False) -> Subgame | None:
     """Return the spec with a linear requirement for each corner of its atoms' sets.
 
     A simplex is its corners' hull, so that is exact for a `max`. A ball is replaced with the box
     around it, which asks for more. If `is_fine`, a ball of 2 or 3 dimensions is replaced with a
     polytope that fits closely. Return None if the corners are too many.
     """
-    instances = [line.instance for line in form.layout.lines]
+    instances = [line.instance for line in subgame.layout.lines]
     counts = (math.prod(_count_corners(atom, is_fine) for atom in each.atoms) for each in instances)
     if sum(counts) > MOST_CORNERS:
         return None
@@ -59,15 +59,15 @@ def at_corners(form: Subgame, is_fine: bool = False) -> Subgame | None:
             terms = (nodes.scaled(instance.signs[0], corner) for corner in corners)
             yield replace(instance, value=make("add", instance.affine, *terms), atoms=())
 
-    return _rewritten(form, {each: list(linear(each)) for each in instances if each.atoms})
+    return _rewritten(subgame, {each: list(linear(each)) for each in instances if each.atoms})
 
 
-def term_by_term(form: Subgame) -> Subgame | None:
+def term_by_term(subgame: Subgame) -> Subgame | None:
     """Return the spec in which each atom must be at most 0 by itself, as must the affine part.
 
     That asks for more. It turns swap regret into internal regret. Return None if it is too large.
     """
-    instances = [line.instance for line in form.layout.lines]
+    instances = [line.instance for line in subgame.layout.lines]
     if sum(_count_corners(atom) for each in instances for atom in each.atoms) > MOST_TERMS:
         return None
 
@@ -81,7 +81,7 @@ def term_by_term(form: Subgame) -> Subgame | None:
             for corner in _corners(atom):
                 yield replace(bare, gate=gate, value=corner, relation="<=", tolerance=Fraction(0))
 
-    return _rewritten(form, {each: list(linear(each)) for each in instances if each.atoms})
+    return _rewritten(subgame, {each: list(linear(each)) for each in instances if each.atoms})
 
 
 def has_a_closer_fit(atom: Atom) -> bool:
@@ -128,14 +128,14 @@ def polytope_around_ball(dimensions: int) -> list[list[Fraction]]:
     return [[Fraction(x, DENOMINATOR) for x in corner] for corner in scaled.tolist()]
 
 
-def _rewritten(form: Subgame, changes: dict[Instance, list[Instance]]) -> Subgame | None:
+def _rewritten(subgame: Subgame, changes: dict[Instance, list[Instance]]) -> Subgame | None:
     """Return the subgame with some instances replaced, or None if that does not compile."""
     statements = []
-    for statement in form.statements:
+    for statement in subgame.statements:
         instances = (new for old in statement.instances for new in changes.get(old, [old]))
         statements.append(replace(statement, instances=tuple(instances)))
     try:
-        return with_statements(form, statements)
+        return with_statements(subgame, statements)
     except SpecError:
         return None
 
@@ -147,12 +147,12 @@ def by_linear_regret(question: Question) -> float:
     Each argument of its atoms must be a multiple of an entry of `g`. At a point `u` its loss is
     `<w - rival(u), g>`. That is a regret, if the rival is a legal action for every `u`.
     """
-    form = question.form
-    if form.actions.finite_count or form.actions.simplices:
+    subgame = question.subgame
+    if subgame.actions.finite_count or subgame.actions.simplices:
         return math.inf
     try:
-        checker = _LinearRegretChecker(form)
-        is_regret = all(checker.is_regret(line.instance) for line in form.layout.lines)
+        checker = _LinearRegretChecker(subgame)
+        is_regret = all(checker.is_regret(line.instance) for line in subgame.layout.lines)
     except (NotFinite, SpecError):
         return math.inf
     return 0.0 if is_regret else math.inf
@@ -161,11 +161,11 @@ def by_linear_regret(question: Question) -> float:
 class _LinearRegretChecker:
     """Checks the premises of `by_linear_regret`. The first requirement defines the costs `g`."""
 
-    def __init__(self, form: Subgame) -> None:
-        self._form = form
+    def __init__(self, subgame: Subgame) -> None:
+        self._subgame = subgame
         self._expand = Expander()
-        self._actions = form.actions.continuous
-        affine = self._signed_affine(form.layout.lines[0].instance)
+        self._actions = subgame.actions.continuous
+        affine = self._signed_affine(subgame.layout.lines[0].instance)
         at_zero = self._at_unit_vector(affine, None)
         costs = {w: nodes.minus(self._at_unit_vector(affine, w), at_zero) for w in self._actions}
         # `<w, g>`, and each entry of `g` multiplied out.
@@ -217,14 +217,14 @@ class _LinearRegretChecker:
 
     def _is_legal(self, rival: Rival) -> bool:
         """Whether a rival is a legal action at every point."""
-        ranges = self._form.ranges
+        ranges = self._subgame.ranges
         played = {nodes.var(w): nodes.ZERO for w in self._actions}
         played |= {nodes.var(w): nodes.scaled(c, nodes.var(u)) for w, (_, u, c) in rival.items()}
         for action in self._actions:
             low, high = ranges(played[nodes.var(action)])
             if not float(action.low) <= low <= high <= float(action.high):
                 return False
-        for test in self._form.action_constraints:
+        for test in self._subgame.action_constraints:
             if test.op != "le":
                 return False
             stand_ins = dict(played)

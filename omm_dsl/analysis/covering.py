@@ -76,7 +76,7 @@ def cover_outcomes(sets: StrategySets, region: Region, envelope: Envelope) -> Co
     Return None if an outcome is smooth, or if there are too many corners, or none. Only the
     features that the `envelope` reads are triangulated, and they may be far fewer than all.
     """
-    space = sets.form.outcomes
+    space = sets.subgame.outcomes
     box = sets.box_corners()
     arcs = ARCS.get(space.degree, 6 if space.degree > 1 else 1)
     cases = len(space.joint) * space.pieces
@@ -126,7 +126,7 @@ def _clip_polytope(
     points at which edges cross its plane.
     """
     corners = box
-    linear = sets.form.outcomes.linear
+    linear = sets.subgame.outcomes.linear
     # For each corner, the faces on which it lies.
     faces = np.c_[box == sets.shape.low, box == sets.shape.high]
     for test in tests:
@@ -162,7 +162,7 @@ def _control_points(
     is cut into `arcs`, and each lies in the hull of its Bezier control points. Each control point
     is paired with a point of the curve near it.
     """
-    space = sets.form.outcomes
+    space = sets.subgame.outcomes
     first, last, power = sets.shape.moments.T
     piece = case % space.pieces
     degree = space.degree

@@ -251,28 +251,28 @@ class Envelope:
     """
 
     def __init__(
-        self, form: Subgame, region: Region, menu: sparse.csc_array, extra_tolerance: float
+        self, subgame: Subgame, region: Region, menu: sparse.csc_array, extra_tolerance: float
     ) -> None:
-        self.form = form
+        self.subgame = subgame
         self.region = region
         self.action_count = menu.shape[1]
-        may_open = np.zeros(len(form.layout.lines), bool)
-        selectors = [region.enclose(selector) for selector in form.layout.selectors]
+        may_open = np.zeros(len(subgame.layout.lines), bool)
+        selectors = [region.enclose(selector) for selector in subgame.layout.selectors]
         self.floor = -np.inf
-        for family in form.layout.families:
+        for family in subgame.layout.families:
             ends = [selectors[selector] for selector, _ in family.axes]
             if all(high >= 0 for _, high in ends):
                 may_open[family.first_line : family.first_line + family.lines] = True
             if family.blocks > 1 or any(low < 0 for low, _ in ends):
                 self.floor = 0.0
         self.row_line = np.flatnonzero(may_open)
-        links = form.links
+        links = subgame.links
         if extra_tolerance:
-            gates = sparse.eye_array(form.links.shape[1], format="csr")[form.line_gate]
+            gates = sparse.eye_array(subgame.links.shape[1], format="csr")[subgame.line_gate]
             links = links - extra_tolerance * gates
         entries_by_part = sparse.csr_array(
-            (form.entry_weight, np.arange(len(form.entry_weight)), form.part_start),
-            shape=(form.links.shape[1], len(form.entry_weight)),
+            (subgame.entry_weight, np.arange(len(subgame.entry_weight)), subgame.part_start),
+            shape=(subgame.links.shape[1], len(subgame.entry_weight)),
         )
         # The weight of each of the subgame's entries in each line that may be open.
         terms = sparse.coo_array(links[self.row_line] @ entries_by_part)
@@ -280,12 +280,12 @@ class Envelope:
 
     def _compile(self, terms: sparse.coo_array, menu: sparse.csc_array) -> None:
         """Build, for each curve, the linear map from `psi` to the weights on its coefficients."""
-        form = self.form
-        term_pair = form.entry_pair[terms.col]
-        term_feature = form.pair_action[term_pair]
+        subgame = self.subgame
+        term_pair = subgame.entry_pair[terms.col]
+        term_feature = subgame.pair_action[term_pair]
         # A derived feature that reads a free context has no one value on the menu. It counts as 1
         # there, and becomes a factor of the coefficient instead.
-        features = form.actions.features.items()
+        features = subgame.actions.features.items()
         context_features = {
             k: derived for derived, k in features if self.region.free_variables(derived)
         }
@@ -296,25 +296,25 @@ class Envelope:
         nonzeros = sparse.coo_array(sparse.csr_array(phis)[term_feature])
         term = nonzeros.row
         action = nonzeros.col
-        coefficient = form.entry_coefficient[terms.col][term]
-        coefficients = list(form.coefficients)
+        coefficient = subgame.entry_coefficient[terms.col][term]
+        coefficients = list(subgame.coefficients)
         if context_features:
-            continuous = menu[1 + form.actions.finite_count :].toarray()
+            continuous = menu[1 + subgame.actions.finite_count :].toarray()
             for k in np.flatnonzero(np.isin(term_feature[term], list(context_features))).tolist():
                 played = continuous[:, action[k]].tolist()
-                values = dict(zip(form.actions.continuous, played, strict=False))
+                values = dict(zip(subgame.actions.continuous, played, strict=False))
                 derived = context_features[term_feature[term[k]]]
                 at_action = nodes.substitute(derived, values, Reads.CONTINUOUS_ACTION)
                 coefficients.append(nodes.make("mul", coefficients[coefficient[k]], at_action))
                 coefficient[k] = len(coefficients) - 1
-        self.context_features = len(coefficients) - len(form.coefficients)
+        self.context_features = len(coefficients) - len(subgame.coefficients)
         curves, curve_of, place_on_curve = _group_into_curves(coefficients, self.region)
 
         source, line, point = self._split_lines(terms.row[term], curve_of[coefficient], curves)
         term = term[source]
         coefficient = coefficient[source]
         weight = terms.data[term] * nonzeros.data[source]
-        outcome = form.pair_outcome[term_pair[term]]
+        outcome = subgame.pair_outcome[term_pair[term]]
         cells, entry = np.unique(line * self.action_count + action[source], return_inverse=True)
         self.entry_row, self.action = np.divmod(cells, self.action_count)
 
@@ -326,7 +326,7 @@ class Envelope:
                 items = on_curve[point[on_curve] == at]
                 entries, row = np.unique(entry[items], return_inverse=True)
                 rows = row * len(curve.points) + place_on_curve[coefficient[items]]
-                shape = (len(entries) * len(curve.points), form.outcomes.size)
+                shape = (len(entries) * len(curve.points), subgame.outcomes.size)
                 matrix = sparse.csr_array((weight[items], (rows, outcome[items])), shape=shape)
                 self._curves.append((curve if at < 0 else curve.at(at), entries, matrix))
         evaluations = sum(
@@ -384,7 +384,7 @@ class Envelope:
     @property
     def features_read(self) -> sparse.csr_array:
         """A matrix of entries by features of `psi`, which is nonzero where an entry reads one."""
-        total = sparse.csr_array((len(self.entry_row), self.form.outcomes.size))
+        total = sparse.csr_array((len(self.entry_row), self.subgame.outcomes.size))
         for curve, entries, matrix in self._curves:
             nonzeros = sparse.coo_array(matrix)
             rows = entries[nonzeros.row // len(curve.points)]

@@ -29,7 +29,7 @@ def by_fixed_strategy(question: Question) -> float:
     Constraint generation finds a strategy that meets the requirements in the sampled contexts. An
     `Envelope` then bounds its losses in all contexts.
     """
-    actions = question.form.actions
+    actions = question.subgame.actions
     region = question.region
     games = question.witnesses.games
     if not (question.has_verdict and question.has_unsampled_games):
@@ -60,26 +60,26 @@ def by_fixed_strategy(question: Question) -> float:
 
 def _worst_loss(question: Question, phi: np.ndarray) -> float:
     """Return an upper bound on every coordinate under `phi`, in any context and at any outcome."""
-    envelope = Envelope(question.form, question.region, sparse.csc_array(phi[:, None]), 0.0)
+    envelope = Envelope(question.subgame, question.region, sparse.csc_array(phi[:, None]), 0.0)
     if cover := cover_outcomes(question.sets, question.region, envelope):
         bounds = np.max([envelope(corner) for corner in cover.corners], axis=0)
     else:
         # The envelope is sublinear in the outcome's features, so each can be taken by itself.
-        unit = np.zeros(question.form.outcomes.size)
+        unit = np.zeros(question.subgame.outcomes.size)
         bounds = np.zeros(len(envelope.entry_row))
-        for feature, (low, high) in enumerate(_feature_ends(question.form)):
+        for feature, (low, high) in enumerate(_feature_ends(question.subgame)):
             unit[feature] = 1.0
             bounds += np.maximum(envelope(low * unit), envelope(high * unit))
             unit[feature] = 0.0
     return max(float(envelope.worst_by_action(bounds)[0]), envelope.floor)
 
 
-def _feature_ends(form: Subgame) -> list[tuple[float, float]]:
+def _feature_ends(subgame: Subgame) -> list[tuple[float, float]]:
     """Return a lower and an upper bound on each entry of `psi`."""
-    space = form.outcomes
-    ends = [(1.0, 1.0), *map(form.ranges, space.convex_features)]
+    space = subgame.outcomes
+    ends = [(1.0, 1.0), *map(subgame.ranges, space.convex_features)]
     for _, _, power in space.runs:
         amount = nodes.make("pow", space.base, nodes.const(power)) if power else nodes.ONE
-        low, high = form.ranges(amount)
+        low, high = subgame.ranges(amount)
         ends.append((min(low, 0.0), max(high, 0.0)))
     return ends

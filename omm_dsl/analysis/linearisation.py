@@ -30,9 +30,9 @@ class PointSpace:
         The vector with every point at the centre of its set.
     """
 
-    def __init__(self, form: Subgame) -> None:
-        self._form = form
-        lines = enumerate(form.layout.lines)
+    def __init__(self, subgame: Subgame) -> None:
+        self._subgame = subgame
+        lines = enumerate(subgame.layout.lines)
         line_atoms = [(number, atom) for number, line in lines for atom in line.instance.atoms]
         self.variables: list[Variable] = []
         self.entries: dict[Atom, slice] = {}
@@ -43,8 +43,8 @@ class PointSpace:
         self.centre = np.concatenate([np.zeros(0), *map(first_point, self.entries)])
         # A coefficient has at most one entry as a factor. One with none gets an index past the end.
         places = {variable: k for k, variable in enumerate(self.variables)}
-        self._entry_of_coefficient = np.full(len(form.coefficients), len(places))
-        for number, coefficient in enumerate(form.coefficients if places else ()):
+        self._entry_of_coefficient = np.full(len(subgame.coefficients), len(places))
+        for number, coefficient in enumerate(subgame.coefficients if places else ()):
             for variable in places.keys() & nodes.variables(coefficient):
                 self._entry_of_coefficient[number] = places[variable]
 
@@ -54,16 +54,18 @@ class PointSpace:
 
     def arguments(self, unit_coefficients: np.ndarray, psi: np.ndarray) -> sparse.csr_array:
         """Return the matrix whose product with `phi` is the atoms' expected arguments at `psi`."""
-        form = self._form
+        subgame = self._subgame
         # A part that reads a point is in just one line.
-        signs = form.links.sum(axis=0)[form.entry_part]
-        features = psi[form.pair_outcome[form.entry_pair]]
-        terms = signs * form.entry_weight * unit_coefficients[form.entry_coefficient] * features
-        places = (
-            self._entry_of_coefficient[form.entry_coefficient],
-            form.pair_action[form.entry_pair],
+        signs = subgame.links.sum(axis=0)[subgame.entry_part]
+        features = psi[subgame.pair_outcome[subgame.entry_pair]]
+        terms = (
+            signs * subgame.entry_weight * unit_coefficients[subgame.entry_coefficient] * features
         )
-        shape = len(self.variables) + 1, form.actions.size
+        places = (
+            self._entry_of_coefficient[subgame.entry_coefficient],
+            subgame.pair_action[subgame.entry_pair],
+        )
+        shape = len(self.variables) + 1, subgame.actions.size
         return sparse.csr_array((terms, places), shape=shape)[:-1]
 
     def worst(self, arguments: np.ndarray) -> np.ndarray:

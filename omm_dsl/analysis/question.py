@@ -66,7 +66,7 @@ class Budget:
 class Question:
     """The question of a subgame's AMF value, with the bounds on it that are proved so far.
 
-    The value is the largest over the contexts that agree with `fixed`. `form` should come from
+    The value is the largest over the contexts that agree with `fixed`. `subgame` should come from
     `essential_form`. `steps` is the budget, and `progress` is called with the share done.
 
     Attributes
@@ -85,32 +85,34 @@ class Question:
 
     def __init__(
         self,
-        form: Subgame,
+        subgame: Subgame,
         fixed: VariableValues,
         steps: int = DEFAULT_STEPS,
         progress: Callable[[float], None] = lambda _: None,
     ) -> None:
-        self.form = form
+        self.subgame = subgame
         self.steps = steps
         self.progress = progress
         self._spent = 0
-        self.has_verdict = Role.REQUIRE in form.roles
-        self.precision = _precision(form) if self.has_verdict else PRECISION * form.magnitude
-        self.rounding = min(self.precision, ROUNDING * float(form.line_term_size.max()))
+        self.has_verdict = Role.REQUIRE in subgame.roles
+        self.precision = _precision(subgame) if self.has_verdict else PRECISION * subgame.magnitude
+        self.rounding = min(self.precision, ROUNDING * float(subgame.line_term_size.max()))
 
-        fixed = rebind(fixed, form)
-        self.sets = StrategySets(form)
+        fixed = rebind(fixed, subgame)
+        self.sets = StrategySets(subgame)
         # An objective's predictions have no part in the losses, and belong to the whole spec.
-        self.inputs = Inputs(replace(form, predicted=[]))
+        self.inputs = Inputs(replace(subgame, predicted=[]))
         self.witnesses = WitnessSearch(sample_games(self.sets, self.inputs, fixed))
         # Fixing the keys of an `each` also fixes which of its groups a round is in.
         context = self.witnesses.games[0].context
-        slots = [r.slot for r in form.registries if set(nodes.variables(*r.keys)) <= set(fixed)]
+        slots = [r.slot for r in subgame.registries if set(nodes.variables(*r.keys)) <= set(fixed)]
         self.region = Region(fixed | {slot: context[slot] for slot in slots})
 
         # A coordinate that does not count in a round has loss 0, so the value is then at least 0.
-        floors = [0.0] if form.layout.selectors else [game.floor for game in self.witnesses.games]
-        self.trivial_upper = max(float(form.line_high.max()), *floors)
+        floors = (
+            [0.0] if subgame.layout.selectors else [game.floor for game in self.witnesses.games]
+        )
+        self.trivial_upper = max(float(subgame.line_high.max()), *floors)
         self.upper = self.trivial_upper
 
     @property
@@ -150,35 +152,43 @@ class Question:
     @property
     def may_have_closed_lines(self) -> bool:
         """Whether the free contexts affect which coordinates are open."""
-        return any(self.region.free_variables(selector) for selector in self.form.layout.selectors)
+        return any(
+            self.region.free_variables(selector) for selector in self.subgame.layout.selectors
+        )
 
     @cached_property
     def has_unsampled_games(self) -> bool:
         """Whether the games that were sampled for witnesses may fail to cover some context."""
-        form = self.form
-        expressions = [*form.coefficients, *form.actions.features, *form.outcomes.derived_features]
-        expressions += [*form.action_constraints, *form.outcome_constraints]
+        subgame = self.subgame
+        expressions = [
+            *subgame.coefficients,
+            *subgame.actions.features,
+            *subgame.outcomes.derived_features,
+        ]
+        expressions += [*subgame.action_constraints, *subgame.outcome_constraints]
         if any(map(self.region.free_variables, expressions)):
             return True
-        has_all_lines = (len(game.lines) == len(form.layout.lines) for game in self.witnesses.games)
+        has_all_lines = (
+            len(game.lines) == len(subgame.layout.lines) for game in self.witnesses.games
+        )
         return self.may_have_closed_lines and not any(has_all_lines)
 
 
-def _precision(form: Subgame) -> float:
+def _precision(subgame: Subgame) -> float:
     """Return the precision for requirements.
 
     It is small beside the smallest line that can fail, so that one requirement's large units
     cannot hide another. It is also small beside each *margin*, which is a tolerance or a term that
     reads only the context, so that a wide domain cannot hide that.
     """
-    may_fail = form.line_high > 0
-    lines = (line for line, fails in zip(form.layout.lines, may_fail, strict=True) if fails)
+    may_fail = subgame.line_high > 0
+    lines = (line for line, fails in zip(subgame.layout.lines, may_fail, strict=True) if fails)
     instances = {line.instance for line in lines}
     margins = {abs(float(instance.tolerance)) for instance in instances}
     for value in {instance.value for instance in instances}:
         limits = ((c, term) for c, term in nodes.summands(value) if term.reads_only(Reads.CONTEXT))
-        margins.update(abs(c) * max(map(abs, form.ranges(term))) for c, term in limits)
-    size = min(form.line_size[may_fail], default=form.magnitude)
+        margins.update(abs(c) * max(map(abs, subgame.ranges(term))) for c, term in limits)
+    size = min(subgame.line_size[may_fail], default=subgame.magnitude)
     # A margin as small as rounding errors is ignored.
     by_margin = (MARGIN_PRECISION * margin for margin in margins if margin > 10 * ROUNDING * size)
     return float(min([PRECISION * size, *by_margin]))

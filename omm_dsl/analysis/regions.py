@@ -58,7 +58,7 @@ class RegionSearch:
         self._question = question
         self._goal = goal
         self._extra_tolerance = extra_tolerance
-        self._form = question.form
+        self._subgame = question.subgame
         self._sets = question.sets
 
     def envelope(self, region: Region) -> Envelope | None:
@@ -66,18 +66,18 @@ class RegionSearch:
 
         Return None if there are no such actions, or if it would be too large or have no coordinate.
         """
-        form = self._form
-        actions = self._form.actions
+        subgame = self._subgame
+        actions = self._subgame.actions
         allowed = region.surely_hold(actions.joint.allowed, len(self._sets.scratch.allowed))
         if actions.is_lottery:
             menu = pure_actions(allowed)
         else:
             menu = self._continuous_menu(region, allowed)
-        terms = int(np.diff(form.part_start)[form.links.indices].sum())
-        terms_without_action = int((form.pair_action[form.entry_pair] == 0).sum())
+        terms = int(np.diff(subgame.part_start)[subgame.links.indices].sum())
+        terms_without_action = int((subgame.pair_action[subgame.entry_pair] == 0).sum())
         if not menu.shape[1] or terms + terms_without_action * menu.shape[1] > LARGEST_ENVELOPE:
             return None
-        envelope = Envelope(form, region, menu, self._extra_tolerance)
+        envelope = Envelope(subgame, region, menu, self._extra_tolerance)
         return envelope if len(envelope.row_line) or envelope.floor == 0 else None
 
     def _continuous_menu(self, region: Region, allowed: np.ndarray) -> sparse.csc_array:
@@ -85,7 +85,7 @@ class RegionSearch:
 
         Each derived feature of an action is set to its upper bound over the region.
         """
-        actions = self._form.actions
+        actions = self._subgame.actions
         needed = np.hstack([game.menu.toarray() for game in self._question.witnesses.games])
         kept = []
         sizes = abs(needed).max(axis=1, keepdims=True, initial=1e-300)
@@ -106,7 +106,7 @@ class RegionSearch:
 
     def upper(self, upper_so_far: float, budget: Budget) -> float:
         """Search until the goal is met or the budget is spent, and return the best upper bound."""
-        variables = self._form.cached(_branching_variables)
+        variables = self._subgame.cached(_branching_variables)
         counter = itertools.count()
         # A heap of regions with the highest bound first: minus the bound, a tie-break, the depth.
         heap = [(-upper_so_far, next(counter), 0, self._question.region)]
@@ -132,7 +132,7 @@ class RegionSearch:
 
     def _steps_for_a_region(self) -> int:
         """Return the charge for a region, where each action on a curved menu must be tested."""
-        if not is_curved(self._form.actions):
+        if not is_curved(self._subgame.actions):
             return STEPS_FOR_A_REGION
         actions = sum(each.menu.shape[1] for each in self._question.witnesses.games)
         return STEPS_FOR_A_REGION + STEPS_FOR_A_CURVED_ACTION * actions
@@ -141,7 +141,7 @@ class RegionSearch:
         """Return an upper bound for one region, without splitting it."""
         upper = upper_so_far
         # A continuous action's menu grows as witnesses are tried, so two short searches come first.
-        attempts = 1 if self._form.actions.is_lottery else 3
+        attempts = 1 if self._subgame.actions.is_lottery else 3
         for attempt in range(1, attempts + 1):
             envelope = self.envelope(region)
             if envelope is None:
@@ -179,7 +179,7 @@ class RegionSearch:
             if len(corners) and not self._extra_tolerance:
                 outcomes = np.array([outcome_near(game, corner) for corner in corners])
                 witnesses.consider(game, mixture[corners] / mixture[corners].sum() @ outcomes)
-                budget.spend(0 if self._form.actions.is_lottery else STEPS_FOR_A_CONVEX_WITNESS)
+                budget.spend(0 if self._subgame.actions.is_lottery else STEPS_FOR_A_CONVEX_WITNESS)
 
         return visit
 
@@ -191,7 +191,7 @@ def _possible_outcome_near(cover: Cover, game: ContextGame, corner: int) -> np.n
     """
     psi = cover.nearby_outcomes[corner].copy()
     if not cover.nearby_are_possible:
-        convex = slice(1, 1 + len(game.form.outcomes.convex_features))
+        convex = slice(1, 1 + len(game.subgame.outcomes.convex_features))
         low = cover.nearby_outcomes[:, convex].min(axis=0)
         high = cover.nearby_outcomes[:, convex].max(axis=0)
         outwards = (2 * psi[convex] - low - high) / np.where(high > low, high - low, 1.0) ** 2
@@ -199,28 +199,34 @@ def _possible_outcome_near(cover: Cover, game: ContextGame, corner: int) -> np.n
     return psi
 
 
-def _branching_variables(form: Subgame) -> list[Variable]:
+def _branching_variables(subgame: Subgame) -> list[Variable]:
     """Return the context variables that are worth branching on.
 
     They are the bounded ones that can change which action is best, what the players may do, or
     which lines are open. A coefficient that adds the same to every action's loss changes none.
     """
     expressions = []
-    for coefficient in np.unique(form.entry_coefficient[form.entry_coefficient > 0]):
-        entries = form.entry_coefficient == coefficient
-        pairs = form.entry_pair[entries]
+    for coefficient in np.unique(subgame.entry_coefficient[subgame.entry_coefficient > 0]):
+        entries = subgame.entry_coefficient == coefficient
+        pairs = subgame.entry_pair[entries]
         terms = np.c_[
-            form.entry_part[entries], form.pair_outcome[pairs], form.entry_weight[entries]
+            subgame.entry_part[entries], subgame.pair_outcome[pairs], subgame.entry_weight[entries]
         ]
         _, actions_per_term = np.unique(terms, axis=0, return_counts=True)
-        reads_no_action = (form.pair_action[pairs] == 0).all()
-        is_same_for_all = (actions_per_term == form.actions.finite_count).all()
+        reads_no_action = (subgame.pair_action[pairs] == 0).all()
+        is_same_for_all = (actions_per_term == subgame.actions.finite_count).all()
         if not (reads_no_action or is_same_for_all):
-            expressions.append(form.coefficients[coefficient])
-    expressions += [*form.actions.features, *form.action_constraints, *form.outcome_constraints]
-    expressions += [line.instance.condition for line in form.layout.lines]
+            expressions.append(subgame.coefficients[coefficient])
+    expressions += [
+        *subgame.actions.features,
+        *subgame.action_constraints,
+        *subgame.outcome_constraints,
+    ]
+    expressions += [line.instance.condition for line in subgame.layout.lines]
     read = (v for v in nodes.variables(*expressions) if v.sort is Reads.CONTEXT)
-    return [v for v in read if v.values or (math.isfinite(v.high - v.low) and v in form.variables)]
+    return [
+        v for v in read if v.values or (math.isfinite(v.high - v.low) and v in subgame.variables)
+    ]
 
 
 def _by_thresholds(
@@ -233,7 +239,7 @@ def _by_thresholds(
     to 1, and smoothness limits how fast. If it cannot avoid all the intervals, then some action
     always keeps that level. The least such level is found by bisection, unless `goal` is met.
     """
-    space = sets.form.outcomes
+    space = sets.subgame.outcomes
     if not space.is_smooth or len(space.joint) > 1:
         return upper_so_far
     pieces = _threshold_pieces(space, envelope)
@@ -257,7 +263,7 @@ def _by_thresholds(
                 intervals[piece].append((low[action], high[action]))
         return not _can_avoid(intervals, np.diff(sets.shape.most_mass))
 
-    low = max(goal, 1e-9 * sets.form.magnitude)
+    low = max(goal, 1e-9 * sets.subgame.magnitude)
     high = upper_so_far
     # Half the goal leaves a margin for rounding on both sides.
     if is_proved(low / 2):

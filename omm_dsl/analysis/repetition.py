@@ -20,13 +20,13 @@ from omm_dsl.compiler.expressions.nodes import Node, Variable
 from omm_dsl.compiler.lowering.form import Subgame
 
 
-def out_of_reach(form: Subgame) -> list[Variable]:
+def out_of_reach(subgame: Subgame) -> list[Variable]:
     """Return the variables that the game reads and that the adversary cannot hold constant."""
-    uncontrolled = _uncontrolled(form)
-    expressions = [*form.layout.selectors, *form.coefficients, *_indispensable(form)]
-    expressions += [*form.action_constraints]
-    expressions += [line.instance.value for line in form.layout.lines]
-    expressions += [line.instance.gate for line in form.layout.lines]
+    uncontrolled = _uncontrolled(subgame)
+    expressions = [*subgame.layout.selectors, *subgame.coefficients, *_indispensable(subgame)]
+    expressions += [*subgame.action_constraints]
+    expressions += [line.instance.value for line in subgame.layout.lines]
+    expressions += [line.instance.gate for line in subgame.layout.lines]
     return [variable for variable in nodes.variables(*expressions) if variable in uncontrolled]
 
 
@@ -36,8 +36,8 @@ def repeatable(witnesses: WitnessSearch) -> WitnessSearch | None:
     It is sought in games that are easier for the learner. They lack the coordinates, and the
     limits on the action, that may change while the adversary repeats its moves.
     """
-    form = witnesses.best_game.form
-    if not out_of_reach(form):
+    subgame = witnesses.best_game.subgame
+    if not out_of_reach(subgame):
         return witnesses
     originals = dict.fromkeys([witnesses.best_game, *witnesses.games])
     easier = WitnessSearch([game for original in originals for game in _easier_games(original)])
@@ -53,18 +53,18 @@ def repeatable(witnesses: WitnessSearch) -> WitnessSearch | None:
     return easier if easier.is_positive else None
 
 
-def _uncontrolled(form: Subgame) -> set[Variable]:
+def _uncontrolled(subgame: Subgame) -> set[Variable]:
     """Return `t`, the variables that come from past rounds, and those computed from them."""
-    uncontrolled = {form.round}
-    for each in form.derived:
+    uncontrolled = {subgame.round}
+    for each in subgame.derived:
         if isinstance(each, Registry):
             if _reads(each.keys, uncontrolled):
                 uncontrolled.add(each.slot)
         elif not isinstance(each, Application) or _reads([each.value], uncontrolled):
             uncontrolled.add(each.variable)
     # Other computed outcomes are taken to be free, and the witness says so.
-    remembered = {memory.variable for memory in form.memories}
-    return uncontrolled | {y for y, node in form.computed.items() if _reads([node], remembered)}
+    remembered = {memory.variable for memory in subgame.memories}
+    return uncontrolled | {y for y, node in subgame.computed.items() if _reads([node], remembered)}
 
 
 def _reads(expressions: Iterable[Node], variables: set[Variable]) -> bool:
@@ -72,9 +72,13 @@ def _reads(expressions: Iterable[Node], variables: set[Variable]) -> bool:
     return not variables.isdisjoint(nodes.variables(*expressions))
 
 
-def _indispensable(form: Subgame) -> list[Node]:
+def _indispensable(subgame: Subgame) -> list[Node]:
     """Return the expressions that cannot be dropped to make a game easier for the learner."""
-    return [*form.actions.features, *form.outcomes.derived_features, *form.outcome_constraints]
+    return [
+        *subgame.actions.features,
+        *subgame.outcomes.derived_features,
+        *subgame.outcome_constraints,
+    ]
 
 
 def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
@@ -82,13 +86,13 @@ def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
 
     If the adversary repeats the contexts that it controls, a conflict in one of these recurs.
     """
-    form = game.form
-    uncontrolled = _uncontrolled(form)
+    subgame = game.subgame
+    uncontrolled = _uncontrolled(subgame)
     # The uncontrolled variables other than the computed outcomes.
-    evolving = uncontrolled - set(form.computed)
+    evolving = uncontrolled - set(subgame.computed)
     repeated = {v: value for v, value in game.context.items() if v not in uncontrolled}
     # The contexts of all later rounds.
-    later = Region(repeated, {form.round: (game.context[form.round], math.inf)})
+    later = Region(repeated, {subgame.round: (game.context[subgame.round], math.inf)})
 
     def may_change(node: Node) -> bool:
         if not _reads([node], evolving):
@@ -96,32 +100,32 @@ def _easier_games(game: ContextGame) -> Iterator[ContextGame]:
         low, high = later.ranges(node)
         return low != high or any(variable.optional for variable in nodes.variables(node))
 
-    if _reads(_indispensable(form), evolving):
+    if _reads(_indispensable(subgame), evolving):
         return
-    drops_constraints = _reads(form.actions.constraints, evolving)
-    if drops_constraints and form.actions.derived_features:
+    drops_constraints = _reads(subgame.actions.constraints, evolving)
+    if drops_constraints and subgame.actions.derived_features:
         return
     allowed = game.allowed.copy()
-    for action, test in enumerate(form.actions.joint.allowed or []):
+    for action, test in enumerate(subgame.actions.joint.allowed or []):
         lasting = (part for part in nodes.conjuncts(test) if not may_change(part))
         allowed[action] = all(later.enclose(part)[1] > 0 for part in lasting)
 
-    changing = np.array([may_change(coefficient) for coefficient in form.coefficients])
-    parts = form.links.shape[1]
-    changing_in_part = np.bincount(form.entry_part, changing[form.entry_coefficient], parts)
-    is_steady = abs(form.links) @ changing_in_part == 0
-    selectors = list(form.layout.selectors)
+    changing = np.array([may_change(coefficient) for coefficient in subgame.coefficients])
+    parts = subgame.links.shape[1]
+    changing_in_part = np.bincount(subgame.entry_part, changing[subgame.entry_coefficient], parts)
+    is_steady = abs(subgame.links) @ changing_in_part == 0
+    selectors = list(subgame.layout.selectors)
     changing_selectors = {k for k, selector in enumerate(selectors) if may_change(selector)}
     # The lines whose losses do not change, grouped by those of their selectors that may.
     lines_of: dict[frozenset[int], list[int]] = {}
-    for family in form.layout.families:
+    for family in subgame.layout.families:
         changing_of_family = frozenset(k for k, _ in family.axes if k in changing_selectors)
         for line in range(family.first_line, family.first_line + family.lines):
-            instance = form.layout.lines[line].instance
+            instance = subgame.layout.lines[line].instance
             is_computed = _reads([instance.gate, instance.value], uncontrolled - evolving)
             if game.coordinate[line] >= 0 and is_steady[line] and not is_computed:
                 lines_of.setdefault(changing_of_family, []).append(line)
     for changing_of_family, lines in lines_of.items():
         # If only `t` decides when these lines are open, they are open together, and conflict then.
-        if not _reads([selectors[k] for k in changing_of_family], uncontrolled - {form.round}):
+        if not _reads([selectors[k] for k in changing_of_family], uncontrolled - {subgame.round}):
             yield game.restricted(np.array(sorted(lines)), allowed, drops_constraints)

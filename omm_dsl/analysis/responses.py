@@ -38,9 +38,11 @@ class ResponseAnalysis(Question):
     """
 
     def __init__(
-        self, form: Subgame, fixed: VariableValues, steps: int, progress: Callable[[float], None]
+        self, subgame: Subgame, fixed: VariableValues, steps: int, progress: Callable[[float], None]
     ) -> None:
-        super().__init__(form, fixed, steps, progress)
+        super().__init__(subgame, fixed, steps, progress)
+        # A spec with responses is never split, so its one subgame is the whole form.
+        self.form = subgame
         self._responder = Responder(self.sets)
         self._random = np.random.default_rng(0)
         self.fault: str | None = None
@@ -54,9 +56,9 @@ class ResponseAnalysis(Question):
 
     @cached_property
     def amf(self) -> Bracket:
-        form = self.form
+        subgame = self.subgame
         games = self.witnesses.games
-        lower = max(max(game.floor, *form.line_low[game.lines], -math.inf) for game in games)
+        lower = max(max(game.floor, *subgame.line_low[game.lines], -math.inf) for game in games)
         return Bracket(float(min(lower, self.upper)) + 0.0, self.upper + 0.0)
 
     @property
@@ -68,11 +70,11 @@ class ResponseAnalysis(Question):
 
     def _by_substitution(self) -> float:
         """Return the upper bound that substituting the responses proves, or infinity."""
-        form = self.form
-        if any(isinstance(response.value, Oracle) for response in form.responses):
+        subgame = self.subgame
+        if any(isinstance(response.value, Oracle) for response in subgame.responses):
             return math.inf
-        substitution = Substitution(form, self.region.ranges)
-        if not substitution.is_legal(form.declared(Reads.ACTION), form.action_constraints):
+        substitution = Substitution(subgame, self.region.ranges)
+        if not substitution.is_legal(subgame.declared(Reads.ACTION), subgame.action_constraints):
             return math.inf
         return substitution.upper(self.rounding)
 
@@ -91,7 +93,7 @@ class ResponseAnalysis(Question):
         )
 
     def _random_extremes(self, game: ContextGame) -> np.ndarray:
-        directions = self._random.normal(size=(EXTREMES // 2, self.form.outcomes.size))
+        directions = self._random.normal(size=(EXTREMES // 2, self.subgame.outcomes.size))
         return np.array([game.best_response(each) for each in (*directions, *-directions)])
 
     def _random_lotteries(self, game: ContextGame, count: int) -> Iterator[np.ndarray]:
@@ -112,18 +114,18 @@ class ResponseAnalysis(Question):
 
     def _try_lotteries(self, game: ContextGame, lotteries: Iterator[np.ndarray]) -> None:
         """Try the response at each lottery, keep the worst as the witness, and note any fault."""
-        form = self.form
+        subgame = self.subgame
         responder = self._responder
         witnesses = self.witnesses
         responder.begin(game.context, game.coefficients)
         for psi in lotteries:
-            if witnesses.value == form.magnitude:
+            if witnesses.value == subgame.magnitude:
                 return
             try:
                 phi = responder.answer(psi)
             except FunctionError as error:
                 # An action that cannot be played counts as the largest possible loss.
-                witnesses.keep(game, psi, LowerBound(form.magnitude, np.zeros(0)))
+                witnesses.keep(game, psi, LowerBound(subgame.magnitude, np.zeros(0)))
                 self.fault = str(error).replace("\n", " ")
                 return
             losses = game.losses(phi, psi)

@@ -56,12 +56,12 @@ Offsets = dict[Variable, tuple[float, float]]
 
 def by_a_lottery_with_the_mean(question: Question) -> float:
     """Play a mixed strategy whose mean is the outcome's, if the losses are affine in the action."""
-    form = question.form
-    for _, instance, _ in form.layout.lines:
-        is_affine = shape_in(instance.value, Reads.ACTION, form.ranges) is Curvature.AFFINE
+    subgame = question.subgame
+    for _, instance, _ in subgame.layout.lines:
+        is_affine = shape_in(instance.value, Reads.ACTION, subgame.ranges) is Curvature.AFFINE
         if not is_affine or instance.gate.reads_any(Reads.ACTION):
             return math.inf
-    if form.action_constraints or not form.is_whole_spec:
+    if subgame.action_constraints or not subgame.is_whole_spec:
         return math.inf
     return by_the_mean(question, mixes=True)
 
@@ -73,8 +73,8 @@ def by_the_mean(question: Question, mixes: bool = False) -> float:
     """
     if not question.is_undecided:
         return math.inf
-    form = question.form
-    program = question.form.program
+    subgame = question.subgame
+    program = question.subgame.program
     goal = question.rounding
     for responses in obvious_responses(program):
         try:
@@ -82,7 +82,7 @@ def by_the_mean(question: Question, mixes: bool = False) -> float:
         except OmmError:
             continue
         substitution = Substitution(elements, Ranges())
-        if (offsets := _rounding_offsets(form, elements, substitution, mixes)) is None:
+        if (offsets := _rounding_offsets(subgame, elements, substitution, mixes)) is None:
             continue
         substitution.move_by({v: ends for v, ends in offsets.items() if any(ends)})
         exact = [v for v in elements.declared(Reads.ACTION) if v not in offsets]
@@ -93,22 +93,22 @@ def by_the_mean(question: Question, mixes: bool = False) -> float:
 
 
 def _rounding_offsets(
-    form: Subgame, elements: Elements, substitution: Substitution, mixes: bool
+    subgame: Subgame, elements: Elements, substitution: Substitution, mixes: bool
 ) -> Offsets | None:
     """Return how far the nearest legal action can be from the mean, or None if that is unknown.
 
     The entries of a simplex are left out, since they are played as the means themselves.
     """
     actions = elements.declared(Reads.ACTION)
-    joint = form.actions.joint
+    joint = subgame.actions.joint
     means = {v: substitution.actions[nodes.var(v)] for v in actions}
-    if joint.allowed or (elements.action_constraints and not form.is_whole_spec):
+    if joint.allowed or (elements.action_constraints and not subgame.is_whole_spec):
         return None
     ends = {v: substitution.ends(mean) for v, mean in means.items()}
     domains = {v: replace(v, values=None) if mixes else v for v in actions if not v.simplex}
     offsets = {v: offset_in_domain(domain, *ends[v]) for v, domain in domains.items()}
     finite = [v for v in actions if v.values]
-    if not form.is_whole_spec or len(joint) == math.prod(len(v.values or ()) for v in finite):
+    if not subgame.is_whole_spec or len(joint) == math.prod(len(v.values or ()) for v in finite):
         return offsets
     # A `where` rules out some joint values, so the finite actions are rounded together.
     unknowns = [means[v].value for v in finite if means[v].op == "var"]
@@ -135,14 +135,14 @@ def stage_by_stage(
     It must do so whatever the earlier actions are, so its *stage* is a spec in which those are
     contexts. `upper_of` bounds a stage's AMF value, given some fixed contexts and a budget.
     """
-    form = question.form
+    subgame = question.subgame
     steps = question.steps // STAGE_DIVISOR
-    actions = declarations(form.program, "action")
-    if len(actions) < 2 or not (question.is_undecided and form.is_whole_spec):
+    actions = declarations(subgame.program, "action")
+    if len(actions) < 2 or not (question.is_undecided and subgame.is_whole_spec):
         return math.inf
-    place = {v: k for k, s in enumerate(actions) for v in form.arrays[s.name].variables}
+    place = {v: k for k, s in enumerate(actions) for v in subgame.arrays[s.name].variables}
     stage_of = {}
-    for statement in form.statements:
+    for statement in subgame.statements:
         roots = (node for each in statement.instances for node in (each.gate, each.value))
         read = nodes.variables(*roots)
         stage_of[statement.name] = max((place.get(v, 0) for v in read), default=0)
@@ -152,7 +152,7 @@ def stage_by_stage(
     try:
         for stage, action in enumerate(actions):
             names = {name for name in stage_of if stage_of[name] == stage}
-            stage_form = joint_form_of(_stage_program(form.program, action, names))
+            stage_form = joint_form_of(_stage_program(subgame.program, action, names))
             earlier = [v for s in actions[:stage] for v in stage_form.arrays[s.name].variables]
             constrained = nodes.variables(*stage_form.action_constraints)
             is_limited = not set(earlier).isdisjoint(constrained)
@@ -194,9 +194,9 @@ def _stage_program(
     return replace(program, statements=tuple(kept()))
 
 
-def _has_a_sure_action(form: Subgame, region: Region) -> bool:
+def _has_a_sure_action(subgame: Subgame, region: Region) -> bool:
     """Whether some one action provably passes its `where` in all of a region."""
-    actions = form.actions
+    actions = subgame.actions
     if actions.finite_count:
         return bool(region.surely_hold(actions.joint.allowed, actions.finite_count).any())
     ends = np.array([(v.low, v.high) for v in actions.continuous], float).T
@@ -271,38 +271,40 @@ def offsets_among(
 
 def by_regret(question: Question) -> float:
     """Play the action of least expected cost, if every line is a regret."""
-    return 0.0 if is_regret(question.form) else math.inf
+    return 0.0 if is_regret(question.subgame) else math.inf
 
 
-def is_regret(form: Subgame) -> bool:
+def is_regret(subgame: Subgame) -> bool:
     """Whether every line is `gate * (c(a) - c(b))` for one cost `c`, less its tolerance.
 
     Here `a` is the action played and `b` is a *rival*. The gates must not read the outcome, and
     `b` must be playable whenever its line is open. Then the action of least expected cost leaves
     no line above 0.
     """
-    if any(line.instance.gate.reads_any(Reads.OUTCOME) for line in form.layout.lines):
+    if any(line.instance.gate.reads_any(Reads.OUTCOME) for line in subgame.layout.lines):
         return False
     try:
-        if form.actions.is_lottery or form.actions.is_one_simplex:
-            checker = _RegretChecker(form)
+        if subgame.actions.is_lottery or subgame.actions.is_one_simplex:
+            checker = _RegretChecker(subgame)
             return checker.is_regret(rewards=False) or checker.is_regret(rewards=True)
-        return _is_regret_in_a_box(form, rewards=False) or _is_regret_in_a_box(form, rewards=True)
+        return _is_regret_in_a_box(subgame, rewards=False) or _is_regret_in_a_box(
+            subgame, rewards=True
+        )
     except (NotFinite, SpecError):
         return False
 
 
-def _is_regret_in_a_box(form: Subgame, rewards: bool) -> bool:
+def _is_regret_in_a_box(subgame: Subgame, rewards: bool) -> bool:
     """`is_regret` for actions in intervals, where each rival is a legal function of the context."""
-    sides = [_sides(line, rewards) for line in form.layout.lines]
-    if form.actions.finite_count or form.actions.constraints or form.actions.simplices:
+    sides = [_sides(line, rewards) for line in subgame.layout.lines]
+    if subgame.actions.finite_count or subgame.actions.constraints or subgame.actions.simplices:
         return False
     for learner_cost, rival_cost in sides:
         rival: dict[Variable, Node] = {}
         if learner_cost != sides[0][0] or not _matches(learner_cost, rival_cost, rival):
             return False
         for action, played in rival.items():
-            low, high = form.ranges(played)
+            low, high = subgame.ranges(played)
             is_inside = float(action.low) <= low <= high <= float(action.high)
             if not (played.reads_only(Reads.CONTEXT) and is_inside):
                 return False
@@ -329,17 +331,17 @@ def _matches(learner_cost: Node, rival_cost: Node, rival: dict[Variable, Node]) 
 class _RegretChecker:
     """Checks `is_regret` for finite actions, or for one simplex, whose corners are the actions."""
 
-    def __init__(self, form: Subgame) -> None:
-        self._form = form
+    def __init__(self, subgame: Subgame) -> None:
+        self._subgame = subgame
         self._expand = Expander()
-        self._count = form.actions.finite_count or len(form.actions.continuous)
+        self._count = subgame.actions.finite_count or len(subgame.actions.continuous)
         self._costs: dict[tuple[Node, int], Cost] = {}
 
     def _cost(self, node: Node, action: int) -> Cost:
         """Return an expression at one pure action, multiplied out."""
         action = action if node.reads_any(Reads.ACTION) else 0
         if (node, action) not in self._costs:
-            space = self._form.actions
+            space = self._subgame.actions
             corner = {variable: int(k == action) for k, variable in enumerate(space.continuous)}
             if corner:
                 at_action = nodes.substitute(node, corner, Reads.ACTION)
@@ -354,20 +356,22 @@ class _RegretChecker:
 
         See `_sides` for `rewards`.
         """
-        form = self._form
+        subgame = self._subgame
         cost_of: dict[int, Cost] = {}
         # The learner's costs, with their gates, that are already entered in `cost_of`.
         entered = set[tuple[Node, Node]]()
         rivals = []
-        for line in form.layout.lines:
+        for line in subgame.layout.lines:
             learner_cost, rival_cost = _sides(line, rewards)
-            if not form.actions.is_lottery:
+            if not subgame.actions.is_lottery:
                 # A curved cost is not determined by its corners, so all lines must have the same.
                 is_different = any(learner_cost != other for other, _ in entered)
                 if is_different or rival_cost.reads_any(Reads.ACTION):
                     return False
             support = (
-                form.support(line.instance) if form.actions.finite_count else range(self._count)
+                subgame.support(line.instance)
+                if subgame.actions.finite_count
+                else range(self._count)
             )
             if (learner_cost, line.instance.gate) not in entered:
                 entered.add((learner_cost, line.instance.gate))
@@ -394,7 +398,7 @@ class _RegretChecker:
 
     def _is_playable(self, action: int, line: Line) -> bool:
         """Whether a line's `when` includes every condition under which an action is allowed."""
-        allowed = self._form.actions.joint.allowed
+        allowed = self._subgame.actions.joint.allowed
         given = {*nodes.conjuncts(line.instance.condition), *nodes.conjuncts(line.instance.gate)}
         return not allowed or given.issuperset(nodes.conjuncts(allowed[action]))
 

@@ -72,31 +72,31 @@ def sample_games(sets: StrategySets, inputs: Inputs, fixed: VariableValues) -> l
 
     The contexts are taken at the centres and the ends of their domains, and then at random.
     """
-    form = sets.form
+    subgame = sets.subgame
     random = np.random.default_rng(0)
-    maker = ContextMaker(form, random)
-    features = [*form.actions.features, *form.outcomes.derived_features]
-    features += [application.value for application in form.applications]
-    if form.actions.has_responses:
+    maker = ContextMaker(subgame, random)
+    features = [*subgame.actions.features, *subgame.outcomes.derived_features]
+    features += [application.value for application in subgame.applications]
+    if subgame.actions.has_responses:
         features += map(nodes.var, maker.variables)
-    constraints = [*form.action_constraints, *form.outcome_constraints]
-    keys = [key for registry in form.registries for key in registry.keys]
+    constraints = [*subgame.action_constraints, *subgame.outcome_constraints]
+    keys = [key for registry in subgame.registries for key in registry.keys]
     read = nodes.variables(
-        *form.layout.selectors, *form.coefficients, *features, *constraints, *keys
+        *subgame.layout.selectors, *subgame.coefficients, *features, *constraints, *keys
     )
-    free = [v for v in read if v not in fixed and (v in maker.variables or v is form.round)]
+    free = [v for v in read if v not in fixed and (v in maker.variables or v is subgame.round)]
     # These can change the game without changing its matrix.
     outside_matrix = [v for v in nodes.variables(*features, *constraints) if v in free]
 
-    notable_rounds = {max(1.0, float(round(mark))) for mark in maker.landmarks(form.round)}
+    notable_rounds = {max(1.0, float(round(mark))) for mark in maker.landmarks(subgame.round)}
     rounds = itertools.cycle(sorted({1.0} | notable_rounds))
-    patterns = _centres_and_ends([v for v in free if v is not form.round])
+    patterns = _centres_and_ends([v for v in free if v is not subgame.round])
     samples = itertools.islice(zip(maker, patterns, strict=False), TRIES if free else 1)
     games: dict[Any, ContextGame] = {}
     failure = None
     tried = set[str]()
     for context, pattern in samples:
-        values = {**context, **pattern, form.round: next(rounds), **fixed}
+        values = {**context, **pattern, subgame.round: next(rounds), **fixed}
         # The values are compared as text, because NaN does not equal itself.
         as_text = repr([values[v] for v in free])
         if as_text in tried:
@@ -105,12 +105,12 @@ def sample_games(sets: StrategySets, inputs: Inputs, fixed: VariableValues) -> l
         try:
             game = ContextGame(sets, inputs, values)
             others = [game.context[v] for v in outside_matrix]
-            if form.required_atoms:
+            if subgame.required_atoms:
                 others += game.unit_coefficients.tolist()
             key = (game.lines.tobytes(), game.floor, game.pairs.data.tobytes(), *others)
             if key not in games:
                 # This fails where no outcome is possible. It may take a solver, so it comes last.
-                game.best_response(np.zeros(form.outcomes.size))
+                game.best_response(np.zeros(subgame.outcomes.size))
                 games[key] = game
         except FunctionError:
             raise
@@ -178,7 +178,7 @@ class WitnessSearch:
 
         A bound that is positive beyond its error beats any that is not. Otherwise the higher wins.
         """
-        rounding = 1e-12 * abs(bound.value) + 1e-15 * game.form.magnitude
+        rounding = 1e-12 * abs(bound.value) + 1e-15 * game.subgame.magnitude
         is_higher = bound.value > self.value + rounding
         if not is_higher and (self.is_positive or bound.value <= 0):
             return False
@@ -193,7 +193,7 @@ class WitnessSearch:
 
     def explore(self, game: ContextGame, tries: int) -> None:
         """Try the highest and the lowest outcome, `tries` random extreme ones, and mixtures."""
-        size = game.form.outcomes.size
+        size = game.subgame.outcomes.size
         directions = [np.ones(size), -np.ones(size), *self._random.normal(size=(tries, size))]
         extremes = np.array([game.best_response(direction) for direction in directions])
         mixtures = [
@@ -233,12 +233,12 @@ class WitnessSearch:
         """Return the best witness, in the spec's own names."""
         assert self._best is not None
         game, psi, bound = self._best
-        form = game.form
+        subgame = game.subgame
         conflict = []
         read = set()
         for k in np.argsort(-bound.weights, kind="stable"):
             if bound.weights[k] > SHARE_IN_CONFLICT:
-                line, index = form.layout.locate(int(game.coordinate[game.lines[k]]))
+                line, index = subgame.layout.locate(int(game.coordinate[game.lines[k]]))
                 read.update(nodes.variables(line.instance.gate, line.instance.value))
                 named = game.groups.named(index)
                 conflict.append(
@@ -248,12 +248,14 @@ class WitnessSearch:
                         "weight": float(bound.weights[k]),
                     }
                 )
-        context = as_row(game.context, Reads.CONTEXT, form)
+        context = as_row(game.context, Reads.CONTEXT, subgame)
         context = {k: v.isoformat() if hasattr(v, "isoformat") else v for k, v in context.items()}
-        limits = [*form.action_constraints, *form.outcome_constraints]
-        if form.round in nodes.variables(*form.layout.selectors, *form.coefficients, *limits):
-            context["t"] = int(game.context[form.round])
-        computed = tuple(variable.name for variable in form.computed if variable in read)
+        limits = [*subgame.action_constraints, *subgame.outcome_constraints]
+        if subgame.round in nodes.variables(
+            *subgame.layout.selectors, *subgame.coefficients, *limits
+        ):
+            context["t"] = int(game.context[subgame.round])
+        computed = tuple(variable.name for variable in subgame.computed if variable in read)
         return Witness(context, _expectations(game, psi), self.value, conflict, computed)
 
 
@@ -261,18 +263,20 @@ def _numerical_error(game: ContextGame, psi: np.ndarray, bound: LowerBound) -> f
     """Return how much of a bound may be due to rounding, or to a cone solver's tolerance."""
     if not len(bound.weights):
         return 0.0
-    form = game.form
+    subgame = game.subgame
     weights = bound.weights
-    solved_size = weights @ form.line_size[game.lines] if form.outcomes.is_curved else 0.0
-    if is_curved(form.actions) and not form.actions.has_responses:
-        costs = (weights @ game.losses_at_outcome(psi))[1 + form.actions.finite_count :]
-        solved_size += abs(costs) @ [np.ptp(form.ranges(node)) for node in form.actions.features]
-    return float(ROUNDING * weights @ form.line_term_size[game.lines] + SOLVING * solved_size)
+    solved_size = weights @ subgame.line_size[game.lines] if subgame.outcomes.is_curved else 0.0
+    if is_curved(subgame.actions) and not subgame.actions.has_responses:
+        costs = (weights @ game.losses_at_outcome(psi))[1 + subgame.actions.finite_count :]
+        solved_size += abs(costs) @ [
+            np.ptp(subgame.ranges(node)) for node in subgame.actions.features
+        ]
+    return float(ROUNDING * weights @ subgame.line_term_size[game.lines] + SOLVING * solved_size)
 
 
 def _expectations(game: ContextGame, psi: np.ndarray) -> dict[str, Any]:
     """Return the entries of `psi` by name, for `Witness.outcome`."""
-    space = game.form.outcomes
+    space = game.subgame.outcomes
     linear = zip(space.linear, psi[1:], strict=False)
     expectations = {v.name: _rounded(x, scales.unit((v.low, v.high))) for v, x in linear}
     unit = scales.unit((space.edges[0], space.edges[-1]))

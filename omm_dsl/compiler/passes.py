@@ -162,12 +162,12 @@ def joint_form_of(program: tree.Program, ranges: Ranges | None = None) -> Subgam
         return lower_jointly(checked, ranges or Ranges())
 
 
-def with_statements(form: Subgame, statements: list[CheckedStatement]) -> Subgame:
+def with_statements(subgame: Subgame, statements: list[CheckedStatement]) -> Subgame:
     """Return a game with the same variables but these `statements`, and no track or preference."""
-    elements = {each.name: getattr(form, each.name) for each in fields(Elements)}
+    elements = {each.name: getattr(subgame, each.name) for each in fields(Elements)}
     checked = replace(Checked(**elements), statements=statements, tracks=[], objective_atoms=())
     with budget.metered():
-        return replace(lower_jointly(checked, form.ranges), is_whole_spec=form.is_whole_spec)
+        return replace(lower_jointly(checked, subgame.ranges), is_whole_spec=subgame.is_whole_spec)
 
 
 def _lower(checked: Checked) -> Form:

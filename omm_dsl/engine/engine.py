@@ -153,7 +153,7 @@ class Engine(Player):
 
     def restore_chosen(self, cells: np.ndarray, values: VariableValues) -> None:
         for solver in self.solvers:
-            actions = solver.form.actions
+            actions = solver.subgame.actions
             first = solver.arrays.places.action
             features = Evaluator([tuple_number(actions.joint), *actions.features])
             table = features.matrix(values, len(cells))

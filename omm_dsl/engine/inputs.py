@@ -213,20 +213,20 @@ class Inputs:
         return inputs
 
     def _refuse_blanks(
-        self, form: Subgame, inputs: np.ndarray, values: VariableValues, where: RowLocator
+        self, subgame: Subgame, inputs: np.ndarray, values: VariableValues, where: RowLocator
     ) -> None:
         """Refuse a blank in a needed coefficient. The subgame's coefficients begin the `inputs`."""
-        blank = np.isnan(inputs[: len(form.coefficients)])
+        blank = np.isnan(inputs[: len(subgame.coefficients)])
         is_needed = np.zeros_like(blank)
         if blank.any():
-            selectors = form.cached(_selectors).matrix(values, inputs.shape[1])
-            for family, coefficients in _readers(form):
+            selectors = subgame.cached(_selectors).matrix(values, inputs.shape[1])
+            for family, coefficients in _readers(subgame):
                 is_needed[coefficients] |= (
-                    form.layout.first_open_coordinate(family, selectors) >= 0 if family else True
+                    subgame.layout.first_open_coordinate(family, selectors) >= 0 if family else True
                 )
         suspects = [(v, np.isnan(values[v])) for v in self._never_blank]
         for number in np.flatnonzero((blank & is_needed).any(axis=1)):
-            for v in nodes.variables(form.coefficients[number]):
+            for v in nodes.variables(subgame.coefficients[number]):
                 missing = np.equal(values[v], np.array(None)) | (values[v] != values[v])
                 suspects.append((v, blank[number] & is_needed[number] & missing))
         if faults := [(np.argmax(rows), v.name, v) for v, rows in suspects if np.any(rows)]:
@@ -239,7 +239,7 @@ class Inputs:
         if len(undefined):
             row, number = undefined[0]
             names = ", ".join(
-                f"'{v.column_name}'" for v in nodes.variables(form.coefficients[number])
+                f"'{v.column_name}'" for v in nodes.variables(subgame.coefficients[number])
             )
             raise DataError(
                 f"{where(row)}: an expression of {names} has no value here.\n"
@@ -247,20 +247,20 @@ class Inputs:
             )
 
 
-def _readers(form: Subgame) -> Iterator[tuple[Family | None, np.ndarray]]:
+def _readers(subgame: Subgame) -> Iterator[tuple[Family | None, np.ndarray]]:
     """Yield each family of lines with the coefficients that it reads.
 
     The first is None, with the coefficients that every round reads.
     """
-    parts = [form.preference, *form.means.values()]
-    yield None, np.unique(form.entry_coefficient[np.isin(form.entry_part, parts)])
+    parts = [subgame.preference, *subgame.means.values()]
+    yield None, np.unique(subgame.entry_coefficient[np.isin(subgame.entry_part, parts)])
     by_lines: dict[int, np.ndarray] = {}
-    for family in form.layout.families:
+    for family in subgame.layout.families:
         if family.first_line not in by_lines:
             lines = slice(family.first_line, family.first_line + family.lines)
-            parts = [*form.links[lines].indices, *form.line_gate[lines]]
+            parts = [*subgame.links[lines].indices, *subgame.line_gate[lines]]
             by_lines[family.first_line] = np.unique(
-                form.entry_coefficient[np.isin(form.entry_part, parts)]
+                subgame.entry_coefficient[np.isin(subgame.entry_part, parts)]
             )
         yield family, by_lines[family.first_line]
 

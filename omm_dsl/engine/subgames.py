@@ -61,29 +61,29 @@ class SubgameSolver:
     """
 
     def __init__(
-        self, form: Subgame, backend: BackendChoice, places: Places, strategy: np.ndarray
+        self, subgame: Subgame, backend: BackendChoice, places: Places, strategy: np.ndarray
     ) -> None:
-        self.form = form
-        self.sets = StrategySets(form)
-        self.search = PointSearch(self.sets, backend) if form.actions.has_responses else None
+        self.subgame = subgame
+        self.sets = StrategySets(subgame)
+        self.search = PointSearch(self.sets, backend) if subgame.actions.has_responses else None
         self.backends = self.search.backends if self.search else BackendChain(backend, self.sets)
         # With an objective, the most that each line of the whole spec may lose in a round.
         self.budgets: np.ndarray | None = None
         # The mixed strategy that the last search among responses found.
         self._last_search: MixedStrategy | None = None
         # Backends and adversaries work in the scratch of `sets`, and cannot disturb this one.
-        self._scratch = packing.new_scratch(form)._replace(strategy=strategy)
+        self._scratch = packing.new_scratch(subgame)._replace(strategy=strategy)
         self.solution = self._scratch.solution[0]
         game = self._packed = Packed((self.sets.shape, self._scratch))
         is_compiled = isinstance(self.backends.first, KernelBackend) and not self.search
-        prefers = is_compiled and form.preference >= 0
+        prefers = is_compiled and subgame.preference >= 0
         self.arrays = SubgameArrays(
-            losses=form.cached(packing.pack_losses),
+            losses=subgame.cached(packing.pack_losses),
             shape=self.sets.shape,
             scratch=self._scratch,
             places=places,
-            is_lottery=form.actions.is_lottery and not self.search,
-            has_sure_actions=not (form.outcomes.is_smooth or self.search),
+            is_lottery=subgame.actions.is_lottery and not self.search,
+            has_sure_actions=not (subgame.outcomes.is_smooth or self.search),
             solve=link(solver_for(self.sets.shape), game) if is_compiled else UNLINKED,
             prefer=link(solve.solve_preferring, game) if prefers else UNLINKED,
         )
@@ -111,12 +111,12 @@ class SubgameSolver:
             lower = mixed.upper if mixed.is_unmet else -np.inf
             answer = CheckedStrategy(mixed.points[drawn], mixed.upper, lower)
         elif self.budgets is not None:
-            budgets = self.budgets[self.form.lines_in_spec]
+            budgets = self.budgets[self.subgame.lines_in_spec]
             answer = solve_with_objective(
                 self.backends, game, scratch, room, self._coefficients(cells), budgets
             )
         else:
-            preference = scratch.preference if self.form.preference >= 0 else None
+            preference = scratch.preference if self.subgame.preference >= 0 else None
             answer = self.backends.solve(game, room, preference)
         scratch.strategy[:] = answer.phi
         solution["upper"] = answer.upper * scale
@@ -153,7 +153,7 @@ class SubgameSolver:
         """The strategy's worst case, or NaN if only a rough bound on it is known."""
         solution = self.solution
         is_rough = self.search or (
-            self.form.preference >= 0 and solution["upper"] == solution["exposure"]
+            self.subgame.preference >= 0 and solution["upper"] == solution["exposure"]
         )
         return float(solution["measured"] if is_rough else solution["upper"])
 
@@ -171,7 +171,7 @@ class SubgameSolver:
         return solved.unit * lower
 
     def _coefficients(self, cells: np.ndarray) -> np.ndarray:
-        return cells[self.arrays.places.coefficients :][: len(self.form.coefficients)]
+        return cells[self.arrays.places.coefficients :][: len(self.subgame.coefficients)]
 
     def _game(self, context: VariableValues) -> Game:
         scratch = self._scratch

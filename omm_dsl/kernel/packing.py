@@ -39,9 +39,9 @@ def _starts(ordered: np.ndarray, size: int) -> np.ndarray:
     return np.searchsorted(ordered, np.arange(size + 1)).astype(INDEX)
 
 
-def pack_game_shape(form: Subgame) -> GameShape:
+def pack_game_shape(subgame: Subgame) -> GameShape:
     """A subgame's pairs and its adversary's strategy set, as arrays."""
-    outcomes = form.outcomes
+    outcomes = subgame.outcomes
     simplex_end = np.zeros(len(outcomes.linear), np.int64)
     for places in outcomes.simplices:
         simplex_end[places[0]] = places[-1] + 1
@@ -49,10 +49,10 @@ def pack_game_shape(form: Subgame) -> GameShape:
     most_mass = np.arange(len(edges), dtype=float)
     if outcomes.scalar and outcomes.scalar.peak:
         most_mass = float(outcomes.scalar.peak) * (edges - edges[0]) / (edges[-1] - edges[0])
-    varying = form.pair_action[(form.pair_outcome > 0) & (form.pair_action > 0)]
+    varying = subgame.pair_action[(subgame.pair_outcome > 0) & (subgame.pair_action > 0)]
     return GameShape(
-        pair_start=_starts(form.pair_action, form.actions.size),
-        pair_outcome=form.pair_outcome.astype(INDEX),
+        pair_start=_starts(subgame.pair_action, subgame.actions.size),
+        pair_outcome=subgame.pair_outcome.astype(INDEX),
         low=np.array([variable.low for variable in outcomes.linear], float),
         high=np.array([variable.high for variable in outcomes.linear], float),
         simplex_end=simplex_end,
@@ -78,17 +78,17 @@ def _segment(outcomes: OutcomeSpace) -> list[list[float]]:
     return [[1, 1, 0], [1, 0, 1]] if one_pair else []
 
 
-def new_scratch(form: Subgame) -> Scratch:
+def new_scratch(subgame: Subgame) -> Scratch:
     """Allocate the working memory in which a subgame is solved."""
-    actions = form.actions
-    outcomes = form.outcomes
+    actions = subgame.actions
+    outcomes = subgame.outcomes
     # The number of pure strategies: the finite actions, or the corners of a simplex.
     pure = actions.size - 1 if actions.is_lottery else actions.finite_count
     rows = KEPT_RESPONSES + 2
     if pure == outcomes.size - 1 and pure <= LARGEST_SQUARE_GAME:
         rows = max(rows, pure)
     return Scratch(
-        pairs=np.zeros(len(form.pair_action)),
+        pairs=np.zeros(len(subgame.pair_action)),
         allowed=np.ones(pure, bool),
         possible=np.ones(len(outcomes.joint), bool),
         eligible=np.ones(pure, bool),
@@ -111,14 +111,16 @@ def new_scratch(form: Subgame) -> Scratch:
     )
 
 
-def _strips(form: Subgame) -> dict[str, np.ndarray]:
+def _strips(subgame: Subgame) -> dict[str, np.ndarray]:
     """Gather terms on neighbouring pairs into dense strips, which the processor adds in bulk.
 
     Return the three fields of `Losses` from which the game is built.
     """
-    order = np.lexsort((form.entry_pair, form.entry_coefficient, form.entry_part))
-    keys = np.column_stack([form.entry_part, form.entry_coefficient, form.entry_pair])[order]
-    weights = form.entry_weight[order]
+    order = np.lexsort((subgame.entry_pair, subgame.entry_coefficient, subgame.entry_part))
+    keys = np.column_stack([subgame.entry_part, subgame.entry_coefficient, subgame.entry_pair])[
+        order
+    ]
+    weights = subgame.entry_weight[order]
     steps = np.diff(keys, axis=0)
     breaks = np.flatnonzero(steps[:, :2].any(axis=1) | (steps[:, 2] > WIDEST_GAP)) + 1
     ends = np.r_[0, breaks, len(keys)]
@@ -144,12 +146,12 @@ def _strips(form: Subgame) -> dict[str, np.ndarray]:
     }
 
 
-def _passing(form: Subgame) -> list[list[int]]:
+def _passing(subgame: Subgame) -> list[list[int]]:
     """The lines whose gates any action can pass, and then those for each drawn action."""
-    passing: list[list[int]] = [[] for _ in range(form.actions.finite_count + 1)]
-    for number, line in zip(form.lines_in_spec.tolist(), form.layout.lines, strict=True):
-        support = form.support(line.instance)
-        if len(support) == len(form.actions.joint):
+    passing: list[list[int]] = [[] for _ in range(subgame.actions.finite_count + 1)]
+    for number, line in zip(subgame.lines_in_spec.tolist(), subgame.layout.lines, strict=True):
+        support = subgame.support(line.instance)
+        if len(support) == len(subgame.actions.joint):
             passing[0].append(number)
         else:
             for action in support:
@@ -174,31 +176,35 @@ def _spans(lines: np.ndarray) -> np.ndarray:
     return _records(arrays.SPAN, start=starts, stop=stops)
 
 
-def pack_losses(form: Subgame) -> Losses:
+def pack_losses(subgame: Subgame) -> Losses:
     """A subgame's losses, as arrays."""
-    links = form.links.tocoo()
-    passing = _passing(form)
-    lines = form.lines_in_spec
-    link_spans = _records(arrays.SPAN, start=form.links.indptr[:-1], stop=form.links.indptr[1:])
+    links = subgame.links.tocoo()
+    passing = _passing(subgame)
+    lines = subgame.lines_in_spec
+    link_spans = _records(
+        arrays.SPAN, start=subgame.links.indptr[:-1], stop=subgame.links.indptr[1:]
+    )
 
-    actions = form.pair_action[form.entry_pair]
-    features = form.pair_outcome[form.entry_pair]
+    actions = subgame.pair_action[subgame.entry_pair]
+    features = subgame.pair_outcome[subgame.entry_pair]
     fields = {
-        "weight": form.entry_weight,
-        "coefficient": form.entry_coefficient,
+        "weight": subgame.entry_weight,
+        "coefficient": subgame.entry_coefficient,
         "feature": features,
     }
-    by_action = np.argsort(form.entry_pair, kind="stable")
-    terms_by_action = _records(arrays.TERM_OF_ACTION, **fields, part=form.entry_part)[by_action]
+    by_action = np.argsort(subgame.entry_pair, kind="stable")
+    terms_by_action = _records(arrays.TERM_OF_ACTION, **fields, part=subgame.entry_part)[by_action]
     terms_by_part = _records(arrays.TERM_OF_PART, **fields, action=actions)
-    if form.preference < 0:
+    if subgame.preference < 0:
         # Only a `prefer` or an objective reads them.
         terms_by_part = terms_by_part[:0].copy()
 
     gate_features = (
-        form.line_gate_feature if form.actions.has_responses else form.line_gate_feature[:0]
+        subgame.line_gate_feature
+        if subgame.actions.has_responses
+        else subgame.line_gate_feature[:0]
     )
-    ranges = [] if form.actions.is_lottery else [*map(form.ranges, form.actions.features)]
+    ranges = [] if subgame.actions.is_lottery else [*map(subgame.ranges, subgame.actions.features)]
 
     def renumbered(by_line: np.ndarray) -> np.ndarray:
         """An array by the subgame's lines, as one by the whole spec's."""
@@ -208,22 +214,22 @@ def pack_losses(form: Subgame) -> Losses:
 
     return Losses(
         line_spans=_spans(lines),
-        line_size=renumbered(form.line_size),
-        line_most_loss=renumbered(np.maximum(form.line_high, 0.0)),
-        line_gate=renumbered(form.line_gate.astype(INDEX)),
+        line_size=renumbered(subgame.line_size),
+        line_most_loss=renumbered(np.maximum(subgame.line_high, 0.0)),
+        line_gate=renumbered(subgame.line_gate.astype(INDEX)),
         line_links=renumbered(link_spans),
         links=_records(arrays.LINK, weight=links.data, line=lines[links.row], part=links.col),
-        action_start=_starts(actions[by_action], form.actions.size),
+        action_start=_starts(actions[by_action], subgame.actions.size),
         terms_by_action=terms_by_action,
-        **_strips(form),
-        part_start=form.part_start,
+        **_strips(subgame),
+        part_start=subgame.part_start,
         terms_by_part=terms_by_part,
         passing_start=offsets(map(len, passing)).astype(INDEX),
         passing=np.array([line for some_lines in passing for line in some_lines], INDEX),
         gate_features=gate_features.copy(),
-        preference=form.preference,
+        preference=subgame.preference,
         widths=np.array([high - low for low, high in ranges], float),
-        finite_count=form.actions.finite_count,
+        finite_count=subgame.actions.finite_count,
     )
 
 

@@ -67,7 +67,7 @@ def surrogate_problem(form: Form, games: Sequence[tuple[Game, float]]) -> Surrog
 
 def _worst_case(actions: ActionVariables, game: Game, unit: float) -> Any:
     """Return the worst case of a subgame's weighted loss, as a convex expression in the action."""
-    subgame = game.sets.form
+    subgame = game.sets.subgame
     space = subgame.outcomes
     # Row b holds the coefficients on `phi` of the outcome's feature b.
     slopes = sparse.csr_array(
@@ -91,7 +91,7 @@ def _worst_case(actions: ActionVariables, game: Game, unit: float) -> Any:
 
 def _over_extremes(features: FeatureExpressions, game: Game, slopes: sparse.csr_array) -> Any:
     """Return the largest of the losses at the extreme outcomes, of which there are only a few."""
-    subgame = game.sets.form
+    subgame = game.sets.subgame
     extremes = outcomes.extremes(subgame, game.context)
     losses = []
     for place in range(outcomes.length(extremes)):
@@ -113,7 +113,7 @@ def _over_cases(features: FeatureExpressions, game: Game, slopes: sparse.csr_arr
 
     A case is a joint value of the finite outcomes, with one piece of the scalar outcome's interval.
     """
-    space = game.sets.form.outcomes
+    space = game.sets.subgame.outcomes
     shape = game.sets.shape
     if not space.runs:
         return features.loss("base", slopes[[0]].toarray()[0])
@@ -134,7 +134,7 @@ def _features_of_cases(game: Game, cases: np.ndarray, points: np.ndarray) -> spa
 
     The features of the outcomes that lie in intervals and simplices are left at 0.
     """
-    space = game.sets.form.outcomes
+    space = game.sets.subgame.outcomes
     rows = [np.arange(len(cases))]
     columns = [np.zeros(len(cases))]
     values = [np.ones(len(cases))]
@@ -151,7 +151,7 @@ def _over_intervals_and_simplices(
     features: FeatureExpressions, game: Game, slopes: sparse.csr_array
 ) -> list[Any]:
     """Return for each declared outcome in which the loss is affine the most that it can add."""
-    space = game.sets.form.outcomes
+    space = game.sets.subgame.outcomes
     declarations: dict[str, list[int]] = {}
     for place, variable in enumerate(space.linear):
         name = variable.simplex or variable.name.partition("[")[0]

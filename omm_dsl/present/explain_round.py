@@ -179,7 +179,7 @@ def game_blocks(record: RoundRecord) -> list[Element]:
     elements: list[Element] = []
     for place, solved in enumerate(record.subgames[:MOST_SUBGAMES], 1):
         if len(record.subgames) > 1:
-            names = listed([v.name for v in solved.game.sets.form.declared(Reads.ACTION)])
+            names = listed([v.name for v in solved.game.sets.subgame.declared(Reads.ACTION)])
             elements.append(Paragraph(f"Subgame {place} of {len(record.subgames)} picks {names}."))
         elements += _payoff_table(solved.game, solved.unit) or _matrix_entries(
             solved.game, solved.unit
@@ -192,7 +192,7 @@ def _payoff_table(game: Game, unit: float) -> list[Element]:
 
     `unit` turns the game's payoffs into those for weights that sum to 1.
     """
-    subgame = game.sets.form
+    subgame = game.sets.subgame
     outcomes = subgame.outcomes
     if not game.is_matrix_game or outcomes.scalar or game.allowed.sum() > MOST_ACTIONS:
         return []
@@ -224,7 +224,7 @@ def _payoff_table(game: Game, unit: float) -> list[Element]:
 
 def _matrix_entries(game: Game, unit: float) -> list[Element]:
     """Return a caption and a table of the largest entries of the game's matrix M."""
-    subgame = game.sets.form
+    subgame = game.sets.subgame
     largest = np.sort(np.argsort(-abs(game.pairs), kind="stable")[:MOST_PAIRS])
     rows = [
         (

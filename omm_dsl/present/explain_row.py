@@ -55,7 +55,7 @@ def explain_row(session: Session, values: VariableValues, place: str) -> list[Se
         for solved in record.subgames[:MOST_SUBGAMES]:
             title = "The favourite"
             if len(record.subgames) > 1:
-                actions = solved.game.sets.form.declared(Reads.ACTION)
+                actions = solved.game.sets.subgame.declared(Reads.ACTION)
                 title += f" for {listed([variable.name for variable in actions])}"
             sections.append(Section(title, _favourite_blocks(session, record, solved, values)))
     else:
@@ -92,7 +92,7 @@ def _favourite_blocks(
 
     A lottery shows its two best actions. Any other subgame shows the action that is played.
     """
-    subgame = solved.game.sets.form
+    subgame = solved.game.sets.subgame
     costs = solved.preference
     opening: list[Inline]
     header: tuple[str, ...]
@@ -140,7 +140,7 @@ def _cost_rows(
 
     `phis` has the features of each action.
     """
-    subgame = solved.game.sets.form
+    subgame = solved.game.sets.subgame
     # The predicted features of the outcome. Without predictions, only the constant is not 0.
     psi = np.array(Evaluator(subgame.predicted)(values) or np.eye(subgame.outcomes.size)[0])
     products = [phi[subgame.pair_action] * psi[subgame.pair_outcome] for phi in phis]

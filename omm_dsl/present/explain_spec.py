@@ -461,9 +461,9 @@ def _kernel_method(sets: StrategySets) -> str:
             "The kernel adds the adversary's best responses to a small matrix game, which it "
             "solves by the simplex method, until the value is verified."
         )
-        if Role.LOSS not in sets.form.roles:
+        if Role.LOSS not in sets.subgame.roles:
             method += " Where the game's shape suggests a lottery, it verifies that one first."
-    if sets.form.preference >= 0:
+    if sets.subgame.preference >= 0:
         method += " Before that it seeks the most preferred lottery that is safe."
     return method
 

@@ -44,7 +44,7 @@ def game_tables(record: RoundRecord) -> list[tuple[str, TextTable]]:
     for solved in record.subgames[:MOST_SUBGAMES]:
         caption, table = _payoff_table(replace(record, subgames=[solved])) or _formula_table(solved)
         if len(record.subgames) > 1:
-            actions = solved.game.sets.form.declared(Reads.ACTION)
+            actions = solved.game.sets.subgame.declared(Reads.ACTION)
             caption = f"The subgame that picks {listed([v.name for v in actions])}. {caption}"
         captioned.append((caption, table))
     return captioned
@@ -72,7 +72,7 @@ def _formula_table(solved: SolvedSubgame) -> tuple[str, TextTable]:
     It has a row for each action of a lottery, or else for each feature of the action.
     """
     game = solved.game
-    subgame = game.sets.form
+    subgame = game.sets.subgame
     matrix = solved.unit * game.matrix
     if subgame.actions.is_lottery:
         # Row 0 is the constant feature, which every action has.

@@ -79,7 +79,7 @@ class BuiltInAdversary:
         context = self._session.engine.context(row)
         for solver, opponent in zip(self._solvers, self._opponents, strict=True):
             if opponent.is_curved and opponent.progress["has_responded"][0]:
-                convex = slice(1, 1 + len(solver.form.outcomes.convex_features))
+                convex = slice(1, 1 + len(solver.subgame.outcomes.convex_features))
                 slopes = opponent.scratch.slopes[convex]
                 best = solver.sets.convex_sets.best_outcome(slopes, context)
                 opponent.scratch.best_response[convex] = best
@@ -130,12 +130,12 @@ def _subgame_opponent(
     `conflict` has a weight for each line, if some requirements cannot be met together. `phases` has
     each outcome's phase under `drift`.
     """
-    form = solver.form
-    space = form.outcomes
+    subgame = solver.subgame
+    space = subgame.outcomes
     linear = {variable: place for place, variable in enumerate(space.linear)}
     joint = {variable: place for place, variable in enumerate(space.joint.variables)}
     # The members of a simplex must lie side by side.
-    variables = [*linear, *(v for v in form.declared(Reads.OUTCOME) if v not in linear)]
+    variables = [*linear, *(v for v in subgame.declared(Reads.OUTCOME) if v not in linear)]
     outcomes = np.zeros(len(variables), adversary.OUTCOME)
     values: list[float] = []
     for outcome, variable in zip(outcomes, variables, strict=True):
@@ -152,25 +152,25 @@ def _subgame_opponent(
         values += map(_as_number, variable.values or ())
     cases = np.array([[*map(_as_number, case)] for case in space.joint.tuples], float)
     is_in_subgame = np.zeros(len(session.form.layout.lines), bool)
-    is_in_subgame[form.lines_in_spec] = True
+    is_in_subgame[subgame.lines_in_spec] = True
     weights = (
         np.zeros(len(is_in_subgame)) if conflict is None else np.where(is_in_subgame, conflict, 0.0)
     )
     return adversary.Opponent(
         subgame=solver.arrays,
-        scratch=packing.new_scratch(form),
+        scratch=packing.new_scratch(subgame),
         outcomes=outcomes,
         values=np.array(values, float),
         cases=cases,
         origin=float(space.origin),
-        magnitude=form.magnitude,
+        magnitude=subgame.magnitude,
         # A convex requirement's game is often flat, and following its rounding would do no harm.
-        least_slope=TOLERANCE * form.magnitude if form.required_atoms else 0.0,
+        least_slope=TOLERANCE * subgame.magnitude if subgame.required_atoms else 0.0,
         is_smooth=space.is_smooth,
         is_curved=space.is_curved,
         has_constraints=bool(space.constraints),
-        has_masks=bool(form.outcome_constraints),
-        has_losses=Role.LOSS in form.roles,
+        has_masks=bool(subgame.outcome_constraints),
+        has_losses=Role.LOSS in subgame.roles,
         is_own=is_in_subgame,
         conflict=weights,
         has_conflict=bool(weights.any()),

@@ -66,19 +66,19 @@ def gaps_to_opposite_limits(form: Form) -> np.ndarray:
     return distances
 
 
-def _gaps_within(form: Subgame) -> np.ndarray:
+def _gaps_within(subgame: Subgame) -> np.ndarray:
     """Return the gaps of one subgame, whose lines are compared by their values at random points."""
-    parts = _parts_at_random(form)
-    losses = form.links @ parts
-    gates = parts[form.line_gate]
+    parts = _parts_at_random(subgame)
+    losses = subgame.links @ parts
+    gates = parts[subgame.line_gate]
     # Write each loss as `term - limit * gate`, with the term orthogonal to the gate.
     limits = -(losses * gates).sum(axis=1) / np.maximum((gates**2).sum(axis=1), 1e-300)
     terms = losses + limits[:, None] * gates
     sizes = np.linalg.norm(terms, axis=1)
 
     same_mean: dict[Hashable, list[int]] = defaultdict(list)
-    for number in np.flatnonzero(sizes > 1e-9 * form.line_size).tolist():
-        statement, instance, _ = form.layout.lines[number]
+    for number in np.flatnonzero(sizes > 1e-9 * subgame.line_size).tolist():
+        statement, instance, _ = subgame.layout.lines[number]
         groups = tuple(axis.members for axis in statement.axes.values())
         direction = terms[number] / sizes[number] * np.sign(terms[number, 0])
         same_mean[groups, instance.condition, instance.gate, *direction.round(7)].append(number)
@@ -93,23 +93,23 @@ def _gaps_within(form: Subgame) -> np.ndarray:
         ):
             nearest = (limits[opposite] / sizes[opposite]).min(initial=math.inf)
             distances[side] = limits[side] + sizes[side] * nearest
-    return np.where(distances > 1e-9 * form.line_size, distances, 0.0)
+    return np.where(distances > 1e-9 * subgame.line_size, distances, 0.0)
 
 
-def _parts_at_random(form: Subgame) -> np.ndarray:
+def _parts_at_random(subgame: Subgame) -> np.ndarray:
     """Return a matrix of each part's value at each of `POINTS` random strategies and contexts."""
     random = np.random.default_rng(0)
-    actions = form.actions
-    part_values = np.zeros((len(form.part_start) - 1, POINTS))
+    actions = subgame.actions
+    part_values = np.zeros((len(subgame.part_start) - 1, POINTS))
     for point in range(POINTS):
         phi, psi, coefficients = (
             np.r_[1.0, random.random(size - 1)]
-            for size in (actions.size, form.outcomes.size, len(form.coefficients))
+            for size in (actions.size, subgame.outcomes.size, len(subgame.coefficients))
         )
         simplices = [np.add(actions.finite_count, simplex) for simplex in actions.simplices]
         for places in [list(range(actions.finite_count)), *simplices]:
             on_simplex = 1 + np.array(places, int)
             phi[on_simplex] /= phi[on_simplex].sum()
-        pairs = phi[form.pair_action] * psi[form.pair_outcome]
-        part_values[:, point] = form.part_pairs(coefficients) @ pairs
+        pairs = phi[subgame.pair_action] * psi[subgame.pair_outcome]
+        part_values[:, point] = subgame.part_pairs(coefficients) @ pairs
     return part_values

@@ -59,13 +59,13 @@ def make_backend(choice: str | Backend, sets: StrategySets) -> Backend:
 
 def neutral_game(sets: StrategySets) -> Game:
     """A game of all zeros, by which a backend can judge the shape of those to come."""
-    form = sets.form
+    subgame = sets.subgame
     scratch = sets.scratch
     context = {
         v: (v.column.values or [np.clip(0.0, v.column.low, v.column.high)])[0]
-        for v in form.variables
+        for v in subgame.variables
     }
-    context |= {form.round: 1.0}
+    context |= {subgame.round: 1.0}
     everything = np.ones_like(scratch.allowed), np.ones_like(scratch.possible)
     return Game(sets, np.zeros_like(scratch.pairs), *everything, context)
 
@@ -111,7 +111,7 @@ class BackendChain:
         for backend in self._chosen:
             if reason := backend.declines(self._example):
                 raise OmmError(f"The backend '{backend.name}' cannot take this spec: {reason}.")
-            if sets.form.preference >= 0 and not isinstance(backend, BuiltInBackend):
+            if sets.subgame.preference >= 0 and not isinstance(backend, BuiltInBackend):
                 raise OmmError(
                     f"The backend '{backend.name}' cannot weigh a `prefer` or an objective. "
                     "Use 'auto'."

@@ -20,9 +20,9 @@ class KernelBackend(BuiltInBackend):
     takes_limits = False
 
     def declines(self, game: Game) -> str | None:
-        if not game.sets.form.actions.is_lottery:
+        if not game.sets.subgame.actions.is_lottery:
             return "the action is not one lottery or one simplex in which the losses are affine"
-        if game.sets.form.outcomes.is_curved:
+        if game.sets.subgame.outcomes.is_curved:
             return "the outcome set has a `where`, or the losses are curved in several outcomes"
         return None
 

@@ -77,15 +77,15 @@ def check_backend(backend: str | Backend, games: int = 4, seed: int = 0) -> Conf
 
 def _games(sets: StrategySets, count: int, random: np.random.Generator) -> Iterator[list[Game]]:
     """Each game once for every scale of the weights, normalised as the learner does it."""
-    form = sets.form
+    subgame = sets.subgame
     zeros = neutral_game(sets)
     yield [zeros]
-    lines = form.links @ form.part_pairs(np.ones(len(form.coefficients)))
-    sizes = form.line_size
+    lines = subgame.links @ subgame.part_pairs(np.ones(len(subgame.coefficients)))
+    sizes = subgame.line_size
     for _ in range(count):
         weights = random.exponential(size=len(sizes)) ** 3
         allowed = zeros.allowed.copy()
-        if form.actions.joint.allowed:
+        if subgame.actions.joint.allowed:
             allowed[random.choice(len(allowed), 2)] = False
         yield [
             replace(

@@ -56,15 +56,16 @@ class ConicBackend(BuiltInBackend):
 
         The second also has so many linear `limits`, whose rows are parameters.
         """
-        form = self._sets.form
-        actions = ActionSet(form)
-        count = len(form.pair_action)
+        subgame = self._sets.subgame
+        actions = ActionSet(subgame)
+        count = len(subgame.pair_action)
         pairs = cp.Parameter(max(count, 1), name="pairs")
-        slopes = cp.Variable(form.outcomes.size, name="slopes")
+        slopes = cp.Variable(subgame.outcomes.size, name="slopes")
         gather = sparse.csr_array(
-            (np.ones(count), (form.pair_outcome, np.arange(count))), shape=(slopes.size, pairs.size)
+            (np.ones(count), (subgame.pair_outcome, np.arange(count))),
+            shape=(slopes.size, pairs.size),
         )
-        by_pair = actions.phi.whole[form.pair_action if count else [0]]
+        by_pair = actions.phi.whole[subgame.pair_action if count else [0]]
         psi, outcome_set = self._sets.convex_sets.outcome_set(possible, context)
         coupling = (psi.basis.T @ gather) @ cp.multiply(pairs, by_pair) == slopes
         worst = cp.suppfunc(psi.scaled, outcome_set)(slopes)
@@ -72,13 +73,13 @@ class ConicBackend(BuiltInBackend):
         constraints = [coupling, worst <= value, *actions.constraints]
         parameters = [pairs, *actions.parameters]
         if prefers:
-            preference = cp.Parameter(form.actions.size)
+            preference = cp.Parameter(subgame.actions.size)
             room = cp.Parameter()
             objective = preference @ actions.phi.scaled
             constraints.append(value <= room)
             parameters += [preference, room]
         for _ in range(limits):
-            row = cp.Parameter(form.actions.size)
+            row = cp.Parameter(subgame.actions.size)
             most = cp.Parameter()
             constraints.append(row @ actions.phi.scaled <= most)
             parameters += [row, most]
@@ -100,19 +101,19 @@ class ConicBackend(BuiltInBackend):
 
     def prove(self, game: Game) -> Solution:
         sets = self._sets
-        form = self._sets.form
+        subgame = self._sets.subgame
         program = self.minimax(game.possible, game.context)
         optimum = self._solve(program, game)
         if optimum is None:
             # Either of these names an empty set. If neither does, the solver is at fault.
-            sets.best_response(np.zeros(form.outcomes.size), game.possible, game.context)
-            sets.convex_sets.best_action(np.zeros(form.actions.size), game.allowed, game.context)
+            sets.best_response(np.zeros(subgame.outcomes.size), game.possible, game.context)
+            sets.convex_sets.best_action(np.zeros(subgame.actions.size), game.allowed, game.context)
             raise cp.SolverError("it called a solvable game infeasible")
         strategy = program.actions.strategy(optimum)
         if not optimum.is_accurate:
             # Its dual may lie outside the adversary's set, and so proves nothing.
             return Solution(strategy, -np.inf)
-        if form.actions.is_lottery:
+        if subgame.actions.is_lottery:
             psi = program.basis @ optimum.dual(program.coupling)
             costs = sets.costs(game.pairs, psi)
             return Solution(strategy, float(costs[0] + costs[1:][game.allowed].min()), psi)

@@ -36,20 +36,20 @@ class ActionSet:
     The context and the allowed actions enter as parameters.
     """
 
-    def __init__(self, form: Subgame) -> None:
-        actions = self._actions = form.actions
+    def __init__(self, subgame: Subgame) -> None:
+        actions = self._actions = subgame.actions
         first = 1 + actions.finite_count
-        ranges = [*[(0, 1)] * first, *map(form.ranges, actions.features)]
+        ranges = [*[(0, 1)] * first, *map(subgame.ranges, actions.features)]
         phi = self.phi = Features("phi", *frames(ranges))
         point = phi.whole[first:] if actions.continuous else None
-        self._translate = Translator(actions.continuous, point, form.ranges)
+        self._translate = Translator(actions.continuous, point, subgame.ranges)
         self.constraints = [phi.scaled[0] == 1]
         self._allowed = []
         if actions.finite_count:
             lottery = phi.scaled[1:first]
             self.constraints += [lottery >= 0, cp.sum(lottery) == 1]
             # An objective's limits rule out actions too.
-            if actions.joint.allowed or form.objective:
+            if actions.joint.allowed or subgame.objective:
                 self._allowed = [cp.Parameter(actions.finite_count, name="allowed")]
                 self.constraints.append(lottery <= self._allowed[0])
         if actions.continuous:
@@ -60,7 +60,7 @@ class ActionSet:
             place = actions.features[derived]
             feature = phi.scaled[place]
             value = phi.level(place, self._translate(derived))
-            affine = shape_in(derived, Reads.CONTINUOUS_ACTION, form.ranges) is Curvature.AFFINE
+            affine = shape_in(derived, Reads.CONTINUOUS_ACTION, subgame.ranges) is Curvature.AFFINE
             self.constraints.append(feature == value if affine else feature >= value)
         self.parameters = [*self._allowed, *self._translate.parameters]
 
@@ -80,14 +80,14 @@ class ActionSet:
 class ConvexSets:
     """Both players' sets in cvxpy, with best responses over them and projection onto actions."""
 
-    def __init__(self, form: Subgame, shape: GameShape) -> None:
-        self.form = form
+    def __init__(self, subgame: Subgame, shape: GameShape) -> None:
+        self.subgame = subgame
         self.shape = shape
-        outcomes = form.outcomes
+        outcomes = subgame.outcomes
         read = nodes.variables(*outcomes.constraints, *outcomes.derived_features)
         self._context_read = [variable for variable in read if variable.sort is Reads.CONTEXT]
         self._derived_features = Evaluator(outcomes.derived_features)
-        self._convex_frames = frames([(0, 1), *map(form.ranges, outcomes.convex_features)])
+        self._convex_frames = frames([(0, 1), *map(subgame.ranges, outcomes.convex_features)])
         self._scalar_unit = scales.unit((shape.edges[0], shape.edges[-1]))
         self._best_outcome_problem = self.by_outcome_set(self._build_best_outcome_problem)
 
@@ -108,7 +108,7 @@ class ConvexSets:
 
     def outcome_set(self, possible: np.ndarray, context: Values) -> tuple[Features, list[Any]]:
         """`psi` as a variable, and the constraints on it."""
-        outcomes = self.form.outcomes
+        outcomes = self.subgame.outcomes
         powers = self.shape.moments[:, 2]
         origins, units = self._convex_frames
         psi = Features("psi", np.r_[origins, 0.0 * powers], np.r_[units, self._scalar_unit**powers])
@@ -119,8 +119,8 @@ class ConvexSets:
 
     def _convex_factor(self, psi: Features, context: Values) -> list[Any]:
         """The constraints on the features of the outcomes that the losses are concave in."""
-        outcomes = self.form.outcomes
-        ranges = self.form.ranges
+        outcomes = self.subgame.outcomes
+        ranges = self.subgame.ranges
         player = Reads.CONTINUOUS_OUTCOME
         constraints = [psi.scaled[0] == 1]
         if not outcomes.linear:
@@ -139,7 +139,7 @@ class ConvexSets:
 
     def _mixture(self, features: Any, possible: np.ndarray) -> list[Any]:
         """The constraints that make some `features` the moments of a distribution over cases."""
-        outcomes = self.form.outcomes
+        outcomes = self.subgame.outcomes
         first, last, power = self.shape.moments.T
         edges = self.shape.edges / self._scalar_unit
         joint = len(outcomes.joint)
@@ -175,7 +175,7 @@ class ConvexSets:
         optimum = problem.solve(psi.direction(np.r_[0.0, slopes]))
         if optimum is None:
             raise EmptySet("outcome")
-        outcomes = self.form.outcomes
+        outcomes = self.subgame.outcomes
         point = psi.unscaled(optimum.value(psi.scaled))[1 : 1 + len(outcomes.linear)]
         point = np.clip(point, self.shape.low, self.shape.high)
         known = {**context, **dict(zip(outcomes.linear, point.tolist(), strict=True))}
@@ -183,8 +183,8 @@ class ConvexSets:
 
     @cached_property
     def _best_action_problem(self) -> tuple[ActionSet, Prepared]:
-        actions = ActionSet(self.form)
-        costs = cp.Parameter(self.form.actions.size)
+        actions = ActionSet(self.subgame)
+        costs = cp.Parameter(self.subgame.actions.size)
         problem = cp.Problem(cp.Minimize(costs @ actions.phi.scaled), actions.constraints)
         return actions, Prepared(problem, [costs, *actions.parameters], "CLARABEL")
 
@@ -205,13 +205,13 @@ class ConvexSets:
 
     @cached_property
     def _projection_problem(self) -> tuple[cp.Variable, Translator, Prepared]:
-        actions = self.form.actions
+        actions = self.subgame.actions
         low, high = np.nan_to_num(
             [(v.column.low, v.column.high) for v in actions.continuous], posinf=0, neginf=0
         ).T
         point = cp.Variable(len(low))
         target = cp.Parameter(len(low))
-        translate = Translator(actions.continuous, point, self.form.ranges)
+        translate = Translator(actions.continuous, point, self.subgame.ranges)
         constraints = [point >= low, point <= high]
         constraints += [cp.sum(point[places]) == 1 for places in actions.simplices]
         constraints += [
@@ -227,7 +227,7 @@ class ConvexSets:
 
         It is empty if there are none.
         """
-        variables = self.form.actions.continuous
+        variables = self.subgame.actions.continuous
         point, translate, problem = self._projection_problem
         target = [0.0 if v.kind is Kind.TEXT else values[v] for v in variables]
         optimum = problem.solve(np.concatenate([target, translate.values(values)]))

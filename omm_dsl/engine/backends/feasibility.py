@@ -26,13 +26,13 @@ MOST_STEPS = 30
 class ActionConstraints:
     """The constraints on a subgame's continuous actions, each as `left - right <= 0` or `== 0`."""
 
-    def __init__(self, form: Subgame) -> None:
-        actions = form.actions
+    def __init__(self, subgame: Subgame) -> None:
+        actions = subgame.actions
         tests = actions.constraints
         self._variables = actions.continuous
         self._excesses = Evaluator([excess(test) for test in tests])
         self._errors = Evaluator([rounding_error(excess(test)) for test in tests])
-        units = [scales.constraint_unit(x, Reads.CONTINUOUS_ACTION, form.ranges) for x in tests]
+        units = [scales.constraint_unit(x, Reads.CONTINUOUS_ACTION, subgame.ranges) for x in tests]
         self._tolerances = FEASIBILITY * np.array(units)
         self._is_equality = np.array([test.op == "eq" for test in tests], bool)
         self._is_cap = np.array([reads_total(test) for test in tests], bool)

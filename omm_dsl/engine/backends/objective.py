@@ -31,10 +31,10 @@ def solve_with_objective(
 
     `budgets` has the most that each line may lose, and the `coefficients` are the context's.
     """
-    form = game.sets.form
-    if not form.actions.continuous:
+    subgame = game.sets.subgame
+    if not subgame.actions.continuous:
         return _solve_finite(backends, game, scratch, room)
-    return _solve_continuous(backends, game, scratch, room, _limits(form, coefficients, budgets))
+    return _solve_continuous(backends, game, scratch, room, _limits(subgame, coefficients, budgets))
 
 
 def _solve_finite(
@@ -58,17 +58,17 @@ def _solve_continuous(
     learn from it. The second uses the predicted costs alone, so a round that needs it does not
     explore.
     """
-    form = game.sets.form
+    subgame = game.sets.subgame
     costs = scratch.preference
     answer = backends.solve(game, room, costs)
-    if form.explored:
+    if subgame.explored:
         # The finite actions follow Thompson sampling, if that is safe.
-        finite = slice(1, 1 + form.actions.finite_count)
+        finite = slice(1, 1 + subgame.actions.finite_count)
         phi = answer.phi.copy()
         phi[finite] = scratch.unconstrained[finite]
         answer = _if_safe(game, phi, room) or answer
     scratch.unconstrained[:] = answer.phi
-    if not _keeps(form, answer.phi, limits):
+    if not _keeps(subgame, answer.phi, limits):
         answer = _within(backends, game, costs, room, limits) or answer
     scratch.favourite[:] = answer.phi
     return answer
@@ -80,20 +80,20 @@ def _if_safe(game: Game, phi: np.ndarray, room: float) -> CheckedStrategy | None
     return CheckedStrategy(phi.copy(), upper, -np.inf) if upper <= room + TOLERANCE else None
 
 
-def _limits(form: Subgame, coefficients: np.ndarray, budgets: np.ndarray) -> Limits:
+def _limits(subgame: Subgame, coefficients: np.ndarray, budgets: np.ndarray) -> Limits:
     """The enforced limits, as linear constraints on a strategy."""
     enforced = np.flatnonzero(np.isfinite(budgets))
-    by_pair = (form.links[enforced] @ form.part_pairs(coefficients)).toarray()
-    rows = np.zeros((len(enforced), form.actions.size))
-    np.add.at(rows.T, form.pair_action, by_pair.T)
+    by_pair = (subgame.links[enforced] @ subgame.part_pairs(coefficients)).toarray()
+    rows = np.zeros((len(enforced), subgame.actions.size))
+    np.add.at(rows.T, subgame.pair_action, by_pair.T)
     return Limits(rows, budgets[enforced])
 
 
-def _keeps(form: Subgame, phi: np.ndarray, limits: Limits) -> bool:
+def _keeps(subgame: Subgame, phi: np.ndarray, limits: Limits) -> bool:
     """Whether a strategy keeps the limits, whichever of its finite actions is drawn."""
-    finite = slice(1, 1 + form.actions.finite_count)
+    finite = slice(1, 1 + subgame.actions.finite_count)
     losses = limits.rows @ phi
-    if form.actions.finite_count:
+    if subgame.actions.finite_count:
         by_action = limits.rows[:, finite]
         losses += by_action[:, phi[finite] > 0].max(axis=1) - by_action @ phi[finite]
     return bool((losses <= limits.budgets).all())
@@ -103,17 +103,17 @@ def _within(
     backends: BackendChain, game: Game, costs: np.ndarray, room: float, limits: Limits
 ) -> CheckedStrategy | None:
     """The best safe strategy with a continuous action that keeps the limits, if there is one."""
-    form = game.sets.form
+    subgame = game.sets.subgame
     sizes = np.maximum(abs(limits.rows).max(axis=1), limits.budgets)
     inside = Limits(limits.rows, limits.budgets - MARGIN * sizes)
     answer = backends.prefer(game, costs, room, inside)
     answer = answer or backends.prefer(game, costs, room, limits)
-    if not answer or game.allowed.sum() < 2 or not form.actions.finite_count:
+    if not answer or game.allowed.sum() < 2 or not subgame.actions.finite_count:
         return answer
-    if _keeps(form, answer.phi, limits):
+    if _keeps(subgame, answer.phi, limits):
         return answer
     # That mixed strategy keeps the limits only on average, so each of its actions is tried alone.
-    actions = np.arange(form.actions.finite_count)
+    actions = np.arange(subgame.actions.finite_count)
     games = (replace(game, allowed=actions == k) for k in np.flatnonzero(answer.phi[1 + actions]))
     answers = [safe for each in games if (safe := _within(backends, each, costs, room, limits))]
     return min(answers, key=lambda safe: safe.phi @ costs, default=None)

@@ -29,15 +29,15 @@ class Game:
     @property
     def matrix(self) -> np.ndarray:
         """A row for each feature of the action, and a column for each of the outcome."""
-        form = self.sets.form
-        matrix = np.zeros((form.actions.size, form.outcomes.size))
-        matrix[form.pair_action, form.pair_outcome] = self.pairs
+        subgame = self.sets.subgame
+        matrix = np.zeros((subgame.actions.size, subgame.outcomes.size))
+        matrix[subgame.pair_action, subgame.pair_outcome] = self.pairs
         return matrix
 
     @property
     def is_matrix_game(self) -> bool:
         """Whether the learner picks one lottery, and the outcome set has few enough corners."""
-        return self.sets.form.actions.is_lottery and self.sets.corners is not None
+        return self.sets.subgame.actions.is_lottery and self.sets.corners is not None
 
     def payoffs(self) -> np.ndarray:
         """For a matrix game, the loss of each action (rows) at each outcome corner (columns)."""

@@ -38,22 +38,22 @@ class StrategySets:
     search among responses is `over_points`, and also has memory for its `adversary_program`.
     """
 
-    def __init__(self, form: Subgame, over_points: bool = False) -> None:
-        self.form = form
-        self.shape = form.cached(pack_game_shape)
+    def __init__(self, subgame: Subgame, over_points: bool = False) -> None:
+        self.subgame = subgame
+        self.shape = subgame.cached(pack_game_shape)
         self.adversary_program = None
         if over_points:
             self.adversary_program = Packed(new_adversary_program(self.shape, self.scratch))
         self._centre: np.ndarray | None = None
-        actions = form.actions
+        actions = subgame.actions
         self._derived_features = Evaluator(actions.derived_features)
-        self.constraints = ActionConstraints(form)
+        self.constraints = ActionConstraints(subgame)
         self._low = np.array([variable.low for variable in actions.continuous], float)
         self._high = np.array([variable.high for variable in actions.continuous], float)
 
     @cached_property
     def scratch(self) -> Scratch:
-        return new_scratch(self.form)
+        return new_scratch(self.subgame)
 
     @cached_property
     def packed(self) -> PackedGame:
@@ -73,12 +73,12 @@ class StrategySets:
     def convex_sets(self) -> ConvexSets:
         from omm_dsl.engine.backends.convex_sets import ConvexSets
 
-        return ConvexSets(self.form, self.shape)
+        return ConvexSets(self.subgame, self.shape)
 
     @cached_property
     def corners(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The features and joint case of every extreme outcome, if there are few enough."""
-        outcomes = self.form.outcomes
+        outcomes = self.subgame.outcomes
         if outcomes.is_curved or outcomes.is_smooth or outcomes.degree > 1:
             return None
         box = self.box_corners()
@@ -116,13 +116,17 @@ class StrategySets:
 
     def slopes(self, pairs: np.ndarray, phi: np.ndarray) -> np.ndarray:
         """`phi @ matrix`: a strategy's loss as a linear function of the outcome's features."""
-        form = self.form
-        return np.bincount(form.pair_outcome, pairs * phi[form.pair_action], form.outcomes.size)
+        subgame = self.subgame
+        return np.bincount(
+            subgame.pair_outcome, pairs * phi[subgame.pair_action], subgame.outcomes.size
+        )
 
     def costs(self, pairs: np.ndarray, psi: np.ndarray) -> np.ndarray:
         """`matrix @ psi`: the loss against an outcome, as a linear function of `phi`."""
-        form = self.form
-        return np.bincount(form.pair_action, pairs * psi[form.pair_outcome], form.actions.size)
+        subgame = self.subgame
+        return np.bincount(
+            subgame.pair_action, pairs * psi[subgame.pair_outcome], subgame.actions.size
+        )
 
     def best_response(
         self, slopes: np.ndarray, possible: np.ndarray, context: Values
@@ -135,20 +139,20 @@ class StrategySets:
         self.scratch.possible[:] = possible
         self._compiled_best_response(self.packed)
         psi = self.scratch.best_response.copy()
-        if self.form.outcomes.is_curved:
-            convex = slice(1, 1 + len(self.form.outcomes.convex_features))
+        if self.subgame.outcomes.is_curved:
+            convex = slice(1, 1 + len(self.subgame.outcomes.convex_features))
             psi[convex] = self.convex_sets.best_outcome(slopes[convex], context)
         return psi
 
     def centre(self, possible: np.ndarray, context: Values) -> np.ndarray:
         """The `psi` of an outcome that is spread evenly over its whole set."""
-        outcomes = self.form.outcomes
+        outcomes = self.subgame.outcomes
         if self._centre is None or outcomes.is_curved or outcomes.joint.allowed:
             self._centre = self._find_centre(possible, context)
         return self._centre
 
     def _find_centre(self, possible: np.ndarray, context: Values) -> np.ndarray:
-        outcomes = self.form.outcomes
+        outcomes = self.subgame.outcomes
         shape = self.shape
         convex = (shape.low + shape.high) / 2
         for places in outcomes.simplices:
@@ -174,7 +178,7 @@ class StrategySets:
 
         A best response may gather that mass at one point, which no smooth outcome can do.
         """
-        outcomes = self.form.outcomes
+        outcomes = self.subgame.outcomes
         first, last, power = self.shape.moments.T
         if not (outcomes.is_smooth and outcomes.degree):
             return psi
@@ -192,7 +196,7 @@ class StrategySets:
 
         A strategy that cannot be made playable is a ValueError.
         """
-        actions = self.form.actions
+        actions = self.subgame.actions
         values = np.array(strategy, float)
         if (
             values.shape != (actions.finite_count + len(self._low),)

@@ -162,26 +162,28 @@ class Responder:
     """
 
     def __init__(self, sets: StrategySets) -> None:
-        form = self._form = sets.form
+        subgame = self._form = sets.subgame
         self._sets = sets
-        actions = form.actions
-        self._means = [Variable("", "", Reads.CONTEXT, Kind.NUMBER) for _ in form.means]
-        stand_ins = dict(zip(form.means, map(nodes.var, self._means), strict=True))
-        self._responses = [_ActionResponse(response, stand_ins) for response in form.responses]
+        actions = subgame.actions
+        self._means = [Variable("", "", Reads.CONTEXT, Kind.NUMBER) for _ in subgame.means]
+        stand_ins = dict(zip(subgame.means, map(nodes.var, self._means), strict=True))
+        self._responses = [_ActionResponse(response, stand_ins) for response in subgame.responses]
         self._features = Calculator([nodes.ONE, *actions.features])
-        self._where = Calculator(list(set_tests([], [], form.action_constraints)))
-        mean_ranges = np.array([form.ranges(mean.args[0]) for mean in form.means]).reshape(-1, 2)
+        self._where = Calculator(list(set_tests([], [], subgame.action_constraints)))
+        mean_ranges = np.array([subgame.ranges(mean.args[0]) for mean in subgame.means]).reshape(
+            -1, 2
+        )
         self._mean_low, self._mean_high = mean_ranges.T
 
         # Each mean is linear in the outcome's expected features. These entries are its terms.
-        mean_of = {part: k for k, part in enumerate(form.means.values())}
-        entries = np.flatnonzero(np.isin(form.entry_part, list(mean_of)))
+        mean_of = {part: k for k, part in enumerate(subgame.means.values())}
+        entries = np.flatnonzero(np.isin(subgame.entry_part, list(mean_of)))
         self._entry_mean = np.array(
-            [mean_of[p] for p in form.entry_part[entries].tolist()], np.int64
+            [mean_of[p] for p in subgame.entry_part[entries].tolist()], np.int64
         )
-        self._entry_feature = form.pair_outcome[form.entry_pair[entries]]
-        self._entry_coefficient = form.entry_coefficient[entries]
-        self._entry_weight = form.entry_weight[entries]
+        self._entry_feature = subgame.pair_outcome[subgame.entry_pair[entries]]
+        self._entry_coefficient = subgame.entry_coefficient[entries]
+        self._entry_weight = subgame.entry_weight[entries]
 
     def begin(self, context: Values, coefficients: np.ndarray) -> None:
         """Start a round, given its context and the `coefficients` that were computed from that."""
@@ -286,10 +288,10 @@ class Responder:
         return self._row
 
 
-def context_of(form: Subgame, values: VariableValues) -> dict[str, Any]:
+def context_of(subgame: Subgame, values: VariableValues) -> dict[str, Any]:
     """What an oracle sees: each context by its column, and each indexed one as an array too."""
-    row = as_row(values, Reads.CONTEXT, form)
-    for name, array in form.arrays.items():
+    row = as_row(values, Reads.CONTEXT, subgame)
+    for name, array in subgame.arrays.items():
         if array.shape and array.variables[0].sort is Reads.CONTEXT and name not in row:
             cells = [to_user_value(values[v], v.kind, is_whole(v)) for v in array.variables]
             row[name] = np.reshape(cells, array.shape)

@@ -51,16 +51,16 @@ class InverseResponse:
 
     def __init__(self, sets: StrategySets) -> None:
         self._sets = sets
-        form = sets.form
+        subgame = sets.subgame
         # `of` can bring a guess back only into boxes, simplices and finite cases.
-        can_project = not (form.outcomes.scalar or form.outcomes.is_curved)
+        can_project = not (subgame.outcomes.scalar or subgame.outcomes.is_curved)
         invertible = []
-        for response in form.responses:
+        for response in subgame.responses:
             if not can_project or not response.start or isinstance(response.value, Oracle):
                 continue
             for variable, node in zip(response.action.variables, response.value, strict=True):
-                if affine := _as_affine(form, node):
-                    invertible.append((form.actions.features[nodes.var(variable)], *affine))
+                if affine := _as_affine(subgame, node):
+                    invertible.append((subgame.actions.features[nodes.var(variable)], *affine))
         # For each of them, phi[place] = offset + slope * psi[feature].
         places, features, self._offsets, self._slopes = np.reshape(invertible, (-1, 4)).T
         self._places = places.astype(int)
@@ -68,7 +68,7 @@ class InverseResponse:
 
     def of(self, phi: np.ndarray, possible: np.ndarray, context: Values) -> np.ndarray:
         """Return the `psi` of a distribution whose response is near the point `phi`."""
-        outcomes = self._sets.form.outcomes
+        outcomes = self._sets.subgame.outcomes
         psi = self._sets.centre(possible, context).copy()
         shape = self._sets.shape
         if not len(self._places):
@@ -96,7 +96,7 @@ def _normalised(shares: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
     return shares / shares.sum() if shares.any() else otherwise / otherwise.sum()
 
 
-def _as_affine(form: Subgame, response: Node) -> tuple[int, float, float] | None:
+def _as_affine(subgame: Subgame, response: Node) -> tuple[int, float, float] | None:
     """The feature, offset and slope of a response that is `offset + slope * psi[feature]`."""
     offset = 0.0
     slopes = dict[int, float]()
@@ -104,16 +104,16 @@ def _as_affine(form: Subgame, response: Node) -> tuple[int, float, float] | None
         if term.constant and not isinstance(term.value, str):
             offset += float(factor * term.value)
             continue
-        if term not in form.means:
+        if term not in subgame.means:
             return None
         # A mean is a part of the normal form, and so a sum of entries.
-        part = form.means[term]
-        for entry in range(form.part_start[part], form.part_start[part + 1]):
+        part = subgame.means[term]
+        for entry in range(subgame.part_start[part], subgame.part_start[part + 1]):
             # The coefficient number 0 is the constant. Any other depends on the context.
-            if form.entry_coefficient[entry]:
+            if subgame.entry_coefficient[entry]:
                 return None
-            feature = int(form.pair_outcome[form.entry_pair[entry]])
-            slopes[feature] = slopes.get(feature, 0.0) + float(factor) * form.entry_weight[entry]
+            feature = int(subgame.pair_outcome[subgame.entry_pair[entry]])
+            slopes[feature] = slopes.get(feature, 0.0) + float(factor) * subgame.entry_weight[entry]
     offset += slopes.pop(0, 0.0)
     terms = [(feature, offset, slope) for feature, slope in slopes.items() if slope]
     return terms[0] if len(terms) == 1 else None
@@ -135,17 +135,17 @@ class MixedStrategy(NamedTuple):
     is_exhausted: bool
 
 
-def game_of_points(form: Subgame, slots: int) -> StrategySets:
+def game_of_points(subgame: Subgame, slots: int) -> StrategySets:
     """The restricted game's sets: the same adversary, against so many `slots` for points.
 
     It is written as a subgame with one finite action. A slot with no point yet is not allowed.
     """
     values = tuple(map(Fraction, range(1, slots + 1)))
     point = Variable("point", "point", Reads.FINITE_ACTION, Kind.NUMBER, 1, slots, values)
-    actions = ActionSpace(Elements(form.round, [point]), form.ranges)
+    actions = ActionSpace(Elements(subgame.round, [point]), subgame.ranges)
     actions.joint.allowed = [nodes.TRUE] * slots
-    rows, features = np.indices((slots, form.outcomes.size)).reshape(2, -1)
-    restricted = replace(form, actions=actions, pair_action=1 + rows, pair_outcome=features)
+    rows, features = np.indices((slots, subgame.outcomes.size)).reshape(2, -1)
+    restricted = replace(subgame, actions=actions, pair_action=1 + rows, pair_outcome=features)
     return StrategySets(restricted, over_points=True)
 
 
@@ -166,15 +166,15 @@ class PointSearch:
         self._inverse = InverseResponse(sets)
         # A row for each point: its loss as a linear function of `psi`, and its *query*, which is
         # the `psi` to which it is the response. The first point's query is only a guess.
-        self._payoffs = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
-        self._queries = np.zeros((limits.RESPONSES_PER_ROUND, sets.form.outcomes.size))
+        self._payoffs = np.zeros((limits.RESPONSES_PER_ROUND, sets.subgame.outcomes.size))
+        self._queries = np.zeros((limits.RESPONSES_PER_ROUND, sets.subgame.outcomes.size))
         self.points_tried = 0
 
     def _chain(self, points: int) -> tuple[StrategySets, BackendChain]:
         """The smallest restricted game that holds so many points, and its backends."""
         slots = next(slots for slots in SLOTS if slots >= points)
         if slots not in self._chains:
-            sets = game_of_points(self._sets.form, slots)
+            sets = game_of_points(self._sets.subgame, slots)
             self._chains[slots] = sets, BackendChain(self._backend, sets)
         return self._chains[slots]
 
@@ -238,8 +238,8 @@ class PointSearch:
             solution := _solve_in_kernel(sets, payoffs, game)
         ):
             return solution
-        allowed = np.arange(sets.form.actions.finite_count) < len(payoffs)
-        pairs = np.zeros(len(sets.form.pair_action))
+        allowed = np.arange(sets.subgame.actions.finite_count) < len(payoffs)
+        pairs = np.zeros(len(sets.subgame.pair_action))
         pairs[: payoffs.size] = payoffs.ravel()
         # Collect this game's failures apart, so that `solve` can count each backend once a round.
         counted = chain.passed_over

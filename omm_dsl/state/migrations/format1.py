@@ -168,29 +168,31 @@ def _accounts(header: Header, arrays: Arrays) -> Saved:
     return Saved(totals, accounts | {"weights": arrays["weights"].copy()})
 
 
-def _actions(form: Subgame, drawn: np.ndarray, points: np.ndarray) -> VariableValues:
+def _actions(subgame: Subgame, drawn: np.ndarray, points: np.ndarray) -> VariableValues:
     """Return the actions' values, from each round's `drawn` joint action and continuous point."""
-    if ((drawn < 0) | (drawn >= len(form.actions.joint)) | (drawn % 1 != 0)).any():
+    if ((drawn < 0) | (drawn >= len(subgame.actions.joint)) | (drawn % 1 != 0)).any():
         raise ValueError("a draw is out of range")
-    return Moves(form).values(np.vstack([drawn, points]))
+    return Moves(subgame).values(np.vstack([drawn, points]))
 
 
-def _plays(pending: list[dict[str, Any]], form: Subgame) -> Saved:
+def _plays(pending: list[dict[str, Any]], subgame: Subgame) -> Saved:
     """Return the component "plays", from the list of waiting plays in format 1's header."""
     count = len(pending)
-    space = form.actions
-    moves = Moves(form)
+    space = subgame.actions
+    moves = Moves(subgame)
     tickets = np.array([play["ticket"] for play in pending], float).reshape(count, 4)
     phis = np.zeros((count, space.size))
     for phi, play in zip(phis, pending, strict=True):
         for feature, share in play["strategy"]:
             phi[feature] = share
-    values = _actions(form, tickets[:, 0], phis[:, 1 + space.finite_count :].T)
-    for k, variable in enumerate(form.declared(Reads.CONTEXT)):
+    values = _actions(subgame, tickets[:, 0], phis[:, 1 + space.finite_count :].T)
+    for k, variable in enumerate(subgame.declared(Reads.CONTEXT)):
         dtype = object if variable.kind is Kind.TEXT else float
         values[variable] = np.array([play["context"][k] for play in pending], dtype)
     saved = Saved({"ids": [None] * count})
-    saved.fields["strategies"] = [list(moves.lottery(support(form, phi)).items()) for phi in phis]
+    saved.fields["strategies"] = [
+        list(moves.lottery(support(subgame, phi)).items()) for phi in phis
+    ]
     saved.arrays = {
         "number": np.array([play["number"] for play in pending], np.int64),
         "late": np.array([play["late"] for play in pending], bool),
@@ -219,10 +221,10 @@ def _exponential_weights(arrays: Arrays) -> Saved:
 
 
 def _add_betting_rule(
-    header: Header, arrays: Arrays, form: Subgame, components: Components
+    header: Header, arrays: Arrays, subgame: Subgame, components: Components
 ) -> None:
     """Add the component "rule" for the rule `anytime`."""
-    size = form.layout.size
+    size = subgame.layout.size
     pending = header["pending"]
     rule = components["rule"] = Saved({"restarted_after": 0})
     rule.by_coordinate = {
@@ -234,70 +236,70 @@ def _add_betting_rule(
     }
     rule.arrays |= {"weights": np.zeros(0), "amounts": np.zeros((0, len(RATES)))}
     # The line of each coordinate, in the order of format 1.
-    places = saved_places(form.layout, components["coordinates"])
+    places = saved_places(subgame.layout, components["coordinates"])
     lines = np.zeros(size, np.int64)
-    lines[places] = form.layout.line_numbers
-    rule.by_coordinate["ranges"] = form.line_range[lines]
+    lines[places] = subgame.layout.line_numbers
+    rule.by_coordinate["ranges"] = subgame.line_range[lines]
     was_late = header["late"] or any(play["late"] for play in pending)
     if header["settings"]["batch"] != 1 or was_late:
-        _restart_wealth(header, arrays, form, lines, components)
+        _restart_wealth(header, arrays, subgame, lines, components)
     elif pending:
-        _pay_stakes(form, lines, places, components)
+        _pay_stakes(subgame, lines, places, components)
 
 
 def _pay_stakes(
-    form: Subgame, lines: np.ndarray, places: np.ndarray, components: Components
+    subgame: Subgame, lines: np.ndarray, places: np.ndarray, components: Components
 ) -> None:
     """Pay the stakes of the one waiting play, from the wealth with which it was played."""
     plays, rule, accounts = (components[name] for name in ("plays", "rule", "accounts"))
-    touched = places[_touched(form, plays, components["groups"])]
+    touched = places[_touched(subgame, plays, components["groups"])]
     wealth = rule.by_coordinate["wealth"]
     weights = accounts.by_coordinate["weights"]
     amounts = wealth[touched] * RATES
     rule.arrays |= {"coordinates": touched, "weights": weights[touched], "amounts": amounts}
     rule.arrays["rounds"] = plays.arrays["number"].repeat(len(touched))
     rule.by_coordinate["most_waiting"][touched] = 1
-    exposure = float(weights[touched] @ np.maximum(form.line_high[lines[touched]], 0))
+    exposure = float(weights[touched] @ np.maximum(subgame.line_high[lines[touched]], 0))
     plays.arrays["exposure"][0] = exposure
     accounts.fields |= {"staked": float(amounts.sum()), "exposure": exposure}
     wealth[touched] -= amounts
-    weights[touched] = wealth[touched] @ RATES / form.line_range[lines[touched]]
+    weights[touched] = wealth[touched] @ RATES / subgame.line_range[lines[touched]]
 
 
-def _touched(form: Subgame, plays: Saved, groups: Saved) -> np.ndarray:
+def _touched(subgame: Subgame, plays: Saved, groups: Saved) -> np.ndarray:
     """Return today's numbers of the coordinates on which the one waiting play must stake."""
-    values = saved_values(plays, form.declared(Reads.CONTEXT | Reads.ACTION), 1)
-    values[form.round] = plays.arrays["number"].astype(float)
-    seen = SeenGroups(form)
+    values = saved_values(plays, subgame.declared(Reads.CONTEXT | Reads.ACTION), 1)
+    values[subgame.round] = plays.arrays["number"].astype(float)
+    seen = SeenGroups(subgame)
     seen.restore(groups.fields, seen.slots)
     seen.assign(values, 1, str)
-    selectors = Evaluator(list(form.layout.selectors)).matrix(values, 1)
-    drawn = int(Evaluator([tuple_number(form.actions.joint)]).matrix(values, 1)[0, 0])
+    selectors = Evaluator(list(subgame.layout.selectors)).matrix(values, 1)
+    drawn = int(Evaluator([tuple_number(subgame.actions.joint)]).matrix(values, 1)[0, 0])
     touched = []
-    for family in form.layout.families:
-        if (first := int(form.layout.first_open_coordinate(family, selectors)[0])) >= 0:
-            lines = form.layout.lines[family.first_line : family.first_line + family.lines]
+    for family in subgame.layout.families:
+        if (first := int(subgame.layout.first_open_coordinate(family, selectors)[0])) >= 0:
+            lines = subgame.layout.lines[family.first_line : family.first_line + family.lines]
             touched += [
                 first + k
                 for k, line in enumerate(lines)
-                if plays.arrays["shift"][0] or drawn in form.support(line.instance)
+                if plays.arrays["shift"][0] or drawn in subgame.support(line.instance)
             ]
     return np.array(touched, np.int64)
 
 
 def _restart_wealth(
-    header: Header, arrays: Arrays, form: Subgame, lines: np.ndarray, components: Components
+    header: Header, arrays: Arrays, subgame: Subgame, lines: np.ndarray, components: Components
 ) -> None:
     """Keep the bounds that were earned at other rates, and start the wealth again."""
     plays, rule, accounts = (components[name] for name in ("plays", "rule", "accounts"))
     old = arrays["accounts"]
     totals = arrays["totals"][0]
     settings = header["settings"]
-    prior = line_prior(form)[lines]
-    ranges = form.line_range[lines]
+    prior = line_prior(subgame)[lines]
+    ranges = subgame.line_range[lines]
     ceiling = 1.5 / settings["delta"]
     rounds = totals["settled"] + 2
-    if form.preference >= 0:
+    if subgame.preference >= 0:
         ceiling *= rounds * math.log(rounds) ** 2 / settings["delta"]
     price = math.log(ceiling) + totals["slippage"] - np.log(prior)
     rates = RATES / (settings["batch"] * ranges[:, None])
@@ -324,9 +326,9 @@ def _restart_wealth(
     accounts.fields |= {"potential": 1.0, "peak": 1.0, "log_scale": 0.0, "slippage": 0.0}
 
 
-def _played_rows(journal: dict[str, Any], arrays: Arrays, form: Subgame) -> Saved:
+def _played_rows(journal: dict[str, Any], arrays: Arrays, subgame: Subgame) -> Saved:
     """Return the component "file", from format 1's journal."""
     fields = {name: journal[name] for name in ("first", "rows", "contexts", "outcomes")}
     saved = Saved(fields, arrays={"unanswered": np.arange(journal["settled"], journal["rows"])})
-    save_values(saved, _actions(form, arrays["drawn"], arrays["points"]))
+    save_values(saved, _actions(subgame, arrays["drawn"], arrays["points"]))
     return saved

@@ -85,8 +85,8 @@ def test_the_kernel_and_a_semidefinite_program_agree_on_higher_moments():
     sets = StrategySets(omm.loads(FOURTH_MOMENT).compiled.form)
     points = np.linspace(0, 1, 20_001)
     conic = chain.make_backend("clarabel", sets)
-    powers = np.array([points**power for *_, power in [(0,), *sets.form.outcomes.runs]])
-    for cells in np.random.default_rng(0).normal(size=(20, len(sets.form.pair_action))):
+    powers = np.array([points**power for *_, power in [(0,), *sets.subgame.outcomes.runs]])
+    for cells in np.random.default_rng(0).normal(size=(20, len(sets.subgame.pair_action))):
         game = chain.Game(sets, cells, np.ones(2, bool), np.ones(1, bool), {})
         phi = sets.clean(conic.solve(game), game.allowed, {})
         on_a_grid = (phi @ game.matrix @ powers).max()
