@@ -130,7 +130,8 @@ def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64)
         # A coordinate whose plays have overlapped was settled by `_return_stakes`.
         if r == 0.0 or (has_overlapped and bets.backlog[j].most > 1):
             continue
-        record_move(account, r, first=totals.scored, last=totals.scored)
+        # The move covers one round, which is both its first and its last.
+        record_move(account, r, totals.scored, totals.scored)
         gain += r * state.weights[j]
         floor = _floor(bets.line_constants[line].prior * stored_one, account.moves)
         per_range = bets.line_constants[line].per_range
