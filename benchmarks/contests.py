@@ -79,7 +79,8 @@ def interval_contest(spec, data, members, scores):
         groups = members[: len(q)].T
         miss = max(abs(covered[in_group].mean() - 0.9) for in_group in groups)
         return (
-            f"coverage {covered.mean():.3f}, worst group off {miss:.3f}, median {np.median(q):.3f}"
+            f"coverage {covered.mean():.3f}, worst group off {miss:.3f}, "
+            f"median threshold {np.median(q):.3f}"
         )
 
     return Contest(

@@ -1,4 +1,7 @@
-"""How often bounds fail when outcomes come late or never, against an adversary that uses that."""
+"""How often bounds fail when outcomes come late or never, against an adversary that uses that.
+
+It also measures how much a delay slows an audit's alarm.
+"""
 
 import heapq
 
@@ -49,7 +52,18 @@ def exploit(learner: omm.Learner, kind: str, rounds: int, seed: int) -> omm.Cert
     return learner.certificate()
 
 
+def alarm_round(delay: int, seed: int) -> int | None:
+    """The round of an audit's alarm, on a rate that must be 0.9 and is really 0.8."""
+    spec = omm.loads("action a: bool\noutcome y: bool\nrequire right: mean(a == y) == 0.9")
+    rounds = 50_000
+    log = {"a": np.ones(rounds, bool), "y": np.random.default_rng(seed).random(rounds) < 0.8}
+    return spec.audit(log, delay=delay).certificate.alarm
+
+
 def main() -> None:
+    for delay in (0, 10, 100):
+        median = np.median([alarm_round(delay, seed) for seed in range(5)])
+        print(f"With a delay of {delay}, the median alarm is in round {median:,.0f}")
     print(f"Of {SEEDS} runs of {ROUNDS:,} rounds: those that failed, and the most of a bound used")
     for name, text in (("plain", CALIBRATED), ("prefer", f"{CALIBRATED}\nprefer (p - 0.25)^2")):
         spec = omm.loads(text)

@@ -63,7 +63,10 @@ def measurements(random):
         data = {"cost": random.random((500, edges)) < random.random(edges)}
         yield f"Shortest paths on a grid of {size} by {size}", *run(example["routing"](size), data)
     tensors = random.uniform(-1, 1, (2000, 20, 20, 20))
-    yield "`act` and `update` with a new 20 by 20 by 20 tensor", *live(omm.loads(TENSOR), tensors)
+    yield (
+        "`act` and `update` with a new 20 by 20 by 20 table of losses in each context",
+        *live(omm.loads(TENSOR), tensors),
+    )
     data = {"c": random.random((20_000, 100))}
     twins = {
         "loss": "loss r[i in 1..100]: c[a] - c[i]",

@@ -86,9 +86,9 @@ def measurements(folder):
     yield two_costs("The same for `recalibration`", *costs)
     for name, spec in (("100 groups", omm.loads(GROUPED)), ("`recalibration`", specs[100])):
         costs = [round_cost(spec, 100, 200_000, delay=delay) for delay in (None, 100)]
-        yield two_costs(f"A round of {name} with no delay, then one of 100", *costs)
+        yield two_costs(f"A round of {name} with no delay, then with a delay of 100", *costs)
     _, peak = process("-c", WAITING, EXAMPLES / "doctor_visits.omm")
-    yield "A process with 100,000 waiting plays of the README's spec", f"{peak:.0f} MB"
+    yield "A process with 100,000 waiting plays of `doctor_visits`", f"{peak:.0f} MB"
 
     (spec := folder / "grouped.omm").write_text(GROUPED)
     program = f"import omm_dsl; omm_dsl.load({str(spec)!r}, n=10_000, r=50).learner()"
@@ -119,7 +119,7 @@ def measurements(folder):
         EXAMPLES / "doctor_visits.omm",
         EXAMPLES / "doctor_visits.csv",
     )
-    yield "The README's example", f"{process(*example, repeats=3)[0]:.1f} s"
+    yield "`omm run` on the catalogue's `doctor_visits`", f"{process(*example, repeats=3)[0]:.1f} s"
     first, _ = process(*example, NUMBA_CACHE_DIR=str(folder / "cache"))
     yield "The same when the kernel must be compiled", f"{first:.0f} s"
 
