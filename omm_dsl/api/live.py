@@ -29,7 +29,7 @@ from omm_dsl.kernel.arrays import SETTLED
 from omm_dsl.online.certify import certify
 from omm_dsl.online.feeder import Feeder
 from omm_dsl.online.ledger import ROUNDED_ID, Id, id_key, is_rounded_id
-from omm_dsl.online.log import IdLog, WholeLog
+from omm_dsl.online.log import FullIdLog, IdLog
 from omm_dsl.online.session import Session
 from omm_dsl.state.container import Arrays, Header, locked, read_state, to_bytes
 from omm_dsl.state.migrations import pickles
@@ -184,7 +184,7 @@ class Live:
         name = _checked_id(given)
         if id_key(name) in session.ledger.by_id:
             raise OmmError(f"A play with the id {name!r} is waiting already. Use another id.")
-        if isinstance(session.log, WholeLog) and session.log.has(name):
+        if isinstance(session.log, FullIdLog) and session.log.has(name):
             raise OmmError(
                 f"The id {name!r} was played before, and what was issued for it cannot change.\n"
                 "Give each play an id that no other had."
@@ -260,7 +260,7 @@ class Live:
         ledger = session.ledger
         log = session.log
         # A whole log knows every id, unless `--new-rows` has left rounds out of it.
-        if isinstance(log, WholeLog) and not log.excused and not log.has(name):
+        if isinstance(log, FullIdLog) and not log.excused and not log.has(name):
             return False
         if self._is_unobserved(name):
             return True

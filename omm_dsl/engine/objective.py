@@ -54,9 +54,10 @@ class Objective:
         )
         self._pricing = Packed(pricing)
         self._arrays = Packed(arrays)
-        # `link` takes the types of the state, the cells and the steps from these.
+        # `link` takes the types of the state, the cells, the steps and the seed from these.
         examples = Packed(state), np.zeros(1), 0
-        self.choose_favourite = link(favourite.choose_favourite, self._arrays, *examples, 0)
+        seed = 0
+        self.choose_favourite = link(favourite.choose_favourite, self._arrays, *examples, seed)
         self.update_prices = link(prices.update_prices, self._pricing, *examples)
 
 

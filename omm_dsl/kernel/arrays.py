@@ -368,8 +368,7 @@ class LearnerState(NamedTuple):
     by_part: np.ndarray
     # Whether the round passed each line's gate.
     passed_gate: np.ndarray
-    # Whether each line is *known*: a requirement with no outcome and no atom. And whether any line
-    # is.
+    # Whether each line is *known*, as the package's docstring defines it, and whether any is.
     is_known: np.ndarray
     has_known: bool
     # Whether all lines are known and the rule can learn from a play as soon as it is issued.

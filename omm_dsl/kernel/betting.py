@@ -6,9 +6,10 @@ shift, let `B` bound the size of `r`, and put `x = r / B`. Then a round does
     W[k] <- max(W[k] * (1 + RATES[k] * x), floor),      weight = sum(RATES * W) / B.
 
 So the bets change the sum of all wealth by the weighted sum of the `r`, whose mean the learner
-keeps at most 0. The floors add under 1/2 in all. So the wealth is unlikely ever to be large. A
-large total loss would make it large, which gives the bound. The floor lets a coordinate's weight
-recover fast after a long good spell, and gives the bound on windows.
+keeps at most 0, or at most the room if there is a favourite. The floors add under 1/2 in all. So
+the wealth is unlikely ever to be large. A large total loss would make it large, which gives the
+bound. The floor lets a coordinate's weight recover fast after a long good spell, and gives the
+bound on windows.
 
 If the outcome comes late, the bet is split in two. When the play is issued, a *stake*
 `RATES * W` is taken out of the wealth. When it is settled, `stake * (1 + x)` comes back. What is
@@ -73,9 +74,9 @@ ALL_ROUNDS, STREAK, WORST_WINDOW = range(3)
 class Bets(NamedTuple):
     """The arrays of the rule `anytime`."""
 
-    # The headroom is `headroom_level`, which is 1 / delta and not the ceiling K, less the
-    # potential. A favourite's room is the headroom or `least_room`, whichever is larger.
-    headroom_level: float
+    # The headroom is 1 / delta less the potential.
+    # A favourite's room is the headroom or `least_room`, whichever is larger.
+    inverse_delta: float
     least_room: float
     # By coordinate and rate: the wealth that is not staked.
     wealth: np.ndarray
@@ -98,7 +99,7 @@ def set_room(packed: Packed[Bets], state: LearnerState, solution: Any) -> bool:
     bets = unpack(packed)
     totals = state.totals[0]
     stored_one = math.exp(-totals.log_scale)
-    solution.headroom = stored_one * bets.headroom_level - totals.potential
+    solution.headroom = stored_one * bets.inverse_delta - totals.potential
     solution.room = max(solution.headroom, stored_one * bets.least_room)
     return True
 
@@ -127,7 +128,8 @@ def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64)
         account = state.accounts[j]
         account.shifts += play.shift
         r = state.by_line[line] - play.shift
-        # A coordinate whose plays have overlapped was settled by `_return_stakes`.
+        # A coordinate whose plays have overlapped was settled by `_return_stakes`. After any
+        # overlap every play pays stakes: see `can_settle_at_once` in engine/rules/anytime.py.
         if r == 0.0 or (has_overlapped and bets.backlog[j].most > 1):
             continue
         # The move covers one round, which is both its first and its last.
@@ -194,8 +196,8 @@ def take_stakes(packed: Packed[Bets], state: LearnerState, play: Any, count: np.
         pool.has_overlapped |= backlog.most > 1
         paid, dropped, weight = _pay_stake(bets.wealth[j], bets.amounts[place], backlog.waiting)
         state.totals[0].potential -= dropped
-        # The dropped wealth no longer bets. No rate is above 1/2, so its bets could have lost up to
-        # dropped / 2, and without them the potential may rise by that much more.
+        # Safety was checked with the dropped wealth's bets included. Their losses, of up to
+        # dropped / 2 since no rate is above 1/2, no longer offset the other bets' gains.
         play.exposure += dropped / 2
         state.totals[0].staked += paid
         state.weights[j] = weight * bets.line_constants[touch.line].per_range
@@ -330,9 +332,9 @@ def _collect_winnings(
         psi_ratio = PSI_OVER_RATE_SQUARED[k]
         returned = amounts[k] * (1.0 + x)
         # Paying multiplied the wealth by 1 - rate, and collecting multiplies it by
-        # 1 + returned / wealth. The product is 1 + z, which adds at least z - psi_ratio * z^2 to
-        # the logarithm. z is capped where that is largest. The shortfall is against an undelayed
-        # bet, whose z is rate * x. It is the e of Lemma 6 in docs/theory.md.
+        # 1 + returned / wealth. The product is 1 + z, and log(1 + z) >= z - psi_ratio * z^2. That
+        # bound peaks at z = 0.5 / psi_ratio, so z is capped there. The shortfall is the same bound
+        # for an undelayed bet, whose z is rate * x, minus this one: Lemma 6 of docs/theory.md.
         z = min((1.0 - rate) * returned / wealth[k] - rate, 0.5 / psi_ratio)
         shortfall = rate * x - z + psi_ratio * z * z - PSI[k] * x * x
         all_rounds[k] += shortfall

@@ -107,11 +107,11 @@ def _price_lines(pricing: PriceArrays, state: LearnerState, is_frozen: bool) -> 
             line.open_count += 1
             if is_frozen or not line.is_enforced:
                 continue
-            # Skip it while rounds * gap <= LEAST_BAND * sqrt(squares / rounds). The test is
-            # rearranged so as not to divide by `rounds`, which may be 0.
+            # A two-sided limit is not enforced until its band, rounds * gap, is LEAST_BAND times
+            # sqrt(squares / rounds). Both are multiplied by sqrt(rounds), which may be 0.
             if line.gap < np.inf:
-                band = multiplier.rounds**1.5 * line.gap
-                if band <= LEAST_BAND * multiplier.squares**0.5:
+                scaled_band = multiplier.rounds**1.5 * line.gap
+                if scaled_band <= LEAST_BAND * multiplier.squares**0.5:
                     continue
             account = state.accounts[block.coordinate + k]
             line.budget = min(line.budget, -account.total - account.unsettled_total)

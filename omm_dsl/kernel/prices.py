@@ -19,23 +19,24 @@ from omm_dsl.kernel.jit import Packed, PackedList, entry, hot, nth, unpack
 
 # For `jit.entry`: what users are told is being compiled.
 PIECE = "the prices of an objective"
-# A gradient of one standard deviation of the total adds STEP to log(unit + price). A gradient
-# counts as at most MOST_GRADIENT of those.
+# As in AdaGrad, a gradient is divided by sqrt(`squares`), which is called the deviation here. It is
+# clipped to MOST_GRADIENT in size, and STEP times that is added to log(unit + price).
 STEP = 0.5
 MOST_GRADIENT = 3.0
-# The margin inside a limit, in standard deviations of the prediction errors and of the losses.
+# The margin inside a limit, in deviations of the prediction errors and of the losses.
 ERROR_MARGIN = 0.7
 LOSS_MARGIN = 0.2
-# Each round adds PAYBACK * excess / rounds to the gradient. The excess is signed: an overrun raises
-# the price, and unused allowance lowers it.
+# Each round adds PAYBACK * (total - aim) / rounds to the gradient. So an overrun raises the price,
+# and unused allowance lowers it.
 PAYBACK = 0.5
-# An excess counts as at most so many standard deviations, or a bad spell would stop all action.
-MOST_EXCESS = 3.0
+# That distance counts as at most so many deviations, or a bad spell would stop all action.
+MOST_FROM_AIM = 3.0
 # The cap on a price, in the unit of `_step`. There it already outweighs the objective, and a higher
 # one would only take longer to fall.
 MOST_UNITS = 1e4
 
-# One coordinate's multiplier, with the sums that set its step size. The letters are the theory's.
+# One coordinate's multiplier, with the sums that set its step size. The letters are the theory's,
+# and saved states fix the names.
 #   price (mu): what one unit of its loss costs, in units of the objective.
 #   rounds, total (m, L): as in its account, but with each waiting play as it was predicted.
 #   squares (Y): the sum of the squares of each `unconstrained_loss` and each error of prediction.
@@ -78,7 +79,7 @@ def update_prices(
     A price moves at once at issue, so that a budget is not spent again while outcomes wait. The
     gradients are as follows, with the fields of a `LINE`:
 
-        issued    unconstrained_loss, plus a payback of the signed excess
+        issued    unconstrained_loss, plus a payback of the total's distance from its aim
         settled   the real loss less the predicted `loss`
         lost      minus the predicted `loss`
 
@@ -146,13 +147,16 @@ def _update_at_issue(multiplier: Any, line: Any) -> None:
     payback = 0.0
     if line.gate_chance > 0:
         payback = (
-            PAYBACK * _excess(multiplier, line.gap) * line.gate_chance / max(multiplier.rounds, 1.0)
+            PAYBACK
+            * _above_aim(multiplier, line.gap)
+            * line.gate_chance
+            / max(multiplier.rounds, 1.0)
         )
     _step(multiplier, line.unconstrained_loss + payback)
 
 
 @hot
-def _excess(multiplier: Any, gap: float) -> float:
+def _above_aim(multiplier: Any, gap: float) -> float:
     """Return how far a coordinate's total is above its aim, which is a margin inside its limit.
 
     The margin is at most half of the `gap` to an opposite limit.
@@ -161,8 +165,8 @@ def _excess(multiplier: Any, gap: float) -> float:
     # The plays that wait will bring errors like those so far, so the sum is scaled up for them.
     errors = multiplier.errors * max(multiplier.rounds / max(multiplier.checked, 1.0), 1.0)
     margin = ERROR_MARGIN * math.sqrt(errors) + LOSS_MARGIN * deviation
-    excess = multiplier.total + min(margin, gap * multiplier.rounds / 2)
-    return min(max(excess, -MOST_EXCESS * deviation), MOST_EXCESS * deviation)
+    distance = multiplier.total + min(margin, gap * multiplier.rounds / 2)
+    return min(max(distance, -MOST_FROM_AIM * deviation), MOST_FROM_AIM * deviation)
 
 
 @hot

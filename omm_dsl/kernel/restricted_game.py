@@ -46,7 +46,8 @@ class AdversaryProgram(NamedTuple):
     payoffs: np.ndarray
     # The features of the outcome that range over an interval of their own.
     box: np.ndarray
-    # The first best response. Each direction leads from it to a later one, outside the box.
+    # The first best response. Each direction leads from it to a later one, with the box's features
+    # left as they are.
     first: np.ndarray
     directions: np.ndarray
     # The solution: the `psi` of the adversary's strategy.

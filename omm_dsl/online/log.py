@@ -16,8 +16,8 @@ For each row the log has a *digest* (a hash) of each context and of the outcome,
 and `emit` that was issued. A *log index* numbers those rows. There are three kinds of log:
 
     FileLog     every row of one file without ids
-    WholeLog    every row of any number of files with ids
-    RecentLog   the latest plays that a live loop gave ids to
+    FullIdLog    every row of any number of files with ids
+    RecentIdLog   the latest plays that a live loop gave ids to
 """
 
 from __future__ import annotations
@@ -292,8 +292,8 @@ class Log(ABC):
 class FileLog(Log):
     """The log of one file without ids. The row at the index k was the round `first + k`.
 
-    `unread` has a digest of each column that the spec does not read. Those tell the same file from
-    a new one whose other cells happen to be equal.
+    `unread` has a digest of each column that the spec does not read. They reveal a new file that
+    matches the old one in every column that the spec reads.
     """
 
     def __init__(self, digester: Digester, first: int) -> None:
@@ -389,7 +389,7 @@ class IdLog(Log):
         self.add_outputs(len(plays), columns, read_values)
 
 
-class RecentLog(IdLog):
+class RecentIdLog(IdLog):
     """The log of a live loop. It keeps only the latest plays with ids, so its memory is bounded."""
 
     def flush(self) -> None:
@@ -401,7 +401,7 @@ class RecentLog(IdLog):
             self.fill(digests, outputs)
 
 
-class WholeLog(IdLog):
+class FullIdLog(IdLog):
     """The log of files whose rows have ids, in the column `id_column`. It forgets no row."""
 
     def __init__(self, digester: Digester, id_column: str | None) -> None:

@@ -50,7 +50,7 @@ from omm_dsl.kernel.arrays import (
 )
 from omm_dsl.online.ledger import Id, Ledger
 from omm_dsl.online.lineage import Lineage
-from omm_dsl.online.log import Digester, FileLog, IdLog, Log, RecentLog
+from omm_dsl.online.log import Digester, FileLog, IdLog, Log, RecentIdLog
 from omm_dsl.online.recorder import History, Recorder
 from omm_dsl.online.tallies import Tallies
 from omm_dsl.tables.columns import Kind
@@ -104,7 +104,7 @@ class Session:
         self.estimators = [Estimator(cells, machine) for cells in round_program.estimates.values()]
         self.tallies = Tallies(player, self.ledger)
         self.lineage = Lineage()
-        self.log: Log = RecentLog(Digester(form, self.schema))
+        self.log: Log = RecentIdLog(Digester(form, self.schema))
         # Only a run has a recorder, for its summary and its report.
         self.recorder: Recorder | None = None
         self.seconds = 0.0
@@ -372,7 +372,7 @@ class Session:
         self.ledger.set_id(row, number, name)
         if not isinstance(self.log, IdLog):
             # The rounds are no longer the rows of one file, so that file's log is of no more use.
-            self.log = RecentLog(self.log.digester)
+            self.log = RecentIdLog(self.log.digester)
         self.log.note_play(name, self.values(row), self.action_of(row))
 
     def name_round(self, row: int) -> str:

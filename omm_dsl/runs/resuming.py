@@ -5,12 +5,13 @@ with digests (hashes) of the rows that it has played. This module decides, befor
 the log can tell the table's old rows from its new ones, and refuses the run if not. table_run.py
 then goes through the rows. There are two cases:
 
-- With `--id`, the log is a `WholeLog` of every id so far, and a file may hold any rows in any
+- With `--id`, the log is a `FullIdLog` of every id so far, and a file may hold any rows in any
   order. The run is refused if the table has an unknown id while the state has played rounds whose
   ids it does not know.
 - Without ids, the log is a `FileLog` of the last file alone, and a row is known by its position.
-  The table must start with the logged rows, though their blank outcomes may now be filled in. Any
-  other table is refused, unless `--new-rows` says that all its rows are new. A new log then begins.
+  The table must start with the logged rows, even in the columns that the spec does not read, though
+  blank outcomes may now be filled in. Any other table is refused, unless `--new-rows` says that all
+  its rows are new. A new log then begins. That flag never replays a table that does start so.
 
 A run is also refused if it would leave waiting plays that no later row could give an outcome.
 """
@@ -36,9 +37,9 @@ from omm_dsl.online.log import (
     BLANK,
     NOT_LOGGED,
     FileLog,
+    FullIdLog,
     GrowingTable,
     IdLog,
-    WholeLog,
     cell_digests,
     text_digests,
 )
@@ -104,6 +105,7 @@ def start_session(
         kind = "learner" if action_columns is None else "monitor"
         header, arrays = read_state(options.state)
         if action_columns is not None and kind == header.get("kind"):
+            # An audit may name other action columns in each file.
             header["actions"] = action_columns
         opened = open_session(options.state, header, arrays, compiled, options, kind)
         return _resume(opened, compiled, table)
@@ -117,7 +119,7 @@ def start_session(
     else:
         session = audit_session(compiled, options, action_columns)
     if options.id:
-        session.replace_log(WholeLog(session.log.digester, options.id))
+        session.replace_log(FullIdLog(session.log.digester, options.id))
     elif options.state is not None:
         session.replace_log(FileLog(session.log.digester, 1))
     return session
@@ -129,12 +131,13 @@ def _resume(opened: Opened, compiled: Compiled, table: InputTable) -> Session:
     # These include the saved options, which may name columns that the caller did not.
     options = session.options
     table.add_option_columns(options)
-    if isinstance(session.log, WholeLog) and not options.id:
+    if isinstance(session.log, FullIdLog) and not options.id:
         column = session.log.id_column or "COLUMN"
         raise _refusal(session, f"this state was made with --id {column}.\nPass that again.")
 
     # An old format's log is rebuilt under the saved spec, so this comes before `adopt`.
     difference = None if options.id else _rebuild_old_log(opened, table)
+    # `open_session` keeps the caller's own object if the two specs are the same.
     if session.compiled is not compiled:
         session = adopt(session, compiled, options.restart_totals)
 
@@ -156,12 +159,12 @@ def _refusal(session: Session, message: str) -> StateError:
 # Files with ids
 
 
-def _switch_to_whole_log(session: Session) -> WholeLog:
-    """Give the session a `WholeLog` if it has none, keeping any ids that it knows. Return it."""
+def _switch_to_full_log(session: Session) -> FullIdLog:
+    """Give the session a `FullIdLog` if it has none, keeping any ids that it knows. Return it."""
     old = session.log
-    if isinstance(old, WholeLog):
+    if isinstance(old, FullIdLog):
         return old
-    log = WholeLog(old.digester, None)
+    log = FullIdLog(old.digester, None)
     if isinstance(old, IdLog):
         log.fill(old.digests, old.outputs)
     session.replace_log(log)
@@ -171,7 +174,7 @@ def _switch_to_whole_log(session: Session) -> WholeLog:
 def _resume_with_ids(session: Session, table: InputTable) -> None:
     """Prepare the log for a table with ids. Refuse the table if a row could be learnt twice."""
     options = session.options
-    log = _switch_to_whole_log(session)
+    log = _switch_to_full_log(session)
     if log.id_column is not None and folded_name(log.id_column) != folded_name(str(options.id)):
         raise _refusal(
             session,
@@ -187,7 +190,7 @@ def _resume_with_ids(session: Session, table: InputTable) -> None:
     _check_outcomes_can_arrive(session)
 
 
-def _log_waiting_plays(session: Session, log: WholeLog) -> None:
+def _log_waiting_plays(session: Session, log: FullIdLog) -> None:
     """Make sure that the log has the id and the context of every waiting play that has an id."""
     ledger = session.ledger
     waiting = ledger.waiting().tolist()
@@ -210,7 +213,7 @@ def _log_waiting_plays(session: Session, log: WholeLog) -> None:
         logged[log_indices] = np.where(is_missing, digests, logged[log_indices])
 
 
-def _check_rounds_without_ids(session: Session, log: WholeLog, table: InputTable) -> None:
+def _check_rounds_without_ids(session: Session, log: FullIdLog, table: InputTable) -> None:
     """Refuse an unknown id if its row could be a round that was played, but is not in the log.
 
     With `--new-rows` the user vouches that no file will hold those rounds. `log.excused` counts the
@@ -230,7 +233,7 @@ def _check_rounds_without_ids(session: Session, log: WholeLog, table: InputTable
         )
 
 
-def _has_unknown_id(table: InputTable, log: WholeLog) -> bool:
+def _has_unknown_id(table: InputTable, log: FullIdLog) -> bool:
     for chunk in table.extra_pass():
         log_indices = log.find(text_digests(table.option_values(chunk)["id"]))
         if (log_indices < 0).any():
@@ -349,8 +352,9 @@ def _compare_with_log(session: Session, table: InputTable) -> Difference | None:
 
     if session.options.new_rows and not prefix.has_new_outcomes:
         warn(
-            f"the data start with {_rows_played(log.size)} last, so those were not learnt again, "
-            "despite --new-rows. If they are new and only look alike, name each row in a column "
+            f"the data start with the {counted(log.size, 'row')} of the last file that this state "
+            "played, so those were not learnt again, despite --new-rows. If they are new and only "
+            "look alike, name each row in a column "
             "and pass --id COLUMN, or give every file a column with its date."
         )
     return None

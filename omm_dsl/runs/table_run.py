@@ -26,7 +26,7 @@ from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, blan
 from omm_dsl.compiler.schema import BlankOutcomeFinder
 from omm_dsl.errors import DataError, nearest
 from omm_dsl.online.feeder import Feeder, Rows
-from omm_dsl.online.log import BLANK, NOT_LOGGED, Arrays, FileLog, WholeLog, text_digests
+from omm_dsl.online.log import BLANK, NOT_LOGGED, Arrays, FileLog, FullIdLog, text_digests
 from omm_dsl.online.session import Session
 from omm_dsl.runs.table import ChunkOutput, InputTable, warn
 from omm_dsl.runs.unread_columns import UnreadColumns
@@ -59,7 +59,8 @@ class TableRun:
     @property
     def can_save(self) -> bool:
         """Whether the state may be saved now, in the middle of the table."""
-        # Where only the last rows may lack outcomes, a later row may show a blank to be a mistake.
+        # A blank outcome may be legal only at the table's end. Do not save while a filled row could
+        # still follow it.
         if self._blanks.where_first_blank is not None or self._feeder.where_first_blank is not None:
             return False
         # Without ids, the digests of the unread columns must first cover every row in the log.
@@ -72,7 +73,7 @@ class TableRun:
         if self._is_logged and log.size:
             # Appending no rows adds any columns that an adopted spec brings, blank in the old rows.
             log.outputs.append(0, session.actions(slice(0)))
-        if isinstance(log, WholeLog) and self._has_ids:
+        if isinstance(log, FullIdLog) and self._has_ids:
             # A state that was saved in the middle of this file keeps its `last_round_before_file`.
             if log.last_round_before_file is None:
                 log.last_round_before_file = session.issued
@@ -88,7 +89,7 @@ class TableRun:
                 values = session.schema.of_chunk(chunk)
                 actions = self.play_rows(values, len(chunk), chunk.where, option_values, is_last)
             output(chunk, actions)
-        if isinstance(log, WholeLog):
+        if isinstance(log, FullIdLog):
             log.last_round_before_file = None
 
     def play_rows(
@@ -117,7 +118,7 @@ class TableRun:
         return Rows(values, has_outcome, where, batch_keys, ids, delays)
 
     def _deliver_outcomes_of_older_plays(
-        self, log: WholeLog, chunk: Chunk, option_values: Arrays
+        self, log: FullIdLog, chunk: Chunk, option_values: Arrays
     ) -> None:
         """In a first pass, check the rows with known ids, and deliver earlier files' late outcomes.
 
@@ -249,7 +250,7 @@ class TableRun:
 
     def _log_indices_of_ids(self, id_digests: np.ndarray) -> np.ndarray:
         """Return each id's log index. Unknown ids get the next ones, in order of appearance."""
-        assert isinstance(self._log, WholeLog)
+        assert isinstance(self._log, FullIdLog)
         log_indices = self._log.find(id_digests)
         is_unknown = log_indices < 0
         _, first_rows, distinct_id_of_row = np.unique(

@@ -21,7 +21,7 @@ from omm_dsl.engine.moves import Lottery
 from omm_dsl.engine.rules.rule import Saved, restore_array
 from omm_dsl.kernel.arrays import EMIT, NO_STAKE, PREPARE, RECALL, REVEAL, WAITING
 from omm_dsl.online.ledger import TIMING
-from omm_dsl.online.log import Digester, FileLog, GrowingTable, Log, RecentLog, WholeLog
+from omm_dsl.online.log import Digester, FileLog, FullIdLog, GrowingTable, Log, RecentIdLog
 from omm_dsl.online.session import Session
 from omm_dsl.state.container import checked_count
 from omm_dsl.state.estimates import restore_predictions
@@ -196,10 +196,10 @@ def _lottery(pairs: list[list[Any]]) -> Lottery:
 
 def capture_log(log: Log) -> Saved:
     """Return the log as a component. Its arrays are numbered, since a name may hold any text."""
-    saved = Saved({"size": log.size, "first": None, "is_whole": isinstance(log, WholeLog)})
+    saved = Saved({"size": log.size, "first": None, "is_whole": isinstance(log, FullIdLog)})
     if isinstance(log, FileLog):
         saved.fields |= {"first": log.first, "unread": log.unread}
-    if isinstance(log, WholeLog):
+    if isinstance(log, FullIdLog):
         saved.fields |= {
             "id_column": log.id_column,
             "excused": log.excused,
@@ -237,8 +237,8 @@ def _empty_log(digester: Digester, fields: dict[str, Any], rounds: int) -> Log:
                 raise ValueError("its record of the columns disagrees with its rows")
         return file_log
     if not fields["is_whole"]:
-        return RecentLog(digester)
-    log = WholeLog(digester, fields["id_column"] and str(fields["id_column"]))
+        return RecentIdLog(digester)
+    log = FullIdLog(digester, fields["id_column"] and str(fields["id_column"]))
     log.excused = checked_count(fields["excused"], "excused")
     log.last_round_before_file = fields["older"] and checked_count(fields["older"], "log")
     if size + log.excused > rounds:

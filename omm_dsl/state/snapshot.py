@@ -24,7 +24,7 @@ from omm_dsl.kernel.prices import PRICE
 from omm_dsl.online.dates import EARLIEST, LATEST, Dates
 from omm_dsl.online.ledger import ClosedPlays
 from omm_dsl.online.lineage import Lineage
-from omm_dsl.online.log import FileLog, Log, RecentLog, text_digests
+from omm_dsl.online.log import FileLog, Log, RecentIdLog, text_digests
 from omm_dsl.online.schedule import Schedule
 from omm_dsl.online.session import Session
 from omm_dsl.online.tally import Tally
@@ -98,7 +98,7 @@ def _log_to_save(session: Session) -> Log:
     log = session.log
     log.flush()
     is_void = isinstance(log, FileLog) and log.first + log.size <= session.issued
-    return RecentLog(log.digester) if is_void else log
+    return RecentIdLog(log.digester) if is_void else log
 
 
 def capture_functions(form: Form) -> Saved:

@@ -79,5 +79,5 @@ def prepare_to_explore(state: EstimateState, estimate: CheckedEstimate) -> None:
     feature_priors[INTERCEPT] = INTERCEPT_PRIOR
     feature_priors[LEVEL] = LEVEL_PRIOR
     feature_priors[COMMON_FEATURES:first_group] = INPUT_PRIOR
-    # Without a forecast, the anchor stays at even odds.
+    # Without a forecast, the anchor is at even odds. features.py never moves it, once explored.
     state.scales["centre"][TARGET] = 0.5

@@ -226,7 +226,8 @@ def _posterior_deviation(state: EstimateState, count: int, unit: float) -> float
     variance += growth * (variance + BASE_VARIANCE)
     if settings.link != IDENTITY:
         return math.sqrt(variance)
-    variance *= summary.noise_scale**2 if settings.quantile_level else summary.noise_scale
+    # Only a mean is explored, and its `noise_scale` is a variance.
+    variance *= summary.noise_scale
     return math.sqrt(variance) * unit
 
 

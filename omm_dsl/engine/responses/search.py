@@ -37,9 +37,9 @@ from omm_dsl.tables.columns import Kind
 # A backend is set up for one size of game, so a restricted game is padded to one of these sizes.
 SLOTS = (16, 64, 256, limits.RESPONSES_PER_ROUND)
 # Against the next distribution, every point must lose at least a share of the restricted game's
-# value. With n points, the share is min(FIRST_MARGIN + n / STEPS_TO_FULL_MARGIN, 1).
-FIRST_MARGIN = 0.02
-STEPS_TO_FULL_MARGIN = 500
+# value. With n points, the share is min(FIRST_LOSS_SHARE + n / POINTS_TO_FULL_SHARE, 1).
+FIRST_LOSS_SHARE = 0.02
+POINTS_TO_FULL_SHARE = 500
 
 
 class InverseResponse:
@@ -129,8 +129,8 @@ class MixedStrategy(NamedTuple):
     points: np.ndarray
     shares: np.ndarray
     upper: float
-    # Whether the search stopped while it still needed a point, because a response was wrong or it
-    # `is_exhausted`. It is false if only a backend fell short of safety.
+    # True if another point was still needed when a response failed or the points ran out. False if
+    # the points sufficed, even if the solver was inexact.
     is_unmet: bool
     is_exhausted: bool
 
@@ -271,7 +271,8 @@ def _solve_in_kernel(sets: StrategySets, payoffs: np.ndarray, game: Game) -> Che
     scratch.allowed[count:] = False
     if not sets.solve_restricted_game():
         return None
-    upper, lower, *_ = scratch.solution.item()
+    upper = scratch.solution["upper"].item()
+    lower = scratch.solution["lower"].item()
     return CheckedStrategy(scratch.strategy.copy(), upper, lower, program.outcome.copy())
 
 
@@ -285,5 +286,5 @@ def _write_next_query(
     as the learner mixes their responses, and goes only part of the way to the adversary's optimum.
     """
     assert solution.outcome is not None
-    least_loss = solution.lower * min(FIRST_MARGIN + count / STEPS_TO_FULL_MARGIN, 1.0)
+    least_loss = solution.lower * min(FIRST_LOSS_SHARE + count / POINTS_TO_FULL_SHARE, 1.0)
     step_towards(payoffs[:count], queries[: count + 1], solution.phi, solution.outcome, least_loss)

@@ -90,7 +90,7 @@ class Anytime(WeightRule):
         # The share of its prior with which each coordinate's wealth started.
         self._start_shares = np.ones(size)
         self._bets = Bets(
-            headroom_level=1 / self.options.delta,
+            inverse_delta=1 / self.options.delta,
             least_room=self._least_room(),
             wealth=np.repeat(self._prior[self.line_of, None], len(RATES), axis=1),
             line_constants=line_constants,
@@ -118,10 +118,10 @@ class Anytime(WeightRule):
     def _least_room(self) -> float:
         """Return the room that a favourite has even when the potential is at `1 / delta`.
 
-        Without it, one group at risk would overrule the favourite in every group. `c` is the
-        ceiling while no round has been unsure. A room of `c / 2` comes at no cost to the later
-        ceiling (Theorem 9). An objective must also explore, so it gets `c`, which doubles that
-        ceiling (Theorem 10). That is more than any headroom, so its room is always `c`.
+        Without it, one group at risk would overrule the favourite in every group.
+        `log_ceiling_with_room` says what a room costs. An objective gets twice as much as a
+        `prefer`, since exploring plays actions that it expects to lose. That is more than any
+        headroom, so it is always the room.
         """
         c = 1 / self.options.delta + RESERVE
         return c if self.form.objective else c / 2

@@ -25,10 +25,17 @@ def log_ceiling_with_room(delta: float, unsure_rounds: float, has_objective: boo
     """Return `ln K` for a learner whose favourite has room: Theorem 9, or with an objective 10.
 
     With `c = 1 / delta + RESERVE` and `N` unsure rounds, `K = c (1 + 1.07 (N + 2) ln^2(N + 2) /
-    delta)`. A round is *unsure* if it could have taken the potential past `1 / delta`. Each adds at
-    most `c` to the mean excess of the potential over `c`. Dividing by `(N + 2) ln^2(N + 2)` makes
-    those amounts summable, so that Ville's inequality applies. An objective's wider room lets each
-    add twice as much. With no unsure round, `K = c`.
+    delta)`. A round is *unsure* if it could have taken the potential past `1 / delta`. With no
+    unsure round, `K = c`.
+
+    Let `X` be the potential's excess over `c`, or 0. In an unsure round, the mean of `X` grows by
+    at most the room, plus `c / 2` from cutting it off at 0, since a round loses at most half of the
+    wealth. For a room of `c / 2` that is `c`. So with `a[k] = 1 / ((k + 2) ln^2(k + 2))`,
+
+        a[N] * X + c * (the sum of a[k] over k > N)
+
+    is a supermartingale, and Ville's inequality gives `K`. An objective's room of `c` is covered by
+    doubling the term in `N`.
     """
     log_c = math.log(1 / delta + RESERVE)
     if not unsure_rounds:

@@ -8,7 +8,7 @@ from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.schema import Schema
 from omm_dsl.engine.rules.rule import Saved
 from omm_dsl.online.ledger import id_key
-from omm_dsl.online.log import Digester, RecentLog
+from omm_dsl.online.log import Digester, RecentIdLog
 from omm_dsl.state.container import Arrays, Header, flatten, unflatten
 from omm_dsl.state.migrations.estimates2 import migrate_estimates
 from omm_dsl.state.migrations.rows import log_of_ids
@@ -28,7 +28,7 @@ def migrate(header: Header, arrays: Arrays, form: Form) -> tuple[Header, Arrays]
         rounds = components["accounts"].fields["issued"]
         components["log"] = log_of_ids(components.pop("ids"), form, rounds)
     else:
-        components["log"] = capture_log(RecentLog(Digester(form, Schema(form, {}))))
+        components["log"] = capture_log(RecentIdLog(Digester(form, Schema(form, {}))))
     # Format 2 derived the key of its draws from the seed alone. With that key they stay the same.
     key = np.random.SeedSequence(header["options"]["seed"]).generate_state(1, np.uint64)[0] >> 1
     return flatten(header | {"format": 3, "draws": int(key)}, components)

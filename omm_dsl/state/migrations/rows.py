@@ -25,9 +25,9 @@ from omm_dsl.online.log import (
     NOT_LOGGED,
     Digester,
     FileLog,
+    FullIdLog,
     GrowingTable,
     Log,
-    WholeLog,
     text_digests,
 )
 from omm_dsl.online.session import Session
@@ -50,7 +50,7 @@ def log_of_ids(saved: Saved, form: Form, rounds: int) -> Saved:
     moves = Moves(form)
     outcomes = saved.arrays["outcomes"].astype(np.uint64, casting="safe")
     size = len(outcomes)
-    log = WholeLog(Digester(form, Schema(form, {})), None)
+    log = FullIdLog(Digester(form, Schema(form, {})), None)
     ids = saved.arrays["ids"].reshape(size, 16)[:, :8].copy().view("<u8").ravel()
     answered = np.where(outcomes, NOT_LOGGED, BLANK).astype(np.uint32)
     digests = {"id": ids, _old_outcomes_key(log): outcomes, log.digester.outcome: answered}
@@ -62,7 +62,7 @@ def log_of_ids(saved: Saved, form: Form, rounds: int) -> Saved:
 
 
 def catch_up_on_ids(
-    log: WholeLog, schema: Schema, labelled: Iterable[tuple[Chunk, Arrays]]
+    log: FullIdLog, schema: Schema, labelled: Iterable[tuple[Chunk, Arrays]]
 ) -> None:
     """Let a log from format 2 recognise the rows of a table, whose chunks come with their labels.
 
@@ -75,7 +75,7 @@ def catch_up_on_ids(
         _check_old_outcomes(log, schema, chunk, labels["id"], places)
 
 
-def _respell_ids(log: WholeLog, labels: Arrays) -> np.ndarray:
+def _respell_ids(log: FullIdLog, labels: Arrays) -> np.ndarray:
     """Return the places of a chunk's ids. Any that the log spells otherwise is respelt there."""
     ids = labels["id"]
     digests = text_digests(ids)
@@ -92,7 +92,7 @@ def _respell_ids(log: WholeLog, labels: Arrays) -> np.ndarray:
 
 
 def _check_old_outcomes(
-    log: WholeLog, schema: Schema, chunk: Chunk, ids: np.ndarray, places: np.ndarray
+    log: FullIdLog, schema: Schema, chunk: Chunk, ids: np.ndarray, places: np.ndarray
 ) -> None:
     """Refuse a row whose outcome differs from the one that format 2 has a digest of."""
     values = schema.of_chunk(chunk, predicate_rows=[])
