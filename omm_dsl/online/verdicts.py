@@ -376,9 +376,9 @@ class EntryMaker:
         on_parts = sums["most_waiting"].sum() + self._waiting_elsewhere
         backlog = int(max(sums["backlog"].max(), min(on_parts, self._backlog)))
         squares = sums["squares"].sum()
-        # A track has only the largest size that was seen.
-        pool_range = max(pool_range, float(sums["range"].max()))
-        noise_terms = (squares, pool_range, backlog, rounds)
+        played_range = float(sums["range"].max())
+        # A track has no range of its own, only the largest size that was seen.
+        noise_terms = (squares, max(pool_range, played_range), backlog, rounds)
         noise = self._noise(*noise_terms, log_choices).item()
         result = replace(
             result,
@@ -390,7 +390,7 @@ class EntryMaker:
             difference_low=means["mean"] - noise,
             difference_high=means["mean"] + noise,
             backlog=backlog,
-            range=pool_range,
+            range=played_range,
             **means,
         )
         if result.relation == "==":
