@@ -62,11 +62,12 @@ def prepare_to_explore(state: EstimateState, estimate: CheckedEstimate) -> None:
     priors, drifts, weights = np.array(FILTERS).T
     if any(estimate.forecasts):
         priors *= PRIOR_WITH_FORECAST
-    filters = state.members
-    filters["prior"] = priors
-    filters["drift"] = drifts
-    filters["first_weight"] = weights / weights.sum()
-    filters["weight"] = filters["first_weight"]
+    # The members of the ensemble are its Kalman filters.
+    members = state.members
+    members["prior"] = priors
+    members["drift"] = drifts
+    members["first_weight"] = weights / weights.sum()
+    members["weight"] = members["first_weight"]
 
     first_group = COMMON_FEATURES + 2 * len(state.inputs)
     group_intercepts = state.features[first_group : first_group + len(state.groups)]
