@@ -227,7 +227,8 @@ class Response:
     - `start` is the point that the search tries first, if one is given.
     - `has_room` is set by `with room`, which makes the start a preferred move.
 
-    `value` and `start` each have an expression for every variable of the action, or an `Oracle`.
+    `value` and `start` each have an expression for every variable of the action, or an
+    `Oracle`.
     """
 
     action: Array

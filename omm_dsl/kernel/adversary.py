@@ -17,7 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from omm_dsl.kernel.arrays import LearnerState, Scratch, SubgameArrays, record
-from omm_dsl.kernel.best_response import CASE, MASS, POINT, maximise_slopes
+from omm_dsl.kernel.best_response import (
+    CASE,
+    KEEP_OUTCOME,
+    MASS,
+    POINT,
+    maximise_slopes,
+)
 from omm_dsl.kernel.game import build_game, sum_of_parts
 from omm_dsl.kernel.jit import Packed, PackedList, clear, entry, inner, nth, unpack
 from omm_dsl.kernel.play import uniform
@@ -126,7 +132,7 @@ def oppose(packed: Packed[Adversary], cells: np.ndarray, play: Any, steps: int, 
             sign = 1.0 if stage == AIM else -1.0
             for feature in range(len(opponent.aim)):
                 opponent.scratch.slopes[feature] = sign * opponent.aim[feature]
-            maximise_slopes(opponent.subgame.shape, opponent.scratch, np.True_)
+            maximise_slopes(opponent.subgame.shape, opponent.scratch, KEEP_OUTCOME)
             is_done &= not opponent.is_curved
     if stage == DECIDE:
         _write_outcomes(adversary, cells)

@@ -82,7 +82,7 @@ TOTALS = record(
 #   headroom: how far the potential is below 1 / delta.
 #   measured: a safe favourite's exact worst case, which only rounds that are shown need, or NaN.
 #   is_solved: whether compiled code found the strategy. If not, Python must.
-#   is_exhausted: whether a search among responses ran out of steps.
+#   is_exhausted: whether a search among responses reached its limit on points.
 #   cheapest_action: the eligible action of least predicted cost.
 #   is_mixture: whether the strategy is one point, drawn from the `mixture` that a search found.
 #   is_restricted: whether an objective's enforced limits rule out some action.
@@ -95,7 +95,7 @@ SOLUTION = record(
 #   share: the open coordinates' share of the potential, for the rule `fixed`.
 #   exposure: the most that it can add to the potential.
 #   number, order: its place among the plays as they were issued, and as they were settled.
-#   stake: the first in the linked list of its stakes, or `NO_STAKE` or `UNSTAKED`.
+#   stake: the first in the linked list of its stakes, or `NO_STAKE` or `FROM_FORMAT_1`.
 #   late: whether it was issued after a batch of the rule `fixed` was full.
 #   is_carried: whether it was issued before `adopt` changed the spec. Then it enters no account.
 #   status, at_issue: one each of the constants below.
@@ -108,7 +108,7 @@ NOT_COUNTED, COUNTED, SCORED = range(3)
 NO_STAKE = -1
 # A play that was waiting in a state of format 1, whose rule took no stakes. Its outcome cannot move
 # the weights, so each bound that it touches is widened by the largest loss that it could have had.
-UNSTAKED = -2
+FROM_FORMAT_1 = -2
 # A play's status.
 WAITING = 1
 SETTLED = 2

@@ -19,6 +19,10 @@ PackedGame = Packed[tuple[GameShape, Scratch]]
 # The rows of `scratch.pieces`: a piece's largest loss, the case and the real value that attain it,
 # the probability that it is given, and the number of the edge at which it ends.
 VALUE, CASE, POINT, MASS, END = range(5)
+# For `keeps_outcome`. They are NumPy booleans, since numba compiles once more for each Python
+# literal.
+KEEP_OUTCOME = np.True_
+VALUE_ONLY = np.False_
 
 
 @hot
@@ -66,7 +70,7 @@ def maximise_slopes(shape: GameShape, scratch: Scratch, keeps_outcome: np.bool_)
 def best_response(game: PackedGame) -> float:
     """Return the largest `slopes @ psi`, and leave that `psi` in `scratch.best_response`."""
     shape, scratch = unpack(game)
-    return maximise_slopes(shape, scratch, np.True_)
+    return maximise_slopes(shape, scratch, KEEP_OUTCOME)
 
 
 @inner

@@ -29,11 +29,11 @@ import numpy as np
 
 from omm_dsl.kernel.accounts import list_open, record_move
 from omm_dsl.kernel.arrays import (
+    FROM_FORMAT_1,
     LEAST_WEIGHT,
     LOST,
     MOST_POTENTIAL,
     NO_STAKE,
-    UNSTAKED,
     LearnerState,
     record,
 )
@@ -62,7 +62,7 @@ EARLIER_BOUNDS = record("slack window_bound window_sum")
 BACKLOG = record(integers="waiting most settled_waiting settled_most")
 # What one play holds of one coordinate, whose `weight` this was before it paid. A play's stakes
 # form a linked list, in which `following` is the next.
-STAKE = record("weight", "coordinate line following")
+STAKE = record(floats="weight", integers="coordinate line following")
 # The unused stakes form a linked list too, which has a first stake and a length.
 # `has_overlapped` is whether two plays have ever waited on one coordinate at once.
 POOL = record(integers="first_unused unused_count has_overlapped")
@@ -112,7 +112,7 @@ def learn(packed: Packed[Bets], state: LearnerState, play: Any, count: np.int64)
     # With a shift, even a coordinate that loses nothing has an excess loss.
     if play.shift != 0.0:
         count = list_open(state)
-    if play.stake == UNSTAKED:
+    if play.stake == FROM_FORMAT_1:
         _widen_bounds(bets, state, play, count)
         return True
     if play.stake != NO_STAKE:
@@ -196,8 +196,8 @@ def take_stakes(packed: Packed[Bets], state: LearnerState, play: Any, count: np.
         pool.has_overlapped |= backlog.most > 1
         paid, dropped, weight = _pay_stake(bets.wealth[j], bets.amounts[place], backlog.waiting)
         state.totals[0].potential -= dropped
-        # Safety was checked with the dropped wealth's bets included. Their losses, of up to
-        # dropped / 2 since no rate is above 1/2, no longer offset the other bets' gains.
+        # The safety check counted on the dropped bets. No rate is above 1/2, so they could have
+        # lowered the potential by dropped / 2, and it can now rise by that much more.
         play.exposure += dropped / 2
         state.totals[0].staked += paid
         state.weights[j] = weight * bets.line_constants[touch.line].per_range

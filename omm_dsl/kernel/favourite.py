@@ -4,8 +4,8 @@ An action's *cost* is its Lagrangian: the predicted objective, plus each predict
 price. The `unconstrained` strategy plays the action of least cost. The `favourite` does the same
 among the *eligible* actions, which keep the *enforced limits*. Those are inequalities that read no
 outcome, such as a budget (see `enforced_lines` in engine/objective.py). They are kept in every
-round in which some safe strategy keeps them, with two exceptions: frozen predictions, and the first
-rounds of a limit on both sides (see `LEAST_BAND`).
+round in which some safe strategy keeps them, with two exceptions: rounds that only predict
+(`FROZEN`), and the first rounds of a limit on both sides (see `LEAST_BAND`).
 
 Under bandit feedback (`seen when`) both explore by Thompson sampling. The outcome is sampled
 `SAMPLES` times from the estimates' posterior, and each action gets the share of the samples under

@@ -7,6 +7,11 @@ import numpy as np
 from omm_dsl.kernel.arrays import LearnerState, Losses, Scratch, SubgameArrays
 from omm_dsl.kernel.jit import clear, hot, spliced
 
+# For `is_predicted`. They are NumPy booleans, since numba compiles once more for each Python
+# literal.
+AS_PREDICTED = np.True_
+AS_OBSERVED = np.False_
+
 
 @hot
 def sum_weights_by_line(state: LearnerState) -> None:

@@ -30,6 +30,7 @@ from omm_dsl.kernel.arrays import (
     SubgameArrays,
 )
 from omm_dsl.kernel.game import (
+    AS_OBSERVED,
     add_costs,
     build_game,
     cheapest,
@@ -386,7 +387,7 @@ def _touch(
     action = cells[subgame.places.action :]
     needs_losses = steps & SETTLE != 0 or (steps & COMMIT != 0 and state.has_known)
     if needs_losses:
-        evaluate_parts(subgame, state, cells, np.False_)
+        evaluate_parts(subgame, state, cells, AS_OBSERVED)
     if len(losses.gate_features):
         _list_passing_lines(losses, action)
     # First the lines that any action can touch, and then those of the one that was drawn.

@@ -14,7 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from omm_dsl.kernel.arrays import ABANDON, COMMIT, SETTLE, LearnerState, SubgameArrays, record
-from omm_dsl.kernel.game import evaluate_parts, predict_parts, sum_of_parts
+from omm_dsl.kernel.game import (
+    AS_PREDICTED,
+    evaluate_parts,
+    predict_parts,
+    sum_of_parts,
+)
 from omm_dsl.kernel.jit import Packed, PackedList, entry, hot, nth, unpack
 
 # For `jit.entry`: what users are told is being compiled.
@@ -29,7 +34,7 @@ LOSS_MARGIN = 0.2
 # Each round adds PAYBACK * (total - aim) / rounds to the gradient. So an overrun raises the price,
 # and unused allowance lowers it.
 PAYBACK = 0.5
-# That distance counts as at most so many deviations, or a bad spell would stop all action.
+# total - aim is clipped to so many deviations, or a bad spell would stop all action.
 MOST_FROM_AIM = 3.0
 # The cap on a price, in the unit of `_step`. There it already outweighs the objective, and a higher
 # one would only take longer to fall.
@@ -38,12 +43,14 @@ MOST_UNITS = 1e4
 # One coordinate's multiplier, with the sums that set its step size. The letters are the theory's,
 # and saved states fix the names.
 #   price (mu): what one unit of its loss costs, in units of the objective.
-#   rounds, total (m, L): as in its account, but with each waiting play as it was predicted.
+#   rounds (m): the sum of the predicted chances that its rounds count.
+#   total (L): as in its account, but with each waiting play as it was predicted.
 #   squares (Y): the sum of the squares of each `unconstrained_loss` and each error of prediction.
-#   errors, checked: the sum of the squared errors alone, and the number of rounds in that.
+#   errors: the sum of the squared errors alone.
+#   checked: the same sum as `rounds`, over the settled plays only.
 #   own_spread: the sum, over its rounds, of the range of its predicted loss among the actions.
 #   objective_spread: the same of the predicted objective. A round that opens its line in k groups
-#       adds that range over sqrt(k).
+#       adds that range divided by sqrt(k).
 PRICE = record("price rounds total squares errors checked objective_spread own_spread")
 # One line.
 #   gap: the distance to a limit on the other side of the same mean, or infinity.
@@ -54,7 +61,8 @@ PRICE = record("price rounds total squares errors checked objective_spread own_s
 #   budget: the most that it may lose, or infinity if it is not enforced.
 #   loss: the drawn action's predicted loss.
 #   gate_chance: the predicted chance that the round counts.
-#   unconstrained_loss: the predicted loss of the strategy that ignores the enforced limits.
+#   unconstrained_loss: the predicted loss of the strategy that pays the prices, but ignores the
+#       enforced limits.
 LINE = record(
     "gap price objective_spread own_spread budget loss gate_chance unconstrained_loss",
     "is_enforced open_count",
@@ -117,7 +125,7 @@ def _predict_lines(
 ) -> None:
     """Fill each line's predicted `loss`, `gate_chance` and, at issue, `unconstrained_loss`."""
     losses = subgame.losses
-    evaluate_parts(subgame, state, cells, np.True_)
+    evaluate_parts(subgame, state, cells, AS_PREDICTED)
     for span in losses.line_spans:
         for number in range(span.start, span.stop):
             pricing.lines[number].loss = sum_of_parts(losses, state, number)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omm_dsl.kernel.arrays import GameShape, Scratch
-from omm_dsl.kernel.best_response import PackedGame
+from omm_dsl.kernel.best_response import KEEP_OUTCOME, PackedGame
 from omm_dsl.kernel.jit import Packed, clear, entry, inner, unpack
 from omm_dsl.kernel.solve import (
     PRECISION,
@@ -90,7 +90,7 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
     for action in range(len(scratch.strategy)):
         scratch.strategy[action] = 1.0
     normalise(scratch)
-    worst_case(shape, scratch, np.True_)
+    worst_case(shape, scratch, KEEP_OUTCOME)
     for feature in range(len(program.first)):
         program.first[feature] = scratch.best_response[feature]
     for direction_count in range(MOST_DIRECTIONS):
@@ -104,7 +104,7 @@ def solve_restricted_game(game: PackedGame, packed: Packed[AdversaryProgram]) ->
         solution.lower = np.inf
         for action in scratch.playable[:point_count]:
             solution.lower = min(solution.lower, _dot(program.payoffs[action], program.outcome))
-        is_optimal = worst_case(shape, scratch, np.True_) <= solution.lower + PRECISION
+        is_optimal = worst_case(shape, scratch, KEEP_OUTCOME) <= solution.lower + PRECISION
         if is_optimal or not _add_direction(scratch, program, direction_count):
             return is_good_enough(scratch)
     return False

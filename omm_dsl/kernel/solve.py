@@ -15,7 +15,13 @@ from __future__ import annotations
 import numpy as np
 
 from omm_dsl.kernel.arrays import TOLERANCE, GameShape, Scratch
-from omm_dsl.kernel.best_response import PackedGame, fill_slopes, maximise_slopes
+from omm_dsl.kernel.best_response import (
+    KEEP_OUTCOME,
+    VALUE_ONLY,
+    PackedGame,
+    fill_slopes,
+    maximise_slopes,
+)
 from omm_dsl.kernel.game import cheapest
 from omm_dsl.kernel.jit import clear, entry, finite, hot, inner, spliced, unpack
 
@@ -55,7 +61,7 @@ def solve_by_generation(game: PackedGame) -> bool:
     if (
         target > -np.inf
         and _try_closed_form(shape, scratch)
-        and worst_case(shape, scratch, np.False_) <= target
+        and worst_case(shape, scratch, VALUE_ONLY) <= target
     ):
         solution.lower = lower
     else:
@@ -78,7 +84,7 @@ def _lower_bound_at_first_outcome(shape: GameShape, scratch: Scratch) -> float:
     """
     # With no slopes every outcome is a best response, and the lowest corner is the one returned.
     clear(scratch.slopes)
-    maximise_slopes(shape, scratch, np.True_)
+    maximise_slopes(shape, scratch, KEEP_OUTCOME)
     _payoffs(shape, scratch, scratch.best_response, scratch.payoff_rows[0])
     least = np.inf
     for action in range(len(scratch.allowed)):
@@ -103,8 +109,7 @@ def _try_closed_form(shape: GameShape, scratch: Scratch) -> bool:
 def worst_case(shape: GameShape, scratch: Scratch, keeps_outcome: np.bool_) -> float:
     """Return the strategy's worst case, and put it in `upper`.
 
-    With `keeps_outcome`, the outcome that attains it is left in `best_response`. Pass a NumPy
-    boolean, since numba would compile once more for each Python literal.
+    With `keeps_outcome`, the outcome that attains it is left in `best_response`.
     """
     fill_slopes(shape, scratch)
     upper = maximise_slopes(shape, scratch, keeps_outcome)
@@ -302,7 +307,7 @@ def _generate_constraints(
     for action in range(len(scratch.strategy)):
         scratch.strategy[action] = 1.0
     normalise(scratch)
-    worst_case(shape, scratch, np.True_)
+    worst_case(shape, scratch, KEEP_OUTCOME)
     if solution.scale == 0:
         solution.lower = 0.0
     for _ in range(MOST_CONSTRAINTS):
@@ -317,7 +322,7 @@ def _generate_constraints(
             solution.upper = np.inf
             return
         solution.lower = max(solution.lower, _dual_bound(scratch, row_count, width))
-        worst_case(shape, scratch, np.True_)
+        worst_case(shape, scratch, KEEP_OUTCOME)
 
 
 @inner
@@ -350,7 +355,7 @@ def solve_preferring(game: PackedGame) -> bool:
     for k in range(width):
         spread = max(spread, costs[scratch.playable[k]] - least)
     for _ in range(MOST_CONSTRAINTS):
-        upper = worst_case(shape, scratch, np.True_)
+        upper = worst_case(shape, scratch, KEEP_OUTCOME)
         if upper <= room + precision:
             return True
         if upper <= _worst_case_so_far(scratch, row_count) + precision:

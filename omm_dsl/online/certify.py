@@ -163,7 +163,7 @@ def _coordinate_sums(session: Session) -> np.ndarray:
     to_second = np.maximum(to_twin, 0)
     # Both take the noise of the first, so the interval is the same whichever has done worse.
     sums["range"] = rule.ranges[lines + to_first]
-    if rule.has_squares:
+    if rule.squares_cover_every_round:
         squares = all_accounts["squares"] + all_accounts["unsettled_squares"]
         sums["squares"] = squares[active + to_first]
     else:
@@ -276,10 +276,15 @@ def _worst_window(
     last = int(account["worst_end"])
 
     # The window is the worst of many coordinates and starts, so take a union bound over those.
-    log_odds = math.log(len(candidates) * max(account["rounds"], 1) / session.options.delta)
+    log_inverse_delta = math.log(
+        len(candidates) * max(account["rounds"], 1) / session.options.delta
+    )
     j = np.array([coordinate])
     noise = largest_noise(
-        accounts["worst_squares"][j], rule.ranges[rule.line_of[j]], rule.backlogs(j), log_odds
+        accounts["worst_squares"][j],
+        rule.ranges[rule.line_of[j]],
+        rule.backlogs(j),
+        log_inverse_delta,
     )
     offset = session.first_round - 1
     peak = None

@@ -12,8 +12,8 @@ the file. It is one of these:
 - *A contradiction*, if a filled cell differs or, with no ids, a cell has become blank. The table is
   refused.
 
-For each row the log has a *digest* (a hash) of each context and of the outcome, and every action
-and `emit` that was issued. A *log index* numbers those rows. There are three kinds of log:
+For each row the log has a *digest* (a hash) of each context variable and of the outcome, and every
+action and `emit` that was issued. A *log index* numbers those rows. There are three kinds of log:
 
     FileLog     every row of one file without ids
     FullIdLog    every row of any number of files with ids
@@ -91,7 +91,7 @@ def _as_bits(column: np.ndarray) -> np.ndarray:
 
 
 class Digester:
-    """Makes the digests of a spec's rows: one for each context, and one for the whole outcome.
+    """Makes the digests of a spec's rows: one for each context variable, and one for the outcome.
 
     An indexed context counts as one. Each digest has a *key*, such as "context as numbers: age",
     under which the log keeps it. The key names the columns, so it stays valid under a spec that

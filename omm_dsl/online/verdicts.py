@@ -186,7 +186,7 @@ class EntryMaker:
         self._layout = layout
         self._groups = groups
         self._sums = sums
-        self._log_odds = -math.log(delta)
+        self._log_inverse_delta = -math.log(delta)
         self._backlog = backlog
         self._waiting_elsewhere = waiting_elsewhere
         self._line_ranges = line_ranges
@@ -324,7 +324,10 @@ class EntryMaker:
         # A track's values may be infinite.
         with np.errstate(invalid="ignore", over="ignore"):
             squares, ranges, backlog = np.atleast_1d(squares, ranges, backlog)
-            noise = largest_noise(squares, ranges, backlog, self._log_odds + log_choices) / rounds
+            noise = (
+                largest_noise(squares, ranges, backlog, self._log_inverse_delta + log_choices)
+                / rounds
+            )
             # An average and its expectation are both within the range.
             return np.minimum(noise, 2 * ranges)
 

@@ -11,7 +11,8 @@ then goes through the rows. There are two cases:
 - Without ids, the log is a `FileLog` of the last file alone, and a row is known by its position.
   The table must start with the logged rows, even in the columns that the spec does not read, though
   blank outcomes may now be filled in. Any other table is refused, unless `--new-rows` says that all
-  its rows are new. A new log then begins. That flag never replays a table that does start so.
+  its rows are new. A new log then begins. A table that does start with the logged rows is not
+  replayed, even with that flag.
 
 A run is also refused if it would leave waiting plays that no later row could give an outcome.
 """
@@ -147,7 +148,7 @@ def _resume(opened: Opened, compiled: Compiled, table: InputTable) -> Session:
         if difference is None:
             difference = _compare_with_log(session, table)
         if difference is not None:
-            _start_new_log(session, difference)
+            _refuse_or_start_new_log(session, difference)
     _check_batches(session, table)
     return session
 
@@ -295,12 +296,12 @@ def _read_prefix(session: Session, log: FileLog, table: InputTable) -> _Prefix:
     first_mismatch = ""
     has_new_outcomes = False
     for chunk in table.extra_pass():
-        old_rows = chunk.head(log.size - prefix.size)
-        if not len(old_rows):
+        prefix_rows = chunk.head(log.size - prefix.size)
+        if not len(prefix_rows):
             break
-        log_indices = np.arange(prefix.size, prefix.size + len(old_rows))
-        values = session.schema.of_chunk(old_rows, predicate_rows=[])
-        has_outcome = blanks.rows_with_outcomes(values, len(old_rows), old_rows.where)
+        log_indices = np.arange(prefix.size, prefix.size + len(prefix_rows))
+        values = session.schema.of_chunk(prefix_rows, predicate_rows=[])
+        has_outcome = blanks.rows_with_outcomes(values, len(prefix_rows), prefix_rows.where)
         digests = digester(values, has_outcome, log.seen_at(log_indices))
 
         # Where the log has no digest, the row cannot differ, so give it the log's marker. That is
@@ -316,10 +317,10 @@ def _read_prefix(session: Session, log: FileLog, table: InputTable) -> _Prefix:
         if differs.any() and not first_mismatch:
             row, key_index = np.argwhere(differs)[0]
             first_mismatch = (
-                f"{old_rows.where(row)} differs in {digester.columns_of(keys[key_index])}"
+                f"{prefix_rows.where(row)} differs in {digester.columns_of(keys[key_index])}"
             )
-        prefix.append(len(old_rows), digests)
-        unread.add(old_rows, had_outcome[log_indices], log.unread)
+        prefix.append(len(prefix_rows), digests)
+        unread.add(prefix_rows, had_outcome[log_indices], log.unread)
     return _Prefix(prefix, unread, first_mismatch, has_new_outcomes)
 
 
@@ -332,20 +333,20 @@ def _compare_with_log(session: Session, table: InputTable) -> Difference | None:
     prefix = _read_prefix(session, log, table)
     keys = [*log.digester.contexts, log.digester.outcome]
     # One digest for each whole row.
-    old_rows = cell_digests([log.digest(key).astype(float) for key in keys])
+    logged_digests = cell_digests([log.digest(key).astype(float) for key in keys])
 
     if prefix.first_mismatch or prefix.digests.size < log.size:
         table_rows = cell_digests([prefix.digests.columns()[key].astype(float) for key in keys])
         cause = prefix.first_mismatch or f"they have only {counted(prefix.digests.size, 'row')}"
         description = f"do not start with {_rows_played(log.size)} ({cause})"
-        return Difference(description, seems_edited=_is_mostly_alike(old_rows, table_rows))
+        return Difference(description, seems_edited=_is_mostly_alike(logged_digests, table_rows))
 
     column = prefix.unread.first_changed(log.unread)
     if column is not None:
         # Every cell that the spec reads agrees. In a short file, that may be a coincidence.
         seems_edited = (
             log.size >= ROWS_BEYOND_CHANCE
-            or _collision_probability(old_rows) ** log.size < COINCIDENCE
+            or _collision_probability(logged_digests) ** log.size < COINCIDENCE
         )
         description = f"differ in column {column!r} from {_rows_played(log.size)}"
         return Difference(description, seems_edited)
@@ -385,7 +386,7 @@ def _is_mostly_alike(old_rows: np.ndarray, table_rows: np.ndarray) -> bool:
     return len(table_rows) >= ROWS_BEYOND_CHANCE and bool(is_same.mean() > (1 + chance) / 2)
 
 
-def _start_new_log(session: Session, difference: Difference) -> None:
+def _refuse_or_start_new_log(session: Session, difference: Difference) -> None:
     """Treat all of a differing table as new rows, if `--new-rows` allows it or none was played."""
     if session.issued and not session.options.new_rows:
         if difference.seems_edited:

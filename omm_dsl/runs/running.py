@@ -141,6 +141,7 @@ def _play_and_save(session: Session, table: InputTable, output: ChunkOutput) -> 
     except SolverError as error:
         if path is None:
             raise
+        # No need for `can_save`: the state is that of a table which ended after the last good row.
         save()
         raise SolverError(f"{error}\nThe state is saved as of round {session.issued:,}.") from None
     # The certificate counts the outcomes that a delay or the last batch still hides. The state is

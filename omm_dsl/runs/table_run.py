@@ -1,8 +1,8 @@
 """Play the rows of a table, so that no row is learnt twice.
 
 A run with `--state` or `--id` keeps a *log* (online/log.py). For each row that was played, it has a
-digest (a hash) of the context, a digest of the outcome, and the actions. A row finds its entry by
-its id, or without ids by its position in the file. The row is then one of four things:
+digest (a hash) of each context variable, a digest of the outcome, and the actions. A row finds its
+entry by its id, or without ids by its position in the file. The row is then one of four things:
 
 - *New*: it has no entry. It is played as the next round, and is added to the log.
 - A *late outcome*: its entry has no outcome, and the row has one. The waiting play gets that.
@@ -155,7 +155,8 @@ class TableRun:
         log = self._log
         first_new_index = log.size
 
-        # Find each row's log index. A row is new if it is the first with one past the log's end.
+        # Find each row's log index. A row is new if that is beyond the log's end, and no earlier
+        # row has it.
         if self._has_ids:
             id_digests = {"id": text_digests(option_values["id"])}
             log_indices = self._log_indices_of_ids(id_digests["id"])

@@ -76,3 +76,13 @@ def test_a_strategy_is_played_unverified_if_no_backend_can_prove_the_value(monke
     assert "In 2 rounds no backend gave a strategy that was good enough" in " ".join(
         result.certificate.notes
     )
+
+
+def test_with_none_left_a_run_saves_its_good_rounds_and_can_be_resumed(tmp_path):
+    spec = omm.loads(SHOPS)
+    frame = sales(30)
+    state = tmp_path / "state"
+    with pytest.raises(omm.SolverError, match="The state is saved as of round 10"):
+        spec.run(frame, backend=[Flaky({11}, crash)], state=state)
+    resumed = spec.run(frame, backend=Flaky(), state=state)
+    assert resumed.actions.equals(spec.run(frame, backend=Flaky()).actions)

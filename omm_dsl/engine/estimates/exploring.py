@@ -3,9 +3,9 @@
 An estimate is *explored* if an objective predicts with it, and its target is observed only after
 some actions (`seen when`). Then:
 
-1. With each prediction, `loop.py` writes the posterior standard deviation. It widens that while no
-   target is observed, so that an action that was dropped is tried again.
-2. `kernel/favourite.py` draws normal posterior samples around the prediction. It gives each action
+1. With each prediction, `loop.py` writes the posterior standard deviation. The deviation grows
+while no target is observed, so that an action that was dropped is tried again. 2.
+`kernel/favourite.py` draws normal posterior samples around the prediction. It gives each action
    the share of the samples under which that action is best.
 
 This module sets the priors for the mean of a bounded target. They are wider than those of
@@ -69,6 +69,7 @@ def prepare_to_explore(state: EstimateState, estimate: CheckedEstimate) -> None:
     members["first_weight"] = weights / weights.sum()
     members["weight"] = members["first_weight"]
 
+    # Each input has two features: see `_fill_input_features` in features.py.
     first_group = COMMON_FEATURES + 2 * len(state.inputs)
     group_intercepts = state.features[first_group : first_group + len(state.groups)]
     group_intercepts["prior"] = GROUP_PRIOR

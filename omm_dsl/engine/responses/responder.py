@@ -156,13 +156,13 @@ class _ActionResponse:
 
 
 class Responder:
-    """The oracle of the search: it maps a distribution of outcomes to the spec's response to it.
+    """Answers the search's queries: it maps a distribution of outcomes to the spec's response.
 
     It serves one round at a time, and `begin` starts the next.
     """
 
     def __init__(self, sets: StrategySets) -> None:
-        subgame = self._form = sets.subgame
+        subgame = self._subgame = sets.subgame
         self._sets = sets
         actions = subgame.actions
         self._means = [Variable("", "", Reads.CONTEXT, Kind.NUMBER) for _ in subgame.means]
@@ -209,7 +209,7 @@ class Responder:
                 self._put(response, point)
             else:
                 return self.answer(self._sets.centre(possible, self._values))
-        if not self._meets_where() and self._form.actions.constraints:
+        if not self._meets_where() and self._subgame.actions.constraints:
             self._values |= self._sets.convex_sets.nearest_action(self._values)
         if self._meets_where():
             return self._phi()
@@ -229,7 +229,7 @@ class Responder:
 
     def shown(self, variables: Any = None) -> str:
         """The last point, in words."""
-        variables = variables or self._form.actions.continuous
+        variables = variables or self._subgame.actions.continuous
         parts = [
             f"{v.name} = {show_value(self._values[v], v.kind)}" for v in variables[:VARIABLES_SHOWN]
         ]
@@ -266,7 +266,7 @@ class Responder:
             return False
         if not self._sets.constraints.has_caps:
             return True
-        variables = self._form.actions.continuous
+        variables = self._subgame.actions.continuous
         point = [0.0 if v.kind is Kind.TEXT else self._values[v] for v in variables]
         try:
             moved = self._sets.constraints.within_caps(np.array(point), self._values)
@@ -278,13 +278,13 @@ class Responder:
 
     def _phi(self) -> np.ndarray:
         """The features of the last point."""
-        phi = np.fromiter(self._features(self._values), float, self._form.actions.size)
+        phi = np.fromiter(self._features(self._values), float, self._subgame.actions.size)
         if not math.isfinite(phi @ phi):
             raise DataError(f"a requirement has no value at {self.shown()}.")
         return phi
 
     def _context(self) -> dict[str, Any]:
-        self._row = self._row or context_of(self._form, self._values)
+        self._row = self._row or context_of(self._subgame, self._values)
         return self._row
 
 

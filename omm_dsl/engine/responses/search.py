@@ -1,4 +1,4 @@
-"""Solve a round's game by constraint generation, with the spec's responses as the oracle.
+"""Solve a round's game by constraint generation, in which the spec's responses supply the actions.
 
 The actions are too many to list, so the learner mixes over a few *points*, which are actions that
 the responses gave. That is the *restricted game*. While its value is too high, the search picks a
@@ -6,7 +6,8 @@ distribution of outcomes against which all those points lose, and adds the respo
 point is one more constraint in the adversary's linear program. The section "Responses" of
 docs/theory.md shows why the search ends.
 
-A point is held as its features `phi`, and a distribution as its expected features `psi`.
+The first point is the `start` clause of the `respond` statement, if it has one. A point is held as
+its features `phi`, and a distribution as its expected features `psi`.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ class InverseResponse:
     def __init__(self, sets: StrategySets) -> None:
         self._sets = sets
         subgame = sets.subgame
-        # `of` can bring a guess back only into boxes, simplices and finite cases.
+        # `guess_query` can bring a guess back only into boxes, simplices and finite cases.
         can_project = not (subgame.outcomes.scalar or subgame.outcomes.is_curved)
         invertible = []
         for response in subgame.responses:
@@ -66,7 +67,7 @@ class InverseResponse:
         self._places = places.astype(int)
         self._features = features.astype(int)
 
-    def of(self, phi: np.ndarray, possible: np.ndarray, context: Values) -> np.ndarray:
+    def guess_query(self, phi: np.ndarray, possible: np.ndarray, context: Values) -> np.ndarray:
         """Return the `psi` of a distribution whose response is near the point `phi`."""
         outcomes = self._sets.subgame.outcomes
         psi = self._sets.centre(possible, context).copy()
@@ -82,7 +83,8 @@ class InverseResponse:
             linear[places] = _normalised(linear[places], np.ones(len(places)))
         if len(cases):
             # The cases that no loss reads have no feature, and take what is left.
-            is_possible = possible[shape.moments[:, 0]]
+            first_cases = shape.moments[:, 0]
+            is_possible = possible[first_cases]
             featureless = possible.sum() - is_possible.sum()
             shares = np.maximum(cases, 0.0) * is_possible
             if featureless and shares.sum() <= 1:
@@ -132,6 +134,7 @@ class MixedStrategy(NamedTuple):
     # True if another point was still needed when a response failed or the points ran out. False if
     # the points sufficed, even if the solver was inexact.
     is_unmet: bool
+    # Whether it is unmet because the points ran out, and not because a response failed.
     is_exhausted: bool
 
 
@@ -199,7 +202,7 @@ class PointSearch:
         # This `phi` is the constant 1, and then a probability of 1 on the only point.
         solution = CheckedStrategy(phi=np.ones(2), upper=worst, lower=worst, outcome=outcome)
         if _needs_more(solution, room):
-            queries[0] = self._inverse.of(points[0], game.possible, game.context)
+            queries[0] = self._inverse.guess_query(points[0], game.possible, game.context)
 
         response_failed = False
         failed_backends: set[str] = set()

@@ -41,7 +41,7 @@ from omm_dsl.engine.rules.earlier_bounds import EarlierBounds
 from omm_dsl.engine.rules.rule import Caveats, Saved, TotalBound, WeightRule, restore_array
 from omm_dsl.errors import OmmError
 from omm_dsl.kernel import betting
-from omm_dsl.kernel.arrays import NO_STAKE, UNSTAKED, LearnerState
+from omm_dsl.kernel.arrays import FROM_FORMAT_1, NO_STAKE, LearnerState
 from omm_dsl.kernel.betting import FLOOR_MOVES, PSI, RATES, STAKE_COST, Bets
 
 # The fields of a coordinate's backlog that hold its counts as of its last settlement.
@@ -77,7 +77,8 @@ class Anytime(WeightRule):
         super().__init__(form, options)
         self._ranges = form.line_range if ranges is None else ranges
         self._prior = line_prior(form)
-        self.gives_room = (form.has_preference or form.start_is_preferred) and ranges is None
+        is_audit = ranges is not None
+        self.gives_room = (form.has_preference or form.start_is_preferred) and not is_audit
 
     def start(self, state: LearnerState) -> None:
         super().start(state)
@@ -118,10 +119,10 @@ class Anytime(WeightRule):
     def _least_room(self) -> float:
         """Return the room that a favourite has even when the potential is at `1 / delta`.
 
-        Without it, one group at risk would overrule the favourite in every group.
-        `log_ceiling_with_room` says what a room costs. An objective gets twice as much as a
-        `prefer`, since exploring plays actions that it expects to lose. That is more than any
-        headroom, so it is always the room.
+        All groups share one potential. So without it, one losing group could use up the headroom,
+        and overrule the favourite in all. `log_ceiling_with_room` says what a room costs. An
+        objective gets twice as much as a `prefer`, since exploring plays actions that it expects to
+        lose. That is more than any headroom, so it is always the room.
         """
         c = 1 / self.options.delta + RESERVE
         return c if self.form.objective else c / 2
@@ -152,7 +153,7 @@ class Anytime(WeightRule):
         return self._ranges
 
     @property
-    def has_squares(self) -> bool:
+    def squares_cover_every_round(self) -> bool:
         return not self._earlier.restarted_after
 
     @property
@@ -205,7 +206,7 @@ class Anytime(WeightRule):
         bets = self._bets
         delay_penalty: Any = 0.0
         if self._pool["has_overlapped"]:
-            # What the logarithm of wealth lacks for the stakes still out, and lost by overlaps.
+            # Log-wealth is lower by the stakes still out, and by what overlapping plays cost.
             delay_penalty = np.outer(bets.backlog["settled_waiting"][coordinates], STAKE_COST)
             delay_penalty += bets.delay_penalty[coordinates, betting.ALL_ROUNDS]
         log_handicap = -np.log(self._start_shares[coordinates])
@@ -289,7 +290,7 @@ class Anytime(WeightRule):
             "weights": bets.stakes["weight"][places],
             "amounts": bets.amounts[places],
             # The plays that were already waiting when a state of format 1 restarted its wealth.
-            "unstaked_rounds": plays["number"][plays["stake"] == UNSTAKED],
+            "unstaked_rounds": plays["number"][plays["stake"] == FROM_FORMAT_1],
         }
         return saved
 
@@ -353,7 +354,7 @@ class Anytime(WeightRule):
         if len(plays):
             # Each new stake is linked to the next, and the last one stays unused.
             self._grow_pool(count + 1)
-        plays["stake"][np.isin(plays["number"], saved.arrays["unstaked_rounds"])] = UNSTAKED
+        plays["stake"][np.isin(plays["number"], saved.arrays["unstaked_rounds"])] = FROM_FORMAT_1
         if not count:
             return
         bets = self._bets

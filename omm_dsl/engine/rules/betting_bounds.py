@@ -65,16 +65,16 @@ def largest_sum(log_level: np.ndarray, penalty: np.ndarray) -> np.ndarray:
 
 
 def largest_noise(
-    squares: np.ndarray, ranges: np.ndarray, backlogs: np.ndarray, log_odds: float
+    squares: np.ndarray, ranges: np.ndarray, backlogs: np.ndarray, log_inverse_delta: float
 ) -> np.ndarray:
     """Return how far a sum of losses can be from the sum of their conditional means: Theorem 17.
 
     The losses are at most `ranges` in size, `squares` sums their squares, and up to `backlogs`
     plays waited at once. Each mean is given what was known when its play was issued. The result is
     the half-width of a confidence sequence: it holds on both sides and at all times, but for a
-    chance of `exp(-log_odds)`.
+    chance of `exp(-log_inverse_delta)`.
     """
-    log_level = log_odds + np.log(2 * len(RATES) * (backlogs + 1.0))
+    log_level = log_inverse_delta + np.log(2 * len(RATES) * (backlogs + 1.0))
     waiting = backlogs - 1
     penalty = np.outer((squares / ranges**2 + waiting) / backlogs, PSI)
     return ranges * (backlogs * largest_sum(log_level, penalty) + 2 * waiting)

@@ -79,7 +79,7 @@ class Fixed(WeightRule):
         return TotalBound(ones * shifts, ones * slack)
 
     @property
-    def has_squares(self) -> bool:
+    def squares_cover_every_round(self) -> bool:
         return self._batch_size == 1
 
     def planned_slack(self, rounds: int) -> np.ndarray:

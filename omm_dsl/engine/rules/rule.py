@@ -191,7 +191,7 @@ class WeightRule(ABC):
         return self.form.line_range
 
     @property
-    def has_squares(self) -> bool:
+    def squares_cover_every_round(self) -> bool:
         """Whether the accounts' `squares` sum the square of every round's loss.
 
         They do not if they square whole batches, or if they have been restarted.
