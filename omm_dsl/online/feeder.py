@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.evaluate import evaluate
 from omm_dsl.compiler.expressions.values import RowLocator, VariableValues, rows_of
 from omm_dsl.compiler.schema import blank_too_early
@@ -175,8 +174,7 @@ class Feeder:
         session = self._session
         if session.options.allows_blanks or (rows.has_outcome.all() and not self.where_first_blank):
             return
-        conditions = (session.form.seen_when[variable] for variable in session.schema.revealed)
-        observes = evaluate(nodes.make("or", *conditions), session.table.lazy_values(new)) > 0
+        observes = evaluate(session.form.any_seen_condition, session.table.lazy_values(new)) > 0
         first_blank = 0
         if not self.where_first_blank:
             blank_rows = np.flatnonzero(observes & ~rows.has_outcome)
