@@ -27,7 +27,7 @@ from omm_dsl.online.convex import NoiseWidener, add_regrets
 from omm_dsl.online.facts import Circumstances, Facts, Silence, Stretch, Window
 from omm_dsl.online.recorder import History, Step
 from omm_dsl.online.session import Session
-from omm_dsl.online.verdicts import SUMS, EntryMaker
+from omm_dsl.online.verdicts import SUMS, EntryMaker, Pools
 
 # The steps that `check` gets for a summary. Fewer steps may prove less, but nothing false.
 QUICK_STEPS = 20_000
@@ -64,7 +64,14 @@ def certify(session: Session, history: History | None = None) -> Facts:
     windows = _worst_windows(session, history)
     waiting_elsewhere = int(rule.most_waiting()[rule.state.accounts["rounds"] == 0].sum())
     results = EntryMaker(
-        form.layout, session.groups, sums, delta, backlog, waiting_elsewhere, rule.ranges
+        form.layout,
+        session.groups,
+        sums,
+        delta,
+        backlog,
+        waiting_elsewhere,
+        rule.ranges,
+        form.cached(Pools),
     )
     widener = NoiseWidener(session)
     tracks = EntryMaker(form.track_layout, session.groups, _track_sums(session), delta, backlog)

@@ -171,6 +171,11 @@ class GroupResult(Entry):
     best_of: int = field(default=1, repr=False)
 
     @property
+    def is_past_bound(self) -> bool:
+        """Whether the pool's own average broke its bound, whatever its parts did."""
+        return self.bound is not None and self.excess + self.tolerance > abs(self.bound)
+
+    @property
     def noise(self) -> float:
         return super().noise if self.gap is None else self.gap_noise
 

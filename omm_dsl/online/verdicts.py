@@ -25,6 +25,7 @@ import numpy as np
 from omm_dsl.compiler.elements import CheckedStatement, GroupLabel, Instance, Role
 from omm_dsl.compiler.expressions import nodes
 from omm_dsl.compiler.expressions.nodes import Node, Reads
+from omm_dsl.compiler.lowering.form import Form
 from omm_dsl.compiler.lowering.layout import Layout
 from omm_dsl.engine.groups import SeenGroups
 from omm_dsl.engine.rules.betting_bounds import largest_noise
@@ -33,8 +34,8 @@ from omm_dsl.online.facts import VERDICTS, Entry, GroupResult, Track, Verdict
 from omm_dsl.tables.columns import Kind
 
 Key = TypeVar("Key", bound=Hashable)
-# By `Condition.pool`, a bound on the size of one loss.
-PoolRanges = dict[Hashable, float]
+# The numbers of a statement's lines, by their case and their `Condition.pool`.
+PoolLines = dict[tuple[tuple[Any, ...], Hashable], list[int]]
 
 # The numbers of one coordinate that had rounds. `left`, `right`, `limit` and `price` are NaN if
 # unknown. Without a bound, `used` only ranks the coordinates.
@@ -50,6 +51,7 @@ SUMS = record(
     "mean left right squares range limit used highest price",
     "coordinate rounds backlog most_waiting",
 )
+NO_RANGES = np.zeros(0)
 # Whatever becomes known only after the action.
 REVEALED = Reads.OUTCOME | Reads.OBSERVED
 
@@ -164,13 +166,36 @@ def _case_indices(conditions: dict[Instance, Condition]) -> list[str]:
     return cases
 
 
+class Pools:
+    """Finds all the lines of each pool, with those that have had no round.
+
+    That depends only on the spec, so a form keeps one of these for all its certificates.
+    """
+
+    def __init__(self, form: Form) -> None:
+        self._layout = form.layout
+        self._by_statement: dict[tuple[str, ...], PoolLines] = {}
+
+    def lines(self, name: str, case_indices: list[str]) -> PoolLines:
+        """Return the lines of the statement `name`. An `==` gives only the first of its two."""
+        key = (name, *case_indices)
+        if key not in self._by_statement:
+            lines = defaultdict(list)
+            for number, (statement, instance, sign) in enumerate(self._layout.lines):
+                if statement.name == name and sign == instance.signs[0]:
+                    case = tuple(instance.index[index] for index in case_indices)
+                    lines[case, Condition.of(instance).pool].append(number)
+            self._by_statement[key] = dict(lines)
+        return self._by_statement[key]
+
+
 class EntryMaker:
     """Makes the entries of some `SUMS`, in their order, when they are first asked for.
 
     `backlog` is the most plays that ever waited at once, on all coordinates together.
     `waiting_elsewhere` bounds those that waited on the coordinates which have had no round, and so
-    have no sums. `line_ranges` bounds the size of each line's loss, unless the lines are tracks. In
-    the methods, a *row* is an index into the sums.
+    have no sums. `line_ranges` bounds the size of each line's loss, and `pools` lists the lines of
+    each pool. Tracks have neither. In the methods, a *row* is an index into the sums.
     """
 
     def __init__(
@@ -181,7 +206,8 @@ class EntryMaker:
         delta: float,
         backlog: int,
         waiting_elsewhere: int = 0,
-        line_ranges: np.ndarray | None = None,
+        line_ranges: np.ndarray = NO_RANGES,
+        pools: Pools | None = None,
     ) -> None:
         self._layout = layout
         self._groups = groups
@@ -190,6 +216,7 @@ class EntryMaker:
         self._backlog = backlog
         self._waiting_elsewhere = waiting_elsewhere
         self._line_ranges = line_ranges
+        self._pools = pools
         # `_entries` fills these for each row that has an entry: its instance, the names of its
         # groups, and whether those are the group of all rounds.
         self._instances: dict[int, Instance] = {}
@@ -216,45 +243,31 @@ class EntryMaker:
         def case_of(row: int) -> tuple[Any, ...]:
             return tuple(self._instances[row].index[name] for name in case_indices)
 
-        pool_ranges = self._pool_ranges(self._entries[rows[0]].name, case_indices)
+        name = self._entries[rows[0]].name
+        pool_lines = self._pools.lines(name, case_indices) if self._pools else {}
         results = []
         for group_rows in _group_by(self._group_names.__getitem__, rows).values():
             cases = [
-                self._case_result(case, case_rows, conditions, pool_ranges[case])
+                self._case_result(case, case_rows, conditions, pool_lines)
                 for case, case_rows in _group_by(case_of, group_rows).items()
             ]
             cases.sort(key=severity, reverse=True)
             results.append(replace(cases[0], cases=tuple(cases)) if len(cases) > 1 else cases[0])
         return sorted(results, key=severity, reverse=True)
 
-    def _pool_ranges(self, name: str, case_indices: list[str]) -> dict[Hashable, PoolRanges]:
-        """Return, for each case of a statement, a bound on the size of a loss in each pool.
-
-        Theorem 17 needs a bound that is fixed in advance, so the parts with no rounds count too.
-        """
-        by_case: dict[Hashable, PoolRanges] = defaultdict(lambda: defaultdict(float))
-        if self._line_ranges is None:
-            return by_case
-        for number, (statement, instance, sign) in enumerate(self._layout.lines):
-            if statement.name == name and sign == instance.signs[0]:
-                ranges = by_case[tuple(instance.index[index] for index in case_indices)]
-                pool = Condition.of(instance).pool
-                ranges[pool] = max(ranges[pool], self._line_ranges.item(number))
-        return by_case
-
     def _case_result(
         self,
         case: tuple[Any, ...],
         rows: list[int],
         conditions: dict[Instance, Condition],
-        pool_ranges: PoolRanges,
+        pool_lines: PoolLines,
     ) -> GroupResult:
         """Return the result of one case in one group, which is that of its worst pool."""
         when = {row: conditions[self._instances[row]] for row in rows}
         pools = []
         for pool, pool_rows in _group_by(lambda row: when[row].pool, rows).items():
             parts = _group_by(lambda row: when[row].pooled, pool_rows)
-            pools.append(self._pool_result(list(parts.values()), pool_ranges[pool]))
+            pools.append(self._pool_result(list(parts.values()), pool_lines.get((case, pool), [])))
         worst = max(pools, key=severity)
         is_overall = rows[0] in self._overall
         best_of = len(rows) if self._has_best_rival(worst, rows) else 1
@@ -331,10 +344,11 @@ class EntryMaker:
             # An average and its expectation are both within the range.
             return np.minimum(noise, 2 * ranges)
 
-    def _pool_result(self, parts: list[list[int]], pool_range: float) -> GroupResult:
+    def _pool_result(self, parts: list[list[int]], lines: list[int]) -> GroupResult:
         """Return the result of pooling some parts, each represented by its hardest rival.
 
-        Each of the `parts` lists the rows of its rivals. No round counts in two parts.
+        Each of the `parts` lists the rows of its rivals. No round counts in two parts. `lines` are
+        those of the whole pool.
         """
         entries = self._entries
         chosen = [max(rivals, key=lambda row: severity(entries[row])) for rivals in parts]
@@ -347,7 +361,7 @@ class EntryMaker:
         if len(parts) == 1:
             return result
         log_choices = sum(math.log(len(rivals)) for rivals in parts)
-        result = self._averaged(result, chosen, log_choices, pool_range)
+        result = self._averaged(result, chosen, log_choices, lines)
         # Noise takes some parts of an `==` outside the tolerance, and the gap already counts that.
         is_in_gap = result.gap is not None and worst.verdict != "missed"
         # Only the broken bound and the verdict are compared, which are the first two of the key.
@@ -359,7 +373,7 @@ class EntryMaker:
         return replace(result, holds=worst.holds)
 
     def _averaged(
-        self, result: GroupResult, rows: list[int], log_choices: float, pool_range: float
+        self, result: GroupResult, rows: list[int], log_choices: float, lines: list[int]
     ) -> GroupResult:
         """Return the `result` with the averages over the parts in `rows`, and the verdict on those.
 
@@ -380,8 +394,10 @@ class EntryMaker:
         backlog = int(max(sums["backlog"].max(), min(on_parts, self._backlog)))
         squares = sums["squares"].sum()
         played_range = float(sums["range"].max())
-        # A track has no range of its own, only the largest size that was seen.
-        noise_terms = (squares, max(pool_range, played_range), backlog, rounds)
+        # Theorem 17 needs a range that is fixed in advance, so the parts with no rounds count too.
+        # A track has only the largest size that was seen.
+        pool_range = self._line_ranges[lines].max(initial=played_range)
+        noise_terms = (squares, pool_range, backlog, rounds)
         noise = self._noise(*noise_terms, log_choices).item()
         result = replace(
             result,
@@ -402,7 +418,7 @@ class EntryMaker:
             gap_noise = self._noise(*noise_terms, log_choices + log_signs).item()
             result = replace(result, gap=average([abs(p.mean) for p in parts]), gap_noise=gap_noise)
         result = replace(result, verdict=_verdict(result, squares))
-        if result.bound is not None and result.excess + result.tolerance > abs(result.bound):
+        if result.is_past_bound:
             result = replace(result, holds=False, verdict="missed")
         return result
 

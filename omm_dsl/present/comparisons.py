@@ -106,9 +106,7 @@ class OrientedEntry(NamedTuple):
         entry = self.entry
         if entry.holds is not False:
             return False
-        if not isinstance(entry, GroupResult):
-            return True
-        return entry.excess + entry.tolerance > abs(entry.bound or 0)
+        return not isinstance(entry, GroupResult) or entry.is_past_bound
 
     @property
     def tolerance(self) -> float:
